@@ -1,0 +1,24 @@
+# libtensorbroker. It holds all of shm and of the client's side of proto, so that a process which
+# loads it twice over, say through a plugin, registers each Protobuf descriptor once.
+add_library(tensorbroker SHARED
+  $<TARGET_OBJECTS:tensorbroker_shm> $<TARGET_OBJECTS:tensorbroker_proto>)
+add_library(tensorbroker::client ALIAS tensorbroker)
+set_target_properties(tensorbroker PROPERTIES
+  EXPORT_NAME client VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_compile_features(tensorbroker PUBLIC cxx_std_20)
+target_include_directories(tensorbroker PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/shm/include>)
+target_link_libraries(tensorbroker
+  PUBLIC absl::inlined_vector absl::span absl::status absl::statusor absl::str_format
+         absl::strings absl::time Threads::Threads
+  PRIVATE tensorbroker_shm tensorbroker_proto)
+target_link_options(tensorbroker PRIVATE LINKER:-Bsymbolic-functions)
+target_sources(tensorbroker PRIVATE src/version.cc)
+target_compile_definitions(tensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
+
+add_subdirectory(src/tensor)
+add_subdirectory(cli)
+if(TENSORBROKER_EXAMPLES)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,60 @@
+// The memory behind tensors. Tensor, TensorSet and Mapping are handles to one Storage and know
+// nothing of where its bytes are.
+
+#ifndef TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
+#define TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorbroker/access.h"
+#include "tensorbroker/internal/storage_ref.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/mapping.h"
+#include "tensorbroker/tensor_set.h"
+
+namespace tensorbroker::internal {
+
+// What a ticket or a name grants: `layout`, whose buffer i is the storage's `buffers[i]`.
+struct Selection {
+  Layout layout;
+  std::vector<size_t> buffers;
+};
+
+// One or several physical buffers and the layout that they came with. Thread-safe.
+class Storage : public RefCounted {
+ public:
+  virtual const Layout& layout() const = 0;
+  virtual StorageKind kind() const = 0;
+  virtual bool writable() const = 0;
+
+  // The daemon's name for the memory, such as "shm". Empty if it is not the daemon's.
+  virtual std::string_view memory(size_t /*buffer*/) const { return {}; }
+
+  // The generation of the name that this was opened by, or 0.
+  virtual uint64_t generation() const { return 0; }
+
+  // Brackets one CPU access to a buffer, and gives its first byte. The caller has checked the
+  // index, and that the storage is writable if `mode` writes.
+  virtual absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) = 0;
+  virtual absl::Status EndAccess(size_t /*buffer*/, MapMode /*mode*/) { return absl::OkStatus(); }
+
+  // New, zeroed memory for a copy: the daemon's if this is, else this process's.
+  virtual absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) = 0;
+
+  virtual absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                            absl::Duration lifetime) = 0;
+
+  // Gives the name's new generation.
+  virtual absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                        const Permissions& permissions) = 0;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_

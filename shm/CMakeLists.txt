@@ -1,0 +1,10 @@
+# What the daemon and the library agree on. No gRPC and no Protobuf here.
+add_library(tensorbroker_shm STATIC text.cc)
+target_include_directories(tensorbroker_shm PUBLIC include)
+target_link_libraries(tensorbroker_shm PUBLIC
+  absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::span absl::status
+  absl::statusor absl::str_format absl::strings absl::time Boost::headers Threads::Threads)
+
+add_subdirectory(layout)
+add_subdirectory(os)
+add_subdirectory(stream)

@@ -1,0 +1,47 @@
+#include "shm/text.h"
+
+#include <array>
+#include <boost/locale/utf.hpp>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace tensorbroker {
+
+bool IsPlainText(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  for (auto next = text.begin(); next != text.end();) {
+    const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
+    const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
+    if (control || !utf::is_valid_codepoint(point)) return false;
+  }
+  return true;
+}
+
+std::string Escape(std::string_view text) {
+  const absl::string_view bytes(text.data(), text.size());
+  return IsPlainText(text) ? absl::Utf8SafeCHexEscape(bytes) : absl::CHexEscape(bytes);
+}
+
+std::string Quote(std::string_view text) {
+  constexpr size_t kLongest = 512;
+  return absl::StrCat("\"", Escape(text.substr(0, kLongest)),
+                      text.size() > kLongest ? "\"..." : "\"");
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double amount = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; amount >= 1024; amount /= 1024) ++unit;
+  return absl::StrFormat("%.1f %s", amount, kUnits[unit]);
+}
+
+absl::Status Annotate(const absl::Status& status, std::string_view context) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(std::string(context), ": ", status.message())};
+}
+
+}  // namespace tensorbroker

@@ -1,0 +1,54 @@
+// GoogleTest assertions for absl::Status and absl::StatusOr.
+
+#ifndef TENSORBROKER_TESTS_SUPPORT_STATUS_MATCHERS_H_
+#define TENSORBROKER_TESTS_SUPPORT_STATUS_MATCHERS_H_
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace tensorbroker::test {
+
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
+
+template <typename T>
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+// The value of `result`. An error ends the test as a failure, with the error's text.
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().ToString());
+  return *std::move(result);
+}
+
+inline void Must(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+inline testing::AssertionResult IsError(const absl::Status& status, absl::StatusCode code,
+                                        const std::string& text) {
+  if (status.code() == code && std::string(status.message()).find(text) != std::string::npos) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure()
+         << "wanted " << code << " with \"" << text << "\", got " << status;
+}
+
+}  // namespace tensorbroker::test
+
+#define EXPECT_OK(result) EXPECT_EQ(::tensorbroker::test::StatusOf(result), ::absl::OkStatus())
+#define ASSERT_OK(result) ASSERT_EQ(::tensorbroker::test::StatusOf(result), ::absl::OkStatus())
+
+// EXPECT_ERROR(client.Open("x"), kNotFound, "part of the message")
+#define EXPECT_ERROR(result, code, text)                                            \
+  EXPECT_TRUE(::tensorbroker::test::IsError(::tensorbroker::test::StatusOf(result), \
+                                            ::absl::StatusCode::code, text))
+
+#endif  // TENSORBROKER_TESTS_SUPPORT_STATUS_MATCHERS_H_
