@@ -37,5 +37,10 @@ target_include_directories(tensorbroker_proto_headers SYSTEM INTERFACE ${generat
 target_link_libraries(tensorbroker_proto_headers INTERFACE protobuf::libprotobuf gRPC::grpc++)
 add_dependencies(tensorbroker_proto_headers tensorbroker_generate)
 
-tensorbroker_proto(tensorbroker_proto MESSAGES tensorbroker/v1/layout)
+tensorbroker_proto(tensorbroker_admin_proto SERVICES tensorbroker/v1/admin)
+tensorbroker_proto(tensorbroker_daemon_proto MESSAGES tensorbroker/v1/config tensorbroker/v1/state)
+
+tensorbroker_proto(tensorbroker_proto
+  MESSAGES tensorbroker/v1/common tensorbroker/v1/layout tensorbroker/v1/link
+  SERVICES tensorbroker/v1/broker)
 target_link_libraries(tensorbroker_proto PUBLIC tensorbroker_shm)

@@ -1,0 +1,107 @@
+// A process's connection to tensorbrokerd. This is the only header that most programs need.
+
+#ifndef TENSORBROKER_CLIENT_H_
+#define TENSORBROKER_CLIENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorbroker/access.h"
+#include "tensorbroker/image.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/publisher.h"
+#include "tensorbroker/subscriber.h"
+#include "tensorbroker/tensor.h"
+#include "tensorbroker/tensor_set.h"
+
+namespace tensorbroker {
+namespace internal {
+class Connector;
+}  // namespace internal
+
+struct ConnectOptions {
+  // The daemon's directory. Empty means $TENSORBROKER_DIR, else /run/tensorbroker.
+  std::string runtime_dir;
+  // How long Connect, and each later call, waits for the daemon. A call's own `wait` is added.
+  absl::Duration timeout = absl::Seconds(10);
+};
+
+struct AllocateOptions {
+  // The kinds of memory that will do, best first, such as "shm". Empty leaves it to the daemon.
+  std::vector<std::string> memory;
+  // Allocate when the memory is first used, not now. Errors then come from that use.
+  bool lazy = false;
+};
+
+struct OpenOptions {
+  Access access = Access::kRead;
+  // Take only a later generation than this one; pass the generation() that you have.
+  uint64_t newer_than = 0;
+  // How long to wait for the name, or for that later generation, before NOT_FOUND.
+  absl::Duration wait = absl::ZeroDuration();
+};
+
+// A name or a stream that this process may read.
+struct ListEntry {
+  std::string name;
+  uint64_t generation = 0;        // A name's generation, or a stream's id.
+  Access access = Access::kRead;  // The most that this process may ask for.
+};
+
+// Copies share one connection, and threads may share a Client. Every call blocks for at most the
+// connection's timeout plus its own `wait`, and reconnects if the daemon was restarted. What a
+// Client gives out stays valid after the Client has gone.
+//
+// A child process cannot use the library if its parent had connected before the fork: every call
+// fails, and inherited handles are inert. Fork first, or exec.
+class Client {
+ public:
+  // Waits for the daemon to be there; UNAVAILABLE if it is not.
+  static absl::StatusOr<Client> Connect(const ConnectOptions& options = {});
+
+  // New memory, zeroed and fully committed.
+  absl::StatusOr<Tensor> CreateTensor(TensorSpec spec, const AllocateOptions& options = {}) const;
+  absl::StatusOr<TensorSet> CreateSet(LayoutSpec spec, const AllocateOptions& options = {}) const;
+
+  // Copies any tensor or set into new memory of the daemon's, from where it can be shared.
+  absl::StatusOr<Tensor> Clone(const Tensor& tensor, const AllocateOptions& options = {}) const;
+  absl::StatusOr<TensorSet> Clone(const TensorSet& set, const AllocateOptions& options = {}) const;
+
+  // Trades a ticket from Share for what it grants. Redeem refuses a set of several tensors, and
+  // the ticket stays good; RedeemSet takes either.
+  absl::StatusOr<Tensor> Redeem(std::string_view ticket) const;
+  absl::StatusOr<TensorSet> RedeemSet(std::string_view ticket) const;
+
+  // What `name` is bound to now. Open refuses a set of several tensors; OpenSet takes either.
+  absl::StatusOr<Tensor> Open(std::string_view name, const OpenOptions& options = {}) const;
+  absl::StatusOr<TensorSet> OpenSet(std::string_view name, const OpenOptions& options = {}) const;
+
+  // Removes a name. Whoever has opened it keeps what they have.
+  absl::Status Unbind(std::string_view name) const;
+
+  // In byte order.
+  absl::StatusOr<std::vector<ListEntry>> ListNames(std::string_view prefix = {}) const;
+  absl::StatusOr<std::vector<ListEntry>> ListStreams(std::string_view prefix = {}) const;
+
+  // Creates a stream, or takes over one whose publisher has gone and continues its sequence.
+  absl::StatusOr<Publisher> CreateStream(std::string_view name, const StreamOptions& options) const;
+
+  // Returns once the subscriber is admitted: it is owed every frame published from then on.
+  absl::StatusOr<Subscriber> Subscribe(std::string_view name,
+                                       const SubscribeOptions& options = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<internal::Connector> connector);
+
+  std::shared_ptr<internal::Connector> connector_;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_CLIENT_H_

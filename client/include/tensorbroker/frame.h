@@ -1,0 +1,53 @@
+// One published frame of a stream.
+
+#ifndef TENSORBROKER_FRAME_H_
+#define TENSORBROKER_FRAME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "tensorbroker/tensor_set.h"
+
+namespace tensorbroker {
+namespace internal {
+class SubscriberCore;
+}  // namespace internal
+
+// The most user bytes that one frame can carry.
+inline constexpr size_t kMaxUserData = 256;
+
+// Names a frame across processes. All zero means none.
+struct FrameId {
+  uint64_t stream = 0;
+  uint64_t sequence = 0;
+
+  friend bool operator==(const FrameId&, const FrameId&) = default;
+};
+
+// CLOCK_MONOTONIC in nanoseconds: the conventional timestamp, the same in every process.
+int64_t MonotonicNanos();
+
+// A read-only set of tensors in a slot of the stream's pool. The slot is not reused until this
+// frame, its copies, and every view and mapping made from them have gone. Share and Bind fail:
+// Clone it first. Threads may share a Frame. One that was moved from may only be assigned to.
+class Frame : public TensorSet {
+ public:
+  // From 1, and continued by a publisher that takes over.
+  uint64_t sequence() const;
+  FrameId id() const;
+
+  // As the publisher gave them in PublishOptions. user_data() lasts as long as the frame.
+  int64_t timestamp_ns() const;
+  FrameId source() const;
+  std::string_view user_data() const;
+
+ private:
+  friend class internal::SubscriberCore;
+  explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_FRAME_H_

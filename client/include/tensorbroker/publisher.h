@@ -1,0 +1,114 @@
+// The writing end of a stream.
+
+#ifndef TENSORBROKER_PUBLISHER_H_
+#define TENSORBROKER_PUBLISHER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorbroker/access.h"
+#include "tensorbroker/frame.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/tensor_set.h"
+
+namespace tensorbroker {
+namespace internal {
+class PublisherCore;
+}  // namespace internal
+
+// A publisher that takes over must give the depth, loans, slots and allow_lossless that the stream
+// has. Its layout may differ.
+struct StreamOptions {
+  LayoutSpec layout;  // Of one frame.
+  // How many of the newest frames subscribers can take.
+  uint32_t depth = 6;
+  // How many frames the publisher can write at once.
+  uint32_t loans = 2;
+  // At most 1,024. Subscribers' max_held share what depth and loans leave over.
+  uint32_t slots = 16;
+  // Lets subscribers ask for Delivery::kLossless, and so stall Publish.
+  bool allow_lossless = false;
+  Permissions permissions;
+  // As in AllocateOptions.
+  std::vector<std::string> memory;
+  // How long to wait for an earlier publisher to go, before ALREADY_EXISTS.
+  absl::Duration wait = absl::Seconds(2);
+};
+
+struct PublishOptions {
+  int64_t timestamp_ns = 0;    // By convention MonotonicNanos() at capture.
+  FrameId source;              // The frame that this one was made from.
+  std::string_view user_data;  // Up to kMaxUserData bytes of any kind; they are copied.
+  // How long to wait for a lossless subscriber.
+  absl::Duration timeout = absl::Seconds(1);
+};
+
+// A slot to write one frame in. It holds what an earlier frame left there. Dropping it publishes
+// nothing. Share and Bind fail: Clone it first.
+class Loan : public TensorSet {
+ public:
+  Loan(Loan&&) = default;
+  Loan& operator=(Loan&&) = default;
+
+  // Gives this frame alone another layout, say for its count of detections. The layout must fit
+  // the slot, and no view or mapping of the loan may exist.
+  absl::Status SetLayout(const Layout& layout);
+
+ private:
+  friend class internal::PublisherCore;
+  explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
+};
+
+// Threads may share a Publisher. It stays attached until it and its last loan, view and mapping
+// have gone. Acquire and Publish make no RPC and allocate nothing, and make no system call unless
+// a subscriber sleeps. One that was moved from may only be assigned to.
+class Publisher {
+ public:
+  Publisher(Publisher&&) = default;
+  Publisher& operator=(Publisher&&) = default;
+
+  // Waits only while every loan is out, and then gives RESOURCE_EXHAUSTED.
+  absl::StatusOr<Loan> Acquire(absl::Duration timeout = absl::Seconds(1));
+
+  // Gives the frame's sequence number, and empties `loan`. After an error the loan is still the
+  // caller's; DEADLINE_EXCEEDED names the lossless subscriber that is behind. Views and mappings
+  // that are left keep the slot on loan, and must not be written through any more.
+  absl::StatusOr<uint64_t> Publish(Loan&& loan, const PublishOptions& options = {});
+
+  // The layout of later loans. One that does not fit the slots makes the daemon allocate a new
+  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid.
+  absl::Status SetLayout(LayoutSpec spec);
+  Layout layout() const;
+
+  // Tells subscribers that no frame follows. Without it, they are told that the publisher is
+  // missing once it has gone. Publish fails afterwards.
+  absl::Status End();
+
+  // Blocks until `count` subscribers are admitted.
+  absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
+  size_t subscriber_count() const;
+
+  // The daemon was restarted without its state. Present subscribers still get frames, but no
+  // other can join: create the stream again.
+  bool orphaned() const;
+
+  uint64_t stream_id() const;
+
+ private:
+  friend class Client;
+  explicit Publisher(std::shared_ptr<internal::PublisherCore> core) : core_(std::move(core)) {}
+
+  std::shared_ptr<internal::PublisherCore> core_;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_PUBLISHER_H_

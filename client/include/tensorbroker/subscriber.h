@@ -1,0 +1,97 @@
+// The reading end of a stream.
+
+#ifndef TENSORBROKER_SUBSCRIBER_H_
+#define TENSORBROKER_SUBSCRIBER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "tensorbroker/frame.h"
+#include "tensorbroker/layout.h"
+
+namespace tensorbroker {
+namespace internal {
+class SubscriberCore;
+}  // namespace internal
+
+enum class Delivery {
+  kQueue,     // In order, dropping what has left the window.
+  kLatest,    // The newest frame.
+  kLossless,  // Every frame: Publish waits. The publisher must allow it.
+};
+
+struct SubscribeOptions {
+  Delivery delivery = Delivery::kQueue;
+  // How many frames this subscriber can hold at once; at most 256.
+  uint32_t max_held = 2;
+  // How long Receive polls, keeping a core busy, before it sleeps. Its timeout bounds this too.
+  absl::Duration spin = absl::ZeroDuration();
+  // How long to wait for the stream to exist, before NOT_FOUND.
+  absl::Duration wait = absl::Seconds(10);
+};
+
+// The three add up to the frames published since the subscriber's admission.
+struct SubscriberStats {
+  uint64_t delivered = 0;
+  uint64_t dropped = 0;
+  uint64_t pending = 0;
+};
+
+// Threads may share a Subscriber; each frame goes to one of them. It stays attached until it and
+// its last frame, view and mapping have gone. Taking a frame makes no RPC or system call and
+// allocates nothing, unless the layout has changed. One that was moved from may only be assigned
+// to.
+class Subscriber {
+ public:
+  Subscriber(Subscriber&&) = default;
+  Subscriber& operator=(Subscriber&&) = default;
+
+  // The next frame. A zero timeout polls once. Pending frames come first; with none, the error is
+  //   DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
+  //   UNAVAILABLE         the publisher has gone; another may take over;
+  //   OUT_OF_RANGE        the publisher ended the stream;
+  //   ABORTED             the stream is orphaned (see below) and has been quiet for a second, or
+  //                       for the timeout if that is shorter.
+  // UNAVAILABLE and OUT_OF_RANGE come at once the first time. Later calls wait for a new publisher.
+  // RESOURCE_EXHAUSTED means that max_held frames are held already.
+  absl::StatusOr<Frame> Receive(absl::Duration timeout);
+
+  // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never
+  // waits for a frame, and does not change what Receive gives next.
+  absl::StatusOr<Frame> Take(uint64_t sequence);
+
+  // For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable
+  // when Receive has news, and stays so until a Receive finds none.
+  int fd();
+
+  // The layout of the last frame taken, or of the stream before the first.
+  Layout layout() const;
+
+  SubscriberStats stats() const;
+
+  // The daemon was restarted without its state. The present publisher's frames still arrive, but
+  // no other can take over: subscribe again.
+  bool orphaned() const;
+
+  uint64_t stream_id() const;
+
+ private:
+  friend class Client;
+  friend absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const>, absl::Duration);
+  explicit Subscriber(std::shared_ptr<internal::SubscriberCore> core) : core_(std::move(core)) {}
+
+  std::shared_ptr<internal::SubscriberCore> core_;
+};
+
+// Sleeps until one of up to 1,024 subscribers has news for Receive, and gives its index. Busy ones
+// take turns. DEADLINE_EXCEEDED if none has.
+absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::Duration timeout);
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_SUBSCRIBER_H_
