@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Configuring and building, for scripts that have set `root` to the project's folder.
+
+# As many jobs as there are cores, and at most one for each GiB: a file with gRPC needs that.
+build_jobs() {
+  local cores gibibytes
+  cores=$(nproc)
+  gibibytes=$(awk '/^MemTotal:/ { print int($2 / 1048576 + 0.5) }' /proc/meminfo)
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((gibibytes < 1 ? 1 : gibibytes < cores ? gibibytes : cores))}"
+}
+
+# configure DIRECTORY [CMAKE_OPTION...]
+configure() {
+  local generator=(-G Ninja)
+  [[ ! -e $1/CMakeCache.txt ]] || generator=()
+  cmake -S "${root:?}" -B "$1" "${generator[@]}" --log-level=WARNING "${@:2}" >&2
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+  local targets=("${@:2}")
+  cmake --build "$1" -j "$(build_jobs)" --target "${targets[@]:-all}" >&2
+}

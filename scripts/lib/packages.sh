@@ -1,0 +1,36 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian 12 packages that each job needs, and how they are installed. Scripts source this.
+
+BUILD_PACKAGES=(
+  ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libprotobuf-dev libstb-dev
+  ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+)
+TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3-numpy python3-pil spin)
+BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)
+LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_missing PACKAGE...: does nothing, and needs no privilege, if all are there.
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. It needs the like of: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f ' ${db:Status-Status}' "$package" 2>/dev/null) == *' installed'* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    echo "Packages are missing and there is no sudo. As root: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get -qq update >&2
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
+}
