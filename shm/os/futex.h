@@ -1,0 +1,31 @@
+// Sleeping on a word that processes share. std::atomic::wait will not do: it is private to one
+// process and has no deadline.
+
+#ifndef TENSORBROKER_SHM_OS_FUTEX_H_
+#define TENSORBROKER_SHM_OS_FUTEX_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "shm/os/clock.h"
+
+namespace tensorbroker {
+
+// Sleeps while `word` is `seen`. It may return early, so check the condition again.
+void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
+
+// Changes `word` and wakes all who sleep on it.
+void FutexBump(std::atomic<uint32_t>& word);
+
+// Tells the core that this is a spin loop.
+inline void CpuRelax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_SHM_OS_FUTEX_H_

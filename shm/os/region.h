@@ -1,0 +1,42 @@
+#ifndef TENSORBROKER_SHM_OS_REGION_H_
+#define TENSORBROKER_SHM_OS_REGION_H_
+
+#include <boost/interprocess/mapped_region.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace tensorbroker {
+
+struct RegionOptions {
+  bool writable = false;
+  // For memory that a stream recycles. Its pages are mapped at once, so that no frame faults, and
+  // a forked child does not inherit them, since it would read frames that it has no claim on.
+  bool streaming = false;
+  size_t alignment = 0;  // A power of two, or 0. A page at least, whatever it says.
+};
+
+// A shared mapping of the start of a file. It outlives the descriptor.
+class Region {
+ public:
+  Region() = default;
+
+  // Fails if the file is shorter than `size`, which is not 0.
+  static absl::StatusOr<Region> Map(int fd, uint64_t size, const RegionOptions& options);
+
+  std::byte* data() const { return static_cast<std::byte*>(region_.get_address()); }
+
+ private:
+  explicit Region(boost::interprocess::mapped_region region) : region_(std::move(region)) {}
+
+  boost::interprocess::mapped_region region_;
+};
+
+// `bytes` in whole pages, and one page at least. `bytes` is below 2^63.
+uint64_t RoundToPages(uint64_t bytes);
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_SHM_OS_REGION_H_

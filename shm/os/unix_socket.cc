@@ -1,0 +1,129 @@
+#include "shm/os/unix_socket.h"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker {
+namespace {
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(sizeof(int) * kMaxPacketFds)> bytes{};
+};
+
+absl::StatusOr<sockaddr_un> AddressOf(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof(address.sun_path)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the socket path %s has %d bytes and the kernel takes %d; use a shorter directory",
+        Quote(path), path.size(), sizeof(address.sun_path) - 1));
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+absl::StatusOr<UniqueFd> NewUnixSocket(int type) {
+  return OwnFd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+}
+
+absl::Status HungUp() { return absl::UnavailableError("the peer has hung up"); }
+
+}  // namespace
+
+absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
+  TB_ASSIGN_OR_RETURN(const sockaddr_un address, AddressOf(path));
+  TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
+  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
+    return fd;
+  }
+  const int cause = errno;
+  const absl::Status error = absl::ErrnoToStatus(cause, "connecting to " + Quote(path));
+  // A missing file, a stale one and a full backlog all pass.
+  if (cause == ENOENT || cause == ECONNREFUSED || cause == EAGAIN) {
+    return absl::UnavailableError(error.message());
+  }
+  return error;
+}
+
+absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mode,
+                                    std::optional<gid_t> group) {
+  TB_ASSIGN_OR_RETURN(const sockaddr_un address, AddressOf(path));
+  TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
+  const std::string what = "listening on " + Quote(path);
+  const std::string regrouping = absl::StrFormat("giving %s to its group", Quote(path));
+  unlink(path.c_str());
+  if (bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
+      chmod(path.c_str(), mode) != 0) {
+    return SystemError(what);
+  }
+  if (group && chown(path.c_str(), -1, *group) != 0) return SystemError(regrouping);
+  if (listen(fd.get(), SOMAXCONN) != 0) return SystemError(what);
+  return fd;
+}
+
+absl::Status SendPacket(int socket, std::string_view bytes, absl::Span<const int> fds) {
+  if (fds.size() > kMaxPacketFds) return absl::InternalError("too many descriptors for a packet");
+  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  ControlBuffer control;
+  if (!fds.empty()) {
+    const size_t size = fds.size() * sizeof(int);
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(size);
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    *header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(header), fds.data(), size);
+  }
+  if (sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return absl::OkStatus();
+  if (errno == EPIPE || errno == ECONNRESET) return HungUp();
+  if (errno == EAGAIN) return absl::ResourceExhaustedError("the peer does not read its socket");
+  // Descriptors in flight count against the sender's limit.
+  if (errno == ETOOMANYREFS) return OutOfDescriptors("sending descriptors");
+  return SystemError("sendmsg");
+}
+
+absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
+  std::array<char, kMaxPacketBytes> bytes;
+  iovec data{bytes.data(), bytes.size()};
+  ControlBuffer control;
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.bytes.data(),
+                 .msg_controllen = control.bytes.size()};
+  const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (size < 0 && errno == EAGAIN) return std::nullopt;
+  if (size < 0) return errno == ECONNRESET ? HungUp() : SystemError("recvmsg");
+
+  Packet packet{.bytes = std::string(bytes.data(), size),
+                .lost_fds = (message.msg_flags & MSG_CTRUNC) != 0};
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+       header = CMSG_NXTHDR(&message, header)) {
+    if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
+    for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header) + at, sizeof(int));
+      packet.fds.emplace_back(fd);
+    }
+  }
+  if (size == 0 && packet.fds.empty()) return HungUp();
+  return packet;
+}
+
+bool HasUnreadPackets(int socket) {
+  // SIOCOUTQ gives the memory that unread packets take, hundreds of bytes for the smallest. The
+  // kernel keeps a count of 1 while it wakes the sender for the last (sock_wfree).
+  int bytes = 0;
+  return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 1;
+}
+
+}  // namespace tensorbroker

@@ -1,0 +1,130 @@
+// A stream's board: the memory in which the publisher tells subscribers what is where.
+//
+//   Notices                      changes rarely
+//   head, ring[depth + 1]        together, so that with the default depth a frame costs one line
+//   loan marks[slots]            read by the daemon alone
+//   FrameHeader[slots]
+//
+// Each part starts on a line of its own. Subscribers map it read-only, and trust none of it.
+
+#ifndef TENSORBROKER_SHM_STREAM_BOARD_H_
+#define TENSORBROKER_SHM_STREAM_BOARD_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "shm/os/region.h"
+#include "shm/stream/geometry.h"
+
+namespace tensorbroker::stream {
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free, "a private lock guards nothing shared");
+
+inline constexpr size_t kUserBytes = 256;
+inline constexpr size_t kLayoutBytes = 8192;
+
+// The publisher writes it while the slot is on loan.
+struct alignas(kLine) FrameHeader {
+  std::atomic<uint64_t> sequence;
+  std::atomic<int64_t> timestamp_ns;
+  std::atomic<uint64_t> source_stream;
+  std::atomic<uint64_t> source_sequence;
+  std::atomic<uint32_t> generation;   // Of the pool that has this frame's bytes.
+  std::atomic<uint32_t> layout_size;  // 0: the frame has that pool's layout.
+  std::atomic<uint32_t> user_size;
+  alignas(64) std::array<char, kUserBytes> user;
+  std::array<char, kLayoutBytes> layout;  // An encoded tensorbroker.v1.Layout.
+};
+static_assert(offsetof(FrameHeader, user) == 64 && sizeof(FrameHeader) == 8576);
+
+// Whether frames can be expected. Two values are equal only if nothing happened between them.
+class Presence {
+ public:
+  enum State : uint32_t { kGone, kLive, kEnded };
+
+  explicit constexpr Presence(uint32_t word = 0) : word_(word) {}
+
+  uint32_t word() const { return word_; }
+  bool live() const { return (word_ & kStateMask) == kLive; }
+  bool ended() const { return (word_ & kStateMask) == kEnded; }
+  Presence Then(State state) const { return Presence((word_ | kStateMask) + 1 + state); }
+
+  friend bool operator==(Presence, Presence) = default;
+
+ private:
+  static constexpr uint32_t kStateMask = 3;
+
+  uint32_t word_;
+};
+
+class Board {
+ public:
+  static size_t SizeFor(Geometry geometry);
+  static absl::StatusOr<Board> Map(int fd, Geometry geometry, bool writable);
+
+  const Geometry& geometry() const { return geometry_; }
+
+  // The publisher writes these. A slot number must be below geometry().slots().
+  std::atomic<uint64_t>& head() const { return ring_[-1]; }
+  FrameHeader& header(uint32_t slot) const { return headers_[slot]; }
+  // The pool generation that a slot is on loan in, or 0.
+  std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
+  // The pool generation that the next loan will be in.
+  std::atomic<uint32_t>& generation() const { return notices_->generation; }
+
+  // The publisher writes it while it is attached, and otherwise the daemon.
+  Presence presence() const { return Presence(notices_->presence.load(std::memory_order_acquire)); }
+  void Announce(Presence::State state) const {
+    notices_->presence.store(presence().Then(state).word(), std::memory_order_release);
+  }
+
+  void WriteEntry(uint64_t sequence, uint32_t slot) const {
+    entry(sequence).store(sequence << kSlotBits | slot, std::memory_order_relaxed);
+  }
+
+  // Nothing if the entry is another frame's by now, or nonsense.
+  std::optional<uint32_t> SlotOf(uint64_t sequence) const {
+    const uint64_t slot = entry(sequence).load(std::memory_order_relaxed) ^ sequence << kSlotBits;
+    if (slot >= geometry_.slots()) return std::nullopt;
+    return static_cast<uint32_t>(slot);
+  }
+
+  // Calls `visit(slot)` for each frame of the window that ends at `newest`.
+  template <typename Visit>
+  void ForEachInWindow(uint64_t newest, Visit visit) const {
+    for (uint64_t age = 0; age < geometry_.depth() && age < newest; ++age) {
+      if (const std::optional<uint32_t> slot = SlotOf(newest - age)) visit(*slot);
+    }
+  }
+
+ private:
+  struct alignas(kLine) Notices {
+    std::atomic<uint32_t> presence;
+    std::atomic<uint32_t> generation;
+  };
+
+  // An entry is the low 48 bits of a sequence number, then its slot.
+  static constexpr int kSlotBits = 16;
+
+  Board(Region region, Geometry geometry);
+
+  // One more than the window, so that writing the next frame's entry disturbs none in it.
+  std::atomic<uint64_t>& entry(uint64_t sequence) const {
+    return ring_[sequence % (geometry_.depth() + 1)];
+  }
+
+  Region region_;
+  Geometry geometry_;
+  Notices* notices_;
+  std::atomic<uint64_t>* ring_;
+  std::atomic<uint32_t>* loan_marks_;
+  FrameHeader* headers_;
+};
+
+}  // namespace tensorbroker::stream
+
+#endif  // TENSORBROKER_SHM_STREAM_BOARD_H_

@@ -1,0 +1,52 @@
+// The counts that fix the size of a board and a seat. See docs/streams-protocol.md.
+
+#ifndef TENSORBROKER_SHM_STREAM_GEOMETRY_H_
+#define TENSORBROKER_SHM_STREAM_GEOMETRY_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+
+namespace tensorbroker::stream {
+
+// Rises when a board or a seat changes in a way that an older peer cannot follow.
+inline constexpr uint32_t kLayoutVersion = 1;
+
+inline constexpr uint32_t kMaxSlots = 1024;
+inline constexpr uint32_t kMaxHeld = 256;
+
+// Words with different writers stand this far apart: cores fetch 64-byte lines in pairs.
+inline constexpr size_t kLine = 128;
+
+// Exists only if a publisher and one subscriber have room.
+class Geometry {
+ public:
+  static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots);
+
+  uint32_t depth() const { return depth_; }
+  uint32_t loans() const { return loans_; }
+  uint32_t slots() const { return slots_; }
+
+  // Whether frame `sequence` is one of the last `depth` up to `head`.
+  bool InWindow(uint64_t sequence, uint64_t head) const {
+    return sequence != 0 && sequence <= head && head - sequence < depth_;
+  }
+
+  // The first frame of the window; past `head` if nothing has been published.
+  uint64_t Oldest(uint64_t head) const { return head < depth_ ? 1 : head - depth_ + 1; }
+
+ private:
+  Geometry(uint32_t depth, uint32_t loans, uint32_t slots)
+      : depth_(depth), loans_(loans), slots_(slots) {}
+
+  uint32_t depth_;
+  uint32_t loans_;
+  uint32_t slots_;
+};
+
+absl::Status CheckMaxHeld(uint32_t max_held);
+
+}  // namespace tensorbroker::stream
+
+#endif  // TENSORBROKER_SHM_STREAM_GEOMETRY_H_

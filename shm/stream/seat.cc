@@ -1,0 +1,44 @@
+#include "shm/stream/seat.h"
+
+#include <sys/socket.h>
+
+#include "shm/os/futex.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::stream {
+
+absl::StatusOr<Seat> Seat::Map(int fd, uint32_t max_held) {
+  TB_RETURN_IF_ERROR(CheckMaxHeld(max_held));
+  TB_ASSIGN_OR_RETURN(Region region,
+                      Region::Map(fd, sizeof(SeatWords), {.writable = true, .streaming = true}));
+  return Seat(std::move(region), max_held);
+}
+
+void Seat::Admit(uint64_t head) const {
+  uint64_t waiting = 0;
+  words().admitted.compare_exchange_strong(waiting, head + 1);
+}
+
+void Seat::Ring(int doorbell) const {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  FutexBump(words().bell);
+  if (words().armed.load(std::memory_order_relaxed) != 0) RingDoorbell(doorbell);
+}
+
+Tally Seat::Count(uint64_t head, Geometry geometry) const {
+  const uint64_t first = words().admitted.load(std::memory_order_relaxed);
+  if (first == 0 || first > head) return {};
+  const uint64_t owed = head - first + 1;
+  const uint64_t next = std::max({Cursor(), first, geometry.Oldest(head)});
+  const uint64_t pending = next > head ? 0 : head - next + 1;
+  const uint64_t delivered =
+      std::min(words().delivered.load(std::memory_order_relaxed), owed - pending);
+  return {.delivered = delivered, .dropped = owed - pending - delivered, .pending = pending};
+}
+
+void RingDoorbell(int doorbell) {
+  // It fails only if the socket is full, and so readable, or if nobody listens any more.
+  send(doorbell, "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+}  // namespace tensorbroker::stream

@@ -1,0 +1,88 @@
+// A subscriber's seat: the memory in which it tells the publisher what it holds and wants. No
+// other subscriber sees it. The publisher and the daemon trust none of it.
+
+#ifndef TENSORBROKER_SHM_STREAM_SEAT_H_
+#define TENSORBROKER_SHM_STREAM_SEAT_H_
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "shm/os/region.h"
+#include "shm/stream/geometry.h"
+
+namespace tensorbroker::stream {
+
+struct SeatWords {
+  // The subscriber writes, and only when it waits. The publisher reads them for every frame.
+  alignas(kLine) std::atomic<uint32_t> asleep;  // How many of its threads wait on `bell`.
+  std::atomic<uint32_t> armed;                  // Raised to have the doorbell rung once.
+
+  // The publisher writes, or the daemon when there is none.
+  alignas(kLine) std::atomic<uint64_t> admitted;  // 0, then the first sequence that it is owed.
+  std::atomic<uint32_t> bell;                     // The subscriber's futex, so it raises it too.
+  std::atomic<uint32_t> stalled;                  // How many threads wait on `progress`.
+  std::atomic<uint32_t> progress;                 // The publisher's futex; both sides raise it.
+
+  // The subscriber writes them for every frame. The publisher reads them only when it must.
+  alignas(kLine) std::atomic<uint64_t> cursor;  // The next sequence that it wants; 0 at first.
+  std::atomic<uint64_t> delivered;
+  std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
+};
+static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
+static_assert(offsetof(SeatWords, claims) == 272);
+
+struct Tally {
+  uint64_t delivered = 0;
+  uint64_t dropped = 0;
+  uint64_t pending = 0;
+};
+
+class Seat {
+ public:
+  static absl::StatusOr<Seat> Map(int fd, uint32_t max_held);
+
+  SeatWords& words() const { return *reinterpret_cast<SeatWords*>(region_.data()); }
+  uint32_t max_held() const { return max_held_; }
+
+  // The next sequence that the subscriber wants.
+  uint64_t Cursor() const {
+    return std::max(words().cursor.load(std::memory_order_acquire),
+                    words().admitted.load(std::memory_order_relaxed));
+  }
+
+  // Calls `visit(slot)` for each claim on a slot below `slots`.
+  template <typename Visit>
+  void ForEachClaim(uint32_t slots, Visit visit) const {
+    for (uint32_t index = 0; index < max_held_; ++index) {
+      const uint32_t slot = words().claims[index].load(std::memory_order_acquire) - 1;
+      if (slot < slots) visit(slot);
+    }
+  }
+
+  // Lets the subscriber take frames, if it could not yet. Ring it afterwards.
+  void Admit(uint64_t head) const;
+
+  // Wakes the subscriber, however it waits, for a change that was stored before the call.
+  void Ring(int doorbell) const;
+
+  // Adds up to the frames published since admission.
+  Tally Count(uint64_t head, Geometry geometry) const;
+
+ private:
+  Seat(Region region, uint32_t max_held) : region_(std::move(region)), max_held_(max_held) {}
+
+  Region region_;
+  uint32_t max_held_;
+};
+
+// Makes the other end of a doorbell readable. It cannot block.
+void RingDoorbell(int doorbell);
+
+}  // namespace tensorbroker::stream
+
+#endif  // TENSORBROKER_SHM_STREAM_SEAT_H_

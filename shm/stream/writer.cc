@@ -1,0 +1,95 @@
+#include "shm/stream/writer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "shm/os/futex.h"
+
+namespace tensorbroker::stream {
+
+void Listener::AwaitCursor(uint64_t wanted, Deadline deadline) const {
+  SeatWords& words = seat.words();
+  const uint32_t progress = words.progress.load(std::memory_order_acquire);
+  words.stalled.fetch_add(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
+  if (!gone && seat.Cursor() < wanted) FutexWait(words.progress, progress, deadline);
+  words.stalled.fetch_sub(1, std::memory_order_relaxed);
+}
+
+Writer::Writer(Board board)
+    : board_(std::move(board)), head_(board_.head().load(std::memory_order_acquire)) {
+  free_.reserve(board_.geometry().slots());
+  for (uint32_t slot = 0; slot < board_.geometry().slots(); ++slot) Return(slot);
+  // [claim] The last publisher may have died between its store and its fence.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+void Writer::SetListeners(Listeners listeners) {
+  const Listeners before = std::exchange(listeners_, std::move(listeners));
+  for (const auto& listener : listeners_) {
+    if (std::ranges::count(before, listener) != 0) continue;
+    listener->seat.words().stalled.store(0, std::memory_order_relaxed);  // A dead publisher's.
+    listener->seat.Admit(head_);
+    listener->seat.Ring(listener->doorbell.get());
+  }
+  for (const auto& listener : before) {
+    if (std::ranges::count(listeners_, listener) != 0) continue;
+    listener->gone = true;
+    FutexBump(listener->seat.words().progress);
+  }
+}
+
+std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
+  if (free_.empty()) FindFreeSlots();
+  if (free_.empty()) return std::nullopt;
+  const uint32_t slot = free_.back();
+  free_.pop_back();
+  on_loan_[slot] = true;
+  board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
+  return slot;
+}
+
+void Writer::FindFreeSlots() {
+  const uint32_t slots = board_.geometry().slots();
+  std::bitset<kMaxSlots> busy = on_loan_;
+  const auto mark = [&busy](uint32_t slot) { busy[slot] = true; };
+  board_.ForEachInWindow(head_, mark);
+  for (const auto& listener : listeners_) listener->seat.ForEachClaim(slots, mark);  // [release]
+  for (uint32_t slot = slots; slot-- > 0;) {
+    if (!busy[slot]) free_.push_back(slot);
+  }
+}
+
+void Writer::Return(uint32_t slot) {
+  on_loan_[slot] = false;
+  board_.loan_mark(slot).store(0, std::memory_order_release);
+}
+
+std::shared_ptr<Listener> Writer::Blocker() const {
+  for (const auto& listener : listeners_) {
+    if (listener->lossless && listener->seat.Cursor() < WantedCursor()) return listener;
+  }
+  return nullptr;
+}
+
+uint64_t Writer::Publish(uint32_t slot) {
+  ++head_;
+  board_.header(slot).sequence.store(head_, std::memory_order_relaxed);
+  board_.WriteEntry(head_, slot);
+  board_.head().store(head_, std::memory_order_release);  // [publish]
+  std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
+  for (const auto& listener : listeners_) {
+    SeatWords& words = listener->seat.words();
+    if (words.asleep.load(std::memory_order_relaxed) != 0) FutexBump(words.bell);
+    const uint32_t armed = words.armed.load(std::memory_order_relaxed);
+    if (std::exchange(listener->rung, armed) != armed) RingDoorbell(listener->doorbell.get());
+  }
+  return head_;
+}
+
+void Writer::End() {
+  board_.Announce(Presence::kEnded);
+  for (const auto& listener : listeners_) listener->seat.Ring(listener->doorbell.get());
+}
+
+}  // namespace tensorbroker::stream
