@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,10 +40,23 @@ class Storage : public RefCounted {
   // The generation of the name that this was opened by, or 0.
   virtual uint64_t generation() const { return 0; }
 
+  // What ExternalMemory came with, or the like.
+  virtual Parameters parameters(size_t /*buffer*/) const { return {}; }
+  virtual std::shared_ptr<void> holder(size_t /*buffer*/) const { return nullptr; }
+
+  // For memory that is allocated on first use.
+  virtual bool allocated() const { return true; }
+  virtual absl::Status EnsureAllocated() { return absl::OkStatus(); }
+
   // Brackets one CPU access to a buffer, and gives its first byte. The caller has checked the
   // index, and that the storage is writable if `mode` writes.
   virtual absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) = 0;
   virtual absl::Status EndAccess(size_t /*buffer*/, MapMode /*mode*/) { return absl::OkStatus(); }
+
+  // What a mapping calls. Override it if accesses differ by the address that BeginAccess gave.
+  virtual absl::Status EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
+    return EndAccess(buffer, mode);
+  }
 
   // New, zeroed memory for a copy: the daemon's if this is, else this process's.
   virtual absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) = 0;

@@ -1,0 +1,87 @@
+// Tensors that travel as one: the planes of a picture, or the outputs of a model.
+
+#ifndef TENSORBROKER_TENSOR_SET_H_
+#define TENSORBROKER_TENSOR_SET_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorbroker/access.h"
+#include "tensorbroker/internal/storage_ref.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/mapping.h"
+#include "tensorbroker/memory.h"
+#include "tensorbroker/tensor.h"
+
+namespace tensorbroker {
+
+// A handle to one or several buffers and the tensors in them. Copies, tensors and mappings keep
+// all of the buffers alive, and making one allocates nothing. Threads and blocking are as for
+// Tensor, and so are the calls that have no comment here.
+class TensorSet {
+ public:
+  TensorSet() = default;
+
+  static absl::StatusOr<TensorSet> CreateLocal(LayoutSpec spec,
+                                               Allocation allocation = Allocation::kNow);
+
+  // `memory` has one entry for each buffer of the layout.
+  static absl::StatusOr<TensorSet> Wrap(LayoutSpec spec, std::vector<ExternalMemory> memory);
+
+  explicit operator bool() const { return static_cast<bool>(storage_); }
+
+  // Lasts as long as this handle.
+  const Layout& layout() const;
+
+  // How many tensors it has.
+  size_t size() const { return layout().tensors().size(); }
+
+  // By position, by name and by output slot. NOT_FOUND lists what there is.
+  absl::StatusOr<Tensor> tensor(size_t index = 0) const;
+  absl::StatusOr<Tensor> tensor(std::string_view name) const;
+  absl::StatusOr<Tensor> output(int32_t slot) const;
+
+  StorageKind kind() const;
+  std::string_view memory(size_t buffer = 0) const;
+  bool writable() const;
+  uint64_t generation() const;
+  bool allocated() const;
+  absl::Status Allocate() const;
+
+  // The whole first buffer, any whole buffer, and a named segment.
+  absl::StatusOr<Mapping> Map(MapMode mode) const { return MapBuffer(0, mode); }
+  absl::StatusOr<Mapping> MapBuffer(size_t buffer, MapMode mode) const;
+  absl::StatusOr<Mapping> MapSegment(std::string_view name, MapMode mode) const;
+
+  // Copies every byte if the two layouts are equal. Otherwise copies each tensor to the one in the
+  // same position, which must have its type and shape.
+  absl::Status CopyFrom(const TensorSet& source) const;
+
+  // A copy of every byte, with the same layout.
+  absl::StatusOr<TensorSet> Clone() const;
+
+  // Zeroes every byte of every buffer.
+  absl::Status Clear() const;
+
+  absl::StatusOr<std::string> Share(Access access = Access::kRead,
+                                    absl::Duration lifetime = absl::Seconds(60)) const;
+  absl::StatusOr<uint64_t> Bind(std::string_view name, const Permissions& permissions = {}) const;
+
+  // Not API.
+  explicit TensorSet(internal::StorageRef storage) : storage_(std::move(storage)) {}
+  const internal::StorageRef& storage() const { return storage_; }
+
+ protected:
+  internal::StorageRef storage_;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_TENSOR_SET_H_

@@ -1,0 +1,21 @@
+// Refusals that several operations share.
+
+#ifndef TENSORBROKER_CLIENT_SRC_TENSOR_ERRORS_H_
+#define TENSORBROKER_CLIENT_SRC_TENSOR_ERRORS_H_
+
+#include "absl/status/status.h"
+
+namespace tensorbroker::internal {
+
+inline absl::Status EmptyHandleError() {
+  return absl::FailedPreconditionError("the handle is empty: it was never set, or was moved from");
+}
+
+inline absl::Status TiledError() {
+  return absl::FailedPreconditionError(
+      "the tensor is tiled, so strides do not say where its elements are; Map gives its raw bytes");
+}
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_TENSOR_ERRORS_H_

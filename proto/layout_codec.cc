@@ -1,0 +1,174 @@
+#include "proto/layout_codec.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "shm/layout/validate.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker {
+namespace {
+
+// Each C++ enum has its message's numbers, so a cast converts it and Layout::Create checks it.
+static_assert(static_cast<int>(DType::kUint4) == v1::DType_MAX);
+static_assert(static_cast<int>(Axis::kC) == v1::Axis_MAX);
+static_assert(static_cast<int>(DeviceType::kCvu) == v1::DeviceType_MAX);
+static_assert(static_cast<int>(PixelFormat::kGray8) == v1::PixelFormat_MAX);
+
+template <typename Repeated>
+auto VectorOf(const Repeated& values) {
+  return std::vector(values.begin(), values.end());
+}
+
+void EncodeModelIndices(const TensorSpec& tensor, v1::TensorSpec& message) {
+  if (tensor.output_slot != -1) message.set_output_slot(tensor.output_slot);
+  if (tensor.logical_index != -1) message.set_logical_index(tensor.logical_index);
+  if (tensor.backend_output_index != -1)
+    message.set_backend_output_index(tensor.backend_output_index);
+  if (tensor.tensor_index != -1) message.set_tensor_index(tensor.tensor_index);
+  if (tensor.name_id != -1) message.set_name_id(tensor.name_id);
+  if (tensor.backend_name_id != -1) message.set_backend_name_id(tensor.backend_name_id);
+  if (tensor.segment_name_id != -1) message.set_segment_name_id(tensor.segment_name_id);
+}
+
+void DecodeModelIndices(const v1::TensorSpec& message, TensorSpec& tensor) {
+  if (message.has_output_slot()) tensor.output_slot = message.output_slot();
+  if (message.has_logical_index()) tensor.logical_index = message.logical_index();
+  if (message.has_backend_output_index())
+    tensor.backend_output_index = message.backend_output_index();
+  if (message.has_tensor_index()) tensor.tensor_index = message.tensor_index();
+  if (message.has_name_id()) tensor.name_id = message.name_id();
+  if (message.has_backend_name_id()) tensor.backend_name_id = message.backend_name_id();
+  if (message.has_segment_name_id()) tensor.segment_name_id = message.segment_name_id();
+}
+
+void Encode(const Quantization& quantization, v1::Quantization& message) {
+  message.mutable_scales()->Add(quantization.scales.begin(), quantization.scales.end());
+  message.mutable_zero_points()->Add(quantization.zero_points.begin(),
+                                     quantization.zero_points.end());
+  if (quantization.axis != -1) message.set_axis(quantization.axis);
+}
+
+void Encode(const Tiling& tiling, v1::Tiling& message) {
+  message.set_tag(tiling.tag);
+  message.mutable_tile()->Add(tiling.tile.begin(), tiling.tile.end());
+  message.set_channel_blocked(tiling.channel_blocked);
+  message.set_drm_modifier(tiling.drm_modifier);
+}
+
+void Encode(const TensorSpec& tensor, v1::TensorSpec& message) {
+  message.set_dtype(static_cast<v1::DType>(tensor.dtype));
+  message.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+  message.mutable_strides()->Add(tensor.strides.begin(), tensor.strides.end());
+  message.set_offset(tensor.offset);
+  message.set_size(tensor.size);
+  message.set_buffer(static_cast<uint32_t>(tensor.buffer));
+  message.set_name(tensor.name);
+  for (Axis axis : tensor.axes) message.add_axes(static_cast<v1::Axis>(axis));
+  for (const Padding& padding : tensor.padding) {
+    v1::Padding& added = *message.add_padding();
+    added.set_before(padding.before);
+    added.set_after(padding.after);
+  }
+  if (tensor.quantization != Quantization()) {
+    Encode(tensor.quantization, *message.mutable_quantization());
+  }
+  if (tensor.tiling) Encode(*tensor.tiling, *message.mutable_tiling());
+  message.set_view(tensor.view);
+  message.set_backend_name(tensor.backend_name);
+  message.set_segment_name(tensor.segment_name);
+  EncodeModelIndices(tensor, message);
+}
+
+TensorSpec Decode(const v1::TensorSpec& message) {
+  const v1::Quantization& quantization = message.quantization();
+  TensorSpec tensor = {
+      .dtype = static_cast<DType>(message.dtype()),
+      .shape = VectorOf(message.shape()),
+      .strides = VectorOf(message.strides()),
+      .offset = message.has_offset() ? message.offset() : kNextOffset,
+      .size = message.size(),
+      .buffer = message.buffer(),
+      .name = message.name(),
+      .quantization = {VectorOf(quantization.scales()), VectorOf(quantization.zero_points()),
+                       quantization.has_axis() ? quantization.axis() : -1},
+      .view = message.view(),
+      .backend_name = message.backend_name(),
+      .segment_name = message.segment_name()};
+  // An Axis is one byte, and 256 must not wrap round to a known one.
+  for (int axis : message.axes()) {
+    tensor.axes.push_back(static_cast<Axis>(std::min(static_cast<unsigned>(axis), 255U)));
+  }
+  for (const v1::Padding& padding : message.padding()) {
+    tensor.padding.push_back({padding.before(), padding.after()});
+  }
+  if (message.has_tiling()) {
+    const v1::Tiling& tiling = message.tiling();
+    tensor.tiling = {tiling.tag(), VectorOf(tiling.tile()), tiling.channel_blocked(),
+                     tiling.drm_modifier()};
+  }
+  DecodeModelIndices(message, tensor);
+  return tensor;
+}
+
+BufferSpec Decode(const v1::BufferSpec& message) {
+  return {.size = message.size(),
+          .alignment = message.alignment(),
+          .device = {static_cast<DeviceType>(message.device().type()), message.device().index()},
+          .target_flags = message.target_flags(),
+          .memory_flags = message.memory_flags()};
+}
+
+}  // namespace
+
+v1::BufferSpec ToProto(const BufferSpec& buffer) {
+  v1::BufferSpec message;
+  message.set_size(buffer.size);
+  message.set_alignment(buffer.alignment);
+  message.mutable_device()->set_type(static_cast<v1::DeviceType>(buffer.device.type));
+  message.mutable_device()->set_index(buffer.device.index);
+  message.set_target_flags(buffer.target_flags);
+  message.set_memory_flags(buffer.memory_flags);
+  return message;
+}
+
+v1::Layout ToProto(const Layout& layout) {
+  v1::Layout message;
+  for (const TensorSpec& tensor : layout.tensors()) Encode(tensor, *message.add_tensors());
+  for (const BufferSpec& buffer : layout.buffers()) *message.add_buffers() = ToProto(buffer);
+  for (const SegmentSpec& segment : layout.segments()) {
+    v1::SegmentSpec& added = *message.add_segments();
+    added.set_name(segment.name);
+    added.set_offset(segment.offset);
+    added.set_size(segment.size);
+    added.set_buffer(static_cast<uint32_t>(segment.buffer));
+  }
+  if (layout.image()) {
+    v1::ImageTag& image = *message.mutable_image();
+    image.set_format(static_cast<v1::PixelFormat>(layout.image()->format));
+    image.set_width(layout.image()->width);
+    image.set_height(layout.image()->height);
+  }
+  for (const std::string& name : layout.spec().name_table) message.add_name_table(name);
+  return message;
+}
+
+absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
+  // An entry of two bytes decodes to hundreds, so count before decoding.
+  TB_RETURN_IF_ERROR(internal::CheckEntryCounts(message.tensors_size(), message.buffers_size(),
+                                                message.segments_size(),
+                                                message.name_table_size()));
+  LayoutSpec spec = {.name_table = VectorOf(message.name_table())};
+  for (const v1::TensorSpec& tensor : message.tensors()) spec.tensors.push_back(Decode(tensor));
+  for (const v1::BufferSpec& buffer : message.buffers()) spec.buffers.push_back(Decode(buffer));
+  for (const v1::SegmentSpec& segment : message.segments()) {
+    spec.segments.push_back({segment.name(), segment.offset(), segment.size(), segment.buffer()});
+  }
+  if (message.has_image()) {
+    const v1::ImageTag& image = message.image();
+    spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
+  }
+  return Layout::Create(std::move(spec));
+}
+
+}  // namespace tensorbroker

@@ -1,0 +1,20 @@
+// Layouts to and from their messages.
+
+#ifndef TENSORBROKER_PROTO_LAYOUT_CODEC_H_
+#define TENSORBROKER_PROTO_LAYOUT_CODEC_H_
+
+#include "absl/status/statusor.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/v1/layout.pb.h"
+
+namespace tensorbroker {
+
+v1::Layout ToProto(const Layout& layout);
+v1::BufferSpec ToProto(const BufferSpec& buffer);
+
+// Trusts nothing in `message`: it goes through Layout::Create.
+absl::StatusOr<Layout> FromProto(const v1::Layout& message);
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_PROTO_LAYOUT_CODEC_H_

@@ -1,0 +1,45 @@
+// A box of a tensor's elements, and its arithmetic. Only an error allocates.
+
+#ifndef TENSORBROKER_PATCH_H_
+#define TENSORBROKER_PATCH_H_
+
+#include <cstdint>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tensorbroker/tensor_spec.h"
+
+namespace tensorbroker {
+
+// One number an axis, outermost first.
+using Dims = absl::InlinedVector<int64_t, kMaxRank>;
+
+// The elements from `start` up to, but without, `end`.
+struct Patch {
+  Dims start;
+  Dims end;
+
+  // OK if 0 <= start < end <= extent on each axis of `shape`.
+  absl::Status Check(absl::Span<const int64_t> shape) const;
+
+  // How many elements it has.
+  absl::StatusOr<int64_t> Count() const;
+
+  // The tensor's index of the patch's element number `n`, counting along the last axis first.
+  absl::StatusOr<Dims> IndexOf(int64_t n) const;
+
+  // How many bytes after the first element of a tensor, and of a copy of the patch, element
+  // number `n` lies. Not for 4-bit types, whose elements have no address.
+  struct Offsets {
+    int64_t in_tensor = 0;
+    int64_t in_patch = 0;
+  };
+  absl::StatusOr<Offsets> OffsetsOf(int64_t n, absl::Span<const int64_t> tensor_strides,
+                                    absl::Span<const int64_t> patch_strides) const;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_PATCH_H_
