@@ -190,9 +190,10 @@ class Tensor {
   Tensor(internal::StorageRef storage, const TensorSpec& origin);
 
   const TensorSpec& origin() const;
-  absl::Status CheckViewable(size_t axis) const;
+  absl::Status CheckViewable() const;
   absl::Status Narrow(size_t axis, int64_t start, int64_t count, int64_t step);
-  absl::StatusOr<Tensor> WithPadding() const;
+  Tensor WithAxes(absl::Span<const size_t> order) const;
+  Tensor WithPadding() const;
   bool OwnsItsGaps() const;
 
   internal::StorageRef storage_;

@@ -1,9 +1,10 @@
-// Refusals that several operations share.
+// Error handling that several operations share.
 
 #ifndef TENSORBROKER_CLIENT_SRC_TENSOR_ERRORS_H_
 #define TENSORBROKER_CLIENT_SRC_TENSOR_ERRORS_H_
 
 #include "absl/status/status.h"
+#include "tensorbroker/mapping.h"
 
 namespace tensorbroker::internal {
 
@@ -14,6 +15,13 @@ inline absl::Status EmptyHandleError() {
 inline absl::Status TiledError() {
   return absl::FailedPreconditionError(
       "the tensor is tiled, so strides do not say where its elements are; Map gives its raw bytes");
+}
+
+// Unmaps both, and gives the first failure.
+inline absl::Status UnmapBoth(Mapping& a, Mapping& b) {
+  absl::Status status = a.Unmap();
+  status.Update(b.Unmap());
+  return status;
 }
 
 }  // namespace tensorbroker::internal
