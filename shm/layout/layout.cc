@@ -96,7 +96,7 @@ class LayoutCompleter {
     if (tensor.offset == kNextOffset) {
       tensor.offset = internal::RoundUpTo(ends_[tensor.buffer], kNextOffsetMultiple);
     }
-    const absl::Status placed = Place(tensor.buffer, tensor.offset, tensor.size);
+    absl::Status placed = Place(tensor.buffer, tensor.offset, tensor.size);
     if (placed.ok()) return placed;
     return Invalid("%s; the tensor is %s with strides %s", placed.message(),
                    internal::FormatType(tensor.dtype, tensor.shape),

@@ -115,7 +115,7 @@ class TensorMapping : public Mapping {
   template <typename T>
   absl::StatusOr<T*> Typed(const absl::Span<const int64_t>* index) const {
     static_assert(DTypeOf<T>() != DType::kUnknown, "T has no dtype; use data(DType)");
-    const absl::Status typed = CheckType(DTypeOf<T>(), alignof(T), !std::is_const_v<T>);
+    absl::Status typed = CheckType(DTypeOf<T>(), alignof(T), !std::is_const_v<T>);
     if (!typed.ok()) return typed;
     const absl::StatusOr<std::byte*> address = index != nullptr ? At(*index) : data();
     if (!address.ok()) return address.status();

@@ -97,7 +97,7 @@ class Tensor {
   }
   template <typename T>
   absl::StatusOr<T> As() const {
-    const absl::Status checked = T::TypeCheck(*this);
+    absl::Status checked = T::TypeCheck(*this);
     if (!checked.ok()) return checked;
     return T(*this);
   }
@@ -126,7 +126,7 @@ class Tensor {
 
   // Gives this contiguous handle, and no other, a dense shape of at most `capacity()` bytes.
   absl::Status SetShape(absl::Span<const int64_t> shape);
-  uint64_t capacity() const;
+  uint64_t capacity() const;  // The `size` that it was created with; for a view, its own bytes.
 
   // Copies. They move stored values, and never convert. The two sides may overlap, unless they
   // are separate openings of one buffer. `strides` are those of the caller's memory, in bytes;

@@ -35,8 +35,8 @@ absl::Status CopyMapped(const Tensor& like, const std::byte* from, DimSpan from_
 // The strides of the caller's memory, once that is known to have room for `tensor`.
 absl::StatusOr<Dims> CallerStrides(const Tensor& tensor, const void* data, size_t size,
                                    DimSpan given) {
-  const Dims strides = given.empty() ? internal::DenseStrides(tensor.dtype(), tensor.shape())
-                                     : Dims(given.begin(), given.end());
+  Dims strides = given.empty() ? internal::DenseStrides(tensor.dtype(), tensor.shape())
+                               : Dims(given.begin(), given.end());
   TB_RETURN_IF_ERROR(internal::CheckStrides(tensor.dtype(), tensor.shape(), strides));
   const uint64_t needed = internal::SpannedBytes(tensor.dtype(), tensor.shape(), strides);
   if (data == nullptr) size = 0;

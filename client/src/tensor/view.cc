@@ -4,7 +4,6 @@
 #include <bitset>
 
 #include "client/src/tensor/errors.h"
-#include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "tensorbroker/tensor.h"
@@ -134,9 +133,7 @@ absl::StatusOr<TensorMapping> Tensor::MapPatch(const Patch& patch, MapMode mode)
 
 uint64_t Tensor::capacity() const {
   if (!storage_ || derived_ || origin_->view) return std::max(capacity_, byte_size());
-  const Layout& whole = storage_->layout();
-  const bool alone = whole.tensors().size() == 1 && whole.segments().empty();
-  return (alone ? buffer().size : origin_->offset + origin_->size) - offset_;
+  return origin_->offset + origin_->size - offset_;
 }
 
 absl::Status Tensor::SetShape(absl::Span<const int64_t> shape) {
@@ -149,7 +146,7 @@ absl::Status Tensor::SetShape(absl::Span<const int64_t> shape) {
   const uint64_t room = capacity();
   if (const uint64_t needed = internal::DenseBytes(dtype(), shape); needed > room) {
     return absl::OutOfRangeError(absl::StrFormat(
-        "%s needs %d bytes and the tensor has room for %d; create it in a larger buffer",
+        "%s needs %d bytes and the tensor has room for %d; create it with a larger `size`",
         internal::FormatType(dtype(), shape), needed, room));
   }
   const int scaled = scales_.axis;

@@ -63,6 +63,7 @@ TEST(SetShapeTest, ChangesOneHandleWithinItsCapacity) {
   EXPECT_THAT(ValuesOf(tensor), ElementsAre(1, 2));
   ASSERT_OK(tensor.SetShape({3, 2}));
   EXPECT_THAT(original.shape(), ElementsAre(2, 3));
+  EXPECT_OK(Counting({2}, {.size = 9}).SetShape({3, 3}));
   EXPECT_ERROR(tensor.SetShape({7}), kOutOfRange, "room for 6");
   EXPECT_ERROR(Must(tensor.Select(0, 2)).SetShape({3}), kOutOfRange, "room for 2");
   EXPECT_ERROR(Must(tensor.Select(1, 0)).SetShape({3}), kFailedPrecondition, "contiguous");
