@@ -1,1 +1,2 @@
 add_subdirectory(tensor)
+add_subdirectory(cli)

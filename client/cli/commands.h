@@ -1,0 +1,80 @@
+// tbctl's commands and their flags. main.cc says what each flag means.
+
+#ifndef TENSORBROKER_CLIENT_CLI_COMMANDS_H_
+#define TENSORBROKER_CLIENT_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "client/cli/context.h"
+#include "client/cli/files/tensor_file.h"
+
+namespace tensorbroker::cli {
+
+struct PutFlags {
+  std::string name;
+  TensorFile file;
+  PermissionFlags permissions;
+  AllocateOptions allocate;
+};
+absl::Status Put(const Context& context, const PutFlags& flags);
+
+struct NameFlags {
+  std::string name;
+  OpenOptions open;
+};
+absl::Status Hold(const Context& context, const NameFlags& flags);
+absl::Status Remove(const Context& context, const NameFlags& flags);
+
+struct GetFlags : NameFlags {
+  TensorFile file;
+  std::string tensor;
+};
+absl::Status Get(const Context& context, const GetFlags& flags);
+
+struct ShowFlags : NameFlags {
+  std::string tensor;
+  int precision = 6;
+  bool all = false;
+};
+absl::Status Show(const Context& context, const ShowFlags& flags);
+
+struct PubFlags {
+  std::string stream;
+  TensorFile file;
+  double fps = 30;
+  uint64_t count = UINT64_MAX;
+  uint32_t subscribers = 0;
+  absl::Duration stall_timeout = absl::Seconds(10);
+  PermissionFlags permissions;
+  StreamOptions options;
+};
+absl::Status Pub(const Context& context, const PubFlags& flags);
+
+struct SubFlags {
+  static constexpr uint64_t kUntilTheEnd = UINT64_MAX;
+
+  std::string stream;
+  uint64_t count = kUntilTheEnd;
+  TensorFile out;
+  std::string tensor;
+  absl::Duration idle_timeout = absl::InfiniteDuration();
+  SubscribeOptions options;
+};
+absl::Status Sub(const Context& context, const SubFlags& flags);
+
+struct LsFlags {
+  bool names = false;
+};
+absl::Status Ls(const Context& context, const LsFlags& flags);
+
+struct NoFlags {};
+absl::Status Streams(const Context& context, const NoFlags& flags);
+absl::Status Clients(const Context& context, const NoFlags& flags);
+absl::Status Stats(const Context& context, const NoFlags& flags);
+
+}  // namespace tensorbroker::cli
+
+#endif  // TENSORBROKER_CLIENT_CLI_COMMANDS_H_

@@ -1,0 +1,145 @@
+#include "client/cli/files/picture.h"
+
+#include <stb_image.h>
+#include <stb_image_write.h>
+
+#include <climits>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "shm/status_macros.h"
+#include "tensorbroker/image.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+constexpr int kJpegQuality = 95;
+constexpr int kMaxJpegSide = 65535;
+
+struct PictureSize {
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+};
+
+absl::Status CheckPixelCount(int64_t width, int64_t height) {
+  if (width <= kMaxImageSide && height <= kMaxImageSide && width * height <= kMaxPicturePixels) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("a picture of %dx%d is over the limit of %d pixels, or %d a side; use .npy",
+                      width, height, kMaxPicturePixels, kMaxImageSide));
+}
+
+absl::Status Undecodable() {
+  const char* reason = stbi_failure_reason();
+  return absl::InvalidArgumentError(absl::StrCat("the picture is truncated, damaged or too large (",
+                                                 reason != nullptr ? reason : "", ")"));
+}
+
+LayoutSpec PictureLayout(const PictureSize& size, bool deep) {
+  if (!deep && size.channels == 1) return Gray8(size.width, size.height);
+  if (!deep && size.channels == 3) return Rgb(size.width, size.height);
+  if (!deep && size.channels == 4) return Rgba(size.width, size.height);
+  TensorSpec spec = {.dtype = deep ? DType::kUint16 : DType::kUint8,
+                     .shape = {size.height, size.width, size.channels},
+                     .name = "pixels",
+                     .axes = {Axis::kH, Axis::kW, Axis::kC}};
+  if (size.channels == 1) {
+    spec.shape.pop_back();
+    spec.axes.pop_back();
+  }
+  return LayoutOf(std::move(spec));
+}
+
+struct Pixels {
+  PictureSize size;
+  std::vector<uint8_t> bytes;  // Dense, and red first.
+};
+
+absl::StatusOr<Pixels> PixelsOf(const Tensor& tensor) {
+  absl::Span<const int64_t> shape = tensor.shape();
+  while (shape[0] == 1 && (shape.size() > 3 || (shape.size() == 3 && shape[2] > 4))) {
+    shape.remove_prefix(1);
+  }
+  const int64_t channels = shape.size() == 3 ? shape[2] : 1;
+  const PixelFormat format = tensor.set().layout().image().value_or(ImageTag{}).format;
+  if (shape.size() > 3 || channels > 4 || format == PixelFormat::kYuyv) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        tensor.layout().ToString(), " is not [H, W] or [H, W, 1 to 4] grey or RGB; use .npy"));
+  }
+  TB_RETURN_IF_ERROR(CheckPixelCount(shape[1], shape[0]));
+  Pixels pixels = {
+      {static_cast<int>(shape[1]), static_cast<int>(shape[0]), static_cast<int>(channels)},
+      std::vector<uint8_t>(tensor.byte_size())};
+  TB_RETURN_IF_ERROR(tensor.CopyTo(pixels.bytes.data(), pixels.bytes.size()));
+  if (format == PixelFormat::kBgr && channels == 3) {
+    for (size_t i = 0; i < pixels.bytes.size(); i += 3) {
+      std::swap(pixels.bytes[i], pixels.bytes[i + 2]);
+    }
+  }
+  return pixels;
+}
+
+absl::StatusOr<std::string> EncodePicture(const Tensor& tensor, bool jpeg) {
+  if (tensor.dtype() != DType::kUint8 || tensor.rank() < 2 || tensor.element_count() == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a picture is uint8 rows and columns, and this is ",
+                     tensor.layout().ToString(), "; use .npy"));
+  }
+  TB_ASSIGN_OR_RETURN(const Pixels pixels, PixelsOf(tensor));
+  const auto [width, height, channels] = pixels.size;
+  if (jpeg && (channels % 2 == 0 || width > kMaxJpegSide || height > kMaxJpegSide)) {
+    return absl::InvalidArgumentError("JPEG has no alpha and no side over 65,535; use .png");
+  }
+  std::string file;
+  const auto append = [](void* to, void* data, int size) {
+    static_cast<std::string*>(to)->append(static_cast<const char*>(data), size);
+  };
+  const uint8_t* data = pixels.bytes.data();
+  const int written =
+      jpeg ? stbi_write_jpg_to_func(append, &file, width, height, channels, data, kJpegQuality)
+           : stbi_write_png_to_func(append, &file, width, height, channels, data, 0);
+  if (written == 0) return absl::ResourceExhaustedError("no memory to encode the picture");
+  return file;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorSet> DecodePicture(std::string_view file) {
+  // stb would try its other decoders too, and one of them takes almost anything for a picture.
+  if (!file.starts_with("\x89PNG") && !file.starts_with("\xff\xd8")) {
+    return absl::InvalidArgumentError(
+        file.empty()
+            ? "it is empty"
+            : "it is neither PNG nor JPEG; convert it, or take its bytes with --format raw");
+  }
+  if (file.size() > INT_MAX) return absl::InvalidArgumentError("a picture may be at most 2 GiB");
+  const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
+  const int length = static_cast<int>(file.size());
+
+  PictureSize size;
+  auto& [width, height, channels] = size;
+  if (stbi_info_from_memory(data, length, &width, &height, &channels) == 0) return Undecodable();
+  TB_RETURN_IF_ERROR(CheckPixelCount(width, height));
+  const bool deep = stbi_is_16_bit_from_memory(data, length) != 0;
+  // Asking for a count of channels keeps a PNG's one transparent colour from adding another.
+  int ignored = 0;
+  const auto decode = [&](auto load) -> void* {
+    return load(data, length, &size.width, &size.height, &ignored, size.channels);
+  };
+  const std::shared_ptr<void> pixels(
+      deep ? decode(stbi_load_16_from_memory) : decode(stbi_load_from_memory), stbi_image_free);
+  if (pixels == nullptr) return Undecodable();
+  const size_t bytes = static_cast<size_t>(width) * height * channels * (deep ? 2 : 1);
+  return TensorSet::Wrap(PictureLayout(size, deep),
+                         {{.data = pixels.get(), .size = bytes, .holder = pixels}});
+}
+
+absl::StatusOr<std::string> EncodePng(const Tensor& tensor) { return EncodePicture(tensor, false); }
+absl::StatusOr<std::string> EncodeJpeg(const Tensor& tensor) { return EncodePicture(tensor, true); }
+
+}  // namespace tensorbroker::cli

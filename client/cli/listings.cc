@@ -1,0 +1,172 @@
+// ls, streams, clients and stats. The daemon escapes descriptions and processes' names itself.
+
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "client/cli/admin_client.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+constexpr int kMostHoldersInARow = 8;
+
+std::string ProcessText(const v1::Process& process) {
+  return absl::StrCat(process.name(), "[", process.pid(), "]");
+}
+
+std::string AgeText(double seconds) {
+  return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
+}
+
+std::string EnumText(const std::string& name) {
+  return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"DELIVERY_", ""}, {"_", " "}}));
+}
+
+std::string HoldersText(const v1::BufferInfo& buffer) {
+  std::vector<std::string> parts;
+  for (const v1::Holder& holder : buffer.holders()) {
+    if (parts.size() == kMostHoldersInARow) break;
+    const std::string kind = EnumText(v1::Holder::Kind_Name(holder.kind()));
+    parts.push_back(holder.kind() == v1::Holder::CLIENT ? ProcessText(holder.process())
+                    : holder.name().empty()             ? kind
+                                                        : kind + " " + Quote(holder.name()));
+  }
+  if (buffer.refcount() > parts.size()) {
+    parts.push_back(absl::StrCat(buffer.refcount() - parts.size(), " more"));
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
+std::string BuffersText(const v1::ListBuffersResponse& list) {
+  Table table = {{"ID", "SIZE", "MEMORY", "TENSORS", "UID", "AGE", "REFS", "HOLDERS"}};
+  std::map<std::string, std::pair<size_t, int>> pools;  // A pool's like buffers share one row.
+  for (const v1::BufferInfo& buffer : list.buffers()) {
+    const std::string size = FormatBytes(buffer.size());
+    const std::string holders = HoldersText(buffer);
+    if (buffer.holders_size() == 1 && buffer.holders(0).kind() == v1::Holder::STREAM) {
+      auto& [row, count] = pools.try_emplace(size + holders, table.size(), 0).first->second;
+      if (++count > 1) {
+        table[row][1] = absl::StrCat(count, " x ", size);
+        continue;
+      }
+    }
+    table.push_back({absl::StrCat(buffer.id()), size, Escape(buffer.memory()), buffer.description(),
+                     absl::StrCat(buffer.uid()), AgeText(buffer.age_seconds()),
+                     absl::StrCat(buffer.refcount()), holders});
+  }
+  return FormatTable(table);
+}
+
+std::string NamesText(const v1::ListNamesResponse& list) {
+  Table table = {{"NAME", "GENERATION", "SIZE", "MEMORY", "TENSORS", "UID", "AGE"}};
+  for (const v1::NameInfo& name : list.names()) {
+    table.push_back({Escape(name.name()), absl::StrCat(name.generation()),
+                     FormatBytes(name.bytes()), Escape(name.memory()), name.description(),
+                     absl::StrCat(name.owner()), AgeText(name.age_seconds())});
+  }
+  return FormatTable(table);
+}
+
+std::vector<std::string> SubscriberRow(const std::string& stream, const v1::SubscriberInfo& info) {
+  return {ProcessText(info.process()),
+          stream,
+          info.admitted() ? EnumText(v1::Delivery_Name(info.delivery())) : "joining",
+          absl::StrFormat("%.1f", info.frames_per_second()),
+          absl::StrCat(info.delivered()),
+          absl::StrCat(info.dropped()),
+          absl::StrCat(info.pending()),
+          absl::StrCat(info.held_size(), "/", info.max_held()),
+          absl::StrJoin(info.held(), ",")};
+}
+
+std::string StreamsText(const v1::ListStreamsResponse& list) {
+  Table streams = {
+      {"STREAM", "STATE", "PUBLISHER", "TENSORS", "FPS", "PUBLISHED", "DEPTH", "SLOTS", "SIZE"}};
+  Table subscribers = {{"SUBSCRIBER", "STREAM", "DELIVERY", "FPS", "DELIVERED", "DROPPED",
+                        "PENDING", "HELD", "FRAMES"}};
+  for (const v1::StreamInfo& stream : list.streams()) {
+    const std::string name = Escape(stream.name());
+    streams.push_back({name, EnumText(v1::StreamInfo::State_Name(stream.state())),
+                       stream.has_publisher() ? ProcessText(stream.publisher()) : "-",
+                       stream.description(), absl::StrFormat("%.1f", stream.frames_per_second()),
+                       absl::StrCat(stream.published()), absl::StrCat(stream.geometry().depth()),
+                       absl::StrCat(stream.geometry().slots()), FormatBytes(stream.bytes())});
+    for (const auto& info : stream.subscribers()) subscribers.push_back(SubscriberRow(name, info));
+  }
+  return FormatTable(streams) + (subscribers.size() > 1 ? "\n\n" + FormatTable(subscribers) : "");
+}
+
+std::string ClientsText(const v1::ListClientsResponse& list) {
+  Table table = {{"ID", "PROCESS", "UID", "HOLDS", "SIZE", "AGE", "UNIT"}};
+  for (const v1::ClientInfo& client : list.clients()) {
+    const v1::Process& process = client.process();
+    table.push_back({absl::StrCat(client.id()), ProcessText(process), absl::StrCat(process.uid()),
+                     absl::StrCat(client.holds()), FormatBytes(client.bytes()),
+                     AgeText(client.age_seconds()), Escape(process.unit())});
+  }
+  return FormatTable(table);
+}
+
+std::string StatsText(const v1::Stats& stats) {
+  const auto share = [](uint64_t used, uint64_t budget) {
+    return FormatBytes(used) + " of " + FormatBytes(budget);
+  };
+  Table table = {{"buffers", absl::StrCat(stats.buffers())},
+                 {"bytes", absl::StrCat(stats.bytes(), " (", FormatBytes(stats.bytes()), ")")},
+                 {"clients", absl::StrCat(stats.clients())},
+                 {"streams", absl::StrCat(stats.streams())},
+                 {"names", absl::StrCat(stats.names())},
+                 {"tickets", absl::StrCat(stats.tickets())},
+                 {"holds", absl::StrCat(stats.holds())},
+                 {"lingering", FormatBytes(stats.lingering_bytes())},
+                 {"charged", share(stats.charged_bytes(), stats.budget_bytes())}};
+  for (const v1::Usage& usage : stats.by_user()) {
+    table.push_back({"  uid " + Escape(usage.of()), share(usage.bytes(), usage.budget_bytes())});
+  }
+  for (const v1::Usage& usage : stats.by_memory()) {
+    table.push_back({"  " + Escape(usage.of()), share(usage.bytes(), usage.budget_bytes())});
+  }
+  table.push_back({"release", Escape(stats.release())});
+  table.push_back({"uptime", AgeText(stats.uptime_seconds())});
+  table.push_back({"survives restart", stats.survives_restart() ? "yes" : "no"});
+  return FormatTable(table);
+}
+
+template <typename Message>
+absl::Status PrintListing(const Context& context,
+                          absl::StatusOr<Message> (AdminClient::*fetch)() const,
+                          std::string (*as_text)(const Message&)) {
+  const AdminClient admin(context.runtime_dir, context.timeout);
+  TB_ASSIGN_OR_RETURN(const Message message, (admin.*fetch)());
+  PrintLine(context.json ? ToJson(message) : as_text(message));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Ls(const Context& context, const LsFlags& flags) {
+  return flags.names ? PrintListing(context, &AdminClient::ListNames, NamesText)
+                     : PrintListing(context, &AdminClient::ListBuffers, BuffersText);
+}
+
+absl::Status Streams(const Context& context, const NoFlags& /*flags*/) {
+  return PrintListing(context, &AdminClient::ListStreams, StreamsText);
+}
+
+absl::Status Clients(const Context& context, const NoFlags& /*flags*/) {
+  return PrintListing(context, &AdminClient::ListClients, ClientsText);
+}
+
+absl::Status Stats(const Context& context, const NoFlags& /*flags*/) {
+  return PrintListing(context, &AdminClient::GetStats, StatsText);
+}
+
+}  // namespace tensorbroker::cli

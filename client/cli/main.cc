@@ -1,0 +1,249 @@
+// tbctl's command line. Exit status: 0 done, 1 failed, 2 a mistake in the arguments.
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "shm/text.h"
+#include "tensorbroker/version.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+constexpr double kMaxSeconds = 365 * 24 * 3600;
+
+template <typename Set>
+CLI::Option* AddParsed(CLI::App& app, const std::string& flag, Set set, const std::string& help) {
+  return app.add_option(flag)->description(help)->type_size(1)->expected(1)->each(set);
+}
+
+// CLI11's own conversions would take "010" as octal, and "nan" as within any range.
+template <typename T>
+T ParseNumber(const std::string& flag, const std::string& text, T least, T most) {
+  T value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool in_range = value >= least && value <= most;
+  if (error == std::errc() && end == text.data() + text.size() && in_range) return value;
+  throw CLI::ValidationError(flag,
+                             absl::StrCat(text, " is not a number from ", least, " to ", most));
+}
+
+template <typename T>
+CLI::Option* AddNumber(CLI::App& app, const std::string& flag, T& value,
+                       std::type_identity_t<T> least, std::type_identity_t<T> most,
+                       const std::string& help) {
+  const auto set = [=, &value](const std::string& text) {
+    value = ParseNumber(flag, text, least, most);
+  };
+  CLI::Option* option = AddParsed(app, flag, set, help)->type_name("N");
+  return value > 0 && value <= most ? option->default_str(absl::StrCat(value)) : option;
+}
+
+void AddSeconds(CLI::App& app, const std::string& flag, absl::Duration& value,
+                const std::string& help) {
+  const auto set = [flag, &value](const std::string& text) {
+    value = absl::Seconds(ParseNumber(flag, text, 0.0, kMaxSeconds));
+  };
+  CLI::Option* option = AddParsed(app, flag, set, help)->type_name("SECONDS");
+  if (value != absl::InfiniteDuration()) {
+    option->default_str(absl::StrCat(absl::ToDoubleSeconds(value)));
+  }
+}
+
+template <typename T>
+void AddChoice(CLI::App& app, const std::string& flag, T& value,
+               const std::map<std::string, T>& choices, const std::string& help) {
+  const auto set = [choices, &value](const std::string& text) {
+    if (choices.contains(text)) value = choices.at(text);
+  };
+  AddParsed(app, flag, set, help)->check(CLI::IsMember(choices));
+}
+
+void AddFormat(CLI::App& app, TensorFile& file) {
+  AddChoice(app, "--format", file.format,
+            {{"npy", FileFormat::kNpy},
+             {"png", FileFormat::kPng},
+             {"jpg", FileFormat::kJpeg},
+             {"raw", FileFormat::kRaw}},
+            "The file's format, if its ending does not say");
+}
+
+void AddFile(CLI::App& app, TensorFile& file) {
+  app.add_option("FILE", file.path, ".npy, .png or .jpg; any other is raw bytes; - is a pipe")
+      ->required();
+  AddFormat(app, file);
+}
+
+void AddTensorChoice(CLI::App& app, std::string& tensor) {
+  app.add_option("--tensor", tensor, "One tensor of a set, by name or position")->type_name("NAME");
+}
+
+void AddPermissions(CLI::App& app, PermissionFlags& flags) {
+  const auto add = [&app](const char* flag, std::vector<std::string>& list, const char* help) {
+    app.add_option(flag, list, help)->delimiter(',')->allow_extra_args(false)->type_name("WHO");
+  };
+  add("--readers", flags.readers, "Who else may read: USER,@GROUP,...");
+  add("--writers", flags.writers, "Who else may also write, rebind or publish");
+}
+
+void AddName(CLI::App& app, std::string& name) {
+  app.add_option("NAME", name, "Such as model/weights")->required();
+}
+
+void AddOpen(CLI::App& app, NameFlags& flags) {
+  AddName(app, flags.name);
+  AddSeconds(app, "--wait", flags.open.wait, "How long to wait for the name");
+  AddNumber(app, "--newer-than", flags.open.newer_than, 0, INT64_MAX,
+            "Take only a later generation than this");
+}
+
+void DeclarePut(CLI::App& app, PutFlags& flags) {
+  AddName(app, flags.name);
+  AddFile(app, flags.file);
+  AddPermissions(app, flags.permissions);
+}
+
+void DeclareGet(CLI::App& app, GetFlags& flags) {
+  AddOpen(app, flags);
+  AddFile(app, flags.file);
+  AddTensorChoice(app, flags.tensor);
+}
+
+void DeclareShow(CLI::App& app, ShowFlags& flags) {
+  AddOpen(app, flags);
+  AddTensorChoice(app, flags.tensor);
+  app.add_flag("--all", flags.all, "Print every value of a large tensor");
+  AddNumber(app, "--precision", flags.precision, 1, 17, "Significant digits");
+}
+
+void DeclareRemove(CLI::App& app, NameFlags& flags) { AddName(app, flags.name); }
+
+void DeclarePub(CLI::App& app, PubFlags& flags) {
+  app.add_option("STREAM", flags.stream, "Such as camera")->required();
+  AddFile(app, flags.file);
+  const auto set_fps = [&flags](const std::string& text) {
+    flags.fps = text == "0" ? 0 : ParseNumber("--fps", text, 1e-3, 1e9);
+  };
+  AddParsed(app, "--fps", set_fps, "Frames a second; 0 is as fast as it can")
+      ->type_name("N")
+      ->default_str(absl::StrCat(flags.fps));
+  AddNumber(app, "--count", flags.count, 0, INT64_MAX, "End the stream after this many frames");
+  AddNumber(app, "--subscribers", flags.subscribers, 0, 1024, "Wait for this many before starting");
+  AddNumber(app, "--depth", flags.options.depth, 1, 1024, "Frames that subscribers can still take");
+  AddNumber(app, "--loans", flags.options.loans, 1, 1024, "Frames that can be written at once");
+  AddNumber(app, "--slots", flags.options.slots, 1, 1024, "At least depth + loans + all max-held");
+  app.add_flag("--allow-lossless", flags.options.allow_lossless,
+               "Let subscribers stall the stream");
+  AddSeconds(app, "--stall-timeout", flags.stall_timeout, "Fail after a stall this long");
+  AddSeconds(app, "--wait", flags.options.wait, "How long to wait for another publisher to go");
+  AddPermissions(app, flags.permissions);
+}
+
+void DeclareSub(CLI::App& app, SubFlags& flags) {
+  app.add_option("STREAM", flags.stream, "Such as camera")->required();
+  AddNumber(app, "--count", flags.count, 0, INT64_MAX,
+            "Wait for this many frames, not for the end");
+  app.add_option("--out", flags.out.path, "Save the last frame here")->type_name("FILE");
+  AddFormat(app, flags.out);
+  AddTensorChoice(app, flags.tensor);
+  AddChoice(app, "--delivery", flags.options.delivery,
+            {{"queue", Delivery::kQueue},
+             {"latest", Delivery::kLatest},
+             {"lossless", Delivery::kLossless}},
+            "In order with drops (queue, the default), the newest, or all");
+  AddNumber(app, "--max-held", flags.options.max_held, 1, 256, "Slots to reserve");
+  AddSeconds(app, "--idle-timeout", flags.idle_timeout, "Fail if no frame comes for this long");
+}
+
+void DeclareLs(CLI::App& app, LsFlags& flags) {
+  app.add_flag("--names", flags.names, "List names instead");
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "tbctl " + std::string(Version()));
+    app_.require_subcommand(0, 1);
+    AddCommonFlags(app_);
+    Add("put", "Share a file's tensor under a name", Put, DeclarePut);
+    Add("get", "Save what a name is bound to", Get, DeclareGet);
+    Add("show", "Print a name's segments, tensors and values", Show, DeclareShow);
+    Add("rm", "Unbind a name; its holders keep what they have", Remove, DeclareRemove);
+    Add("hold", "Hold a name's buffer until ended", Hold, AddOpen);
+    Add("pub", "Publish a file's tensor again and again", Pub, DeclarePub);
+    Add("sub", "Print a line for each frame of a stream", Sub, DeclareSub);
+    Add("ls", "List buffers, with their refcounts and holders", Ls, DeclareLs);
+    Add("streams", "List streams, their subscribers and the frames that they hold", Streams);
+    Add("clients", "List connected processes", Clients);
+    Add("stats", "Print totals and budgets", Stats);
+    app_.footer(
+        "Examples:\n"
+        "  tbctl put cat cat.png && tbctl get cat cat.npy\n"
+        "  tbctl pub camera cat.png --fps 30 &\n"
+        "  tbctl sub camera --count 10 --out last.png\n"
+        "Each command has its own --help.");
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      Notice(Escape(error.what()) + "; see --help");
+      return 2;
+    }
+    if (!chosen_) {
+      std::cerr << app_.help();
+      return 2;
+    }
+    absl::Status status = chosen_();
+    if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
+    if (!status.ok()) Notice(status.ToString());
+    return status.ok() ? 0 : 1;
+  }
+
+ private:
+  // Each command has them too, so that they may come on either side of it.
+  void AddCommonFlags(CLI::App& app) {
+    app.add_option("--runtime-dir", context_.runtime_dir,
+                   "The daemon's; else $TENSORBROKER_DIR, else /run/tensorbroker")
+        ->type_name("DIR");
+    app.add_flag("--json", context_.json, "Print JSON");
+    AddSeconds(app, "--timeout", context_.timeout, "How long to wait for the daemon");
+  }
+
+  template <typename Flags>
+  void Add(const std::string& name, const std::string& summary,
+           absl::Status (*run)(const Context&, const Flags&),
+           void (*declare)(CLI::App&, Flags&) = nullptr) {
+    const auto flags = std::make_shared<Flags>();
+    CLI::App& command = *app_.add_subcommand(name, summary);
+    if (declare != nullptr) declare(command, *flags);
+    AddCommonFlags(command);
+    command.callback([=, this] { chosen_ = [=, this] { return run(context_, *flags); }; });
+  }
+
+  CLI::App app_{"Puts, gets, streams and lists the tensors of a tensorbrokerd.", "tbctl"};
+  Context context_;
+  std::function<absl::Status()> chosen_;
+};
+
+}  // namespace
+}  // namespace tensorbroker::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tensorbroker::cli::CommandLine().Run(argc, argv);
+  } catch (const std::exception& error) {  // Out of memory, or no working directory.
+    std::cerr << "tbctl: " << error.what() << '\n';
+    return 1;
+  }
+}

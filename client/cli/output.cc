@@ -1,0 +1,64 @@
+#include "client/cli/output.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "google/protobuf/util/json_util.h"
+#include "google/protobuf/wrappers.pb.h"
+#include "proto/layout_codec.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+size_t CodePoints(const std::string& text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+}  // namespace
+
+std::string FormatTable(const Table& table) {
+  std::vector<size_t> widths;
+  for (const auto& row : table) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], CodePoints(row[i]));
+  }
+  std::string text;
+  for (const auto& row : table) {
+    if (&row != &table.front()) text += '\n';
+    for (size_t i = 0; i < row.size(); ++i) {
+      text.append(row[i]).append(widths[i] - CodePoints(row[i]) + 2, ' ');
+    }
+    absl::StripTrailingAsciiWhitespace(&text);
+  }
+  return text;
+}
+
+std::string ToJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  // Only an unknown type inside an Any can fail, and no message of ours has one.
+  static_cast<void>(google::protobuf::util::MessageToJsonString(message, &json, options));
+  return json;
+}
+
+std::string JsonString(const std::string& text) {
+  google::protobuf::StringValue value;
+  value.set_value(text);
+  return ToJson(value);
+}
+
+std::string BindingJson(const std::string& name, uint64_t generation, const TensorSet& set) {
+  return absl::StrFormat(R"({"name":%s,"generation":"%d","bytes":"%d","memory":%s,"layout":%s})",
+                         JsonString(name), generation, set.layout().total_bytes(),
+                         JsonString(std::string(set.memory())), ToJson(ToProto(set.layout())));
+}
+
+void PrintLine(std::string_view line) { std::cout << line << '\n' << std::flush; }
+
+void Notice(std::string_view text) { std::cerr << "tbctl: " + std::string(text) + '\n'; }
+
+}  // namespace tensorbroker::cli

@@ -1,0 +1,39 @@
+// Tables, JSON and notices.
+
+#ifndef TENSORBROKER_CLIENT_CLI_OUTPUT_H_
+#define TENSORBROKER_CLIENT_CLI_OUTPUT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorbroker/tensor_set.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
+
+namespace tensorbroker::cli {
+
+// The first row is the heading. The caller has escaped the cells.
+using Table = std::vector<std::vector<std::string>>;
+std::string FormatTable(const Table& table);
+
+// Protobuf JSON on one line, with the proto's own field names and with zeros.
+std::string ToJson(const google::protobuf::Message& message);
+
+// A JSON string, with its quotes.
+std::string JsonString(const std::string& text);
+
+// A JSON object that says what `name` is bound to.
+std::string BindingJson(const std::string& name, uint64_t generation, const TensorSet& set);
+
+// A line on standard output, at once: a script may be waiting for it.
+void PrintLine(std::string_view line);
+
+// A line on standard error.
+void Notice(std::string_view text);
+
+}  // namespace tensorbroker::cli
+
+#endif  // TENSORBROKER_CLIENT_CLI_OUTPUT_H_

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/stop_signal.h"
+#include "shm/os/clock.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+// The library's waits outlast a signal, so a long one is made of these.
+constexpr absl::Duration kPubWaitStep = absl::Milliseconds(200);
+
+// Repeats `attempt` while it times out. Gives CANCELLED if a stop is requested meanwhile.
+template <typename Attempt>
+absl::Status WaitInSteps(absl::Duration timeout, Attempt attempt) {
+  const Deadline deadline = Deadline::After(timeout);
+  while (true) {
+    absl::Status status = attempt(std::min(kPubWaitStep, deadline.remaining()));
+    if (!absl::IsDeadlineExceeded(status) || deadline.passed()) return status;
+    if (StopRequested()) return absl::CancelledError();
+  }
+}
+
+class FilePublisher {
+ public:
+  FilePublisher(const Context& context, const PubFlags& flags, TensorSet file,
+                StreamOptions options, Publisher publisher)
+      : context_(context),
+        flags_(flags),
+        file_(std::move(file)),
+        options_(std::move(options)),
+        publisher_(std::move(publisher)) {}
+
+  absl::Status Run() {
+    if (absl::Status status = PublishAll(); !absl::IsCancelled(status)) TB_RETURN_IF_ERROR(status);
+    TB_RETURN_IF_ERROR(publisher_.End());
+    PrintLine(context_.json ? absl::StrFormat(R"({"published":"%d"})", published_)
+                            : absl::StrFormat("published %d frames", published_));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status PublishAll() {
+    TB_RETURN_IF_ERROR(WaitInSteps(absl::InfiniteDuration(), [this](absl::Duration step) {
+      return publisher_.WaitForSubscribers(flags_.subscribers, step);
+    }));
+    const auto period = static_cast<int64_t>(flags_.fps > 0 ? 1e9 / flags_.fps : 0);
+    int64_t due = NowNanos();
+    while (published_ < flags_.count && SleepUnlessStopped(Deadline::At(due).remaining())) {
+      if (publisher_.orphaned()) CreateAgain();
+      TB_RETURN_IF_ERROR(PublishOne());
+      ++published_;
+      // A short delay is made up for. After a long one, a burst would only overrun the window.
+      due = std::max(due + period, NowNanos() - 2 * period);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PublishOne() {
+    TB_ASSIGN_OR_RETURN(Loan loan, publisher_.Acquire());
+    TB_RETURN_IF_ERROR(loan.CopyFrom(file_));
+    const int64_t now = MonotonicNanos();
+    return WaitInSteps(flags_.stall_timeout, [&](absl::Duration step) {
+      // NOLINTNEXTLINE(bugprone-use-after-move): a Publish that fails leaves the loan here.
+      return publisher_.Publish(std::move(loan), {.timestamp_ns = now, .timeout = step}).status();
+    });
+  }
+
+  // Until this works, the old stream serves the subscribers that it has.
+  void CreateAgain() {
+    if (!next_try_.passed()) return;
+    const absl::StatusOr<Client> client = Client::Connect({context_.runtime_dir, absl::Seconds(1)});
+    absl::StatusOr<Publisher> fresh =
+        client.ok() ? client->CreateStream(flags_.stream, options_) : client.status();
+    next_try_ = Deadline::After(absl::Seconds(2));
+    if (!fresh.ok()) return;
+    publisher_ = *std::move(fresh);
+    Notice("the daemon was restarted, so " + Quote(flags_.stream) + " starts again");
+  }
+
+  const Context& context_;
+  const PubFlags& flags_;
+  const TensorSet file_;
+  const StreamOptions options_;
+  Publisher publisher_;
+  uint64_t published_ = 0;
+  Deadline next_try_ = Deadline::At(0);
+};
+
+}  // namespace
+
+absl::Status Pub(const Context& context, const PubFlags& flags) {
+  StreamOptions options = flags.options;
+  TB_ASSIGN_OR_RETURN(options.permissions, flags.permissions.Resolve());
+  TB_ASSIGN_OR_RETURN(TensorSet file, LoadTensorFile(flags.file));
+  options.layout = file.layout().spec();
+  TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
+  CatchStopSignals();
+  TB_ASSIGN_OR_RETURN(Publisher publisher, client.CreateStream(flags.stream, options));
+  return FilePublisher(context, flags, std::move(file), std::move(options), std::move(publisher))
+      .Run();
+}
+
+}  // namespace tensorbroker::cli

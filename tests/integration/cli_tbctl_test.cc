@@ -1,0 +1,118 @@
+// tbctl, grpcurl and the demo as a user runs them: from a shell, beside a real daemon.
+
+#include <cstdlib>
+#include <string>
+
+#include "gtest/gtest.h"
+
+namespace tensorbroker {
+namespace {
+
+// Any command that fails ends the script, and the trace shows which.
+constexpr char kShellPrelude[] = R"sh(
+  set -euxo pipefail
+  export PATH=$BIN:$PATH TENSORBROKER_DIR=$(mktemp -d)
+  data=$SOURCE/tests/unit/cli/data
+  cd "$TENSORBROKER_DIR"
+  trap 'jobs -p | xargs -r kill -KILL || true; rm -rf "$TENSORBROKER_DIR"' EXIT
+  says() { [[ $(eval "$1" 2>&1) =~ $2 ]]; }
+  await() { until says "$@"; do ((SECONDS < 120)); sleep 0.05; done; }
+  fails() { if eval "$1" 2>error; then false; else grep -q -- "$2" error; fi; }
+  tensorbrokerd & daemon=$!
+  tbctl stats --timeout 60
+)sh";
+
+int RunInShell(const std::string& script) {
+  setenv("BIN", CLI_TEST_BIN, 1);
+  setenv("SOURCE", CLI_TEST_SOURCE, 1);
+  setenv("SCRIPT", (kShellPrelude + script).c_str(), 1);
+  return std::system(R"(timeout 150 bash -c "$SCRIPT")");
+}
+
+TEST(CliTest, FilesComeBackAsTheyWentIn) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    for name in plain scalar empty complex; do
+      tbctl put a "$data/$name.npy"; tbctl get a out.npy; cmp out.npy "$data/$name.npy"
+    done
+    tbctl put a "$data/fortran_big_endian.npy"; tbctl get a out.npy; cmp out.npy "$data/plain.npy"
+    says 'tbctl show a' 'float32.*\[2,3,4\].*23'
+    tbctl put a "$data/rgb.png"; tbctl get a out.npy; cmp out.npy "$data/rgb.npy"
+    printf hello | tbctl put a -; says 'tbctl get a -' '^hello$'
+  )sh"));
+}
+
+TEST(CliTest, AFailureLeavesNoNameBufferOrFile) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    head -c 150 "$data/plain.npy" >cut.npy
+    fails 'tbctl put a cut.npy' truncated
+    fails 'tbctl put a "$data/objects.npy"' pickled
+    fails 'tbctl put "" "$data/plain.npy"' name
+    fails 'tbctl get a out.npy' NOT_FOUND; test ! -e out.npy
+    fails 'tbctl pub a cut.npy --fps nan' 'not a number'
+    fails 'tbctl stats --runtime-dir absent --timeout 0.1' 'no daemon'
+    await 'tbctl stats --json' '"buffers":"0".*"names":"0"'
+  )sh"));
+}
+
+TEST(CliTest, AHoldOutlivesItsNameUntilTheHolderIsKilled) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    tbctl put a "$data/plain.npy"
+    tbctl hold a >said & holder=$!
+    await 'cat said' '^holding$'
+    await 'tbctl --json ls' '"refcount":2'
+    says 'tbctl clients' "tbctl.$holder"
+    tbctl rm a
+    says 'tbctl ls' "tbctl.$holder"
+    kill -KILL $holder
+    await 'tbctl stats --json' '"buffers":"0"'
+  )sh"));
+}
+
+TEST(CliTest, SubGetsEveryFrameAndStopsAtTheEnd) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    tbctl sub s --delivery lossless --out last.npy >lines & sub=$!
+    tbctl pub s "$data/plain.npy" --fps 0 --count 500 --subscribers 1 --allow-lossless
+    wait $sub
+    cut -d ' ' -f 1 lines | cmp - <(seq 500)
+    cmp last.npy "$data/plain.npy"
+  )sh"));
+}
+
+TEST(CliTest, SubRidesOutAPublishersDeathAndADaemonsRestart) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    tbctl sub s >lines & sub=$!
+    tbctl pub s "$data/plain.npy" & pub=$!
+    await 'cat lines' float32
+    kill -KILL $pub
+    tbctl pub s "$data/half.npy" --wait 60 & pub=$!
+    await 'cat lines' float16
+    kill -KILL $daemon; wait $daemon || true
+    tensorbrokerd &
+    await 'tbctl streams --json' '"delivered":"[1-9]'
+    kill -TERM $pub; wait $pub
+    wait $sub
+  )sh"));
+}
+
+TEST(CliTest, EachGrpcurlLineOfTheDocsRunsAsWritten) {
+  if (std::system("command -v grpcurl") != 0 && std::getenv("CI") == nullptr) {
+    GTEST_SKIP() << "grpcurl is not on PATH";
+  }
+  EXPECT_EQ(0, RunInShell(R"sh(
+    grep -rh --include '*.md' '^grpcurl ' "$SOURCE"/{docs,*.md} >lines || test -s lines
+    while read -r line; do tbctl put cat "$data/rgb.png"; eval "$line" </dev/null; done <lines
+  )sh"));
+}
+
+TEST(CliTest, TheDemoRunsOnItsOwnPictureAndOnAUsers) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    export TENSORBROKER_BIN=$BIN
+    "$SOURCE/scripts/demo" >said
+    says 'cat said' 'pixels match.*1,3,300,451.*came back.*latency.*freed'
+    cp "$data/grey_alpha.png" 'my picture.PNG'; "$SOURCE/scripts/demo" 'my picture.PNG'
+    fails '"$SOURCE/scripts/demo" "$data/plain.npy"' 'as a picture'
+  )sh"));
+}
+
+}  // namespace
+}  // namespace tensorbroker

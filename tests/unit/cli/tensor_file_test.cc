@@ -1,0 +1,176 @@
+// The files in data/ were written by NumPy and Pillow: see data/make.py.
+
+#include "client/cli/files/tensor_file.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/str_replace.h"
+#include "client/cli/files/file_io.h"
+#include "tensorbroker/image.h"
+#include "tests/support/status_matchers.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using test::Must;
+
+std::string Contents(const std::string& path) {
+  return std::string(Must(ReadWholeFile(path)).text());
+}
+std::string Sample(const std::string& name) { return Contents(CLI_TEST_DATA + name); }
+absl::StatusOr<TensorSet> LoadSample(const std::string& name) {
+  return LoadTensorFile({CLI_TEST_DATA + name});
+}
+
+class TensorFileTest : public testing::Test {
+ protected:
+  TensorFileTest() { EXPECT_NE(mkdtemp(dir_.data()), nullptr); }
+  ~TensorFileTest() override { fs::remove_all(dir_); }
+
+  std::string Path(const std::string& name) const { return dir_ + "/" + name; }
+
+  absl::StatusOr<TensorSet> Load(const std::string& name, const std::string& contents) const {
+    std::ofstream(Path(name)) << contents;
+    return LoadTensorFile({Path(name)});
+  }
+
+  std::string Saved(const TensorSet& set, const std::string& name, const std::string& tensor = "") {
+    Must(SaveTensorFile(set, tensor, {Path(name)}));
+    return Contents(Path(name));
+  }
+
+  std::string dir_ = fs::temp_directory_path() / "tbctl-XXXXXX";
+};
+
+TEST_F(TensorFileTest, WritesTheBytesThatNumPyWrites) {
+  for (const char* name :
+       {"plain.npy", "complex.npy", "bool.npy", "half.npy", "scalar.npy", "empty.npy"}) {
+    EXPECT_EQ(Saved(Must(LoadSample(name)), "out.npy"), Sample(name)) << name;
+  }
+}
+
+TEST_F(TensorFileTest, EveryFormOfAnArrayLoadsAlike) {
+  for (const char* name : {"plain.npy", "fortran.npy", "big_endian.npy", "fortran_big_endian.npy",
+                           "version2.npy", "version3.npy"}) {
+    const TensorMapping mapping = Must(Must(Must(LoadSample(name)).tensor()).Map(MapMode::kRead));
+    EXPECT_THAT(mapping.shape(), testing::ElementsAre(2, 3, 4)) << name;
+    for (float wanted = 0; const float value : Must(mapping.elements<const float>())) {
+      ASSERT_EQ(value, wanted++) << name;
+    }
+  }
+  EXPECT_EQ(Saved(Must(LoadSample("complex_big_endian.npy")), "out.npy"), Sample("complex.npy"));
+}
+
+TEST_F(TensorFileTest, SaysWhyAnArrayIsNotATensor) {
+  EXPECT_ERROR(LoadSample("objects.npy"), kInvalidArgument, "pickled");
+  EXPECT_ERROR(LoadSample("pickle.npy"), kInvalidArgument, "pickled");
+  EXPECT_ERROR(LoadSample("structured.npy"), kInvalidArgument, "structured array");
+  EXPECT_ERROR(LoadSample("text.npy"), kInvalidArgument, "dtype \"<U1\"");
+  EXPECT_ERROR(LoadSample("zip.npy"), kInvalidArgument, ".npz");
+  EXPECT_ERROR(LoadSample("rank9.npy"), kInvalidArgument, "more than 8 axes");
+  EXPECT_ERROR(Load("two.npy", Sample("plain.npy") + Sample("plain.npy")), kInvalidArgument,
+               "more than one array");
+}
+
+TEST_F(TensorFileTest, RefusesAFileCutAnywhere) {
+  const std::string array = Sample("version2.npy");
+  for (size_t size = 0; size < array.size(); ++size) {
+    EXPECT_ERROR(Load("cut.npy", array.substr(0, size)), kInvalidArgument, "truncated") << size;
+  }
+  for (const char* name : {"rgb.png", "noise.jpg", "ORANGE.JPEG"}) {
+    const std::string picture = Sample(name);
+    for (size_t size = 4; size + 4 < picture.size(); size += 3) {
+      EXPECT_ERROR(Load(name, picture.substr(0, size)), kInvalidArgument, "truncated")
+          << name << size;
+    }
+  }
+}
+
+TEST_F(TensorFileTest, RefusesHugeClaimedSizes) {
+  const auto claim = [](const char* shape) {
+    return absl::StrReplaceAll(Sample("plain.npy"),
+                               {{"(2, 3, 4), }" + std::string(16, ' '), shape}});
+  };
+  EXPECT_ERROR(Load("a.npy", claim("(100000000000,), }          ")), kInvalidArgument, "truncated");
+  EXPECT_ERROR(Load("a.npy", claim("(4294967296, 4294967296), } ")), kInvalidArgument, "shape");
+  std::string png = Sample("grey.png");
+  png.replace(16, 8, "\0\0\x4e\x20\0\0\x4e\x20", 8);
+  EXPECT_ERROR(Load("a.png", png), kInvalidArgument, "20000x20000 is over the limit");
+}
+
+TEST_F(TensorFileTest, ReadsPngAsPillowDoesAndWritesItBack) {
+  for (const std::string name : {"rgb", "rgba", "grey", "grey_alpha", "palette", "deep"}) {
+    const TensorSet picture = Must(LoadSample(name + ".png"));
+    EXPECT_EQ(Saved(picture, "out.npy"), Sample(name + ".npy")) << name;
+    if (name == "deep") continue;
+    EXPECT_EQ(Saved(Must(Load("b.PNG", Saved(picture, "a.png"))), "out.npy"),
+              Sample(name + ".npy"));
+  }
+}
+
+TEST_F(TensorFileTest, ReadsAndWritesJpegWhateverItsEnding) {
+  const TensorSet first = Must(LoadSample("ORANGE.JPEG"));
+  for (const TensorSet& set : {first, Must(Load("misnamed.png", Saved(first, "a.jpg")))}) {
+    EXPECT_EQ(set.layout().ToString(), "RGB 48x32");
+    const std::string pixels = Saved(set, "pixels");
+    EXPECT_NEAR(static_cast<uint8_t>(pixels[0]), 200, 3);
+    EXPECT_NEAR(static_cast<uint8_t>(pixels[2]), 50, 3);
+  }
+}
+
+TEST_F(TensorFileTest, SavesAPaddedBgrPictureAsRgb) {
+  const TensorSet bgr = Must(TensorSet::CreateLocal(Bgr(1, 2, {.row_alignment = 64})));
+  Must(Must(bgr.tensor()).CopyFrom("abcdef", 6));
+  EXPECT_EQ(Saved(bgr, "raw"), "abcdef");
+  EXPECT_EQ(Saved(Must(Load("b.png", Saved(bgr, "a.png"))), "raw"), "cbafed");
+}
+
+TEST_F(TensorFileTest, ASetNeedsATensorChosenUnlessItIsSavedRaw) {
+  const TensorSet nv12 = Must(TensorSet::CreateLocal(Nv12(4, 2)));
+  EXPECT_ERROR(SaveTensorFile(nv12, "", {Path("a.npy")}), kInvalidArgument, "--tensor");
+  EXPECT_EQ(Saved(nv12, "a.nv12").size(), 12);
+  EXPECT_EQ(Saved(nv12, "y", "Y").size(), 8);
+  EXPECT_EQ(Saved(nv12, "uv", "1").size(), 4);
+}
+
+TEST_F(TensorFileTest, OtherFilesAreBytes) {
+  for (const std::string& bytes :
+       {std::string(), std::string("a\0b", 3), std::string(3 << 20, 'x')}) {
+    EXPECT_TRUE(Saved(Must(Load("in.bin", bytes)), "out") == bytes) << bytes.size();
+  }
+  EXPECT_ERROR(LoadTensorFile({dir_}), kFailedPrecondition, "directory");
+  EXPECT_ERROR(LoadTensorFile({Path("absent")}), kNotFound, "absent");
+  EXPECT_ERROR(Load("a.png", ""), kInvalidArgument, "empty");
+}
+
+TEST_F(TensorFileTest, AFailedSaveLeavesTheOldFileAndNoOther) {
+  const TensorSet floats = Must(LoadSample("plain.npy"));
+  std::ofstream(Path("a.png")) << "old";
+  EXPECT_ERROR(SaveTensorFile(floats, "", {Path("a.png")}), kInvalidArgument, "use .npy");
+
+  rlimit before = {};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small = {50, before.rlim_max};
+  signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const absl::Status cut_short = SaveTensorFile(floats, "", {Path("a.png"), FileFormat::kNpy});
+  setrlimit(RLIMIT_FSIZE, &before);
+  EXPECT_FALSE(cut_short.ok());
+  EXPECT_EQ(Contents(Path("a.png")), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(dir_), {}), 1);
+}
+
+TEST_F(TensorFileTest, SavesThroughASymbolicLink) {
+  std::ofstream(Path("target")) << "old";
+  fs::create_symlink("target", Path("link.npy"));
+  Saved(Must(LoadSample("plain.npy")), "link.npy");
+  EXPECT_EQ(Contents(Path("target")), Sample("plain.npy"));
+}
+
+}  // namespace
+}  // namespace tensorbroker::cli
