@@ -1,0 +1,88 @@
+#include "tests/bench/harness.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace tensorbroker::bench {
+namespace {
+
+double Percentile(Samples& samples, size_t percent) {
+  if (samples.empty()) throw std::runtime_error("a side gave no samples");
+  const auto at = samples.begin() + static_cast<ptrdiff_t>(samples.size() * percent / 100);
+  std::ranges::nth_element(samples, at);
+  return *at;
+}
+
+std::string Number(double value) {
+  return value < 1000 ? absl::StrFormat("%.4g", value) : absl::StrFormat("%.0f", value);
+}
+
+}  // namespace
+
+std::map<std::string, double> Run::Compare(const std::string& key, int rounds,
+                                           const std::vector<Side>& sides) {
+  std::vector<Samples> samples(sides.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t turn = 0; turn < sides.size(); ++turn) {
+      const size_t i = (turn + round) % sides.size();
+      std::ranges::copy(sides[i].round(), std::back_inserter(samples[i]));
+    }
+  }
+  Figures p50, p99;
+  for (size_t i = 0; i < sides.size(); ++i) {
+    p50.emplace_back(sides[i].name, Percentile(samples[i], 50));
+    p99.emplace_back(sides[i].name, Percentile(samples[i], 99));
+  }
+  Record(key, p50);
+  Record(key + "_p99", p99);
+  return {p50.begin(), p50.end()};
+}
+
+void Run::Record(const std::string& key, Figures figures) {
+  rows_.emplace_back(key, std::move(figures));
+}
+
+void Run::Target(const std::string& goal, const std::string& measured, bool met) {
+  verdicts_.push_back({goal, measured, met});
+}
+
+bool Run::all_met() const { return std::ranges::all_of(verdicts_, &Verdict::met); }
+
+std::string Run::Text() const {
+  std::string text;
+  for (const auto& [key, figures] : rows_) {
+    absl::StrAppendFormat(&text, "%-28s", key);
+    for (const auto& [side, value] : figures) {
+      absl::StrAppendFormat(&text, "  %12s %-10s", side, Number(value));
+    }
+    text += '\n';
+  }
+  for (const auto& [goal, measured, met] : verdicts_) {
+    absl::StrAppendFormat(&text, "\n%-7s %s: %s", met ? "met" : "MISSED", goal, measured);
+  }
+  return text;
+}
+
+std::string Run::Json() const {
+  const auto figure = [](std::string* out, const auto& entry) {
+    absl::StrAppendFormat(out, R"("%s":%s)", entry.first, Number(entry.second));
+  };
+  const auto verdict = [](std::string* out, const Verdict& entry) {
+    absl::StrAppendFormat(out, R"({"goal":"%s","measured":"%s","met":%s})", entry.goal,
+                          entry.measured, entry.met ? "true" : "false");
+  };
+  std::string json = "{";
+  for (const auto& [key, figures] : rows_) {
+    absl::StrAppendFormat(&json, R"("%s":{%s},)", key, absl::StrJoin(figures, ",", figure));
+  }
+  return json + R"("targets":[)" + absl::StrJoin(verdicts_, ",", verdict) + "]}";
+}
+
+std::map<std::string, void (*)(Run&)>& Section::All() {
+  static std::map<std::string, void (*)(Run&)> sections;
+  return sections;
+}
+
+}  // namespace tensorbroker::bench

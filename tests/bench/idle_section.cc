@@ -1,0 +1,50 @@
+// What each daemon costs with nothing to do. Ours has served one client first.
+
+#include <ctime>
+#include <fstream>
+
+#include "absl/strings/str_format.h"
+#include "tests/bench/servers.h"
+
+namespace tensorbroker::bench {
+namespace {
+
+double CpuSeconds(pid_t pid) {
+  clockid_t clock = 0;
+  timespec used = {};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+    throw std::runtime_error("cannot read a daemon's CPU time");
+  }
+  return absl::ToDoubleSeconds(absl::DurationFromTimespec(used));
+}
+
+double ResidentMebibytes(pid_t pid) {
+  double total = 0, resident = 0;
+  if (!(std::ifstream(absl::StrFormat("/proc/%d/statm", pid)) >> total >> resident)) {
+    throw std::runtime_error("cannot read a daemon's memory use");
+  }
+  return resident * getpagesize() / (1 << 20);
+}
+
+void MeasureIdle(Run& run) {
+  const Daemon daemon;
+  const Roudi roudi;
+  sleep(1);
+  const int seconds = run.quick() ? 3 : 20;
+  const double ours_before = CpuSeconds(daemon.pid());
+  const double theirs_before = CpuSeconds(roudi.pid());
+  sleep(seconds);
+  const double cpu = (CpuSeconds(daemon.pid()) - ours_before) * 100 / seconds;
+  const double rss = ResidentMebibytes(daemon.pid());
+  run.Record("idle_cpu_percent",
+             {{"tensorbroker", cpu},
+              {"iceoryx", (CpuSeconds(roudi.pid()) - theirs_before) * 100 / seconds}});
+  run.Record("idle_rss_mib", {{"tensorbroker", rss}, {"iceoryx", ResidentMebibytes(roudi.pid())}});
+  run.Target("idle daemon under 25 MiB and 0.1% CPU", absl::StrFormat("%.1f MiB, %.3f%%", rss, cpu),
+             rss < 25 && cpu < 0.1);
+}
+
+const Section kIdleSection("idle", MeasureIdle);
+
+}  // namespace
+}  // namespace tensorbroker::bench

@@ -1,0 +1,97 @@
+#include "tests/bench/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <iostream>
+
+namespace tensorbroker::bench {
+namespace {
+
+constexpr int kPatienceMs = 60'000;
+
+// False at the end of the pipe.
+bool ReadExactly(int fd, void* data, size_t size) {
+  for (size_t done = 0; done < size;) {
+    pollfd readable = {.fd = fd, .events = POLLIN};
+    if (poll(&readable, 1, kPatienceMs) != 1) throw std::runtime_error("a child process hangs");
+    const ssize_t count = read(fd, static_cast<char*>(data) + done, size - done);
+    if (count <= 0) return false;
+    done += count;
+  }
+  return true;
+}
+
+void WriteSamples(int fd, const Samples& samples) {
+  const size_t count = samples.size();
+  if (write(fd, &count, sizeof count) < 0 ||
+      write(fd, samples.data(), count * sizeof(double)) < 0) {
+    Must(SystemError("write"));
+  }
+}
+
+}  // namespace
+
+void PinToCore(int index) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(getppid(), sizeof allowed, &allowed) != 0) Must(SystemError("affinity"));
+  int skip = index % CPU_COUNT(&allowed);
+  int core = 0;
+  while (!CPU_ISSET(core, &allowed) || skip-- > 0) ++core;
+  CPU_ZERO(&allowed);
+  CPU_SET(core, &allowed);
+  if (sched_setaffinity(0, sizeof allowed, &allowed) != 0) Must(SystemError("affinity"));
+}
+
+Child::Child(const std::function<void(const Report&)>& body, int stop_signal)
+    : stop_signal_(stop_signal) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) Must(SystemError("pipe"));
+  reports_ = UniqueFd(ends[0]);
+  const UniqueFd writer(ends[1]);
+  pid_ = fork();
+  if (pid_ < 0) Must(SystemError("fork"));
+  if (pid_ > 0) return;
+
+  prctl(PR_SET_PDEATHSIG, stop_signal);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  try {
+    body([&writer](const Samples& samples) { WriteSamples(writer.get(), samples); });
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    _exit(1);
+  }
+  // Not _exit: iceoryx says goodbye to RouDi in a static's destructor.
+  exit(0);
+}
+
+Child::~Child() {
+  kill(pid_, stop_signal_);
+  waitpid(pid_, nullptr, 0);
+}
+
+Samples Child::Next() const {
+  size_t count = 0;
+  if (ReadExactly(reports_.get(), &count, sizeof count)) {
+    Samples samples(count);
+    if (ReadExactly(reports_.get(), samples.data(), count * sizeof(double))) return samples;
+  }
+  throw std::runtime_error("a child process failed");
+}
+
+void Child::AwaitHangUp() const {
+  for (char ignored = 0; ReadExactly(reports_.get(), &ignored, 1);) {
+  }
+}
+
+Samples InChild(const std::function<Samples()>& body) {
+  const Child child([&body](const Child::Report& report) { report(body()); });
+  Samples samples = child.Next();
+  child.AwaitHangUp();
+  return samples;
+}
+
+}  // namespace tensorbroker::bench
