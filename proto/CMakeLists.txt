@@ -7,9 +7,13 @@ file(MAKE_DIRECTORY ${generated})
 find_program(TENSORBROKER_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 file(GLOB protos CONFIGURE_DEPENDS tensorbroker/v1/*.proto)
 
-# tensorbroker_proto(TARGET [MESSAGES path...] [SERVICES path...]), paths without ".proto".
+# tensorbroker_proto(TARGET [ROOT dir] [MESSAGES path...] [SERVICES path...]). Paths are from the
+# root, by default this folder, and without ".proto".
 function(tensorbroker_proto target)
-  cmake_parse_arguments(arg "" "" "MESSAGES;SERVICES" ${ARGN})
+  cmake_parse_arguments(arg "" "ROOT" "MESSAGES;SERVICES" ${ARGN})
+  if(NOT arg_ROOT)
+    set(arg_ROOT ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
   foreach(path IN LISTS arg_MESSAGES arg_SERVICES)
     set(outputs ${generated}/${path}.pb.cc ${generated}/${path}.pb.h)
     set(plugin "")
@@ -18,8 +22,8 @@ function(tensorbroker_proto target)
       set(plugin --grpc_out=${generated} --plugin=protoc-gen-grpc=${TENSORBROKER_GRPC_PLUGIN})
     endif()
     add_custom_command(OUTPUT ${outputs} DEPENDS ${protos}
-      COMMAND ${Protobuf_PROTOC_EXECUTABLE} -I${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated}
-              ${plugin} ${CMAKE_CURRENT_SOURCE_DIR}/${path}.proto)
+      COMMAND ${Protobuf_PROTOC_EXECUTABLE} -I${arg_ROOT} --cpp_out=${generated}
+              ${plugin} ${arg_ROOT}/${path}.proto)
     set_source_files_properties(${outputs} PROPERTIES
       COMPILE_OPTIONS "-w;-O1" SKIP_UNITY_BUILD_INCLUSION ON)
     list(APPEND all_outputs ${outputs})
@@ -37,6 +41,12 @@ target_include_directories(tensorbroker_proto_headers SYSTEM INTERFACE ${generat
 target_link_libraries(tensorbroker_proto_headers INTERFACE protobuf::libprotobuf gRPC::grpc++)
 add_dependencies(tensorbroker_proto_headers tensorbroker_generate)
 
+# gRPC serves Health by itself, but reflection can describe it only if its messages are linked in.
+find_path(TENSORBROKER_GRPC_PROTOS grpc/health/v1/health.proto PATHS /usr/share/grpc-proto
+          NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+tensorbroker_proto(tensorbroker_health_proto
+  ROOT ${TENSORBROKER_GRPC_PROTOS} MESSAGES grpc/health/v1/health)
+
 tensorbroker_proto(tensorbroker_admin_proto SERVICES tensorbroker/v1/admin)
 tensorbroker_proto(tensorbroker_daemon_proto MESSAGES tensorbroker/v1/config tensorbroker/v1/state)
 
@@ -45,3 +55,6 @@ tensorbroker_proto(tensorbroker_proto
   SERVICES tensorbroker/v1/broker)
 target_sources(tensorbroker_proto PRIVATE layout_codec.cc)
 target_link_libraries(tensorbroker_proto PUBLIC tensorbroker_shm)
+target_sources(tensorbroker_proto PRIVATE wire.cc)
+set_source_files_properties(wire.cc PROPERTIES
+  COMPILE_DEFINITIONS TENSORBROKER_VERSION="${PROJECT_VERSION}" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -2,8 +2,9 @@
 # The Debian 12 packages that each job needs, and how they are installed. Scripts source this.
 
 BUILD_PACKAGES=(
-  ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libprotobuf-dev libstb-dev
-  ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  ccache cmake g++ grpc-proto libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libprotobuf-dev
+  libstb-dev libsystemd-dev ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  zlib1g-dev
 )
 TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3-numpy python3-pil spin)
 BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)

@@ -44,7 +44,7 @@ uint64_t RoundToPages(uint64_t bytes) {
 
 absl::StatusOr<Region> Region::Map(int fd, uint64_t size, const RegionOptions& options) {
   // mapped_region does not check, and a page past the end would raise SIGBUS.
-  struct stat file {};
+  struct stat file{};
   if (fstat(fd, &file) != 0) return SystemError("fstat");
   if (static_cast<uint64_t>(file.st_size) < size) {
     return absl::DataLossError(

@@ -46,7 +46,8 @@ class Presence {
  public:
   enum State : uint32_t { kGone, kLive, kEnded };
 
-  explicit constexpr Presence(uint32_t word = 0) : word_(word) {}
+  Presence() = default;
+  explicit constexpr Presence(uint32_t word) : word_(word) {}
 
   uint32_t word() const { return word_; }
   bool live() const { return (word_ & kStateMask) == kLive; }
@@ -58,7 +59,7 @@ class Presence {
  private:
   static constexpr uint32_t kStateMask = 3;
 
-  uint32_t word_;
+  uint32_t word_ = 0;
 };
 
 class Board {

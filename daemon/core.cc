@@ -1,0 +1,100 @@
+#include "daemon/core.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/io/log.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+constexpr StoreKey kJournalKey = {StoreKey::kJournal};
+
+// Ids are taken far more slowly than one a microsecond, so a daemon that starts from the uptime
+// repeats none of an earlier daemon's, even with no saved state.
+uint64_t FirstId() { return NowNanos() / 1000; }
+
+}  // namespace
+
+Core::Turn::~Turn() {
+  core_.Commit();
+  const std::vector<std::function<void()>> answers = std::exchange(core_.answers_, {});
+  lock_.unlock();
+  for (const auto& answer : answers) answer();
+}
+
+Core::Core(const Limits& limits, Depot& depot, FdStore& store)
+    : depot_(depot), store_(store), ledger_(limits, FirstId(), NowNanos) {}
+
+absl::Status Core::Start(EventLoop& loop) {
+  TB_RETURN_IF_ERROR(expiry_timer_.Start(loop, [this] {
+    const Turn turn(*this);
+    next_expiry_ = Deadline::Never();
+    ledger_.ExpireTickets();
+  }));
+  const Turn turn(*this);
+  if (store_.enabled()) TB_RETURN_IF_ERROR(OpenJournal());
+  const size_t saved = ledger_.tables().objects.size();
+  ledger_.Repair([this](const v1::ObjectRecord& object) {
+    return store_.Inherited({StoreKey::kObject, object.id()});
+  });
+  if (const size_t lost = saved - ledger_.tables().objects.size(); lost > 0) {
+    Log(Priority::kError, absl::StrCat(lost, " saved objects are lost: the store lacks some"));
+  }
+  for (const auto& [id, object] : ledger_.tables().objects) depot_.Restore(object);
+  return absl::OkStatus();
+}
+
+absl::Status Core::OpenJournal() {
+  journal_fd_ = store_.Take(kJournalKey);
+  if (journal_fd_.valid()) {
+    std::vector<v1::Transaction> history;
+    const absl::StatusOr<Journal> journal = Journal::Open(journal_fd_.get(), history);
+    if (journal.ok()) {
+      for (const v1::Transaction& transaction : history) ledger_.Replay(transaction);
+      journal_ = *journal;
+      return absl::OkStatus();
+    }
+    Log(Priority::kError, absl::StrCat("starting empty, since ", journal.status().message()));
+    journal_fd_ = StoredFd();
+  }
+  TB_ASSIGN_OR_RETURN(UniqueFd fd,
+                      OwnFd(memfd_create("tensorbroker:journal", MFD_CLOEXEC), "memfd_create"));
+  if (fchmod(fd.get(), 0600) != 0) return SystemError("fchmod");  // It has the tokens.
+  TB_ASSIGN_OR_RETURN(journal_, Journal::Create(fd.get()));
+  TB_ASSIGN_OR_RETURN(journal_fd_, store_.Put(kJournalKey, std::move(fd)));
+  return store_.Barrier();
+}
+
+void Core::Save(const v1::Transaction& transaction) {
+  if (!journal_) return;
+  absl::Status status = journal_->Append(transaction);
+  if (status.ok() && journal_->bloated()) status = journal_->Compact(ledger_.Snapshot());
+  if (status.ok()) return;
+  // A journal with a gap would bring back holds that have gone, and lose ones that have not.
+  journal_->Abandon();
+  journal_.reset();
+  Log(Priority::kError, absl::StrCat("nothing will survive the next restart: ", status.message()));
+}
+
+void Core::Commit() {
+  for (v1::Transaction changes; !(changes = ledger_.TakeChanges()).changes().empty();) {
+    Save(changes);
+    for (const v1::Change& change : changes.changes()) {
+      if (change.erase() && change.has_object()) depot_.Free(change.object().id());
+    }
+    for (const Observer& observer : observers_) observer(changes);
+  }
+  ScheduleExpiry();
+}
+
+void Core::ScheduleExpiry() {
+  const auto& expiries = ledger_.records().expiries();
+  if (expiries.empty() || Deadline::At(expiries.begin()->first) >= next_expiry_) return;
+  next_expiry_ = Deadline::At(expiries.begin()->first);
+  expiry_timer_.Set(next_expiry_);
+}
+
+}  // namespace tensorbroker::daemon

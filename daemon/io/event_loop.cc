@@ -1,0 +1,57 @@
+#include "daemon/io/event_loop.h"
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::daemon {
+
+absl::StatusOr<std::unique_ptr<EventLoop>> EventLoop::Create() {
+  TB_ASSIGN_OR_RETURN(UniqueFd epoll, OwnFd(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
+  return absl::WrapUnique(new EventLoop(std::move(epoll)));
+}
+
+absl::Status EventLoop::Add(int fd, uint32_t events, Handler handler) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) return SystemError("epoll_ctl");
+  handlers_[fd] = std::move(handler);
+  return absl::OkStatus();
+}
+
+void EventLoop::Modify(int fd, uint32_t events) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
+  epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
+void EventLoop::Remove(int fd) {
+  if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void EventLoop::Run() {
+  // One event at a time, so that none is left over for a descriptor that a handler has closed.
+  for (epoll_event event{}; !stopped_;) {
+    if (epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
+    const Handler handler = handlers_.at(event.data.fd);
+    handler(event.events);
+  }
+}
+
+absl::Status Timer::Start(EventLoop& loop, std::function<void()> expired) {
+  TB_ASSIGN_OR_RETURN(
+      fd_, OwnFd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
+  return loop.Add(fd_.get(), EPOLLIN, [fd = fd_.get(), expired = std::move(expired)](uint32_t) {
+    uint64_t count = 0;
+    if (read(fd, &count, sizeof(count)) > 0) expired();
+  });
+}
+
+void Timer::Set(Deadline deadline) const {
+  const itimerspec when{.it_value = deadline.as_timespec()};
+  timerfd_settime(fd_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,54 @@
+// The daemon's main thread: it waits for descriptors and timers.
+
+#ifndef TENSORBROKER_DAEMON_IO_EVENT_LOOP_H_
+#define TENSORBROKER_DAEMON_IO_EVENT_LOOP_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "shm/os/clock.h"
+#include "shm/os/unique_fd.h"
+
+namespace tensorbroker::daemon {
+
+// Everything but Modify and Timer::Set is for the thread that runs it.
+class EventLoop {
+ public:
+  using Handler = std::function<void(uint32_t events)>;
+
+  static absl::StatusOr<std::unique_ptr<EventLoop>> Create();
+
+  // `events` are epoll's. Remove a descriptor before closing it; a handler may remove its own.
+  absl::Status Add(int fd, uint32_t events, Handler handler);
+  void Modify(int fd, uint32_t events);
+  void Remove(int fd);
+
+  void Run();
+  void Stop() { stopped_ = true; }
+
+ private:
+  explicit EventLoop(UniqueFd epoll) : epoll_(std::move(epoll)) {}
+
+  UniqueFd epoll_;
+  std::map<int, Handler> handlers_;
+  bool stopped_ = false;
+};
+
+// Calls a function on the loop's thread, once for each Set.
+class Timer {
+ public:
+  absl::Status Start(EventLoop& loop, std::function<void()> expired);
+
+  // Replaces the earlier time.
+  void Set(Deadline deadline) const;
+
+ private:
+  UniqueFd fd_;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_IO_EVENT_LOOP_H_

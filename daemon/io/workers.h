@@ -1,0 +1,51 @@
+// Threads for work that may take long, such as committing or freeing a gigabyte.
+
+#ifndef TENSORBROKER_DAEMON_IO_WORKERS_H_
+#define TENSORBROKER_DAEMON_IO_WORKERS_H_
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace tensorbroker::daemon {
+
+// Jobs with one key run in order, on a thread that lasts while there are any. Jobs with different
+// keys never wait for each other, so no client's work can hold up another's. Thread-safe.
+class Workers {
+ public:
+  ~Workers() { Drain(); }
+
+  void Post(uint64_t key, std::function<void()> job);
+
+  // Destroys `garbage` on the worker that clears up after `uid`. Closing a descriptor that a client
+  // has had can block.
+  template <typename T>
+  void Discard(uid_t uid, T garbage) {
+    Post(kDiscardKeys | uid, [last = std::make_shared<T>(std::move(garbage))] {});
+  }
+
+  // Blocks until no job is left.
+  void Drain();
+
+ private:
+  static constexpr uint64_t kDiscardKeys = uint64_t{1} << 63;
+
+  void Work(uint64_t key);
+
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  std::map<uint64_t, std::deque<std::function<void()>>> queues_;
+  std::set<uint64_t> running_;  // The keys that have a thread.
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_IO_WORKERS_H_

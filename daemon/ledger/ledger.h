@@ -1,0 +1,151 @@
+// Who holds what, and the rules by which that changes. It does no I/O: each call checks, changes
+// the records and notes the changes. Its caller takes them, saves them and acts on them. A call
+// that fails changes nothing.
+//
+//   hold, ticket, name, stream  ->  view (a layout over buffers)  ->  object (a descriptor)
+//
+// A view or an object goes in the same transaction as the last record that names it.
+
+#ifndef TENSORBROKER_DAEMON_LEDGER_LEDGER_H_
+#define TENSORBROKER_DAEMON_LEDGER_LEDGER_H_
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "daemon/ledger/records.h"
+#include "daemon/limits.h"
+#include "tensorbroker/layout.h"
+#include "tensorbroker/v1/broker.pb.h"
+
+namespace tensorbroker::daemon {
+
+// Objects that have been made and that no record names yet.
+using NewObjects = absl::Span<const v1::ObjectRecord>;
+
+// Not thread-safe. A ClientId, also in a HoldKey, must be that of a connected client.
+class Ledger {
+ public:
+  using Clock = std::function<int64_t()>;
+
+  Ledger(Limits limits, uint64_t first_id, Clock clock);
+
+  const Records& records() const { return records_; }
+  const Tables& tables() const { return records_.tables(); }
+  const v1::Process& ProcessOf(ClientId client) const {
+    return tables().clients.at(client).process();
+  }
+  int64_t Now() const { return clock_(); }
+  uint64_t NewId() { return next_id_++; }
+
+  // What has changed since the last call.
+  v1::Transaction TakeChanges();
+
+  // Clients and their holds: ledger.cc.
+
+  void Connect(ClientId client, std::string token, v1::Process process);
+  void Disconnect(ClientId client);
+  // Whether `hold`, which does not exist, may be taken. Every call that takes one checks this.
+  absl::Status CheckNewHold(HoldKey hold) const;
+  absl::Status Allocate(HoldKey hold, const Layout& layout, NewObjects buffers);
+  absl::Status Release(ClientId client, const v1::ReleaseRequest& request);
+  absl::StatusOr<const v1::HoldRecord::Handle*> HandleOf(HoldKey hold) const;
+  // What `hold` lets its client do with an object's descriptor.
+  absl::StatusOr<v1::Access> Authorize(HoldKey hold, ObjectId object) const;
+
+  // Tickets and names: sharing.cc.
+
+  absl::Status Share(ClientId client, const v1::ShareRequest& request, std::string secret);
+  absl::Status Redeem(ClientId client, const v1::RedeemRequest& request);
+  void ExpireTickets();
+  size_t RevokeTickets(absl::FunctionRef<bool(const v1::TicketRecord&)> which);
+  absl::StatusOr<uint64_t> Bind(ClientId client, const v1::BindRequest& request);
+  // NOT_FOUND until the name, or the generation that was asked for, is there.
+  absl::Status Open(ClientId client, const v1::OpenRequest& request);
+  absl::Status Unbind(const v1::Process& process, const std::string& name);
+
+  // Streams: streams.cc.
+
+  // Whether `request` makes sense, whatever streams there are.
+  absl::Status CheckStreamRequest(ClientId client, const v1::CreateStreamRequest& request) const;
+  // For a stream that does not exist. `objects` is the board, then the pool slot by slot.
+  absl::Status CreateStream(ClientId client, const v1::CreateStreamRequest& request,
+                            const Layout& layout, NewObjects objects);
+  // For one that does. ALREADY_EXISTS while it has a publisher.
+  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request);
+  // `objects` is the seat, the doorbell and its ear. NOT_FOUND until the stream is there.
+  absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects);
+  // The stream that `hold` is attached to, or that it publishes.
+  absl::StatusOr<const v1::StreamRecord*> AttachedStream(HoldKey hold) const;
+  absl::StatusOr<const v1::StreamRecord*> PublishedStream(HoldKey hold) const;
+  absl::Status CheckNewPool(HoldKey hold, uint32_t generation) const;
+  absl::Status AddPool(HoldKey hold, uint32_t generation, const Layout& layout, NewObjects buffers);
+  // Drops the generations that are neither the newest nor `in_use`.
+  void TrimPools(const std::string& stream, const std::set<uint32_t>& in_use);
+
+  // Saved state: recovery.cc.
+
+  v1::Transaction Snapshot() const;
+  void Replay(const v1::Transaction& transaction);
+  // After replaying: drops the objects that are not `present`, and every record that makes no
+  // sense without them or by itself. The rest of this class then finds what a record names.
+  void Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present);
+
+ private:
+  template <typename Record>
+  void Put(Record record) {
+    Note(ChangeOf(std::move(record)));
+  }
+  template <typename Record>
+  void Erase(Record record) {
+    v1::Change change = ChangeOf(std::move(record));
+    change.set_erase(true);
+    Note(std::move(change));
+  }
+  template <typename Table, typename Predicate>
+  void EraseIf(const Table& table, Predicate doomed) {
+    for (auto next = table.begin(); next != table.end();) {
+      const auto& record = (next++)->second;
+      if (doomed(record)) Erase(record);
+    }
+  }
+  void Note(v1::Change change);
+  void Collect();
+
+  v1::HoldRecord NewHold(HoldKey key) const;
+  void PutHandle(HoldKey key, ViewId view, v1::Access access, uint64_t generation);
+  void DropHold(HoldKey key);
+  void PutObjects(NewObjects objects);
+  absl::StatusOr<v1::ViewRecord> DraftView(uid_t payer, const Layout& layout) const;
+  ViewId PutView(v1::ViewRecord view, NewObjects buffers);
+
+  struct Selected {
+    v1::ViewRecord view;  // Its id is 0 if it is not in the tables yet.
+    v1::Access access;    // The most that may be passed on.
+  };
+  absl::StatusOr<Selected> Select(ClientId client, const v1::Selection& selection) const;
+
+  void PutPublisher(HoldKey key, const std::string& stream);
+  absl::Status CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const;
+  // After a hold on `stream` has come or gone.
+  void AttachmentsChanged(const std::string& stream);
+  absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
+
+  Limits limits_;
+  uint64_t next_id_;
+  Clock clock_;
+  Records records_;
+  v1::Transaction changes_;
+};
+
+// RESOURCE_EXHAUSTED for a uid that has `limit` of `what` already.
+absl::Status AtUserLimit(uid_t uid, uint64_t limit, std::string_view what, std::string_view cure);
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_LEDGER_LEDGER_H_

@@ -1,0 +1,173 @@
+#include "daemon/ledger/records.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+template <typename Record>
+v1::Change Wrap(Record& record, Record* (v1::Change::*field)()) {
+  v1::Change change;
+  (change.*field)()->Swap(&record);
+  return change;
+}
+
+}  // namespace
+
+v1::Change ChangeOf(v1::ClientRecord record) { return Wrap(record, &v1::Change::mutable_client); }
+v1::Change ChangeOf(v1::FenceRecord record) { return Wrap(record, &v1::Change::mutable_fence); }
+v1::Change ChangeOf(v1::ObjectRecord record) { return Wrap(record, &v1::Change::mutable_object); }
+v1::Change ChangeOf(v1::ViewRecord record) { return Wrap(record, &v1::Change::mutable_view); }
+v1::Change ChangeOf(v1::HoldRecord record) { return Wrap(record, &v1::Change::mutable_hold); }
+v1::Change ChangeOf(v1::TicketRecord record) { return Wrap(record, &v1::Change::mutable_ticket); }
+v1::Change ChangeOf(v1::NameRecord record) { return Wrap(record, &v1::Change::mutable_name); }
+v1::Change ChangeOf(v1::StreamRecord record) { return Wrap(record, &v1::Change::mutable_stream); }
+
+const std::string& StreamOf(const v1::HoldRecord& hold) {
+  return hold.has_publisher() ? hold.publisher().stream() : hold.subscriber().stream();
+}
+
+template <typename Table, typename Record>
+void Records::Update(Table& table, const typename Table::key_type& key, const Record& record,
+                     bool erase) {
+  if (const Record* old = Find(table, key)) Index(*old, -1);
+  if (erase) {
+    table.erase(key);
+  } else {
+    Index(table[key] = record, 1);
+  }
+}
+
+void Records::Apply(const v1::Change& change) {
+  const bool erase = change.erase();
+  switch (change.record_case()) {
+    case v1::Change::kClient:
+      return Update(tables_.clients, change.client().id(), change.client(), erase);
+    case v1::Change::kFence:
+      return Update(tables_.fences, change.fence().client(), change.fence(), erase);
+    case v1::Change::kObject:
+      return Update(tables_.objects, change.object().id(), change.object(), erase);
+    case v1::Change::kView:
+      return Update(tables_.views, change.view().id(), change.view(), erase);
+    case v1::Change::kHold:
+      return Update(tables_.holds, {change.hold().client(), change.hold().id()}, change.hold(),
+                    erase);
+    case v1::Change::kTicket:
+      return Update(tables_.tickets, change.ticket().secret(), change.ticket(), erase);
+    case v1::Change::kName:
+      return Update(tables_.names, change.name().name(), change.name(), erase);
+    case v1::Change::kStream:
+      return Update(tables_.streams, change.stream().name(), change.stream(), erase);
+    case v1::Change::RECORD_NOT_SET:
+      return;
+  }
+}
+
+v1::Transaction Records::Snapshot() const {
+  v1::Transaction all;
+  const auto add = [&all](const auto&... tables) {
+    const auto add_table = [&all](const auto& table) {
+      for (const auto& [key, record] : table) *all.add_changes() = ChangeOf(record);
+    };
+    (add_table(tables), ...);
+  };
+  add(tables_.clients, tables_.fences, tables_.objects, tables_.views, tables_.streams,
+      tables_.holds, tables_.tickets, tables_.names);
+  return all;
+}
+
+const v1::ClientRecord* Records::ClientWithToken(const std::string& token) const {
+  const ClientId* client = Find(tokens_, token);
+  return client == nullptr ? nullptr : Find(tables_.clients, *client);
+}
+
+std::vector<HoldKey> Records::HoldsOf(ClientId client) const {
+  std::vector<HoldKey> keys;
+  for (auto hold = tables_.holds.lower_bound({client, 0});
+       hold != tables_.holds.end() && hold->first.client == client; ++hold) {
+    keys.push_back(hold->first);
+  }
+  return keys;
+}
+
+const Attached& Records::AttachedTo(const std::string& stream) const {
+  static const Attached kNobody;
+  const Attached* attached = Find(attached_, stream);
+  return attached == nullptr ? kNobody : *attached;
+}
+
+UserCounts Records::CountsOf(uid_t uid) const {
+  const UserCounts* counts = Find(counts_, uid);
+  return counts == nullptr ? UserCounts{} : *counts;
+}
+
+void Records::Refer(uint64_t id, int sign) {
+  if ((references_[id] += sign) > 0) return;
+  references_.erase(id);
+  unreferenced_.push_back(id);
+}
+
+void Records::Index(const v1::ClientRecord& client, int sign) {
+  if (sign > 0) {
+    tokens_[client.token()] = client.id();
+  } else {
+    tokens_.erase(client.token());
+  }
+}
+
+void Records::Index(const v1::ObjectRecord& object, int sign) {
+  if (object.role() != v1::ObjectRecord::BUFFER) return;
+  buffer_count_ += sign;
+  buffer_bytes_ += sign * object.size();
+}
+
+void Records::Index(const v1::ViewRecord& view, int sign) {
+  counts_[view.payer()].layout_bytes += sign * view.layout().size();
+  for (const ObjectId buffer : view.buffers()) Refer(buffer, sign);
+}
+
+void Records::Index(const v1::HoldRecord& hold, int sign) {
+  if (const v1::ClientRecord* client = Find(tables_.clients, hold.client())) {
+    counts_[client->process().uid()].holds += sign;
+  }
+  if (hold.has_handle()) return Refer(hold.handle().view(), sign);
+  IndexAttachment(hold, sign);
+  if (!hold.has_subscriber()) return;
+  const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
+  for (const ObjectId id : {subscriber.seat(), subscriber.doorbell(), subscriber.doorbell_ear()}) {
+    Refer(id, sign);
+  }
+}
+
+void Records::IndexAttachment(const v1::HoldRecord& hold, int sign) {
+  const HoldKey key{hold.client(), hold.id()};
+  Attached& attached = attached_[StreamOf(hold)];
+  if (hold.has_publisher()) {
+    attached.publisher = sign > 0 ? std::optional(key) : std::nullopt;
+  } else if (sign > 0) {
+    attached.subscribers.insert(key);
+  } else {
+    attached.subscribers.erase(key);
+  }
+  if (!attached.publisher && attached.subscribers.empty()) attached_.erase(StreamOf(hold));
+}
+
+void Records::Index(const v1::TicketRecord& ticket, int sign) {
+  counts_[ticket.owner()].tickets += sign;
+  Refer(ticket.view(), sign);
+  if (sign > 0) {
+    expiries_.emplace(ticket.expires(), ticket.secret());
+  } else {
+    expiries_.erase({ticket.expires(), ticket.secret()});
+  }
+}
+
+void Records::Index(const v1::NameRecord& name, int sign) {
+  counts_[name.owner()].names += sign;
+  Refer(name.view(), sign);
+}
+
+void Records::Index(const v1::StreamRecord& stream, int sign) {
+  Refer(stream.board(), sign);
+  for (const auto& pool : stream.pools()) Refer(pool.view(), sign);
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,127 @@
+// The ledger's tables. They change only through Apply, so replaying the changes rebuilds them,
+// indexes and all. No rule is checked here: see Ledger.
+
+#ifndef TENSORBROKER_DAEMON_LEDGER_RECORDS_H_
+#define TENSORBROKER_DAEMON_LEDGER_RECORDS_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "tensorbroker/v1/state.pb.h"
+
+namespace tensorbroker::daemon {
+
+using ClientId = uint64_t;
+using ObjectId = uint64_t;
+using ViewId = uint64_t;
+
+struct HoldKey {
+  ClientId client = 0;
+  uint64_t id = 0;
+
+  friend auto operator<=>(const HoldKey&, const HoldKey&) = default;
+};
+
+// The value for `key`, or null.
+template <typename Map, typename Key>
+const typename Map::mapped_type* Find(const Map& map, const Key& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? nullptr : &found->second;
+}
+
+// The stream that `hold` is attached to; empty for a hold on buffers.
+const std::string& StreamOf(const v1::HoldRecord& hold);
+
+// Wraps any record in a Change that puts it.
+v1::Change ChangeOf(v1::ClientRecord record);
+v1::Change ChangeOf(v1::FenceRecord record);
+v1::Change ChangeOf(v1::ObjectRecord record);
+v1::Change ChangeOf(v1::ViewRecord record);
+v1::Change ChangeOf(v1::HoldRecord record);
+v1::Change ChangeOf(v1::TicketRecord record);
+v1::Change ChangeOf(v1::NameRecord record);
+v1::Change ChangeOf(v1::StreamRecord record);
+
+struct Tables {
+  std::map<ClientId, v1::ClientRecord> clients;
+  std::map<ClientId, v1::FenceRecord> fences;
+  std::map<ObjectId, v1::ObjectRecord> objects;
+  std::map<ViewId, v1::ViewRecord> views;
+  std::map<HoldKey, v1::HoldRecord> holds;
+  std::map<std::string, v1::TicketRecord> tickets;
+  std::map<std::string, v1::NameRecord> names;
+  std::map<std::string, v1::StreamRecord> streams;
+};
+
+// Who is attached to a stream.
+struct Attached {
+  std::optional<HoldKey> publisher;
+  std::set<HoldKey> subscribers;
+};
+
+struct UserCounts {
+  uint64_t holds = 0;
+  uint64_t tickets = 0;
+  uint64_t names = 0;
+  uint64_t layout_bytes = 0;
+};
+
+class Records {
+ public:
+  void Apply(const v1::Change& change);
+
+  // Changes that make these tables from nothing.
+  v1::Transaction Snapshot() const;
+
+  // Views and objects whose count of references has touched zero since the last call.
+  std::vector<uint64_t> TakeUnreferenced() { return std::exchange(unreferenced_, {}); }
+  bool IsReferenced(uint64_t id) const { return references_.contains(id); }
+
+  const Tables& tables() const { return tables_; }
+  const v1::ClientRecord* ClientWithToken(const std::string& token) const;
+  std::vector<HoldKey> HoldsOf(ClientId client) const;
+  const Attached& AttachedTo(const std::string& stream) const;
+  UserCounts CountsOf(uid_t uid) const;
+  // Tickets by when they end, soonest first.
+  const std::set<std::pair<int64_t, std::string>>& expiries() const { return expiries_; }
+  uint64_t buffer_count() const { return buffer_count_; }
+  uint64_t buffer_bytes() const { return buffer_bytes_; }
+
+ private:
+  template <typename Table, typename Record>
+  void Update(Table& table, const typename Table::key_type& key, const Record& record, bool erase);
+
+  // Each adds a record to the indexes (`sign` 1) or takes it out (-1).
+  void Index(const v1::ClientRecord& client, int sign);
+  void Index(const v1::FenceRecord& /*fence*/, int /*sign*/) {}
+  void Index(const v1::ObjectRecord& object, int sign);
+  void Index(const v1::ViewRecord& view, int sign);
+  void Index(const v1::HoldRecord& hold, int sign);
+  void Index(const v1::TicketRecord& ticket, int sign);
+  void Index(const v1::NameRecord& name, int sign);
+  void Index(const v1::StreamRecord& stream, int sign);
+  void IndexAttachment(const v1::HoldRecord& hold, int sign);
+  void Refer(uint64_t id, int sign);
+
+  Tables tables_;
+  absl::flat_hash_map<uint64_t, int64_t> references_;
+  std::vector<uint64_t> unreferenced_;
+  absl::flat_hash_map<std::string, ClientId> tokens_;
+  std::map<std::string, Attached> attached_;
+  absl::flat_hash_map<uid_t, UserCounts> counts_;
+  std::set<std::pair<int64_t, std::string>> expiries_;
+  uint64_t buffer_count_ = 0;
+  uint64_t buffer_bytes_ = 0;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_LEDGER_RECORDS_H_

@@ -1,0 +1,82 @@
+// Rebuilding the ledger from saved state, which may be damaged.
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "daemon/ledger/ledger.h"
+#include "proto/wire.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+// Says whether a record finds all that it names.
+struct Soundness {
+  bool Has(ObjectId id, v1::ObjectRecord::Role role) const {
+    const v1::ObjectRecord* object = Find(tables.objects, id);
+    return object != nullptr && object->role() == role;
+  }
+
+  bool Of(const v1::FenceRecord& fence) const { return tables.clients.contains(fence.client()); }
+  bool Of(const v1::TicketRecord& ticket) const { return tables.views.contains(ticket.view()); }
+  bool Of(const v1::NameRecord& name) const { return tables.views.contains(name.view()); }
+
+  bool Of(const v1::ViewRecord& view) const {
+    return !view.buffers().empty() && absl::c_all_of(view.buffers(), [this](ObjectId id) {
+      return Has(id, v1::ObjectRecord::BUFFER);
+    });
+  }
+
+  bool Of(const v1::StreamRecord& stream) const {
+    return wire::CheckName(stream.name()).ok() && wire::ToGeometry(stream.geometry()).ok() &&
+           Has(stream.board(), v1::ObjectRecord::BOARD) && !stream.pools().empty() &&
+           absl::c_all_of(stream.pools(),
+                          [this](const auto& pool) { return tables.views.contains(pool.view()); });
+  }
+
+  bool Of(const v1::HoldRecord& hold) const {
+    if (!tables.clients.contains(hold.client())) return false;
+    if (hold.has_handle()) return tables.views.contains(hold.handle().view());
+    const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
+    return tables.streams.contains(StreamOf(hold)) &&
+           (hold.has_publisher() || (Has(subscriber.seat(), v1::ObjectRecord::SEAT) &&
+                                     Has(subscriber.doorbell(), v1::ObjectRecord::DOORBELL) &&
+                                     Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL)));
+  }
+
+  const Tables& tables;
+};
+
+}  // namespace
+
+v1::Transaction Ledger::Snapshot() const {
+  v1::Transaction snapshot = records_.Snapshot();
+  snapshot.set_next_id(next_id_);
+  return snapshot;
+}
+
+void Ledger::Replay(const v1::Transaction& transaction) {
+  for (const v1::Change& change : transaction.changes()) records_.Apply(change);
+  next_id_ = std::max(next_id_, transaction.next_id());
+}
+
+void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
+  const auto unsound = [sound = Soundness{tables()}](const auto& record) {
+    return !sound.Of(record);
+  };
+  const auto unused = [this](const auto& record) { return !records_.IsReferenced(record.id()); };
+  EraseIf(tables().objects, [&](const v1::ObjectRecord& object) { return !present(object); });
+  EraseIf(tables().views, unsound);
+  EraseIf(tables().streams, unsound);
+  EraseIf(tables().holds, unsound);
+  EraseIf(tables().fences, unsound);
+  EraseIf(tables().tickets, unsound);
+  EraseIf(tables().names, unsound);
+  EraseIf(tables().streams, [this](const v1::StreamRecord& stream) {
+    const Attached& attached = records_.AttachedTo(stream.name());
+    return !attached.publisher && attached.subscribers.empty();
+  });
+  EraseIf(tables().views, unused);
+  EraseIf(tables().objects, unused);
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,72 @@
+#include "daemon/ledger/rights.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_format.h"
+#include "shm/text.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+constexpr int kMaxPrincipals = 64;
+
+bool Includes(const v1::Principals& principals, const v1::Process& process) {
+  return absl::c_linear_search(principals.users(), process.uid()) ||
+         absl::c_any_of(principals.groups(), [&process](gid_t group) {
+           return group == process.gid() || absl::c_linear_search(process.groups(), group);
+         });
+}
+
+bool SamePrincipals(const v1::Principals& a, const v1::Principals& b) {
+  return absl::c_is_permutation(a.users(), b.users()) &&
+         absl::c_is_permutation(a.groups(), b.groups());
+}
+
+bool SamePermissions(const v1::Permissions& a, const v1::Permissions& b) {
+  return SamePrincipals(a.readers(), b.readers()) && SamePrincipals(a.writers(), b.writers());
+}
+
+}  // namespace
+
+std::optional<v1::Access> Rights::Of(const v1::Process& process) const {
+  if (IsOwnedBy(process) || Includes(permissions_.writers(), process)) return v1::ACCESS_READ_WRITE;
+  if (Includes(permissions_.readers(), process)) return v1::ACCESS_READ;
+  return std::nullopt;
+}
+
+absl::Status Rights::Require(const v1::Process& process, v1::Access access,
+                             std::string_view action) const {
+  const std::optional<v1::Access> most = Of(process);
+  if (most && *most >= access) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrFormat(
+      "uid %d may not %s %s, which belongs to uid %d; its owner can list the user or one of its "
+      "groups among the %s",
+      process.uid(), action, Quote(name_), owner_,
+      access == v1::ACCESS_READ ? "readers" : "writers"));
+}
+
+absl::StatusOr<v1::Permissions> Rights::Updated(const v1::Process& process,
+                                                const v1::Permissions& wanted) const {
+  if (SamePermissions(wanted, {}) || SamePermissions(wanted, permissions_)) return permissions_;
+  if (IsOwnedBy(process)) return wanted;
+  return absl::PermissionDeniedError(
+      absl::StrFormat("only uid %d may change the permissions of %s; give none to keep them",
+                      owner_, Quote(name_)));
+}
+
+absl::Status CheckPermissions(const v1::Permissions& permissions) {
+  const int longest =
+      std::max({permissions.readers().users_size(), permissions.readers().groups_size(),
+                permissions.writers().users_size(), permissions.writers().groups_size()});
+  if (longest <= kMaxPrincipals) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "permissions list %d users or groups; the limit is %d a list", longest, kMaxPrincipals));
+}
+
+std::string Describe(const v1::Process& process) {
+  return absl::StrFormat("%s (pid %d, uid %d)", Quote(process.name()), process.pid(),
+                         process.uid());
+}
+
+}  // namespace tensorbroker::daemon

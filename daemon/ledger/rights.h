@@ -1,0 +1,54 @@
+// What a process may do with a name or a stream.
+
+#ifndef TENSORBROKER_DAEMON_LEDGER_RIGHTS_H_
+#define TENSORBROKER_DAEMON_LEDGER_RIGHTS_H_
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "tensorbroker/v1/common.pb.h"
+
+namespace tensorbroker::daemon {
+
+// The owner and the lists of a name or a stream.
+class Rights {
+ public:
+  // Borrows from `record`, a NameRecord or a StreamRecord.
+  template <typename Record>
+  explicit Rights(const Record& record)
+      : name_(record.name()), owner_(record.owner()), permissions_(record.permissions()) {}
+
+  // The most that `process` may do, if anything.
+  std::optional<v1::Access> Of(const v1::Process& process) const;
+
+  // `action` is for the error: "open", "publish to".
+  absl::Status Require(const v1::Process& process, v1::Access access,
+                       std::string_view action) const;
+
+  // The lists after `process` rebinds or takes over and asks for `wanted`. Asking for none keeps
+  // them, so that a swap locks no reader out. Only the owner and root may change them.
+  absl::StatusOr<v1::Permissions> Updated(const v1::Process& process,
+                                          const v1::Permissions& wanted) const;
+
+ private:
+  bool IsOwnedBy(const v1::Process& process) const {
+    return process.uid() == 0 || process.uid() == owner_;
+  }
+
+  const std::string& name_;
+  uid_t owner_;
+  const v1::Permissions& permissions_;
+};
+
+absl::Status CheckPermissions(const v1::Permissions& permissions);
+
+// For errors and logs: `"camera" (pid 12, uid 1000)`.
+std::string Describe(const v1::Process& process);
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_LEDGER_RIGHTS_H_

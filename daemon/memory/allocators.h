@@ -1,0 +1,34 @@
+// The kinds of memory that this daemon has, and which of them a buffer should be in.
+
+#ifndef TENSORBROKER_DAEMON_MEMORY_ALLOCATORS_H_
+#define TENSORBROKER_DAEMON_MEMORY_ALLOCATORS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "daemon/memory/allocator.h"
+#include "daemon/memory/memfd_allocator.h"
+#include "tensorbroker/layout.h"
+
+namespace tensorbroker::daemon {
+
+// Thread-safe.
+class Allocators {
+ public:
+  // Whether `kind` could name a kind of memory, on this machine or another.
+  static absl::Status CheckKind(const std::string& kind);
+
+  absl::StatusOr<Allocator*> Of(const std::string& kind);
+
+  // The kinds to try for `buffer`, best first, given those that the caller `accepts`.
+  absl::StatusOr<std::vector<std::string>> Place(const BufferSpec& buffer,
+                                                 std::vector<std::string> accepts) const;
+
+ private:
+  MemfdAllocator memfd_;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_MEMORY_ALLOCATORS_H_

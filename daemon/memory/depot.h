@@ -1,0 +1,85 @@
+// The descriptors behind the ledger's objects: making them, lending them out and freeing them.
+
+#ifndef TENSORBROKER_DAEMON_MEMORY_DEPOT_H_
+#define TENSORBROKER_DAEMON_MEMORY_DEPOT_H_
+
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "daemon/io/event_loop.h"
+#include "daemon/io/workers.h"
+#include "daemon/memory/allocators.h"
+#include "daemon/memory/quota.h"
+#include "daemon/state/fd_store.h"
+#include "tensorbroker/v1/state.pb.h"
+
+namespace tensorbroker::daemon {
+
+// An object to make. The two ends of a doorbell are two orders in a row.
+struct Order {
+  v1::ObjectRecord record;         // All but its memory.
+  std::vector<std::string> kinds;  // To try in turn.
+};
+
+// Thread-safe.
+class Depot {
+ public:
+  Depot(Allocators& allocators, Quota& quota, FdStore& store, Workers& workers)
+      : allocators_(allocators), quota_(quota), store_(store), workers_(workers) {}
+
+  absl::Status Start(EventLoop& loop);
+
+  const Allocators& allocators() const { return allocators_; }
+
+  // Charges for, makes and stores all of `orders`, which have one payer, or none. It may take
+  // long. The caller gives each record to the ledger, or its id to Free.
+  absl::StatusOr<std::vector<v1::ObjectRecord>> Make(const std::vector<Order>& orders);
+
+  // Takes back an object that an earlier daemon stored.
+  void Restore(const v1::ObjectRecord& record);
+
+  // The daemon's own descriptor, good until Free.
+  int Borrow(uint64_t id) const;
+
+  // A descriptor for a client.
+  absl::StatusOr<UniqueFd> Export(uint64_t id, bool writable) const;
+
+  // Refunds and closes an object. One that a process still maps lingers, charged, until it stops.
+  void Free(uint64_t id);
+
+  uint64_t lingering_bytes();
+
+ private:
+  struct Object {
+    StoredFd fd;
+    Charge charge;
+    Allocator* allocator = nullptr;  // Null for a doorbell.
+  };
+
+  absl::StatusOr<Charge> Reserve(const Demand& demand);
+  absl::Status MakeMemory(const Order& order, v1::ObjectRecord& record);
+  absl::Status MakeMemoryOfKind(const v1::ObjectRecord& record);
+  absl::Status MakeDoorbellEnd(const v1::ObjectRecord& record, UniqueFd& other_end);
+  absl::Status Keep(uint64_t id, UniqueFd fd, Charge charge, Allocator* allocator);
+  // These two need the lock.
+  bool TryClose(Object& object);
+  void Sweep();
+
+  Allocators& allocators_;
+  Quota& quota_;
+  FdStore& store_;
+  Workers& workers_;
+  Timer sweep_timer_;
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<uint64_t, Object> objects_;
+  std::list<Object> lingering_;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_MEMORY_DEPOT_H_

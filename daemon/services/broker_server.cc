@@ -1,0 +1,155 @@
+#include "daemon/services/broker_server.h"
+
+#include <atomic>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+#include "daemon/services/grpc_server.h"
+#include "grpcpp/alarm.h"
+#include "proto/wire.h"
+#include "shm/status_macros.h"
+#include "tensorbroker/v1/broker.grpc.pb.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+// A tag on the completion queue. It owns itself.
+class Completion {
+ public:
+  virtual ~Completion() = default;
+  virtual void Proceed(bool ok) = 0;
+};
+
+class PostedTask final : public Completion {
+ public:
+  PostedTask(grpc::CompletionQueue& queue, std::function<void()> task) : task_(std::move(task)) {
+    alarm_.Set(&queue, gpr_now(GPR_CLOCK_MONOTONIC), static_cast<Completion*>(this));
+  }
+
+  void Proceed(bool ok) override {
+    const std::unique_ptr<PostedTask> self(this);
+    if (ok) task_();
+  }
+
+ private:
+  std::function<void()> task_;
+  grpc::Alarm alarm_;
+};
+
+// What every call needs.
+struct Serving {
+  Core& core;
+  Broker& broker;
+  v1::Broker::AsyncService service;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue;
+  std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
+
+  void Leave() {
+    if (--users == 0) queue->Shutdown();
+  }
+};
+
+absl::StatusOr<ClientId> IdentifyCaller(const grpc::ServerContext& context, const Ledger& ledger) {
+  const auto token = context.client_metadata().find(wire::kTokenKey);
+  if (token == context.client_metadata().end()) {
+    return absl::UnauthenticatedError(
+        "Broker calls need the token that a client gets on fd.sock; to inspect the daemon, call "
+        "tensorbroker.v1.Admin on admin.sock");
+  }
+  const v1::ClientRecord* client =
+      ledger.records().ClientWithToken(std::string(token->second.data(), token->second.size()));
+  if (client == nullptr) return absl::UnauthenticatedError("the daemon does not know this token");
+  return client->id();
+}
+
+// One call, from before it arrives until its answer has been sent.
+template <typename Request, typename Response, auto kAwait, auto kMethod>
+class Call final : public Completion {
+ public:
+  explicit Call(Serving& serving) : serving_(serving) {
+    ++serving_.users;
+    (serving_.service.*kAwait)(&context_, &request_, &writer_, serving_.queue.get(),
+                               serving_.queue.get(), static_cast<Completion*>(this));
+  }
+
+  ~Call() override { serving_.Leave(); }
+
+  void Proceed(bool ok) override {
+    if (!ok || std::exchange(arrived_, true)) {
+      delete this;
+      return;
+    }
+    new Call(serving_);
+    const Core::Turn turn(serving_.core);
+    const absl::StatusOr<ClientId> client = IdentifyCaller(context_, serving_.core.ledger());
+    if (!client.ok()) return Answer(client.status());
+    if constexpr (std::is_invocable_v<decltype(kMethod), Broker&, ClientId, Request>) {
+      Answer((serving_.broker.*kMethod)(*client, request_));
+    } else {
+      (serving_.broker.*kMethod)(*client, request_, std::bind_front(&Call::Answer, this));
+    }
+  }
+
+ private:
+  void Answer(absl::StatusOr<Response> result) {
+    serving_.core.AfterTurn([this, result = std::move(result)] {
+      Completion* const tag = this;
+      if (result.ok()) return writer_.Finish(*result, grpc::Status::OK, tag);
+      writer_.FinishWithError(ToGrpc(result.status()), tag);
+    });
+  }
+
+  Serving& serving_;
+  grpc::ServerContext context_;
+  Request request_;
+  grpc::ServerAsyncResponseWriter<Response> writer_{&context_};
+  bool arrived_ = false;
+};
+
+void AwaitEachMethod(Serving& serving) {
+  using Service = v1::Broker::AsyncService;
+#define TB_AWAIT(method, response) \
+  new Call<v1::method##Request, v1::response, &Service::Request##method, &Broker::method>(serving);
+  TB_BROKER_METHODS(TB_AWAIT)
+#undef TB_AWAIT
+}
+
+}  // namespace
+
+class BrokerServer::Impl {
+ public:
+  Impl(Core& core, Broker& broker, const Limits& limits) : serving{core, broker}, server(limits) {}
+
+  Serving serving;
+  GrpcServer server;
+  std::jthread thread;
+};
+
+BrokerServer::BrokerServer(Core& core, Broker& broker, const Limits& limits)
+    : impl_(std::make_unique<Impl>(core, broker, limits)) {}
+
+BrokerServer::~BrokerServer() {
+  impl_->server.Stop();  // That fails the calls that are awaited.
+  if (impl_->thread.joinable()) impl_->serving.Leave();
+}
+
+absl::Status BrokerServer::Start(EventLoop& loop, UniqueFd listener) {
+  Serving& serving = impl_->serving;
+  grpc::ServerBuilder builder;
+  builder.RegisterService(&serving.service);
+  serving.queue = builder.AddCompletionQueue();
+  TB_RETURN_IF_ERROR(impl_->server.Start(builder, loop, std::move(listener)));
+  AwaitEachMethod(serving);
+  impl_->thread = std::jthread([&queue = *serving.queue] {
+    void* tag = nullptr;
+    for (bool ok = false; queue.Next(&tag, &ok);) static_cast<Completion*>(tag)->Proceed(ok);
+  });
+  return absl::OkStatus();
+}
+
+void BrokerServer::Post(std::function<void()> task) {
+  new PostedTask(*impl_->serving.queue, std::move(task));
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,206 @@
+#include "daemon/services/link.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "daemon/io/log.h"
+#include "daemon/io/secret.h"
+#include "proto/wire.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+// So that a flood gets no more than its turn.
+constexpr int kPacketsAtOnce = 8;
+
+bool IsPidfd(int fd) {
+  return syscall(SYS_pidfd_send_signal, fd, 0, nullptr, 0) == 0 || errno != EBADF;
+}
+
+void SendWelcome(int socket, const absl::Status& outcome, const std::string& token) {
+  v1::DaemonPacket packet;
+  v1::Welcome& welcome = *packet.mutable_welcome();
+  *welcome.mutable_outcome() = wire::ToOutcome(outcome);
+  *welcome.mutable_versions() = wire::OwnVersions();
+  welcome.set_token(token);
+  SendPacket(socket, packet.SerializeAsString()).IgnoreError();  // A hang-up shows by itself.
+}
+
+absl::StatusOr<std::vector<UniqueFd>> ExportAll(Core& core, ClientId client,
+                                                const v1::Fetch& fetch) {
+  if (std::cmp_greater(fetch.objects_size(), kMaxPacketFds)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a fetch may name %d objects", kMaxPacketFds));
+  }
+  std::vector<UniqueFd> fds;
+  for (const ObjectId object : fetch.objects()) {
+    TB_ASSIGN_OR_RETURN(const v1::Access access,
+                        core.ledger().Authorize({client, fetch.hold()}, object));
+    TB_ASSIGN_OR_RETURN(fds.emplace_back(),
+                        core.depot().Export(object, access == v1::ACCESS_READ_WRITE));
+  }
+  return fds;
+}
+
+absl::Status SendFetched(int socket, uint64_t serial,
+                         const absl::StatusOr<std::vector<UniqueFd>>& fds) {
+  v1::DaemonPacket packet;
+  packet.mutable_fetched()->set_serial(serial);
+  *packet.mutable_fetched()->mutable_outcome() = wire::ToOutcome(fds.status());
+  std::vector<int> raw;
+  if (fds.ok()) {
+    for (const UniqueFd& fd : *fds) raw.push_back(fd.get());
+  }
+  return SendPacket(socket, packet.SerializeAsString(), raw);
+}
+
+}  // namespace
+
+void Refuse(int socket, const absl::Status& why) {
+  Log(Priority::kWarning, absl::StrFormat("refused a client: %s", why.message()));
+  SendWelcome(socket, why, "");
+  shutdown(socket, SHUT_RDWR);
+}
+
+Link::Link(LinkContext context, Parts parts) : context_(context), parts_(std::move(parts)) {}
+
+Link::Link(LinkContext context, Parts parts, v1::Process process)
+    : context_(context), parts_(std::move(parts)), stranger_(std::move(process)) {}
+
+absl::Status Link::Watch(std::function<void()> died) {
+  died_ = std::move(died);
+  events_ = WantedEvents();
+  TB_RETURN_IF_ERROR(context_.loop.Add(parts_.socket.get(), events_,
+                                       [this](uint32_t events) { OnSocket(events); }));
+  return parts_.pidfd.valid() ? WatchPidfd() : absl::OkStatus();
+}
+
+absl::Status Link::WatchPidfd() {
+  // A forked child can keep the socket open after the client has died.
+  return context_.loop.Add(parts_.pidfd.get(), EPOLLIN, [died = died_](uint32_t) { died(); });
+}
+
+Link::Parts Link::Close() {
+  context_.loop.Remove(parts_.socket.get());
+  context_.loop.Remove(parts_.pidfd.get());
+  shutdown(parts_.socket.get(), SHUT_RDWR);  // The store has a copy, so closing would not do.
+  return std::move(parts_);
+}
+
+uint32_t Link::WantedEvents() const {
+  // A hang-up is always reported. The socket is always writable, and has an edge for each read.
+  if (broken_) return EPOLLET;
+  const bool backlog = fetch_ || resumed_ || !changed_seats_.empty();
+  return EPOLLET | EPOLLIN | (backlog ? uint32_t{EPOLLOUT} : 0);
+}
+
+void Link::OnSocket(uint32_t events) {
+  if ((events & EPOLLHUP) != 0) return std::function(died_)();
+  int count = 0;
+  for (; count < kPacketsAtOnce && !broken_; ++count) {
+    absl::StatusOr<std::optional<Packet>> packet = ReceivePacket(parts_.socket.get());
+    if (!packet.ok()) Break(packet.status());
+    if (!packet.ok() || !packet->has_value()) break;
+    Handle(**std::move(packet));
+  }
+  const Core::Turn turn(context_.core);
+  if (count == kPacketsAtOnce) events_ = 0;  // Asking again brings another edge for the rest.
+  Flush();
+}
+
+void Link::Handle(Packet packet) {
+  v1::ClientPacket message;
+  const bool parsed = message.ParseFromString(packet.bytes);
+  if (stranger_) {
+    const absl::Status greeted = parsed && message.has_hello()
+                                     ? Greet(message.hello(), packet)
+                                     : absl::InvalidArgumentError("the first packet is no hello");
+    if (!greeted.ok()) {
+      Refuse(parts_.socket.get(), greeted);
+      Break(absl::UnavailableError("refused"));
+    }
+  } else if (!parsed || !packet.fds.empty()) {
+    Break(absl::InvalidArgumentError("it sent garbage or stray descriptors"));
+  } else if (message.has_fetch()) {
+    const Core::Turn turn(context_.core);
+    fetch_ = std::move(*message.mutable_fetch());
+    Flush();
+  }
+  if (!packet.fds.empty()) context_.workers.Discard(parts_.uid, std::move(packet.fds));
+}
+
+absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
+  TB_RETURN_IF_ERROR(wire::CheckVersions(hello.versions(), wire::OwnVersions()));
+  if (packet.lost_fds && packet.fds.empty()) return OutOfDescriptors("receiving a client's pidfd");
+  if (packet.fds.size() != 1 || !IsPidfd(packet.fds[0].get())) {
+    return absl::InvalidArgumentError("a hello must carry the client's pidfd, and nothing else");
+  }
+  TB_ASSIGN_OR_RETURN(const std::string token, NewSecret());
+  TB_ASSIGN_OR_RETURN(parts_.pidfd, context_.store.Put({StoreKey::kPidfd, parts_.client},
+                                                       std::move(packet.fds[0])));
+  packet.fds.clear();
+  TB_RETURN_IF_ERROR(WatchPidfd());
+  TB_RETURN_IF_ERROR(context_.store.Barrier());
+  {
+    const Core::Turn turn(context_.core);
+    context_.core.ledger().Connect(parts_.client, token, *std::exchange(stranger_, std::nullopt));
+  }
+  SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
+  return absl::OkStatus();
+}
+
+// A broken client may still have memory mapped, so it keeps its holds until it dies.
+void Link::Break(const absl::Status& why) {
+  if (!absl::IsUnavailable(why)) {
+    Log(Priority::kWarning, absl::StrFormat("no longer answering client %d of uid %d: %s",
+                                            parts_.client, parts_.uid, why.message()));
+  }
+  const Core::Turn turn(context_.core);
+  broken_ = true;
+}
+
+void Link::SeatsChanged(uint64_t hold) {
+  // Those of streams that it has since let go would pile up for a client that never reads.
+  std::erase_if(changed_seats_, [this](uint64_t old) {
+    return !context_.core.ledger().tables().holds.contains({parts_.client, old});
+  });
+  changed_seats_.insert(hold);
+  Flush();
+}
+
+void Link::Resumed() {
+  resumed_ = true;
+  Flush();
+}
+
+void Link::Flush() {
+  if ((WantedEvents() & EPOLLOUT) != 0 && !HasUnreadPackets(parts_.socket.get())) SendNext();
+  const uint32_t wanted = WantedEvents();
+  if (std::exchange(events_, wanted) != wanted) context_.loop.Modify(parts_.socket.get(), wanted);
+}
+
+void Link::SendNext() {
+  const int socket = parts_.socket.get();
+  v1::DaemonPacket event;
+  if (std::exchange(resumed_, false)) {
+    event.set_resumed(true);
+  } else if (!changed_seats_.empty() && !(fetch_ && sent_event_last_)) {
+    event.set_seats_changed(changed_seats_.extract(changed_seats_.begin()).value());
+  }
+  sent_event_last_ = event.kind_case() != v1::DaemonPacket::KIND_NOT_SET;
+  if (sent_event_last_) return SendPacket(socket, event.SerializeAsString()).IgnoreError();
+
+  const v1::Fetch fetch = *std::exchange(fetch_, std::nullopt);
+  const absl::Status sent =
+      SendFetched(socket, fetch.serial(), ExportAll(context_.core, parts_.client, fetch));
+  if (!sent.ok()) SendFetched(socket, fetch.serial(), sent).IgnoreError();
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,83 @@
+// One connection on fd.sock.
+
+#ifndef TENSORBROKER_DAEMON_SERVICES_LINK_H_
+#define TENSORBROKER_DAEMON_SERVICES_LINK_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+
+#include "daemon/core.h"
+#include "daemon/io/workers.h"
+#include "daemon/memory/quota.h"
+#include "shm/os/unix_socket.h"
+#include "tensorbroker/v1/link.pb.h"
+
+namespace tensorbroker::daemon {
+
+struct LinkContext {
+  Core& core;
+  EventLoop& loop;
+  FdStore& store;
+  Workers& workers;
+};
+
+// At most one packet is ever unread by the client. Unread descriptors count against the daemon's
+// own limit, so one deaf client could otherwise keep them from everybody. What waits meanwhile is
+// bounded too: one fetch, and a flag for each of its streams.
+class Link {
+ public:
+  struct Parts {
+    ClientId client;
+    uid_t uid;
+    Charge charge;
+    StoredFd socket;
+    StoredFd pidfd;
+  };
+
+  // A new connection.
+  Link(LinkContext context, Parts parts, v1::Process process);
+  // A client that an earlier daemon had.
+  Link(LinkContext context, Parts parts);
+
+  // `died` is called on the loop's thread, and may destroy this link.
+  absl::Status Watch(std::function<void()> died);
+
+  // Stops watching, and gives up the descriptors.
+  Parts Close();
+
+  // These need a Turn.
+  void SeatsChanged(uint64_t hold);
+  void Resumed();
+
+ private:
+  absl::Status WatchPidfd();
+  void OnSocket(uint32_t events);
+  void Handle(Packet packet);
+  absl::Status Greet(const v1::Hello& hello, Packet& packet);
+  void Break(const absl::Status& why);
+  // These need a Turn.
+  void Flush();
+  void SendNext();
+  uint32_t WantedEvents() const;
+
+  LinkContext context_;
+  Parts parts_;
+  std::optional<v1::Process> stranger_;  // Until its hello.
+  std::function<void()> died_;
+  // Guarded by the turn.
+  bool broken_ = false;
+  bool resumed_ = false;
+  bool sent_event_last_ = false;  // Events and fetches take turns.
+  std::optional<v1::Fetch> fetch_;
+  std::set<uint64_t> changed_seats_;
+  uint32_t events_ = 0;
+};
+
+// Tells a new connection why it will be closed.
+void Refuse(int socket, const absl::Status& why);
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_SERVICES_LINK_H_

@@ -1,0 +1,51 @@
+// The Admin service's listings. Each needs a Turn.
+
+#ifndef TENSORBROKER_DAEMON_SERVICES_REPORTS_H_
+#define TENSORBROKER_DAEMON_SERVICES_REPORTS_H_
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "daemon/core.h"
+#include "tensorbroker/v1/admin.pb.h"
+
+namespace tensorbroker::daemon {
+
+inline double SecondsSince(int64_t nanos) { return static_cast<double>(NowNanos() - nanos) / 1e9; }
+
+// reports.cc. Each of these buffers, with its holders.
+std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,
+                                                 const std::vector<ObjectId>& ids,
+                                                 bool with_layouts);
+v1::NameInfo ReportName(const Ledger& ledger, const v1::NameRecord& name);
+v1::ClientInfo ReportClient(const Ledger& ledger, const v1::ClientRecord& client);
+
+// stream_report.cc. It works out rates from one listing to a later one, so an idle daemon need not
+// wake up to sample.
+class StreamReporter {
+ public:
+  explicit StreamReporter(Core& core) : core_(core) {}
+
+  absl::StatusOr<v1::StreamInfo> Report(const v1::StreamRecord& stream);
+
+  // Forgets the streams and subscribers that have gone.
+  void Prune();
+
+ private:
+  struct Sample {
+    int64_t time;
+    uint64_t count = 0;
+    double rate = 0;
+  };
+
+  // `counter` is the board or seat that `count` was read from.
+  double Rate(ObjectId counter, uint64_t count);
+
+  Core& core_;
+  std::map<ObjectId, Sample> samples_;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_SERVICES_REPORTS_H_

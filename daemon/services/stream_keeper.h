@@ -1,0 +1,50 @@
+// What the daemon does in streams' shared memory. It maps boards and seats only for the moment, and
+// trusts nothing in them.
+
+#ifndef TENSORBROKER_DAEMON_SERVICES_STREAM_KEEPER_H_
+#define TENSORBROKER_DAEMON_SERVICES_STREAM_KEEPER_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/core.h"
+#include "shm/stream/board.h"
+#include "shm/stream/seat.h"
+
+namespace tensorbroker::daemon {
+
+// Good for one turn.
+struct MappedStream {
+  struct Subscriber {
+    const v1::HoldRecord* hold;
+    stream::Seat seat;
+  };
+
+  static absl::StatusOr<MappedStream> Map(Core& core, const v1::StreamRecord& record);
+
+  stream::Board board;
+  std::vector<Subscriber> subscribers;
+};
+
+// Stands in for a missing publisher, and frees pools that no frame is in any more.
+class StreamKeeper {
+ public:
+  explicit StreamKeeper(Core& core) : core_(core) {}
+
+  // Start it before anything that may attach a publisher when it observes a change.
+  absl::Status Start(EventLoop& loop);
+
+ private:
+  void Tend(const std::string& name);
+  void StandIn(const MappedStream& mapped);
+
+  Core& core_;
+  // Nothing tells the daemon when a frame is let go, so it looks at these again and again.
+  std::set<std::string> unsettled_;
+  Timer timer_;
+};
+
+}  // namespace tensorbroker::daemon
+
+#endif  // TENSORBROKER_DAEMON_SERVICES_STREAM_KEEPER_H_

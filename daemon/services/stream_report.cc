@@ -1,0 +1,126 @@
+// Who holds which frame, read from a stream's board and seats.
+
+#include <utility>
+
+#include "daemon/services/reports.h"
+#include "daemon/services/stream_keeper.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+// Over a shorter time, a rate would mostly be noise.
+constexpr double kLeastSampleSeconds = 0.5;
+
+void DescribePools(const Tables& tables, const v1::StreamRecord& stream, v1::StreamInfo& info) {
+  for (const v1::StreamRecord::Pool& pool : stream.pools()) {
+    const v1::ViewRecord& view = tables.views.at(pool.view());
+    for (const ObjectId id : view.buffers()) {
+      info.set_bytes(info.bytes() + tables.objects.at(id).size());
+    }
+    info.set_generation(pool.generation());
+    info.set_description(view.description());
+    info.set_memory(tables.objects.at(view.buffers(0)).memory());
+  }
+}
+
+void AddSlotBuffers(const Tables& tables, const v1::StreamRecord& stream, uint32_t generation,
+                    v1::FrameInfo& frame) {
+  for (const v1::StreamRecord::Pool& pool : stream.pools()) {
+    if (pool.generation() != generation) continue;
+    const auto& buffers = tables.views.at(pool.view()).buffers();
+    const size_t each = buffers.size() / stream.geometry().slots();
+    const auto slot = absl::MakeConstSpan(buffers).subspan(frame.slot() * each, each);
+    frame.mutable_buffers()->Add(slot.begin(), slot.end());
+  }
+}
+
+void DescribeFrames(const Ledger& ledger, const v1::StreamRecord& stream,
+                    const MappedStream& mapped, v1::StreamInfo& info) {
+  const stream::Board& board = mapped.board;
+  const uint32_t slots = board.geometry().slots();
+  std::map<uint32_t, v1::FrameInfo> frames;
+  board.ForEachInWindow(info.published(), [&](uint32_t slot) { frames[slot].set_in_window(true); });
+  for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
+    subscriber.seat.ForEachClaim(slots, [&](uint32_t slot) {
+      *frames[slot].add_holders() = ledger.ProcessOf(subscriber.hold->client());
+    });
+  }
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    const uint32_t loaned = info.has_publisher() ? board.loan_mark(slot).load() : 0;
+    const bool published = frames.contains(slot);
+    if (!published && loaned == 0) continue;
+    v1::FrameInfo& frame = *info.add_frames() = std::move(frames[slot]);
+    const stream::FrameHeader& header = board.header(slot);
+    frame.set_slot(slot);
+    frame.set_on_loan(loaned != 0);
+    frame.set_sequence(published ? header.sequence.load() : 0);
+    AddSlotBuffers(ledger.tables(), stream, published ? header.generation.load() : loaned, frame);
+  }
+}
+
+v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const stream::Board& board,
+                                      const MappedStream::Subscriber& subscriber, uint64_t head) {
+  const auto& [hold, seat] = subscriber;
+  const stream::Tally tally = seat.Count(head, board.geometry());
+  v1::SubscriberInfo info;
+  *info.mutable_process() = ledger.ProcessOf(hold->client());
+  info.set_delivery(hold->subscriber().delivery());
+  info.set_max_held(seat.max_held());
+  info.set_admitted(seat.words().admitted.load() != 0);
+  info.set_delivered(tally.delivered);
+  info.set_dropped(tally.dropped);
+  info.set_pending(tally.pending);
+  seat.ForEachClaim(board.geometry().slots(),
+                    [&](uint32_t slot) { info.add_held(board.header(slot).sequence.load()); });
+  info.set_age_seconds(SecondsSince(hold->since()));
+  return info;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const v1::StreamRecord& stream) {
+  const Ledger& ledger = core_.ledger();
+  TB_ASSIGN_OR_RETURN(const MappedStream mapped, MappedStream::Map(core_, stream));
+  v1::StreamInfo info;
+  info.set_name(stream.name());
+  info.set_id(stream.id());
+  info.set_owner(stream.owner());
+  *info.mutable_permissions() = stream.permissions();
+  *info.mutable_geometry() = stream.geometry();
+  info.set_age_seconds(SecondsSince(stream.since()));
+  if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
+    *info.mutable_publisher() = ledger.ProcessOf(publisher->client);
+  } else {
+    info.set_state(v1::StreamInfo::NO_PUBLISHER);
+  }
+  if (mapped.board.presence().ended()) info.set_state(v1::StreamInfo::ENDED);
+  info.set_published(mapped.board.head().load());
+  info.set_frames_per_second(Rate(stream.board(), info.published()));
+  DescribePools(ledger.tables(), stream, info);
+  DescribeFrames(ledger, stream, mapped, info);
+  for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
+    v1::SubscriberInfo& added = *info.add_subscribers() =
+        DescribeSubscriber(ledger, mapped.board, subscriber, info.published());
+    added.set_frames_per_second(Rate(subscriber.hold->subscriber().seat(), added.delivered()));
+  }
+  return info;
+}
+
+double StreamReporter::Rate(ObjectId counter, uint64_t count) {
+  const int64_t made = core_.ledger().tables().objects.at(counter).since();
+  Sample& sample = samples_.try_emplace(counter, Sample{.time = made}).first->second;
+  const double seconds = SecondsSince(sample.time);
+  const double rate =
+      count < sample.count ? 0 : static_cast<double>(count - sample.count) / seconds;
+  if (seconds >= kLeastSampleSeconds) sample = {NowNanos(), count, rate};
+  return sample.time == made ? rate : sample.rate;
+}
+
+void StreamReporter::Prune() {
+  std::erase_if(samples_, [this](const auto& sample) {
+    return !core_.ledger().tables().objects.contains(sample.first);
+  });
+}
+
+}  // namespace tensorbroker::daemon

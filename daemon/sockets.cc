@@ -1,0 +1,66 @@
+#include "daemon/sockets.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "absl/strings/str_format.h"
+#include "shm/os/unix_socket.h"
+#include "shm/runtime_dir.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::daemon {
+
+Sockets::~Sockets() {
+  for (const std::string& path : made_) unlink(path.c_str());
+}
+
+absl::Status Sockets::Lock() {
+  // Under socket activation, systemd sees to it that there is one daemon, and owns the directory.
+  if (!activated_.empty()) return absl::OkStatus();
+  const auto unusable = [this](int cause) {
+    return absl::ErrnoToStatus(
+        cause, absl::StrFormat("cannot use %s (give --runtime-dir or set TENSORBROKER_DIR)",
+                               Quote(directory_)));
+  };
+  umask(022);  // Every user must be able to reach the sockets.
+  std::error_code error;
+  std::filesystem::create_directories(directory_, error);
+  if (error) return unusable(error.value());
+  const std::string path = directory_ + "/daemon.lock";
+  lock_ = UniqueFd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (!lock_.valid()) return unusable(errno);
+  // systemd's sockets have no lock file, but they answer.
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 ||
+      ConnectUnix(directory_ + kFdSocket, SOCK_SEQPACKET).ok()) {
+    return absl::AlreadyExistsError(
+        absl::StrFormat("another tensorbrokerd is already serving %s", Quote(directory_)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UniqueFd> Sockets::Listen(const char* name, int type, mode_t mode,
+                                         std::optional<gid_t> group) {
+  const std::string path = directory_ + name;
+  if (activated_.empty()) {
+    TB_ASSIGN_OR_RETURN(UniqueFd listener, ListenUnix(path, type, mode, group));
+    made_.push_back(path);
+    return listener;
+  }
+  for (UniqueFd& listener : activated_) {
+    if (listener.valid() && sd_is_socket_unix(listener.get(), type, 1, path.c_str(), 0) > 0) {
+      return std::move(listener);
+    }
+  }
+  return absl::NotFoundError(absl::StrFormat(
+      "systemd passed no listener for %s; the socket units and --runtime-dir must agree",
+      Quote(path)));
+}
+
+}  // namespace tensorbroker::daemon

@@ -1,0 +1,61 @@
+#include "proto/wire.h"
+
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "shm/text.h"
+
+namespace tensorbroker::wire {
+namespace {
+
+constexpr uint32_t kWireVersion = 1;
+
+std::string DescribeVersions(const v1::Versions& versions) {
+  return absl::StrFormat("%s (wire protocol %d, stream layout %d)",
+                         Escape(versions.release().substr(0, 32)), versions.wire(),
+                         versions.stream_layout());
+}
+
+}  // namespace
+
+v1::Versions OwnVersions() {
+  v1::Versions versions;
+  versions.set_wire(kWireVersion);
+  versions.set_stream_layout(stream::kLayoutVersion);
+  versions.set_release(TENSORBROKER_VERSION);
+  return versions;
+}
+
+absl::Status CheckVersions(const v1::Versions& library, const v1::Versions& daemon) {
+  if (library.wire() == daemon.wire() && library.stream_layout() == daemon.stream_layout()) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrFormat("libtensorbroker %s cannot work with tensorbrokerd %s; upgrade the older",
+                      DescribeVersions(library), DescribeVersions(daemon)));
+}
+
+absl::Status CheckName(std::string_view name) {
+  if (name.empty() || name.size() > kMaxNameBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a name must have 1 to %d bytes, and this has %d", kMaxNameBytes, name.size()));
+  }
+  if (!IsPlainText(name)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the name %s must be UTF-8 with no control character", Quote(name)));
+  }
+  return absl::OkStatus();
+}
+
+v1::Outcome ToOutcome(const absl::Status& status) {
+  v1::Outcome outcome;
+  outcome.set_code(status.raw_code());
+  outcome.set_message(std::string(status.message()));
+  return outcome;
+}
+
+absl::Status FromOutcome(const v1::Outcome& outcome) {
+  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+}
+
+}  // namespace tensorbroker::wire
