@@ -12,6 +12,19 @@ function(tensorbroker_test name)
                        PROPERTIES TIMEOUT 180)
 endfunction()
 
+# Child processes and a private daemon, for tests and benchmarks that link the library.
+add_library(tensorbroker_test_support STATIC
+  support/process.cc support/store_stand_in.cc support/test_daemon.cc)
+target_compile_options(tensorbroker_test_support PRIVATE -O0)
+target_link_libraries(tensorbroker_test_support
+  PUBLIC tensorbroker tensorbroker_admin_proto GTest::gmock)
+add_dependencies(tensorbroker_test_support tensorbrokerd)
+
+# The same, with a main function that also runs roles.
+add_library(tensorbroker_test_roles OBJECT support/roles_main.cc)
+target_compile_options(tensorbroker_test_roles PRIVATE -O0)
+target_link_libraries(tensorbroker_test_roles PUBLIC tensorbroker_test_support)
+
 add_subdirectory(unit)
 add_subdirectory(integration)
 add_subdirectory(model)

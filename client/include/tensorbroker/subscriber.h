@@ -55,10 +55,10 @@ class Subscriber {
   //   DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
   //   UNAVAILABLE         the publisher has gone; another may take over;
   //   OUT_OF_RANGE        the publisher ended the stream;
-  //   ABORTED             the stream is orphaned (see below) and has been quiet for a second, or
-  //                       for the timeout if that is shorter.
-  // UNAVAILABLE and OUT_OF_RANGE come at once the first time. Later calls wait for a new publisher.
-  // RESOURCE_EXHAUSTED means that max_held frames are held already.
+  //   ABORTED             the stream is orphaned (see below), and has been quiet for a second.
+  // The last three come at once the first time. Later calls wait for a frame until their timeout.
+  // RESOURCE_EXHAUSTED means that a frame is due and max_held are held already; DATA_LOSS, that
+  // the publisher wrote nonsense.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
 
   // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never

@@ -1,0 +1,100 @@
+#include "client/src/broker_storage.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/src/convert.h"
+#include "client/src/mapped_buffer.h"
+#include "proto/layout_codec.h"
+
+namespace tensorbroker::internal {
+namespace {
+
+class BrokerStorage final : public Storage {
+ public:
+  BrokerStorage(Hold hold, const v1::Grant& grant, Layout layout, std::vector<MappedBuffer> buffers)
+      : hold_(std::move(hold)),
+        layout_(std::move(layout)),
+        buffers_(std::move(buffers)),
+        writable_(grant.access() == v1::ACCESS_READ_WRITE),
+        generation_(grant.generation()) {}
+
+  const Layout& layout() const override { return layout_; }
+  StorageKind kind() const override { return StorageKind::kBroker; }
+  bool writable() const override { return writable_; }
+  std::string_view memory(size_t buffer) const override { return buffers_[buffer].memory; }
+  uint64_t generation() const override { return generation_; }
+
+  absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode /*mode*/) override {
+    TB_RETURN_IF_ERROR(CheckNotForked());
+    return buffers_[buffer].region.data();
+  }
+
+  absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) override {
+    return AllocateInBroker(session(), session().UsualTimes(), layout, {});
+  }
+
+  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                    absl::Duration lifetime) override {
+    v1::ShareRequest request;
+    Select(selection, *request.mutable_selection());
+    request.set_access(ToWire(access));
+    request.set_lifetime_ms(std::max<int64_t>(absl::ToInt64Milliseconds(lifetime), 0));
+    TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared,
+                        session().Call(request, session().UsualTimes()));
+    return shared.ticket();
+  }
+
+  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                const Permissions& permissions) override {
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
+    v1::BindRequest request;
+    Select(selection, *request.mutable_selection());
+    request.set_name(std::string(name));
+    *request.mutable_permissions() = ToWire(permissions);
+    TB_ASSIGN_OR_RETURN(const v1::BindResponse bound,
+                        session().Call(request, session().UsualTimes()));
+    return bound.generation();
+  }
+
+ private:
+  Session& session() const { return hold_.session(); }
+
+  void Select(const Selection& selection, v1::Selection& message) const {
+    message.set_hold(hold_.id());
+    *message.mutable_layout() = ToProto(selection.layout);
+    for (const size_t buffer : selection.buffers) message.add_buffers(buffer);
+  }
+
+  Hold hold_;  // First, so that it is released after the buffers are unmapped.
+  Layout layout_;
+  std::vector<MappedBuffer> buffers_;
+  bool writable_;
+  uint64_t generation_;
+};
+
+}  // namespace
+
+absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
+  if (!granted.ok()) return granted.status();
+  auto& [hold, grant] = *granted;
+  TB_ASSIGN_OR_RETURN(Layout layout, FromProto(grant.layout()));
+  if (std::cmp_not_equal(grant.buffers_size(), layout.buffers().size())) {
+    return absl::DataLossError("tensorbrokerd granted the wrong number of buffers");
+  }
+  TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
+                      MapBuffers(hold, grant.buffers(), layout,
+                                 {.writable = grant.access() == v1::ACCESS_READ_WRITE}));
+  return StorageRef(
+      new BrokerStorage(std::move(hold), grant, std::move(layout), std::move(buffers)));
+}
+
+absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,
+                                            const std::vector<std::string>& memory) {
+  v1::AllocateRequest request;
+  *request.mutable_layout() = ToProto(layout);
+  SetMemory(memory, request);
+  return MapGrant(session.Acquire(request, times));
+}
+
+}  // namespace tensorbroker::internal

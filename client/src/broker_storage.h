@@ -1,0 +1,22 @@
+// Storage that is one hold on the daemon's buffers.
+
+#ifndef TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_
+#define TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_
+
+#include <string>
+#include <vector>
+
+#include "client/src/session/session.h"
+#include "client/src/tensor/storage.h"
+
+namespace tensorbroker::internal {
+
+// Maps what a call has granted.
+absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted);
+
+absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,
+                                            const std::vector<std::string>& memory);
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_

@@ -1,0 +1,47 @@
+// A Client's way to the daemon: the present session, replaced when it is lost.
+
+#ifndef TENSORBROKER_CLIENT_SRC_SESSION_CONNECTOR_H_
+#define TENSORBROKER_CLIENT_SRC_SESSION_CONNECTOR_H_
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "client/src/session/session.h"
+
+namespace tensorbroker::internal {
+
+// Thread-safe.
+class Connector {
+ public:
+  Connector(std::string runtime_dir, absl::Duration timeout)
+      : runtime_dir_(std::move(runtime_dir)), timeout_(timeout) {}
+
+  // Gives what `job(Session&, CallTimes)` does, a StatusOr. If the daemon forgets the session
+  // meanwhile, it does the job again on a new one.
+  template <typename Job>
+  std::invoke_result_t<Job, Session&, CallTimes> Run(absl::Duration wait, Job job) {
+    wait = std::max(wait, absl::ZeroDuration());
+    const CallTimes times{Deadline::After(wait), Deadline::After(wait + timeout_)};
+    while (true) {
+      TB_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, LiveSession(times.answer));
+      auto result = job(*session, times);
+      if (result.ok() || !session->lost() || times.answer.passed()) return result;
+    }
+  }
+
+  absl::StatusOr<std::shared_ptr<Session>> LiveSession(Deadline deadline);
+
+ private:
+  const std::string runtime_dir_;
+  const absl::Duration timeout_;
+  std::mutex mutex_;
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_SESSION_CONNECTOR_H_

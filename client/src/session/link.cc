@@ -1,0 +1,133 @@
+#include "client/src/session/link.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "proto/wire.h"
+#include "shm/os/unix_socket.h"
+#include "shm/runtime_dir.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::internal {
+namespace {
+
+absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
+  for (pollfd readable{socket, POLLIN, 0};;) {
+    const timespec wait = absl::ToTimespec(deadline.remaining());
+    if (ppoll(&readable, 1, &wait, nullptr) == 0)
+      return absl::UnavailableError("it does not answer");
+    TB_ASSIGN_OR_RETURN(std::optional<Packet> packet, ReceivePacket(socket));
+    if (packet) return *std::move(packet);
+  }
+}
+
+absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline deadline) {
+  TB_ASSIGN_OR_RETURN(UniqueFd socket, ConnectUnix(runtime_dir + kFdSocket, SOCK_SEQPACKET));
+  TB_ASSIGN_OR_RETURN(const UniqueFd pidfd,
+                      OwnFd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)), "pidfd_open"));
+  v1::ClientPacket hello;
+  *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
+  // A daemon that refuses us may have hung up already, and its reason is still there to read.
+  const absl::Status sent = SendPacket(socket.get(), hello.SerializeAsString(), {pidfd.get()});
+  if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
+  TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket.get(), deadline));
+  v1::DaemonPacket answer;
+  if (!answer.ParseFromString(packet.bytes) || !answer.has_welcome()) {
+    return absl::FailedPreconditionError("what answers on fd.sock is not tensorbrokerd");
+  }
+  TB_RETURN_IF_ERROR(wire::FromOutcome(answer.welcome().outcome()));
+  TB_RETURN_IF_ERROR(wire::CheckVersions(wire::OwnVersions(), answer.welcome().versions()));
+  return Link::Greeted{std::move(socket), answer.welcome().token()};
+}
+
+absl::StatusOr<std::vector<UniqueFd>> FetchedFds(const v1::Fetched& fetched, Packet packet) {
+  TB_RETURN_IF_ERROR(wire::FromOutcome(fetched.outcome()));
+  if (packet.lost_fds) return OutOfDescriptors("receiving buffers");
+  return std::move(packet.fds);
+}
+
+}  // namespace
+
+absl::Status DaemonLostError() {
+  return absl::UnavailableError(
+      "tensorbrokerd was stopped or restarted, and has forgotten this handle; mapped memory stays "
+      "valid, and the Client can create or open it again");
+}
+
+absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, Deadline deadline) {
+  for (absl::Duration pause = absl::Milliseconds(1);;
+       pause = std::min(pause * 2, absl::Milliseconds(50))) {
+    // Even a caller that will not wait for a daemon gives one that is there the time to answer.
+    absl::StatusOr<Greeted> greeted =
+        SayHello(runtime_dir, std::max(deadline, Deadline::After(absl::Milliseconds(100))));
+    if (!absl::IsUnavailable(greeted.status())) return greeted;
+    if (deadline.passed()) {
+      return absl::UnavailableError(
+          absl::StrFormat("no tensorbrokerd is serving %s (%s); start it, or name its directory in "
+                          "TENSORBROKER_DIR",
+                          Quote(runtime_dir), greeted.status().message()));
+    }
+    std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, deadline.remaining())));
+  }
+}
+
+void Link::Listen(absl::FunctionRef<void(uint64_t)> seats_changed) {
+  while (true) {
+    absl::StatusOr<Packet> packet = AwaitPacket(socket_.get(), Deadline::Never());
+    if (absl::IsUnavailable(packet.status())) break;
+    v1::DaemonPacket message;
+    if (!packet.ok() || !message.ParseFromString(packet->bytes)) continue;
+    if (message.has_seats_changed()) seats_changed(message.seats_changed());
+    std::unique_lock lock(mutex_);
+    if (request_.empty()) continue;
+    if (message.has_resumed()) SendPacket(socket_.get(), request_).IgnoreError();
+    if (message.has_fetched() && message.fetched().serial() == serial_) {
+      answer_ = FetchedFds(message.fetched(), *std::move(packet));
+      lock.unlock();
+      changed_.notify_all();
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  lost_ = true;
+  changed_.notify_all();
+}
+
+absl::StatusOr<std::vector<UniqueFd>> Link::Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
+                                                  Deadline deadline) {
+  const auto late = [] {
+    return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
+  };
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_until(lock, deadline.as_time_point(), [this] { return request_.empty(); })) {
+    return late();
+  }
+  v1::ClientPacket packet;
+  packet.mutable_fetch()->set_serial(++serial_);
+  packet.mutable_fetch()->set_hold(hold);
+  packet.mutable_fetch()->mutable_objects()->Add(objects.begin(), objects.end());
+  request_ = packet.SerializeAsString();
+  // After a hang-up, wait for the listener to see it too.
+  const absl::Status sent = SendPacket(socket_.get(), request_);
+  if (!sent.ok() && !absl::IsUnavailable(sent)) answer_ = sent;
+  changed_.wait_until(lock, deadline.as_time_point(), [this] { return answer_ || lost_; });
+  request_.clear();
+  changed_.notify_all();
+  if (!answer_) return lost_ ? DaemonLostError() : late();
+  absl::StatusOr<std::vector<UniqueFd>> fds = *std::exchange(answer_, std::nullopt);
+  if (fds.ok() && fds->size() != objects.size()) {
+    return absl::InternalError("tensorbrokerd sent the wrong number of descriptors");
+  }
+  return fds;
+}
+
+// A forked child may have the socket too, so closing it would not be enough.
+void Link::HangUp() { shutdown(socket_.get(), SHUT_RDWR); }
+
+}  // namespace tensorbroker::internal

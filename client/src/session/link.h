@@ -1,0 +1,61 @@
+// The library's end of fd.sock. The daemon keeps this client's holds for as long as it is open.
+
+#ifndef TENSORBROKER_CLIENT_SRC_SESSION_LINK_H_
+#define TENSORBROKER_CLIENT_SRC_SESSION_LINK_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "shm/os/clock.h"
+#include "shm/os/unique_fd.h"
+
+namespace tensorbroker::internal {
+
+// UNAVAILABLE: what an RPC on a handle from before the daemon's restart gives.
+absl::Status DaemonLostError();
+
+// Thread-safe.
+class Link {
+ public:
+  struct Greeted {
+    UniqueFd socket;
+    std::string token;
+  };
+
+  // Waits for a daemon to be there, and says hello.
+  static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, Deadline deadline);
+
+  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  // Reads the socket until it hangs up. One thread runs this.
+  void Listen(absl::FunctionRef<void(uint64_t hold)> seats_changed);
+
+  // The descriptors of at most kMaxPacketFds objects.
+  absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
+                                              Deadline deadline);
+
+  void HangUp();
+  bool lost() const { return lost_; }
+
+ private:
+  UniqueFd socket_;
+  std::atomic<bool> lost_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t serial_ = 0;
+  std::string request_;  // The one fetch that is under way, or empty.
+  std::optional<absl::StatusOr<std::vector<UniqueFd>>> answer_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_SESSION_LINK_H_

@@ -1,0 +1,144 @@
+// One client, as the daemon counts them: a link, a gRPC channel and the holds taken through them.
+// It lasts until its last hold has gone. If the daemon forgets it, it is lost for good.
+
+#ifndef TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
+#define TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "client/src/session/fork.h"
+#include "client/src/session/link.h"
+#include "client/src/session/rpc.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::internal {
+
+class Session;
+
+// What the session's own thread does for a stream. It must not own the session.
+class StreamWatcher {
+ public:
+  virtual ~StreamWatcher() = default;
+
+  // The list of seats has changed. After an error this is called again.
+  virtual absl::Status SyncSeats(Session& /*session*/) { return absl::OkStatus(); }
+
+  // Called every second once the session is lost.
+  virtual void Orphaned() {}
+};
+
+// One hold. Dropping it never waits for the daemon.
+class Hold {
+ public:
+  Hold(std::shared_ptr<Session> session, uint64_t id) : session_(std::move(session)), id_(id) {}
+  Hold(Hold&&) = default;
+  ~Hold();
+
+  Session& session() const { return *session_; }
+  uint64_t id() const { return id_; }
+
+ private:
+  std::shared_ptr<Session> session_;
+  uint64_t id_;
+};
+
+template <typename Response>
+struct Held {
+  Hold hold;
+  Response response;
+};
+
+// Thread-safe. One of its threads reads the link; the other does what no caller should wait for.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  template <typename Request>
+  using ResponseTo = typename decltype(std::declval<Rpc&>().Call(
+      std::declval<Request&>(), std::declval<CallTimes>()))::value_type;
+
+  static absl::StatusOr<std::shared_ptr<Session>> Open(const std::string& runtime_dir,
+                                                       absl::Duration timeout, Deadline deadline);
+
+  Session(const std::string& runtime_dir, absl::Duration timeout, Link::Greeted greeted);
+  ~Session();
+
+  bool lost() const { return link_.lost(); }
+  CallTimes UsualTimes() const { return {Deadline::At(0), Deadline::After(timeout_)}; }
+
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> Call(Request& request, CallTimes times) {
+    TB_RETURN_IF_ERROR(CheckNotForked());
+    // What the caller has dropped must not count against it, though the daemon has yet to hear.
+    const uint64_t unsent = UnsentReleases();
+    absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
+    if (unsent == 0 || !absl::IsResourceExhausted(response.status())) return response;
+    AwaitReleases(unsent, times.answer);
+    return rpc_.Call(request, times);
+  }
+
+  // Makes a call that takes a hold. If it fails, the hold is released, which also cancels it.
+  template <typename Request>
+  absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times) {
+    TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
+    request.set_hold(hold.id());
+    absl::StatusOr<ResponseTo<Request>> response = Call(request, times);
+    Settle(hold.id());
+    if (!response.ok()) return response.status();
+    return Held<ResponseTo<Request>>{std::move(hold), *std::move(response)};
+  }
+
+  absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects) {
+    return link_.Fetch(hold, objects, UsualTimes().answer);
+  }
+
+  // Until `hold` is released. SyncSeats is called soon, for whatever has changed so far.
+  void Watch(uint64_t hold, std::weak_ptr<StreamWatcher> watcher);
+
+ private:
+  friend Hold;
+
+  absl::StatusOr<Hold> BeginHold();
+  void Settle(uint64_t hold);
+  void Release(uint64_t hold);
+  // 0 if the daemon knows of every release so far, else a mark for AwaitReleases.
+  uint64_t UnsentReleases();
+  void AwaitReleases(uint64_t mark, Deadline deadline);
+
+  void Listen();
+  void Work();
+  // These unlock meanwhile. The first two say whether they succeeded.
+  bool SendReleases(std::unique_lock<std::mutex>& lock);
+  bool SyncSeats(std::unique_lock<std::mutex>& lock);
+  void TellOrphans(std::unique_lock<std::mutex>& lock);
+
+  const absl::Duration timeout_;
+  Link link_;
+  Rpc rpc_;
+
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::condition_variable released_;
+  uint64_t next_hold_ = 1;
+  std::set<uint64_t> pending_;
+  std::deque<uint64_t> releases_;  // Until the daemon has answered.
+  uint64_t release_count_ = 0;     // Ever queued.
+  std::map<uint64_t, std::weak_ptr<StreamWatcher>> watchers_;
+  std::set<uint64_t> stale_seats_;
+  bool closing_ = false;
+
+  std::thread listener_;
+  std::thread worker_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_

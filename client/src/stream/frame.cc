@@ -1,0 +1,24 @@
+#include "tensorbroker/frame.h"
+
+#include "client/src/stream/subscriber_core.h"
+
+namespace tensorbroker {
+
+using internal::FrameStorage;
+
+int64_t MonotonicNanos() { return NowNanos(); }
+
+uint64_t Frame::sequence() const { return id().sequence; }
+
+FrameId Frame::id() const { return storage_.get<FrameStorage>()->id; }
+
+int64_t Frame::timestamp_ns() const { return storage_.get<FrameStorage>()->timestamp_ns; }
+
+FrameId Frame::source() const { return storage_.get<FrameStorage>()->source; }
+
+std::string_view Frame::user_data() const {
+  const FrameStorage& frame = *storage_.get<FrameStorage>();
+  return {frame.user.data(), frame.user_size};
+}
+
+}  // namespace tensorbroker

@@ -1,0 +1,76 @@
+// A stream's pool, mapped, and the storage that is one slot of it.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_POOL_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_POOL_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/src/mapped_buffer.h"
+#include "client/src/tensor/storage.h"
+#include "shm/stream/board.h"
+
+namespace tensorbroker::internal {
+
+// One generation. Immutable.
+struct Pool {
+  static absl::StatusOr<std::shared_ptr<const Pool>> Map(const Hold& hold, const v1::Pool& message,
+                                                         uint32_t slots, bool writable);
+
+  // Asks the daemon for a generation, and maps it read-only. NOT_FOUND if it has been freed.
+  static absl::StatusOr<std::shared_ptr<const Pool>> Fetch(const Hold& hold, uint32_t generation,
+                                                           uint32_t slots);
+
+  // Whether a frame with this layout can be in a slot; the error says why not.
+  absl::Status CheckFit(const Layout& other) const;
+
+  const MappedBuffer& buffer(uint32_t slot, size_t index) const {
+    return buffers[slot * buffers_in_slot + index];
+  }
+
+  uint32_t generation;
+  Layout layout;
+  size_t buffers_in_slot;
+  std::vector<MappedBuffer> buffers;
+};
+
+// What a publisher and a subscriber both map on attaching.
+struct MappedAttachment {
+  static absl::StatusOr<MappedAttachment> Map(const Hold& hold, const v1::Attachment& message,
+                                              bool writable);
+
+  stream::Board board;
+  std::shared_ptr<const Pool> pool;
+};
+
+// ABORTED, for a stream whose name is quoted already.
+absl::Status OrphanedError(const std::string& name);
+
+// The base of a loan's and a frame's storage. These are made once and used again and again, so
+// that a frame costs no allocation.
+class SlotStorage : public Storage {
+ public:
+  const Layout& layout() const final { return layout_; }
+  StorageKind kind() const final { return StorageKind::kBroker; }
+  std::string_view memory(size_t buffer) const final { return pool_->buffer(slot_, buffer).memory; }
+
+  absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) final;
+  absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) final;
+  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                    absl::Duration lifetime) final;
+  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                const Permissions& permissions) final;
+
+ protected:
+  virtual Session& session() const = 0;
+
+  std::shared_ptr<const Pool> pool_;
+  Layout layout_;
+  uint32_t slot_ = 0;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_POOL_H_

@@ -1,0 +1,243 @@
+#include "client/src/stream/publisher_core.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "client/src/convert.h"
+#include "proto/layout_codec.h"
+
+namespace tensorbroker::internal {
+
+static_assert(kMaxUserData == stream::kUserBytes);
+
+absl::StatusOr<std::shared_ptr<const FrameFormat>> FrameFormat::Create(
+    std::shared_ptr<const Pool> pool, Layout layout) {
+  TB_RETURN_IF_ERROR(pool->CheckFit(layout));
+  std::string encoded = layout == pool->layout ? "" : ToProto(layout).SerializeAsString();
+  if (encoded.size() > stream::kLayoutBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the layout takes %d bytes to describe and a frame's header has %d",
+                        encoded.size(), stream::kLayoutBytes));
+  }
+  return std::make_shared<const FrameFormat>(
+      FrameFormat{std::move(pool), std::move(layout), std::move(encoded)});
+}
+
+absl::Status LoanStorage::SetLayout(const Layout& layout) {
+  if (!unique()) {
+    return absl::FailedPreconditionError(
+        "a loan's layout cannot change while it has views or mappings; drop them first");
+  }
+  absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool_, layout);
+  if (format.ok()) SetFormat(*std::move(format));
+  return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
+}
+
+void LoanStorage::SetFormat(std::shared_ptr<const FrameFormat> format) {
+  pool_ = format == nullptr ? nullptr : format->pool;
+  layout_ = format == nullptr ? Layout() : format->layout;
+  format_ = std::move(format);
+}
+
+void LoanStorage::WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
+  header.source_stream.store(options.source.stream, kRelaxed);
+  header.source_sequence.store(options.source.sequence, kRelaxed);
+  header.generation.store(pool_->generation, kRelaxed);
+  header.layout_size.store(format_->encoded.size(), kRelaxed);
+  header.user_size.store(options.user_data.size(), kRelaxed);
+  std::ranges::copy(format_->encoded, header.layout.begin());
+  std::ranges::copy(options.user_data, header.user.begin());
+}
+
+Session& LoanStorage::session() const { return core_->hold_.session(); }
+
+void LoanStorage::OnLastRef() {
+  if (InForkedChild()) return;
+  const std::shared_ptr<PublisherCore> core = std::move(core_);  // It may be the last, and own us.
+  core->Return(*this);
+}
+
+absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& session,
+                                                                     CallTimes times,
+                                                                     std::string_view name,
+                                                                     const StreamOptions& options) {
+  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(options.layout));
+  v1::CreateStreamRequest request;
+  request.set_name(std::string(name));
+  *request.mutable_layout() = ToProto(layout);
+  request.mutable_geometry()->set_depth(options.depth);
+  request.mutable_geometry()->set_loans(options.loans);
+  request.mutable_geometry()->set_slots(options.slots);
+  request.mutable_geometry()->set_allow_lossless(options.allow_lossless);
+  *request.mutable_permissions() = ToWire(options.permissions);
+  SetMemory(options.memory, request);
+  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.Acquire(request, times));
+  TB_ASSIGN_OR_RETURN(MappedAttachment mapped,
+                      MappedAttachment::Map(held.hold, held.response, /*writable=*/true));
+
+  auto core = MakeUninheritable<PublisherCore>(std::move(held.hold), request,
+                                               held.response.stream(), std::move(mapped));
+  TB_RETURN_IF_ERROR(core->SetLayout(layout));  // A pool that was taken over may not suit.
+  core->roster_->writer.board().Announce(stream::Presence::kLive);
+  // Seats that an earlier publisher admitted have claims, so every one must be known by now.
+  TB_RETURN_IF_ERROR(core->roster_->SyncSeats(session));
+  session.Watch(core->hold_.id(), core->roster_);
+  return core;
+}
+
+PublisherCore::PublisherCore(Hold hold, const v1::CreateStreamRequest& request, uint64_t stream_id,
+                             MappedAttachment mapped)
+    : hold_(std::move(hold)),
+      name_(Quote(request.name())),
+      stream_id_(stream_id),
+      memory_(request.memory()),
+      roster_(std::make_shared<Roster>(hold_.id(), std::move(mapped.board))),
+      loans_(roster_->writer.board().geometry().loans()),
+      last_generation_(mapped.pool->generation) {
+  for (LoanStorage& loan : loans_) idle_loans_.push_back(&loan);
+  UseFormat(std::make_shared<const FrameFormat>(FrameFormat{mapped.pool, mapped.pool->layout, ""}));
+}
+
+absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>& self,
+                                            absl::Duration timeout) {
+  if (InForkedChild()) return ForkedError();
+  std::unique_lock lock(roster_->mutex);
+  if (idle_loans_.empty() &&
+      !roster_->changed.wait_until(lock, Deadline::After(timeout).as_time_point(),
+                                   [this] { return !idle_loans_.empty(); })) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
+        "create the stream with more loans",
+        loans_.size(), name_));
+  }
+  const std::optional<uint32_t> slot = roster_->writer.Acquire(format_->pool->generation);
+  if (!slot) return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
+  LoanStorage& loan = *idle_loans_.back();
+  idle_loans_.pop_back();
+  if (loan.format_ != format_) loan.SetFormat(format_);
+  loan.core_ = self;
+  loan.slot_ = *slot;
+  loan.published_.store(false, std::memory_order_relaxed);
+  return Loan(StorageRef(&loan));
+}
+
+void PublisherCore::Return(LoanStorage& loan) {
+  const std::lock_guard lock(roster_->mutex);
+  if (loan.format_ != format_) loan.SetFormat(nullptr);  // Or it would keep an old pool mapped.
+  roster_->writer.Return(loan.slot_);
+  idle_loans_.push_back(&loan);
+  roster_->changed.notify_all();
+}
+
+absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions& options) {
+  if (InForkedChild()) return ForkedError();
+  LoanStorage* const storage = loan.storage_.get<LoanStorage>();
+  if (storage == nullptr || storage->core_.get() != this) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
+  }
+  if (options.user_data.size() > kMaxUserData) {
+    return absl::InvalidArgumentError(absl::StrFormat("user_data has %d bytes; the limit is %d",
+                                                      options.user_data.size(), kMaxUserData));
+  }
+  std::unique_lock lock(roster_->mutex);
+  stream::Writer& writer = roster_->writer;
+  if (writer.Blocker() != nullptr) TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
+  if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
+  storage->published_.store(true, std::memory_order_relaxed);
+  storage->WriteHeader(writer.board().header(storage->slot_), options);
+  const uint64_t sequence = writer.Publish(storage->slot_);
+  lock.unlock();
+  loan.storage_.reset();
+  return sequence;
+}
+
+absl::Status PublisherCore::AwaitLossless(std::unique_lock<std::mutex>& lock,
+                                          absl::Duration timeout) {
+  const Deadline deadline = Deadline::After(timeout);
+  const stream::Writer& writer = roster_->writer;
+  while (const std::shared_ptr<stream::Listener> blocker = writer.Blocker()) {
+    if (deadline.passed()) {
+      return absl::DeadlineExceededError(absl::StrFormat(
+          "stream %s is held up by its lossless subscriber %s, which has not taken frame %d%s",
+          name_, blocker->process, blocker->seat.Cursor(),
+          orphaned() ? "; the stream is orphaned, so that subscriber may be dead" : ""));
+    }
+    const uint64_t wanted = writer.WantedCursor();
+    lock.unlock();
+    blocker->AwaitCursor(wanted, deadline);
+    lock.lock();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PublisherCore::SetLayout(const Layout& layout) {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  const std::lock_guard lock(layout_mutex_);
+  const std::shared_ptr<const Pool>& pool = format_->pool;  // Only this lock's holder changes it.
+  const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
+    return memory_.empty() || std::ranges::count(memory_, buffer.memory) != 0;
+  });
+  absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool, layout);
+  if (!format.ok() || !wanted_kind) return ReplacePool(layout);
+  UseFormat(*std::move(format));
+  return absl::OkStatus();
+}
+
+absl::Status PublisherCore::ReplacePool(const Layout& layout) {
+  v1::ReplacePoolRequest request;
+  request.set_hold(hold_.id());
+  request.set_generation(++last_generation_);  // Even a call that failed may have used its number.
+  *request.mutable_layout() = ToProto(layout);
+  *request.mutable_memory() = memory_;
+  Session& session = hold_.session();
+  TB_ASSIGN_OR_RETURN(const v1::Pool message, session.Call(request, session.UsualTimes()));
+  const uint32_t slots = roster_->writer.board().geometry().slots();
+  TB_ASSIGN_OR_RETURN(auto pool, Pool::Map(hold_, message, slots, /*writable=*/true));
+  TB_ASSIGN_OR_RETURN(auto format, FrameFormat::Create(std::move(pool), layout));
+  UseFormat(std::move(format));
+  return absl::OkStatus();
+}
+
+void PublisherCore::UseFormat(std::shared_ptr<const FrameFormat> format) {
+  const std::lock_guard lock(roster_->mutex);
+  format_.swap(format);  // The old pool is unmapped after the lock is let go.
+  for (LoanStorage* loan : idle_loans_) loan->SetFormat(nullptr);
+  roster_->writer.board().generation().store(format_->pool->generation);
+}
+
+Layout PublisherCore::layout() const {
+  if (InForkedChild()) return {};
+  const std::lock_guard lock(roster_->mutex);
+  return format_->layout;
+}
+
+absl::Status PublisherCore::End() {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  const std::lock_guard lock(roster_->mutex);
+  if (!std::exchange(ended_, true)) roster_->writer.End();
+  return absl::OkStatus();
+}
+
+absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration timeout) {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  std::unique_lock lock(roster_->mutex);
+  const stream::Listeners& listeners = roster_->writer.listeners();
+  roster_->changed.wait_until(lock, Deadline::After(timeout).as_time_point(),
+                              [&] { return listeners.size() >= count || orphaned(); });
+  if (listeners.size() >= count) return absl::OkStatus();
+  if (orphaned()) return OrphanedError(name_);
+  return absl::DeadlineExceededError(
+      absl::StrFormat("stream %s has %d of %d subscribers", name_, listeners.size(), count));
+}
+
+size_t PublisherCore::subscriber_count() const {
+  if (InForkedChild()) return 0;
+  const std::lock_guard lock(roster_->mutex);
+  return roster_->writer.listeners().size();
+}
+
+}  // namespace tensorbroker::internal

@@ -1,0 +1,95 @@
+// What a Publisher and its loans share. See tensorbroker/publisher.h for each call's contract.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/src/stream/pool.h"
+#include "client/src/stream/roster.h"
+#include "tensorbroker/publisher.h"
+
+namespace tensorbroker::internal {
+
+// A layout for frames in one pool, and what their headers say of it.
+struct FrameFormat {
+  // INVALID_ARGUMENT if the layout does not fit a slot or its header.
+  static absl::StatusOr<std::shared_ptr<const FrameFormat>> Create(std::shared_ptr<const Pool> pool,
+                                                                   Layout layout);
+
+  std::shared_ptr<const Pool> pool;
+  Layout layout;
+  std::string encoded;  // Empty for the pool's own layout.
+};
+
+class LoanStorage final : public SlotStorage {
+ public:
+  bool writable() const override { return !published_.load(std::memory_order_relaxed); }
+  absl::Status SetLayout(const Layout& layout);
+
+ private:
+  friend PublisherCore;
+
+  void SetFormat(std::shared_ptr<const FrameFormat> format);
+  void WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const;
+  Session& session() const override;
+  void OnLastRef() override;
+
+  std::shared_ptr<PublisherCore> core_;  // While it is on loan.
+  std::shared_ptr<const FrameFormat> format_;
+  std::atomic<bool> published_ = false;
+};
+
+class PublisherCore {
+ public:
+  static absl::StatusOr<std::shared_ptr<PublisherCore>> Attach(Session& session, CallTimes times,
+                                                               std::string_view name,
+                                                               const StreamOptions& options);
+
+  PublisherCore(Hold hold, const v1::CreateStreamRequest& request, uint64_t stream_id,
+                MappedAttachment mapped);
+
+  // `self` is this.
+  absl::StatusOr<Loan> Acquire(const std::shared_ptr<PublisherCore>& self, absl::Duration timeout);
+  absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
+  absl::Status SetLayout(const Layout& layout);
+  Layout layout() const;
+  absl::Status End();
+  absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
+  size_t subscriber_count() const;
+  bool orphaned() const { return hold_.session().lost(); }
+  uint64_t stream_id() const { return stream_id_; }
+
+ private:
+  friend LoanStorage;
+
+  absl::Status ReplacePool(const Layout& layout);
+  void UseFormat(std::shared_ptr<const FrameFormat> format);
+  absl::Status AwaitLossless(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
+  void Return(LoanStorage& loan);
+
+  Hold hold_;               // First, so that it is released after everything is unmapped.
+  const std::string name_;  // Quoted.
+  const uint64_t stream_id_;
+  const google::protobuf::RepeatedPtrField<std::string> memory_;
+  const std::shared_ptr<Roster> roster_;
+
+  // Guarded by the roster's lock.
+  std::shared_ptr<const FrameFormat> format_;
+  std::vector<LoanStorage> loans_;
+  std::vector<LoanStorage*> idle_loans_;
+  bool ended_ = false;
+
+  // Held throughout SetLayout, which leaves the other lock free while the daemon allocates.
+  std::mutex layout_mutex_;
+  uint32_t last_generation_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_

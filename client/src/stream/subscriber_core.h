@@ -1,0 +1,104 @@
+// What a Subscriber and its frames share. See tensorbroker/subscriber.h for each call's contract.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_CORE_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_CORE_H_
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/src/stream/lookout.h"
+#include "client/src/stream/pool.h"
+#include "tensorbroker/subscriber.h"
+
+namespace tensorbroker::internal {
+
+// One claim word, and a private copy of the header of the frame that it is on.
+class FrameStorage final : public SlotStorage {
+ public:
+  bool writable() const override { return false; }
+
+  FrameId id;
+  int64_t timestamp_ns = 0;
+  FrameId source;
+  uint32_t user_size = 0;
+  std::array<char, stream::kUserBytes> user;
+
+ private:
+  friend SubscriberCore;
+
+  Session& session() const override;
+  void OnLastRef() override;
+
+  std::shared_ptr<SubscriberCore> core_;  // While it is held.
+  uint32_t claim_ = 0;
+  uint64_t format_serial_ = 0;  // That of its pool and layout.
+  std::atomic<bool> held_ = false;
+};
+
+class SubscriberCore {
+ public:
+  static absl::StatusOr<std::shared_ptr<SubscriberCore>> Attach(Session& session, CallTimes times,
+                                                                std::string_view name,
+                                                                const SubscribeOptions& options);
+
+  SubscriberCore(Hold hold, std::string_view name, uint64_t stream_id, absl::Duration spin,
+                 stream::Reader::Parts parts, std::shared_ptr<const Pool> pool);
+
+  // `self` is this.
+  absl::StatusOr<Frame> Receive(const std::shared_ptr<SubscriberCore>& self,
+                                absl::Duration timeout);
+  absl::StatusOr<Frame> Take(const std::shared_ptr<SubscriberCore>& self, uint64_t sequence);
+
+  bool HasNews() const { return lookout_->HasNews(); }
+  // Makes the doorbell readable just while there is news.
+  void Arm() const;
+  int doorbell() const { return reader_.doorbell_ear(); }
+  int fd();
+
+  Layout layout() const;
+  SubscriberStats stats() const;
+  bool orphaned() const { return hold_.session().lost(); }
+  uint64_t stream_id() const { return stream_id_; }
+
+  std::atomic<int64_t> chosen_at = 0;  // When WaitAny last chose this one.
+
+ private:
+  friend FrameStorage;
+  class Patience;
+
+  absl::Status AwaitAdmission(Deadline deadline) const;
+  // These need the lock.
+  FrameStorage* IdleFrame();
+  absl::Status Load(stream::Claimed claimed, FrameStorage& frame);
+  absl::Status LearnFormat(uint32_t generation, std::string_view shared_bytes);
+
+  absl::Status NoFrame(Lookout::Outlook outlook) const;
+  absl::Status AllHeld() const;
+
+  Hold hold_;               // First, so that it is released after everything is unmapped.
+  const std::string name_;  // Quoted.
+  const uint64_t stream_id_;
+  const absl::Duration spin_;
+  const std::shared_ptr<Lookout> lookout_;
+  const stream::Reader& reader_;
+  // Made once, so that a poll that finds nothing allocates nothing.
+  const absl::Status timed_out_;
+  std::atomic<bool> fd_in_use_ = false;
+
+  mutable std::mutex mutex_;
+  std::vector<FrameStorage> frames_;
+  // The format of the last frame, which the next is likely to have too.
+  std::shared_ptr<const Pool> pool_;
+  std::string encoded_;
+  Layout layout_;
+  std::atomic<uint64_t> format_serial_ = 1;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_CORE_H_
