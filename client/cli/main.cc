@@ -26,30 +26,27 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& flag, Set set, const st
 
 // CLI11's own conversions would take "010" as octal, and "nan" as within any range.
 template <typename T>
-T ParseNumber(const std::string& flag, const std::string& text, T least, T most) {
+T ParseNumber(const std::string& text, T least, T most) {
   T value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const bool in_range = value >= least && value <= most;
   if (error == std::errc() && end == text.data() + text.size() && in_range) return value;
-  throw CLI::ValidationError(flag,
-                             absl::StrCat(text, " is not a number from ", least, " to ", most));
+  throw CLI::ValidationError(absl::StrCat(text, " is not a number from ", least, " to ", most));
 }
 
 template <typename T>
 CLI::Option* AddNumber(CLI::App& app, const std::string& flag, T& value,
                        std::type_identity_t<T> least, std::type_identity_t<T> most,
                        const std::string& help) {
-  const auto set = [=, &value](const std::string& text) {
-    value = ParseNumber(flag, text, least, most);
-  };
+  const auto set = [=, &value](const std::string& text) { value = ParseNumber(text, least, most); };
   CLI::Option* option = AddParsed(app, flag, set, help)->type_name("N");
   return value > 0 && value <= most ? option->default_str(absl::StrCat(value)) : option;
 }
 
 void AddSeconds(CLI::App& app, const std::string& flag, absl::Duration& value,
                 const std::string& help) {
-  const auto set = [flag, &value](const std::string& text) {
-    value = absl::Seconds(ParseNumber(flag, text, 0.0, kMaxSeconds));
+  const auto set = [&value](const std::string& text) {
+    value = absl::Seconds(ParseNumber(text, 0.0, kMaxSeconds));
   };
   CLI::Option* option = AddParsed(app, flag, set, help)->type_name("SECONDS");
   if (value != absl::InfiniteDuration()) {
@@ -63,7 +60,7 @@ void AddChoice(CLI::App& app, const std::string& flag, T& value,
   const auto set = [choices, &value](const std::string& text) {
     if (choices.contains(text)) value = choices.at(text);
   };
-  AddParsed(app, flag, set, help)->check(CLI::IsMember(choices));
+  AddParsed(app, flag, set, help)->type_name("WORD")->check(CLI::IsMember(choices));
 }
 
 void AddFormat(CLI::App& app, TensorFile& file) {
@@ -129,7 +126,7 @@ void DeclarePub(CLI::App& app, PubFlags& flags) {
   app.add_option("STREAM", flags.stream, "Such as camera")->required();
   AddFile(app, flags.file);
   const auto set_fps = [&flags](const std::string& text) {
-    flags.fps = text == "0" ? 0 : ParseNumber("--fps", text, 1e-3, 1e9);
+    flags.fps = text == "0" ? 0 : ParseNumber(text, 1e-3, 1e9);
   };
   AddParsed(app, "--fps", set_fps, "Frames a second; 0 is as fast as it can")
       ->type_name("N")
