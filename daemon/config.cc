@@ -7,10 +7,12 @@
 #include <fstream>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "daemon/memory/allocators.h"
 #include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/text_format.h"
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
@@ -149,12 +151,30 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
   return settings;
 }
 
+// The format reads 0512 as 330, which nobody who writes it means.
+absl::Status RefuseOctal(std::string_view text) {
+  pb::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
+  FirstError ignored;
+  pb::io::Tokenizer tokens(&input, &ignored);
+  tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
+  while (tokens.Next()) {
+    const pb::io::Tokenizer::Token& token = tokens.current();
+    if (token.type == pb::io::Tokenizer::TYPE_INTEGER && token.text.size() > 1 &&
+        token.text[0] == '0' && absl::ascii_isdigit(token.text[1])) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%d: %s would be read as octal; leave out the leading 0", token.line + 1, token.text));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Settings> ParseText(std::string_view text, const Machine& machine) {
   if (text.find('\0') != std::string_view::npos) {
     return absl::InvalidArgumentError("1: this is UTF-16 or not text; save it as UTF-8");
   }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  TB_RETURN_IF_ERROR(RefuseOctal(text));
   FirstError error;
   pb::TextFormat::ParseInfoTree tree;
   pb::TextFormat::Parser parser;

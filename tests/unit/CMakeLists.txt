@@ -1,2 +1,3 @@
 add_subdirectory(tensor)
 add_subdirectory(cli)
+add_subdirectory(daemon)

@@ -1,0 +1,180 @@
+// Clients that speak the protocol wrongly, and peers that scribble on what they share.
+
+#include <sys/ioctl.h>
+
+#include <random>
+#include <thread>
+
+#include "shm/os/region.h"
+#include "shm/stream/board.h"
+#include "shm/stream/seat.h"
+#include "tests/support/raw_client.h"
+#include "tests/support/test_daemon.h"
+
+namespace tensorbroker::test {
+namespace {
+
+using BrokenPeerTest = DaemonTest;
+
+// Writes random words, often small ones, which get past more checks.
+std::jthread Scribble(const UniqueFd& fd, size_t size) {
+  return std::jthread([size, region = Must(Region::Map(fd.get(), size, {.writable = true}))](
+                          const std::stop_token& stop) {
+    std::mt19937 random(3);
+    auto* words = reinterpret_cast<std::atomic<uint32_t>*>(region.data());
+    while (!stop.stop_requested()) {
+      const size_t reach = random() % 2 == 0 ? 64 : size / 4;
+      words[random() % reach] = random() >> random() % 32;
+    }
+  });
+}
+
+TEST_F(BrokenPeerTest, SeatFullOfNonsenseHurtsNobodyElse) {
+  const Client client = Connect();
+  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(256))}));
+  Subscriber sound = Must(client.Subscribe("s"));
+  const RawClient raw;
+  v1::SubscribeRequest request;
+  request.set_hold(1);
+  request.set_name("s");
+  request.set_max_held(6);
+  const v1::Seat seat = Must(raw.Call(&BrokerStub::Subscribe, request)).seat();
+  Must(publisher.WaitForSubscribers(2, kPatience));
+  const std::jthread vandal = Scribble(Must(raw.Fetch(1, seat.id())), 320);
+  for (uint64_t stamp = 1; stamp < 20000; ++stamp) {
+    PublishStamped(publisher, stamp);
+    ASSERT_EQ(StampOf(Must(sound.Receive(kPatience))), stamp);
+    if (stamp % 1000 == 0) daemon_.Streams();
+  }
+}
+
+TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
+  const RawClient raw;
+  v1::CreateStreamRequest request;
+  request.set_hold(1);
+  request.set_name("s");
+  *request.mutable_layout() = BytesMessage(256);
+  request.mutable_geometry()->set_depth(2);
+  request.mutable_geometry()->set_loans(1);
+  request.mutable_geometry()->set_slots(8);
+  const v1::Attachment attachment = Must(raw.Call(&BrokerStub::CreateStream, request));
+  const UniqueFd fd = Must(raw.Fetch(1, attachment.board()));
+  const stream::Geometry geometry = Must(wire::ToGeometry(attachment.geometry()));
+  const stream::Board board = Must(stream::Board::Map(fd.get(), geometry, /*writable=*/true));
+  // This publisher admits nobody, so it goes, and the daemon does.
+  v1::SubscribeRequest keep;
+  keep.set_hold(3);
+  keep.set_name("s");
+  keep.set_max_held(1);
+  Must(raw.Call(&BrokerStub::Subscribe, keep));
+  v1::ReleaseRequest release;
+  release.add_holds(1);
+  Must(raw.Call(&BrokerStub::Release, release));
+  Subscriber subscriber = Must(Connect().Subscribe("s"));
+
+  std::mt19937_64 random(4);
+  int frames = 0;
+  for (uint64_t sequence = 1; sequence < 5000; ++sequence) {
+    stream::FrameHeader& header = board.header(sequence % 8);
+    header.generation = random() % 8 == 0 ? random() : 1;
+    header.layout_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
+    header.user_size = random();
+    for (size_t at = 0; at < 64; ++at) header.layout[at] = static_cast<char>(random());
+    board.WriteEntry(sequence, random() % 4 == 0 ? random() : sequence % 8);
+    board.head() = sequence;
+    const absl::StatusOr<Frame> frame = subscriber.Receive(absl::ZeroDuration());
+    if (!frame.ok()) continue;
+    ++frames;
+    EXPECT_LE(frame->user_data().size(), kMaxUserData);
+    EXPECT_EQ(StampOf(Must(frame->Clone())), 0);
+  }
+  EXPECT_GT(frames, 0);
+  const std::jthread vandal = Scribble(fd, stream::Board::SizeFor(geometry));
+  for (int round = 0; round < 50; ++round) {
+    subscriber.Receive(absl::Milliseconds(1)).IgnoreError();
+    EXPECT_EQ(daemon_.Streams().streams(0).subscribers_size(), 2);
+  }
+}
+
+TEST_F(BrokenPeerTest, GarbageAndStrayDescriptorsCostOnlyTheSendersAnswers) {
+  const RawClient raw;
+  Must(raw.Allocate(1, BytesMessage(64)));
+  const UniqueFd stranger = Must(ConnectUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET));
+  for (const int socket : {raw.socket(), stranger.get()}) {
+    for (int packet = 0; packet < 100; ++packet) {
+      SendPacket(socket, std::string(packet * 100, '\xff'), {STDERR_FILENO}).IgnoreError();
+    }
+  }
+  ASSERT_TRUE(
+      Eventually([&] { return daemon_.Log().find("no longer answering") != std::string::npos; }));
+  EXPECT_OK(Connect().CreateTensor(Bytes(8)));
+  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().holds() == 1; }));  // Its own hold stays.
+}
+
+TEST_F(BrokenPeerTest, DeafClientHasOneBatchUnread) {
+  const RawClient raw;
+  const uint64_t buffer = Must(raw.Allocate(1, BytesMessage(64))).buffers(0).id();
+  for (int asked = 0; asked < 5000;) asked += raw.AskFor(1, buffer).ok() ? 1 : 0;
+  EXPECT_OK(Connect().CreateTensor(Bytes(8)));
+  int unread = 0;
+  ioctl(raw.socket(), FIONREAD, &unread);
+  EXPECT_EQ(unread, Must(ReceivePacket(raw.socket()))->bytes.size());
+}
+
+TEST_F(BrokenPeerTest, RetriesActOnceAndAReleaseCancelsALateCall) {
+  const RawClient raw;
+  EXPECT_EQ(Must(raw.Allocate(1, BytesMessage(64))).buffers(0).id(),
+            Must(raw.Allocate(1, BytesMessage(64))).buffers(0).id());
+  v1::ReleaseRequest release;
+  release.add_holds(2);
+  release.set_next_hold(4);
+  release.add_pending(3);
+  Must(raw.Call(&BrokerStub::Release, release));
+  Must(raw.Call(&BrokerStub::Release, release));
+  EXPECT_ERROR(raw.Allocate(2, BytesMessage(64)), kCancelled, "released");
+  EXPECT_OK(raw.Allocate(3, BytesMessage(64)));
+  EXPECT_EQ(daemon_.Stats().buffers(), 2);
+}
+
+TEST_F(BrokenPeerTest, BadLayoutsAreRefusedByTheirFieldAndAllocateNothing) {
+  const RawClient raw;
+  v1::Layout outside = BytesMessage(16);
+  outside.mutable_tensors(0)->set_offset(UINT64_MAX - 7);
+  EXPECT_ERROR(raw.Allocate(1, outside), kInvalidArgument, "offset");
+  v1::Layout huge = BytesMessage(16);
+  huge.mutable_tensors(0)->set_strides(0, INT64_MAX);
+  EXPECT_ERROR(raw.Allocate(1, huge), kInvalidArgument, "tensors[0]");
+  EXPECT_ERROR(raw.Allocate(1, {}), kInvalidArgument, "");
+  EXPECT_EQ(daemon_.Stats().charged_bytes(), 0);
+
+  Must(raw.Allocate(1, BytesMessage(16)));
+  v1::BindRequest bind;
+  bind.set_name("larger");
+  bind.mutable_selection()->set_hold(1);
+  bind.mutable_selection()->add_buffers(0);
+  *bind.mutable_selection()->mutable_layout() = BytesMessage(17);
+  EXPECT_ERROR(raw.Call(&BrokerStub::Bind, bind), kInvalidArgument, "buffers[0].size");
+}
+
+TEST_F(BrokenPeerTest, IncompatibleVersionsAreBothNamed) {
+  for (const auto setter : {&v1::Versions::set_wire, &v1::Versions::set_stream_layout}) {
+    v1::Versions future = wire::OwnVersions();
+    (future.*setter)(99);
+    future.set_release("9.9.9");
+    const absl::Status outcome = wire::FromOutcome(RawClient(future).welcome().outcome());
+    EXPECT_ERROR(outcome, kFailedPrecondition, "libtensorbroker 9.9.9");
+    EXPECT_ERROR(outcome, kFailedPrecondition, "tensorbrokerd " + wire::OwnVersions().release());
+  }
+}
+
+TEST_F(BrokenPeerTest, FieldsAndPacketsOfALaterReleaseAreIgnored) {
+  v1::Versions later = wire::OwnVersions();
+  later.set_release("9.9.9");
+  later.MergeFromString("\xf8\x07\x01");  // Field 127.
+  const RawClient raw(later);
+  Must(SendPacket(raw.socket(), "\xf8\x07\x01"));
+  EXPECT_OK(raw.Fetch(1, Must(raw.Allocate(1, BytesMessage(8))).buffers(0).id()));
+}
+
+}  // namespace
+}  // namespace tensorbroker::test

@@ -1,0 +1,172 @@
+// Starting, stopping, forking and exiting, in any order, with no descriptor store.
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "tests/support/stamp.h"
+#include "tests/support/test_daemon.h"
+
+namespace tensorbroker::test {
+namespace {
+
+using LifecycleTest = DaemonTest;
+
+TEST_F(LifecycleTest, AllSixOrdersOfStartingConvergeOverStaleSockets) {
+  std::string order = "dps";
+  do {
+    SCOPED_TRACE(order);
+    daemon_.Kill();
+    std::optional<Process> publisher;
+    std::optional<Process> subscriber;
+    for (const char party : order) {
+      if (party == 'd') daemon_.Start();
+      if (party == 'p') publisher = Spawn("PublishOnCue", {"s"});
+      if (party == 's') subscriber = Spawn("HoldOneFrame", {"s"});
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+    ASSERT_EQ(subscriber->ReadLine(), "subscribed");
+    publisher->WriteLine("5");
+    ASSERT_EQ(subscriber->ReadLine(), "5");
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_F(LifecycleTest, SecondDaemonRefusesAndLeavesTheFirstReachable) {
+  Process second({ProgramPath("tensorbrokerd")}, {.merge_stderr = true});
+  EXPECT_THAT(second.ReadAll(), testing::HasSubstr("already serving"));
+  EXPECT_EQ(second.Wait(), 1);
+  EXPECT_OK(Connect().CreateTensor(Bytes(8)));
+}
+
+TEST_F(LifecycleTest, StopsCleanlyWithCallsWaitingAndSaysSoAfterwards) {
+  Process waiting = Spawn("HoldOneFrame", {"never"});
+  ASSERT_TRUE(Eventually([&] { return daemon_.Stats().charged_bytes() > 0; }));  // Its seat.
+  EXPECT_EQ(daemon_.Kill(SIGTERM), 0);
+  EXPECT_FALSE(std::filesystem::exists(daemon_.dir() + "/fd.sock"));
+  EXPECT_ERROR(Client::Connect({.timeout = absl::Milliseconds(20)}), kUnavailable, daemon_.dir());
+}
+
+TEST_F(LifecycleTest, StreamsAndMappingsOutliveTheDaemonAndOldHandlesSaySo) {
+  const Client client = Connect();
+  const Tensor old = Must(client.CreateTensor(Bytes(4096)));
+  Stamp(old, 3);
+  const uint64_t old_id = daemon_.Buffers().buffers(0).id();
+  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(4096))}));
+  Subscriber subscriber = Must(Connect().Subscribe("s"));
+  PublishStamped(publisher, 1);
+  const Frame held = Must(subscriber.Receive(kPatience));
+
+  daemon_.Kill();
+  ASSERT_TRUE(Eventually([&] { return publisher.orphaned() && subscriber.orphaned(); }));
+  for (uint64_t stamp = 2; stamp < 1000; ++stamp) {
+    PublishStamped(publisher, stamp);
+    ASSERT_EQ(StampOf(Must(subscriber.Receive(kPatience))), stamp);
+  }
+  EXPECT_EQ(StampOf(held), 1);
+  EXPECT_ERROR(subscriber.Receive(absl::InfiniteDuration()), kAborted, "orphaned");
+
+  daemon_.Start();
+  const Tensor fresh = Must(client.CreateTensor(Bytes(4096)));
+  EXPECT_GT(daemon_.Buffers().buffers(0).id(), old_id);
+  EXPECT_ERROR(old.Share(), kUnavailable, "restarted");
+  EXPECT_EQ(StampOf(old), 3);
+  EXPECT_OK(client.CreateStream("s", {.layout = LayoutOf(Bytes(4096))}));
+}
+
+// Runs `body` in a forked child, which then unwinds and exits as its parent would.
+int InChild(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    body();
+    std::exit(testing::UnitTest::GetInstance()->Failed() ? 1 : 0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+TB_ROLE(ForkWithHandles) {
+  EXPECT_EQ(InChild([] { Must(Connect().CreateTensor(Bytes(8))); }), 0);  // Before any connect.
+  std::optional<Client> client = Connect();
+  std::optional<Tensor> tensor = Must(client->CreateTensor(Bytes(4096)));
+  std::optional<Publisher> publisher =
+      Must(client->CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
+  std::optional<Subscriber> subscriber = Must(client->Subscribe("s"));
+  PublishStamped(*publisher, 1);
+  std::optional<Frame> frame = Must(subscriber->Receive(kPatience));
+  EXPECT_EQ(InChild([&] {
+              EXPECT_ERROR(client->CreateTensor(Bytes(8)), kFailedPrecondition, "fork before");
+              EXPECT_ERROR(Client::Connect(), kFailedPrecondition, "fork before");
+              EXPECT_ERROR(tensor->Share(), kFailedPrecondition, "forked");
+              EXPECT_ERROR(frame->Map(MapMode::kRead), kFailedPrecondition, "forked");
+              EXPECT_ERROR(publisher->Acquire(), kFailedPrecondition, "forked");
+              EXPECT_ERROR(subscriber->Receive(kPatience), kFailedPrecondition, "forked");
+              client.reset(), tensor.reset(), publisher.reset(), subscriber.reset(), frame.reset();
+            }),
+            0);
+  const Mapping mapping = Must(frame->Map(MapMode::kRead));
+  EXPECT_NE(InChild([&] { Say(std::to_string(static_cast<int>(mapping.bytes()[0]))); }), 0);
+  for (uint64_t stamp = 2; stamp < 100; ++stamp) PublishStamped(*publisher, stamp);
+  EXPECT_EQ(StampOf(*frame), 1);
+  EXPECT_OK(tensor->Share());
+  EXPECT_EQ(InChild([] {
+              execlp("sh", "sh", "-c",
+                     "! ls -l /proc/$$/fd | grep -v ' [012] -> ' | grep -E 'socket|memfd|anon'",
+                     nullptr);
+            }),
+            0);
+}
+
+TEST_F(LifecycleTest, ForkedChildIsInertAndReleasesNothing) {
+  EXPECT_EQ(Spawn("ForkWithHandles").Wait(), 0);
+}
+
+TB_ROLE(LeaveAChildBehind) {
+  const Tensor tensor = Must(Connect().CreateTensor(Bytes(4096)));
+  if (fork() != 0) Say("forked");
+  Listen();
+}
+
+TEST_F(LifecycleTest, DeathIsSeenThoughAChildHasTheSocket) {
+  Process parent = Spawn("LeaveAChildBehind");
+  ASSERT_EQ(parent.ReadLine(), "forked");
+  parent.Kill();
+  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().buffers() == 0; }));
+  EXPECT_GT(daemon_.Stats().lingering_bytes(), 0);  // The child's mapping, until it reads the end.
+}
+
+std::optional<Tensor> destroyed_last;
+std::optional<Client> global_client;
+std::optional<Tensor> destroyed_first;
+
+TB_ROLE(ExitWithGlobals) {
+  global_client = Must(Client::Connect({.timeout = absl::Hours(1)}));
+  (args[0] == "first" ? destroyed_first : destroyed_last) =
+      Must(global_client->CreateTensor(Bytes(8)));
+  for (int signal = 1; signal < SIGRTMIN; ++signal) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) << signal;
+  }
+  Say("ready");
+  Listen();
+}
+
+TEST_F(LifecycleTest, GlobalsExitCleanlyWithTheDaemonAliveStoppedOrGone) {
+  for (const int signal : {0, SIGSTOP, SIGKILL}) {
+    std::array clients = {Spawn("ExitWithGlobals", {"first"}), Spawn("ExitWithGlobals", {"last"})};
+    for (Process& client : clients) ASSERT_EQ(client.ReadLine(), "ready");
+    daemon_.process().Signal(signal);
+    for (Process& client : clients) {
+      client.CloseInput();
+      EXPECT_EQ(client.Wait(), 0) << "after signal " << signal;
+    }
+    daemon_.process().Signal(SIGCONT);
+  }
+  daemon_.Kill();
+}
+
+}  // namespace
+}  // namespace tensorbroker::test

@@ -1,0 +1,91 @@
+// A client that speaks the protocol by hand, so that tests can speak it wrongly.
+
+#ifndef TENSORBROKER_TESTS_SUPPORT_RAW_CLIENT_H_
+#define TENSORBROKER_TESTS_SUPPORT_RAW_CLIENT_H_
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/layout_codec.h"
+#include "proto/wire.h"
+#include "shm/os/unix_socket.h"
+#include "shm/runtime_dir.h"
+#include "tensorbroker/v1/broker.grpc.pb.h"
+#include "tests/support/admin_client.h"
+#include "tests/support/stamp.h"
+
+namespace tensorbroker::test {
+
+using BrokerStub = v1::Broker::Stub;
+
+inline v1::Layout BytesMessage(int64_t count) {
+  return ToProto(Must(Layout::Create(LayoutOf(Bytes(count)))));
+}
+
+class RawClient {
+ public:
+  explicit RawClient(const v1::Versions& versions = wire::OwnVersions())
+      : socket_(Must(ConnectUnix(RuntimeDir("") + kFdSocket, SOCK_SEQPACKET))),
+        stub_(v1::Broker::NewStub(ChannelTo(RuntimeDir("") + kBrokerSocket))) {
+    v1::ClientPacket hello;
+    *hello.mutable_hello()->mutable_versions() = versions;
+    const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+    Must(SendPacket(socket(), hello.SerializeAsString(), {pidfd.get()}));
+    welcome_ = Read().first.welcome();
+  }
+
+  int socket() const { return socket_.get(); }
+  const v1::Welcome& welcome() const { return welcome_; }
+
+  template <typename Method, typename Request>
+  auto Call(Method method, const Request& request) const {
+    return CallStub(*stub_, method, request, welcome_.token());
+  }
+
+  absl::StatusOr<v1::Grant> Allocate(uint64_t hold, const v1::Layout& layout) const {
+    v1::AllocateRequest request;
+    request.set_hold(hold);
+    *request.mutable_layout() = layout;
+    return Call(&BrokerStub::Allocate, request);
+  }
+
+  absl::Status AskFor(uint64_t hold, uint64_t object) const {
+    v1::ClientPacket packet;
+    packet.mutable_fetch()->set_hold(hold);
+    packet.mutable_fetch()->add_objects(object);
+    return SendPacket(socket(), packet.SerializeAsString());
+  }
+
+  absl::StatusOr<UniqueFd> Fetch(uint64_t hold, uint64_t object) const {
+    Must(AskFor(hold, object));
+    while (true) {
+      auto [packet, fds] = Read();
+      if (!packet.has_fetched()) continue;
+      if (fds.empty()) return wire::FromOutcome(packet.fetched().outcome());
+      return std::move(fds[0]);
+    }
+  }
+
+ private:
+  std::pair<v1::DaemonPacket, std::vector<UniqueFd>> Read() const {
+    pollfd readable{socket(), POLLIN, 0};
+    poll(&readable, 1, 60000);
+    Packet packet = Must(ReceivePacket(socket())).value();
+    v1::DaemonPacket message;
+    message.ParseFromString(packet.bytes);
+    return {message, std::move(packet.fds)};
+  }
+
+  UniqueFd socket_;
+  std::unique_ptr<BrokerStub> stub_;
+  v1::Welcome welcome_;
+};
+
+}  // namespace tensorbroker::test
+
+#endif  // TENSORBROKER_TESTS_SUPPORT_RAW_CLIENT_H_

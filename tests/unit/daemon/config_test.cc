@@ -1,0 +1,75 @@
+#include "daemon/config.h"
+
+#include <fstream>
+#include <regex>
+#include <sstream>
+
+#include "tests/support/status_matchers.h"
+
+namespace tensorbroker::daemon {
+namespace {
+
+using test::Must;
+
+constexpr Machine kBoard = {.memory_bytes = uint64_t{4} << 30, .open_files = 1024};
+
+absl::StatusOr<Settings> Parse(const std::string& text, const Machine& machine = kBoard) {
+  return ParseConfig(text, "f", machine);
+}
+
+TEST(ConfigTest, DefaultBudgetIsHalfTheMemoryOrUnderTheCgroupLimit) {
+  EXPECT_EQ(Must(Parse("")).limits.bytes, uint64_t{2} << 30);
+  Machine limited = kBoard;
+  limited.cgroup_bytes = 400 << 20;
+  EXPECT_EQ(Must(Parse("", limited)).limits.bytes, 300 << 20);
+  EXPECT_OK(Parse("budget_mib: 368", limited));
+  EXPECT_ERROR(Parse("\nbudget_mib: 369", limited), kInvalidArgument, "f:2: budget_mib must leave");
+}
+
+TEST(ConfigTest, ExceptionInheritsFromEachUser) {
+  const Limits limits =
+      Must(Parse("user { name: 'root' limits { names: 0 } } each_user { tickets: 5 names: 9 }"))
+          .limits;
+  EXPECT_EQ(std::pair(limits.Of(0).tickets, limits.Of(0).names), std::pair(5UL, 0UL));
+  EXPECT_EQ(limits.Of(1).names, 9);
+}
+
+TEST(ConfigTest, WindowsFileMeansTheSame) {
+  EXPECT_EQ(
+      Describe(Must(Parse("\xEF\xBB\xBF# Größe\r\nbudget_mib: 64\r\n\tadmin_group: '7'\r\n"))),
+      Describe(Must(Parse("budget_mib: 64 admin_group: '7'"))));
+  EXPECT_ERROR(Parse(std::string("\xFF\xFE#\0", 4)), kInvalidArgument, "UTF-8");
+}
+
+TEST(ConfigTest, MistakesAreReportedWithTheirLine) {
+  const std::pair<const char*, const char*> mistakes[] = {
+      {"\n\nbudget: 4", "f:3: "},
+      {"\nbudget_mib: -4", "f:2: "},
+      {"budget_mib: 1\nbudget_mib: 2", "f:2: "},
+      {"budget_mib: 17179869184", "f:1: budget_mib is in MiB"},
+      {"\nbudget_mib: 0512", "f:2: 0512 would be read as octal"},
+      {"\nmemory {\n  kind: 'tape' budget_mib: 1 }", "f:3: kind is wrong"},
+      {"\nmemory { kind: 'shm' }", "f:2: budget_mib is missing"},
+      {"user { name: '5' }\nuser { name: '5' }", "f:2: name \"5\" has limits already"},
+      {"\nuser { name: 'no such user' }", "f:2: name \"no such user\" is no user"},
+      {"\nadmin_group: 'no such group'", "f:2: admin_group"},
+  };
+  for (const auto& [text, error] : mistakes) EXPECT_ERROR(Parse(text), kInvalidArgument, error);
+}
+
+TEST(ConfigTest, UnreadableFilesAreNamed) {
+  EXPECT_ERROR(LoadConfig("/no/such/file", kBoard), kNotFound, "/no/such/file");
+  EXPECT_ERROR(LoadConfig("/", kBoard), kFailedPrecondition, "directory");
+  EXPECT_ERROR(LoadConfig("/dev/zero", kBoard), kInvalidArgument, "1.0 MiB");
+}
+
+TEST(ConfigTest, SampleChangesNothingUntilItsSettingsAreUncommented) {
+  std::ostringstream sample;
+  sample << std::ifstream(SOURCE_DIR "/deploy/tensorbrokerd.conf").rdbuf();
+  EXPECT_EQ(Describe(Must(Parse(sample.str()))), Describe(Must(Parse(""))));
+  const std::string in_force = std::regex_replace(sample.str(), std::regex("\n#(?!#)"), "\n");
+  EXPECT_EQ(Must(Parse(in_force)).limits.bytes, 1024 << 20);
+}
+
+}  // namespace
+}  // namespace tensorbroker::daemon
