@@ -1,0 +1,22 @@
+find_package(iceoryx_posh CONFIG REQUIRED)
+find_program(TENSORBROKER_ROUDI iox-roudi REQUIRED)
+
+# A new section is one more file that defines a Section; see harness.h.
+file(GLOB sections CONFIGURE_DEPENDS *_section.cc)
+add_executable(tensorbroker_bench ${sections}
+  floor_endpoint.cc harness.cc iceoryx_endpoint.cc main.cc process.cc servers.cc
+  tensorbroker_endpoint.cc)
+target_link_libraries(tensorbroker_bench PRIVATE
+  tensorbroker_admin_proto tensorbroker iceoryx_posh::iceoryx_posh)
+target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
+add_dependencies(tensorbroker_bench tensorbrokerd)
+
+if(TENSORBROKER_TESTS)
+  # These are counts and not times, so a test may require them.
+  add_test(NAME Bench.AFrameCostsNoSystemCallOrAllocation
+           COMMAND tensorbroker_bench --quick --check per_frame)
+  add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
+  set(sides [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,"floor":[0-9.]+}]])
+  set_tests_properties(Bench.QuickRunPrintsItsJson PROPERTIES RUN_SERIAL ON TIMEOUT 600
+    PASS_REGULAR_EXPRESSION "\"poll_rtt_ns\":${sides}.*\"sleep_rtt_ns\":${sides}")
+endif()
