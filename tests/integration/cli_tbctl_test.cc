@@ -15,9 +15,9 @@ constexpr char kShellPrelude[] = R"sh(
   data=$SOURCE/tests/unit/cli/data
   cd "$TENSORBROKER_DIR"
   trap 'jobs -p | xargs -r kill -KILL || true; rm -rf "$TENSORBROKER_DIR"' EXIT
-  says() { [[ $(eval "$1" 2>&1) =~ $2 ]]; }
+  says() { [[ $(eval "$1") =~ $2 ]]; }
   await() { until says "$@"; do ((SECONDS < 120)); sleep 0.05; done; }
-  fails() { if eval "$1" 2>error; then false; else grep -q -- "$2" error; fi; }
+  fails() { if (set +x; eval "$1" 2>error); then false; else grep -q -- "$2" error; fi; }
   tensorbrokerd & daemon=$!
   tbctl stats --timeout 60
 )sh";
