@@ -8,6 +8,7 @@ option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
+include(GNUInstallDirs)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -20,6 +21,7 @@ add_subdirectory(shm)
 add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
+add_subdirectory(deploy)
 
 if(TENSORBROKER_TESTS)
   enable_testing()

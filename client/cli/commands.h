@@ -70,6 +70,12 @@ struct LsFlags {
 };
 absl::Status Ls(const Context& context, const LsFlags& flags);
 
+struct TopFlags {
+  absl::Duration interval = absl::Seconds(1);
+  uint64_t count = UINT64_MAX;
+};
+absl::Status Top(const Context& context, const TopFlags& flags);
+
 struct NoFlags {};
 absl::Status Streams(const Context& context, const NoFlags& flags);
 absl::Status Clients(const Context& context, const NoFlags& flags);

@@ -1,5 +1,9 @@
-// ls, streams, clients and stats. The daemon escapes descriptions and processes' names itself.
+// ls, streams, clients, stats and top. The daemon escapes descriptions and processes' names itself.
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -7,9 +11,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/stop_signal.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -150,7 +156,52 @@ absl::Status PrintListing(const Context& context,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::string> Overview(const Context& context) {
+  const AdminClient admin(context.runtime_dir, context.timeout);
+  TB_ASSIGN_OR_RETURN(const v1::Stats stats, admin.GetStats());
+  TB_ASSIGN_OR_RETURN(const v1::ListStreamsResponse streams, admin.ListStreams());
+  TB_ASSIGN_OR_RETURN(v1::ListClientsResponse clients, admin.ListClients());
+  if (context.json) {
+    return absl::StrFormat(R"({"stats":%s,"streams":%s,"clients":%s})", ToJson(stats),
+                           ToJson(streams), ToJson(clients));
+  }
+  std::stable_sort(clients.mutable_clients()->begin(), clients.mutable_clients()->end(),
+                   [](const auto& a, const auto& b) { return a.bytes() > b.bytes(); });
+  return absl::StrFormat(
+      "%d buffers, %s of %s, %d names, %d tickets, up %s\n\n%s\n\n%s\n", stats.buffers(),
+      FormatBytes(stats.charged_bytes()), FormatBytes(stats.budget_bytes()), stats.names(),
+      stats.tickets(), AgeText(stats.uptime_seconds()), StreamsText(streams), ClientsText(clients));
+}
+
+// On a terminal, `text` replaces the last view, cut to the window's height.
+std::string ForScreen(const std::string& text) {
+  winsize window{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row < 2) return text;
+  std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
+  lines.resize(std::min<size_t>(lines.size(), window.ws_row - 1));
+  return "\033[H\033[2J" + absl::StrJoin(lines, "\n");
+}
+
 }  // namespace
+
+absl::Status Top(const Context& context, const TopFlags& flags) {
+  if (flags.interval < absl::Milliseconds(100)) {
+    return absl::InvalidArgumentError("--interval must be at least 0.1 seconds");
+  }
+  CatchStopSignals();
+  for (uint64_t shown = 0;
+       shown == 0 || (shown < flags.count && SleepUnlessStopped(flags.interval));) {
+    const absl::StatusOr<std::string> view = Overview(context);
+    if (!view.ok() && shown == 0) return view.status();
+    if (!view.ok()) {
+      Notice(view.status().ToString());  // It rides out a restart.
+      continue;
+    }
+    PrintLine(context.json ? *view : ForScreen(*view));
+    ++shown;
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Ls(const Context& context, const LsFlags& flags) {
   return flags.names ? PrintListing(context, &AdminClient::ListNames, NamesText)

@@ -163,6 +163,11 @@ void DeclareLs(CLI::App& app, LsFlags& flags) {
   app.add_flag("--names", flags.names, "List names instead");
 }
 
+void DeclareTop(CLI::App& app, TopFlags& flags) {
+  AddSeconds(app, "--interval", flags.interval, "Between two views; at least 0.1");
+  AddNumber(app, "--count", flags.count, 1, INT64_MAX, "Stop after this many views");
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -180,6 +185,7 @@ class CommandLine {
     Add("streams", "List streams, their subscribers and the frames that they hold", Streams);
     Add("clients", "List connected processes", Clients);
     Add("stats", "Print totals and budgets", Stats);
+    Add("top", "Show totals, streams and clients, live", Top, DeclareTop);
     app_.footer(
         "Examples:\n"
         "  tbctl put cat cat.png && tbctl get cat cat.npy\n"

@@ -7,7 +7,7 @@ BUILD_PACKAGES=(
   zlib1g-dev
 )
 TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3-numpy python3-pil spin)
-GUEST_PACKAGES=(busybox-static cpio qemu-system-x86 systemd xz-utils)
+GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
 

@@ -5,7 +5,7 @@ find_program(TENSORBROKER_ROUDI iox-roudi REQUIRED)
 file(GLOB sections CONFIGURE_DEPENDS *_section.cc)
 add_executable(tensorbroker_bench ${sections}
   floor_endpoint.cc harness.cc iceoryx_endpoint.cc main.cc process.cc servers.cc
-  tensorbroker_endpoint.cc)
+  tensorbroker_endpoint.cc ../support/process.cc ../support/store_stand_in.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
   tensorbroker_admin_proto tensorbroker iceoryx_posh::iceoryx_posh)
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")

@@ -1,7 +1,6 @@
 // What each daemon costs with nothing to do. Ours has served one client first.
 
 #include <ctime>
-#include <fstream>
 
 #include "absl/strings/str_format.h"
 #include "tests/bench/servers.h"
@@ -16,14 +15,6 @@ double CpuSeconds(pid_t pid) {
     throw std::runtime_error("cannot read a daemon's CPU time");
   }
   return absl::ToDoubleSeconds(absl::DurationFromTimespec(used));
-}
-
-double ResidentMebibytes(pid_t pid) {
-  double total = 0, resident = 0;
-  if (!(std::ifstream(absl::StrFormat("/proc/%d/statm", pid)) >> total >> resident)) {
-    throw std::runtime_error("cannot read a daemon's memory use");
-  }
-  return resident * getpagesize() / (1 << 20);
 }
 
 void MeasureIdle(Run& run) {

@@ -10,6 +10,8 @@
 
 namespace tensorbroker::bench {
 
+double ResidentMebibytes(pid_t pid);
+
 // The tensorbrokerd beside this program, in a directory of its own.
 class Daemon {
  public:

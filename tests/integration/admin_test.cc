@@ -94,8 +94,20 @@ TEST_F(AdminTest, GivesEachSubscribersRateLagAndDrops) {
   const v1::SubscriberInfo& info = stream.subscribers(0);
   EXPECT_EQ(std::tuple(info.delivered(), info.dropped(), info.pending()), std::tuple(1, 4, 5));
   EXPECT_GT(info.frames_per_second(), 0);
-  EXPECT_EQ(stream.frames(4).sequence(), 5);
-  EXPECT_EQ(stream.frames(4).holders(0).pid(), getpid());
+  EXPECT_EQ(stream.frames(0).sequence(), 5);
+  EXPECT_EQ(stream.frames(0).holders(0).pid(), getpid());
+}
+
+TEST_F(AdminTest, TopShowsStreamsAndClientsAgainAndAgain) {
+  const Publisher publisher =
+      Must(Connect().CreateStream("say \"hi\"", {.layout = LayoutOf(Bytes(8))}));
+  Process top({ProgramPath("tbctl"), "top", "--interval", "0.1"});
+  for (int views = 0; views < 2;) views += top.ReadLine().starts_with("16 buffers") ? 1 : 0;
+  top.Signal(SIGINT);
+  const std::string rest = top.ReadAll();
+  EXPECT_THAT(rest, HasSubstr(R"(say \"hi\")"));
+  EXPECT_THAT(rest, HasSubstr(absl::StrCat("broker_test[", getpid(), "]")));
+  EXPECT_EQ(top.Wait(), 0);
 }
 
 }  // namespace

@@ -86,7 +86,8 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
     if (!frame.ok()) continue;
     ++frames;
     EXPECT_LE(frame->user_data().size(), kMaxUserData);
-    EXPECT_EQ(StampOf(Must(frame->Clone())), 0);
+    const Mapping mapping = Must(frame->Map(MapMode::kRead));
+    EXPECT_EQ(std::ranges::count(mapping.bytes(), std::byte{0}), 256);
   }
   EXPECT_GT(frames, 0);
   const std::jthread vandal = Scribble(fd, stream::Board::SizeFor(geometry));

@@ -118,7 +118,7 @@ TEST(TensorSharingTest, AHeldFrameKeepsItsLayoutAfterAChangeOfResolution) {
       [](const Client& client) {
         Publisher publisher = SubscribedStream(client, Nv12(641, 479));
         PublishPatterned(publisher);
-        Must(client.Open("held", {.wait = kWait}));
+        Must(client.OpenSet("held", {.wait = kWait}));
         Must(publisher.SetLayout(PaddedNv12(false)));
         PublishPatterned(publisher);
         AwaitDone(client);

@@ -1,0 +1,14 @@
+# A user's project. It finds tensorbroker installed, or fetches it if REPOSITORY is set.
+cmake_minimum_required(VERSION 3.25)
+project(consumer CXX)
+
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(tensorbroker GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${COMMIT})
+  FetchContent_MakeAvailable(tensorbroker)
+else()
+  find_package(tensorbroker 0.1 REQUIRED)
+endif()
+
+add_executable(consumer consumer.cc)
+target_link_libraries(consumer PRIVATE tensorbroker::client)
