@@ -5,6 +5,7 @@ project(tensorbroker VERSION 0.1.0 LANGUAGES C CXX
 option(TENSORBROKER_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)
+option(TENSORBROKER_GSTREAMER "Build the GStreamer plugin and library" OFF)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)

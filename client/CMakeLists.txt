@@ -24,6 +24,9 @@ target_compile_definitions(tensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_
 
 add_subdirectory(src/tensor)
 add_subdirectory(cli)
+if(TENSORBROKER_GSTREAMER)
+  add_subdirectory(gstreamer)
+endif()
 if(TENSORBROKER_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -7,6 +7,10 @@ BUILD_PACKAGES=(
   zlib1g-dev
 )
 TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3-numpy python3-pil spin)
+GSTREAMER_PACKAGES=(
+  gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-tools
+  libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev
+)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)

@@ -1,0 +1,35 @@
+// A loan or a frame as GStreamer's memory.
+
+#ifndef TENSORBROKER_CLIENT_GSTREAMER_MEMORY_H_
+#define TENSORBROKER_CLIENT_GSTREAMER_MEMORY_H_
+
+#include <gst/video/video.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "client/gstreamer/ref.h"
+#include "tensorbroker/tensor_set.h"
+
+namespace tensorbroker::gst {
+
+// Keeps one slot of a stream's pool for as long as any GstMemory refers to it.
+class Slot {
+ public:
+  virtual ~Slot() = default;
+
+  // Any thread may call it.
+  virtual TensorSet set() const = 0;
+};
+
+// A buffer with a GstVideoMeta, and one memory for each buffer of the slot. They are mapped through
+// the library, which mapped the pool once and keeps a device's caches in step.
+absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot,
+                                        const GstVideoInfo& info);
+
+// Null unless WrapSlot made this very memory.
+Slot* SlotOf(GstMemory* memory);
+
+}  // namespace tensorbroker::gst
+
+#endif  // TENSORBROKER_CLIENT_GSTREAMER_MEMORY_H_

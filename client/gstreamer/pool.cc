@@ -1,0 +1,126 @@
+// The buffer pool that the sink offers upstream. It keeps no buffers: which slot is free is the
+// stream's to say, so each buffer is made for one loan.
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "client/gstreamer/element.h"
+#include "client/gstreamer/outlet.h"
+#include "client/gstreamer/video.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::gst {
+namespace {
+
+struct PoolState {
+  std::shared_ptr<Outlet> outlet;
+  GWeakRef sink;
+  // Both are fixed while the pool is active.
+  GstVideoInfo info;
+  Layout layout;
+};
+
+struct GstTensorbrokerPool {
+  GstBufferPool parent;
+  PoolState* state;
+};
+
+struct GstTensorbrokerPoolClass {
+  GstBufferPoolClass parent;
+};
+
+G_DEFINE_TYPE(GstTensorbrokerPool, loan_pool, GST_TYPE_BUFFER_POOL)  // NOLINT: GLib's macro.
+
+PoolState& PoolStateOf(gpointer pool) { return *static_cast<GstTensorbrokerPool*>(pool)->state; }
+
+const gchar** PoolOptions(GstBufferPool* /*pool*/) {
+  static const gchar* options[] = {GST_BUFFER_POOL_OPTION_VIDEO_META,
+                                   GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT, nullptr};
+  return options;
+}
+
+absl::Status Configure(PoolState& state, GstStructure* config) {
+  GstCaps* caps = nullptr;
+  guint size = 0;
+  guint least = 0;
+  gst_buffer_pool_config_get_params(config, &caps, &size, &least, nullptr);
+  const guint most = state.outlet->upstream_loans();
+  if (least > most) return absl::ResourceExhaustedError("upstream needs more loans");
+  TB_ASSIGN_OR_RETURN(GstVideoInfo info, ParseCaps(caps));
+  GstVideoAlignment alignment;
+  if (gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META) &&
+      gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT) &&
+      gst_buffer_pool_config_get_video_alignment(config, &alignment)) {
+    if (!gst_video_info_align(&info, &alignment)) return absl::InvalidArgumentError("alignment");
+    gst_buffer_pool_config_set_video_alignment(config, &alignment);
+  }
+  info.size = std::max<gsize>(info.size, size);
+  TB_ASSIGN_OR_RETURN(state.layout, ToStreamLayout(caps, info));
+  state.info = info;
+  gst_buffer_pool_config_set_params(config, caps, info.size, least, most);
+  return absl::OkStatus();
+}
+
+gboolean SetPoolConfig(GstBufferPool* pool, GstStructure* config) {
+  const absl::Status status = Configure(PoolStateOf(pool), config);
+  if (!status.ok()) GST_WARNING_OBJECT(pool, "%s", status.ToString().c_str());
+  return status.ok() && GST_BUFFER_POOL_CLASS(loan_pool_parent_class)->set_config(pool, config);
+}
+
+absl::StatusOr<Ref<GstBuffer>> LendBuffer(const PoolState& state, absl::Duration timeout) {
+  TB_ASSIGN_OR_RETURN(const std::shared_ptr<LoanSlot> slot,
+                      state.outlet->Lend(state.layout, /*for_upstream=*/true, timeout));
+  return WrapSlot(slot, state.info);
+}
+
+GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
+                              GstBufferPoolAcquireParams* params) {
+  PoolState& state = PoolStateOf(pool);
+  const bool wait =
+      params == nullptr || (params->flags & GST_BUFFER_POOL_ACQUIRE_FLAG_DONTWAIT) == 0;
+  while (!GST_BUFFER_POOL_IS_FLUSHING(pool)) {
+    absl::StatusOr<Ref<GstBuffer>> buffer =
+        LendBuffer(state, wait ? kWaitSlice : absl::ZeroDuration());
+    if (buffer.ok()) {
+      *out = buffer->release();
+      return GST_FLOW_OK;
+    }
+    if (absl::IsCancelled(buffer.status())) break;
+    if (!absl::IsDeadlineExceeded(buffer.status())) {
+      const Ref<GstElement> sink(static_cast<GstElement*>(g_weak_ref_get(&state.sink)));
+      return sink ? Fail(sink.get(), buffer.status()) : GST_FLOW_ERROR;
+    }
+    if (!wait) return GST_FLOW_EOS;  // As GstBufferPool's own does.
+  }
+  return GST_FLOW_FLUSHING;
+}
+
+void loan_pool_init(GstTensorbrokerPool* pool) { pool->state = new PoolState(); }
+
+void loan_pool_class_init(GstTensorbrokerPoolClass* klass) {
+  G_OBJECT_CLASS(klass)->finalize = [](GObject* object) {
+    const std::unique_ptr<PoolState> state(&PoolStateOf(object));
+    g_weak_ref_clear(&state->sink);
+    G_OBJECT_CLASS(loan_pool_parent_class)->finalize(object);
+  };
+  GstBufferPoolClass& pool = klass->parent;
+  pool.get_options = PoolOptions;
+  pool.set_config = SetPoolConfig;
+  pool.start = nullptr;
+  pool.stop = nullptr;
+  pool.acquire_buffer = AcquireFromPool;
+  pool.reset_buffer = nullptr;
+  pool.release_buffer = [](GstBufferPool*, GstBuffer* buffer) { gst_buffer_unref(buffer); };
+}
+
+}  // namespace
+
+Ref<GstBufferPool> NewLoanPool(std::shared_ptr<Outlet> outlet, GstElement* sink) {
+  gpointer pool = gst_object_ref_sink(g_object_new(loan_pool_get_type(), nullptr));
+  PoolStateOf(pool).outlet = std::move(outlet);
+  g_weak_ref_init(&PoolStateOf(pool).sink, sink);
+  return Ref<GstBufferPool>(static_cast<GstBufferPool*>(pool));
+}
+
+}  // namespace tensorbroker::gst
