@@ -6,6 +6,7 @@ option(TENSORBROKER_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)
 option(TENSORBROKER_GSTREAMER "Build the GStreamer plugin and library" OFF)
+option(TENSORBROKER_VULKAN "Support Vulkan memory, which needs its headers" ON)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)

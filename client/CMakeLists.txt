@@ -15,10 +15,12 @@ target_link_libraries(tensorbroker
   PRIVATE tensorbroker_shm tensorbroker_proto absl::cleanup)
 target_link_options(tensorbroker PRIVATE LINKER:-Bsymbolic-functions)
 target_sources(tensorbroker PRIVATE
-  src/broker_storage.cc src/client.cc src/mapped_buffer.cc src/version.cc
+  src/broker_storage.cc src/client.cc src/mapped_buffer.cc src/shared_buffer.cc
+  src/version.cc
   src/session/connector.cc src/session/fork.cc src/session/link.cc src/session/rpc.cc
   src/session/session.cc
-  src/stream/frame.cc src/stream/pool.cc src/stream/publisher.cc src/stream/publisher_core.cc
+  src/stream/frame.cc src/stream/open_writes.cc src/stream/pool_requests.cc
+  src/stream/pool.cc src/stream/publisher.cc src/stream/publisher_core.cc
   src/stream/roster.cc src/stream/subscriber.cc src/stream/subscriber_core.cc)
 target_compile_definitions(tensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
 

@@ -8,11 +8,12 @@ add_library(tensorbroker_daemon STATIC
   io/acceptor.cc io/event_loop.cc io/log.cc io/workers.cc
   ledger/ledger.cc ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc
   ledger/streams.cc
-  memory/allocators.cc memory/depot.cc memory/memfd_allocator.cc memory/quota.cc
+  memory/allocators.cc memory/depot.cc memory/dma_buf_allocators.cc memory/imports.cc
+  memory/memfd_allocator.cc memory/quota.cc
   services/admin.cc services/answers.cc services/broker.cc services/errands.cc services/link.cc
   services/link_server.cc services/reports.cc services/stream_keeper.cc services/stream_report.cc
   services/watchers.cc
-  state/fd_store.cc state/journal.cc)
+  state/fd_store.cc state/journal.cc state/object_store.cc)
 target_link_libraries(tensorbroker_daemon PUBLIC
   tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto absl::cleanup
   PkgConfig::Systemd ZLIB::ZLIB)

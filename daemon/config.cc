@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "daemon/memory/allocators.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
@@ -18,6 +19,7 @@
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/v1/config.pb.h"
+#include "tensorbroker/v1/layout.pb.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -43,7 +45,7 @@ class FirstError final : public pb::io::ErrorCollector {
 template <typename Message>
 struct Located {
   absl::Status Error(const char* field, std::string_view problem) const {
-    const int line = tree->GetLocation(Field(field), -1).line;
+    const int line = tree->GetLocation(Field(field), Field(field)->is_repeated() ? 0 : -1).line;
     return absl::InvalidArgumentError(
         absl::StrFormat("%d: %s %s", (line < 0 ? own_line : line) + 1, field, problem));
   }
@@ -98,6 +100,49 @@ absl::Status ReadMemoryBudget(const Located<v1::MemoryBudget>& budget, Limits& l
   return absl::OkStatus();
 }
 
+// `text` is such as "mla" or "mla:0". Says whether it is.
+bool ReadDevice(const std::string& text, PlacementRule& rule) {
+  const size_t colon = text.find(':');
+  v1::DeviceType type{};
+  if (!v1::DeviceType_Parse("DEVICE_TYPE_" + absl::AsciiStrToUpper(text.substr(0, colon)), &type)) {
+    return false;
+  }
+  rule.device_type = static_cast<DeviceType>(type);
+  return colon == std::string::npos ||
+         (absl::SimpleAtoi(text.substr(colon + 1), &rule.device_index.emplace()) &&
+          *rule.device_index >= 0);
+}
+
+absl::StatusOr<PlacementRule> ReadPlacement(const Located<v1::PlacementRule>& given) {
+  const v1::PlacementRule& message = given.message;
+  PlacementRule rule{.memory_flags = message.memory_flags(),
+                     .kinds = {message.memory().begin(), message.memory().end()}};
+  if (message.has_target_flags()) rule.target_flags = message.target_flags();
+  if (!message.device().empty() && !ReadDevice(message.device(), rule)) {
+    return given.Error(
+        "device",
+        Quote(message.device()) + " is not cpu, gpu, npu, dsp, mla or cvu, with or without :INDEX");
+  }
+  if (rule.kinds.empty()) return given.Error("memory", "is missing");
+  for (const std::string& kind : rule.kinds) {
+    if (const absl::Status known = Allocators::CheckKind(kind); !known.ok()) {
+      return given.Error("memory", absl::StrFormat("is wrong: %s", known.message()));
+    }
+  }
+  return rule;
+}
+
+std::string DescribeRule(const PlacementRule& rule) {
+  std::string text = "any device";
+  if (rule.device_type) {
+    text = Device{*rule.device_type, rule.device_index.value_or(0)}.ToString();
+    if (!rule.device_index) text.resize(text.find(':'));
+  }
+  if (rule.target_flags) absl::StrAppendFormat(&text, ", target flags %#x", *rule.target_flags);
+  if (rule.memory_flags != 0) absl::StrAppendFormat(&text, ", memory flags %#x", rule.memory_flags);
+  return absl::StrFormat("placement for %s: %s\n", text, absl::StrJoin(rule.kinds, ", then "));
+}
+
 absl::StatusOr<UserLimits> ReadUserLimits(const Located<v1::UserLimits>& given, UserLimits limits) {
   TB_ASSIGN_OR_RETURN(limits.bytes, given.Budget(limits.bytes));
   if (given.message.has_buffers()) limits.buffers = given.message.buffers();
@@ -141,6 +186,11 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
                       ReadUserLimits(config.Enter(message.each_user(), "each_user"), {}));
   for (int index = 0; index < message.user_size(); ++index) {
     TB_RETURN_IF_ERROR(ReadException(config.Enter(message.user(index), "user", index), limits));
+  }
+  for (int index = 0; index < message.placement_size(); ++index) {
+    TB_ASSIGN_OR_RETURN(PlacementRule rule,
+                        ReadPlacement(config.Enter(message.placement(index), "placement", index)));
+    settings.placement.push_back(std::move(rule));
   }
   if (const std::string& name = message.admin_group(); !name.empty()) {
     settings.admin_group = IdOf(name, getgrnam, &group::gr_gid);
@@ -224,6 +274,7 @@ std::string Describe(const Settings& settings) {
   };
   describe_user("each user", limits.each_user);
   for (const auto& [uid, user] : limits.users) describe_user(absl::StrFormat("uid %d", uid), user);
+  for (const PlacementRule& rule : settings.placement) text += DescribeRule(rule);
   if (settings.admin_group)
     absl::StrAppendFormat(&text, "admin group: %d\n", *settings.admin_group);
   return text;

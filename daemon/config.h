@@ -12,12 +12,14 @@
 #include "absl/status/statusor.h"
 #include "daemon/limits.h"
 #include "daemon/machine.h"
+#include "daemon/memory/placement.h"
 
 namespace tensorbroker::daemon {
 
 struct Settings {
   Limits limits;
   std::optional<gid_t> admin_group;
+  Placement placement;
 };
 
 // An error starts with "`path`:LINE:". Empty text gives the defaults.

@@ -38,7 +38,7 @@ absl::Status Core::Start(EventLoop& loop) {
   if (store_.enabled()) TB_RETURN_IF_ERROR(OpenJournal());
   const size_t saved = ledger_.tables().objects.size();
   ledger_.Repair([this](const v1::ObjectRecord& object) {
-    return store_.Inherited({StoreKey::kObject, object.id()});
+    return store_.Inherited(ObjectStore::KeyOf(object));
   });
   if (const size_t lost = saved - ledger_.tables().objects.size(); lost > 0) {
     Log(Priority::kError, absl::StrCat(lost, " saved objects are lost: the store lacks some"));

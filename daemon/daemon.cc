@@ -112,7 +112,7 @@ class Daemon {
   FdStore store_;
   Sockets sockets_;
   Quota quota_{settings_.limits};
-  Allocators allocators_;
+  Allocators allocators_{settings_.placement, store_.enabled()};
   Workers workers_;
   Depot depot_{allocators_, quota_, store_, workers_};
   Core core_{settings_.limits, depot_, store_};

@@ -10,6 +10,7 @@
 #include "shm/stream/geometry.h"
 #include "tensorbroker/v1/common.pb.h"
 #include "tensorbroker/v1/link.pb.h"
+#include "tensorbroker/vulkan_memory.h"
 
 // Each method of the Broker service, with its response. Its request is named after it.
 #define TB_BROKER_METHODS(X)  \
@@ -35,6 +36,8 @@ inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr size_t kMaxPendingCalls = 256;
 // Holds that one Release may drop.
 inline constexpr size_t kMaxReleases = 16384;
+// Descriptors that one call may import.
+inline constexpr size_t kMaxImports = 1024;
 
 v1::Versions OwnVersions();
 
@@ -47,6 +50,9 @@ absl::Status CheckName(std::string_view name);
 inline absl::StatusOr<stream::Geometry> ToGeometry(const v1::Geometry& geometry) {
   return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots());
 }
+
+v1::VulkanMemory ToMessage(const VulkanMemory& memory);
+VulkanMemory FromMessage(const v1::VulkanMemory& message);
 
 v1::Outcome ToOutcome(const absl::Status& status);
 absl::Status FromOutcome(const v1::Outcome& outcome);

@@ -8,3 +8,4 @@ target_link_libraries(tensorbroker_shm PUBLIC
 add_subdirectory(layout)
 add_subdirectory(os)
 add_subdirectory(stream)
+add_subdirectory(vulkan)

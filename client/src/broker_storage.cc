@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "client/src/convert.h"
 #include "client/src/mapped_buffer.h"
 #include "proto/layout_codec.h"
@@ -16,18 +17,23 @@ class BrokerStorage final : public Storage {
       : hold_(std::move(hold)),
         layout_(std::move(layout)),
         buffers_(std::move(buffers)),
-        writable_(grant.access() == v1::ACCESS_READ_WRITE),
+        writable_(std::ranges::all_of(buffers_, &MappedBuffer::writable)),
         generation_(grant.generation()) {}
 
   const Layout& layout() const override { return layout_; }
   StorageKind kind() const override { return StorageKind::kBroker; }
   bool writable() const override { return writable_; }
-  std::string_view memory(size_t buffer) const override { return buffers_[buffer].memory; }
+  std::string_view memory(size_t buffer) const override { return buffers_[buffer].memory(); }
+  const MappedBuffer* mapped(size_t buffer) const override { return &buffers_[buffer]; }
   uint64_t generation() const override { return generation_; }
 
-  absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode /*mode*/) override {
+  absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) override {
     TB_RETURN_IF_ERROR(CheckNotForked());
-    return buffers_[buffer].region.data();
+    return buffers_[buffer].BeginAccess(mode);
+  }
+
+  absl::Status EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) override {
+    return buffers_[buffer].EndAccess(mode);
   }
 
   absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) override {
@@ -95,6 +101,19 @@ absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, c
   *request.mutable_layout() = ToProto(layout);
   SetMemory(memory, request);
   return MapGrant(session.Acquire(request, times));
+}
+
+absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, const Layout& layout,
+                                            absl::Span<const int> fds) {
+  if (fds.size() != layout.buffers().size()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the layout has %d buffers, and %d descriptors came with it",
+                        layout.buffers().size(), fds.size()));
+  }
+  v1::AllocateRequest request;
+  *request.mutable_layout() = ToProto(layout);
+  return MapGrant(
+      session.WithOffer(fds, request, times, [&] { return session.Acquire(request, times); }));
 }
 
 }  // namespace tensorbroker::internal

@@ -17,6 +17,9 @@ absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted);
 absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,
                                             const std::vector<std::string>& memory);
 
+absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, const Layout& layout,
+                                            absl::Span<const int> fds);
+
 }  // namespace tensorbroker::internal
 
 #endif  // TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_

@@ -121,6 +121,17 @@ absl::StatusOr<TensorSet> Client::CreateSet(LayoutSpec spec, const AllocateOptio
   return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kBroker, allocate));
 }
 
+absl::StatusOr<Tensor> Client::Import(TensorSpec spec, int fd) const {
+  return OnlyTensor(ImportSet(LayoutOf(std::move(spec)), {fd}));
+}
+
+absl::StatusOr<TensorSet> Client::ImportSet(LayoutSpec spec, absl::Span<const int> fds) const {
+  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
+  return AsSet(connector_->Run(kNoWait, [&](Session& session, CallTimes times) {
+    return internal::ImportIntoBroker(session, times, layout, fds);
+  }));
+}
+
 absl::StatusOr<Tensor> Client::Clone(const Tensor& tensor, const AllocateOptions& options) const {
   return internal::CloneInto(tensor, AllocatorFor(connector_, options));
 }

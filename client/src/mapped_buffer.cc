@@ -1,10 +1,136 @@
 #include "client/src/mapped_buffer.h"
 
+#include <fcntl.h>
+#include <linux/dma-buf.h>
+
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
+#include "shm/os/dma_buf.h"
 #include "shm/os/unix_socket.h"
+#include "shm/vulkan/memory.h"
 
 namespace tensorbroker::internal {
+namespace {
+
+static_assert(static_cast<int>(FdType::kDmaBuf) == v1::Backing::DMA_BUF &&
+              static_cast<int>(FdType::kVulkanOpaque) == v1::Backing::Type_MAX);
+
+// kWrite keeps the bytes that it does not write. A stale cache line would spoil those beside the
+// ones that it does, so the cache is refreshed as for reading.
+uint64_t SyncDirection(MapMode mode) {
+  return mode == MapMode::kRead ? DMA_BUF_SYNC_READ : DMA_BUF_SYNC_RW;
+}
+
+}  // namespace
+
+absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buffer& message,
+                                                UniqueFd fd, RegionOptions options) {
+  const v1::Backing& backing = message.backing();
+  if (!v1::Backing::Type_IsValid(backing.type())) {
+    return absl::UnimplementedError(
+        absl::StrFormat("%s memory needs a newer libtensorbroker", message.memory()));
+  }
+  const bool read_only_import = options.writable && backing.imported() != 0 &&
+                                (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
+  if (read_only_import) options.writable = false;
+  MappedBuffer buffer;
+  buffer.type_ = static_cast<FdType>(backing.type());
+  buffer.rest_.reset(new Rest{hold.session(), hold.id(), message, options});
+  Rest& rest = *buffer.rest_;
+  rest.fd = std::move(fd);
+  if (buffer.type_ == FdType::kVulkanOpaque) rest.vulkan = wire::FromMessage(backing.vulkan());
+  if (buffer.type_ == FdType::kMemfd) {
+    TB_RETURN_IF_ERROR(buffer.MapNow());
+    rest.fd = UniqueFd();
+    if (!read_only_import) buffer.plain_ = rest.address;
+  }
+  return buffer;
+}
+
+absl::Status MappedBuffer::MapNow() const {
+  Rest& rest = *rest_;
+  if (rest.vulkan) {
+    TB_ASSIGN_OR_RETURN(rest.mapping, vulkan::Map(rest.fd.get(), *rest.vulkan));
+    const size_t alignment = std::max<size_t>(rest.options.alignment, 1);
+    if (reinterpret_cast<uintptr_t>(rest.mapping.get()) % alignment != 0) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "Vulkan did not map this at a multiple of %d bytes; ask for less alignment", alignment));
+    }
+  } else {
+    TB_ASSIGN_OR_RETURN(Region mapped,
+                        Region::Map(rest.fd.get(), std::max<uint64_t>(size(), 1), rest.options));
+    const auto region = std::make_shared<Region>(std::move(mapped));
+    rest.mapping = {region, region->data()};
+  }
+  rest.address.store(rest.mapping.get(), std::memory_order_release);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::byte*> MappedBuffer::Address() const {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  if (std::byte* const address = rest_->address.load(std::memory_order_acquire)) return address;
+  const std::lock_guard lock(rest_->mutex);
+  if (rest_->address == nullptr) TB_RETURN_IF_ERROR(MapNow());
+  return rest_->mapping.get();
+}
+
+absl::StatusOr<int> MappedBuffer::Fd() const {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  if (type_ != FdType::kMemfd) return rest_->fd.get();
+  const std::lock_guard lock(rest_->mutex);
+  if (!rest_->fd.valid()) {
+    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, rest_->session.Fetch(rest_->hold, {id()}));
+    rest_->fd = std::move(fds[0]);
+  }
+  return rest_->fd.get();
+}
+
+absl::StatusOr<std::shared_ptr<void>> MappedBuffer::Cached(
+    const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  const std::lock_guard lock(rest_->mutex);
+  if (const auto found = rest_->cache.find(key); found != rest_->cache.end()) return found->second;
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<void> made, make());
+  return rest_->cache[key] = std::move(made);
+}
+
+absl::Status MappedBuffer::AwaitFences(MapMode mode, Deadline deadline) const {
+  if (!is_dma_buf()) return absl::OkStatus();
+  return AwaitDmaBuf(rest_->fd.get(), mode != MapMode::kRead, deadline);
+}
+
+absl::Status MappedBuffer::AddFence(int sync_file, MapMode mode, Deadline deadline) const {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckFence(sync_file));
+  if (is_dma_buf()) {
+    absl::Status attached = AttachFence(rest_->fd.get(), sync_file, mode != MapMode::kRead);
+    if (!absl::IsUnimplemented(attached)) return attached;
+  }
+  return AwaitFence(sync_file, deadline);
+}
+
+absl::Status MappedBuffer::Prepare(MapMode mode) const {
+  if (mode != MapMode::kRead && !writable()) {
+    return absl::PermissionDeniedError("the memory was imported from a read-only descriptor");
+  }
+  return AwaitFences(mode, rest_->session.UsualTimes().answer);
+}
+
+absl::StatusOr<std::byte*> MappedBuffer::BeginDeviceAccess(MapMode mode) const {
+  TB_RETURN_IF_ERROR(Prepare(mode));  // The sync would wait too, but with no deadline.
+  TB_ASSIGN_OR_RETURN(std::byte* const address, Address());
+  if (is_dma_buf()) {
+    TB_RETURN_IF_ERROR(SyncDmaBuf(rest_->fd.get(), DMA_BUF_SYNC_START | SyncDirection(mode)));
+  }
+  return address;
+}
+
+absl::Status MappedBuffer::EndSync(MapMode mode) const {
+  if (InForkedChild()) return absl::OkStatus();  // The access is the parent's to end.
+  return SyncDmaBuf(rest_->fd.get(), DMA_BUF_SYNC_END | SyncDirection(mode));
+}
 
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const Hold& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
@@ -20,13 +146,13 @@ absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
   std::vector<MappedBuffer> mapped;
   while (mapped.size() < ids.size()) {
     const auto batch = absl::MakeConstSpan(ids).subspan(mapped.size(), kMaxPacketFds);
-    TB_ASSIGN_OR_RETURN(const std::vector<UniqueFd> fds, hold.session().Fetch(hold.id(), batch));
-    for (const UniqueFd& fd : fds) {
+    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, hold.session().Fetch(hold.id(), batch));
+    for (UniqueFd& fd : fds) {
       const v1::Buffer& buffer = buffers[static_cast<int>(mapped.size())];
       options.alignment = specs[mapped.size() % specs.size()].alignment;
-      TB_ASSIGN_OR_RETURN(Region region,
-                          Region::Map(fd.get(), RoundToPages(buffer.size()), options));
-      mapped.push_back({std::move(region), buffer.size(), buffer.memory()});
+      TB_ASSIGN_OR_RETURN(MappedBuffer opened,
+                          MappedBuffer::Open(hold, buffer, std::move(fd), options));
+      mapped.push_back(std::move(opened));
     }
   }
   return mapped;

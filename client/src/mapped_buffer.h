@@ -3,24 +3,86 @@
 #ifndef TENSORBROKER_CLIENT_SRC_MAPPED_BUFFER_H_
 #define TENSORBROKER_CLIENT_SRC_MAPPED_BUFFER_H_
 
+#include <atomic>
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "client/src/session/session.h"
 #include "shm/os/region.h"
 #include "tensorbroker/layout.h"
+#include "tensorbroker/shared_buffer.h"
 
 namespace tensorbroker::internal {
 
-// It keeps no descriptor, so RLIMIT_NOFILE does not limit how many a process can have.
-struct MappedBuffer {
-  Region region;
-  uint64_t size;
-  std::string memory;
+// A memfd is mapped at once and keeps no descriptor unless one is asked for, so RLIMIT_NOFILE does
+// not limit how many a process can have. A device's memory keeps its descriptor, and is mapped only
+// if the CPU wants it. Thread-safe. Its calls need the hold that it came through.
+class MappedBuffer {
+ public:
+  static absl::StatusOr<MappedBuffer> Open(const Hold& hold, const v1::Buffer& message, UniqueFd fd,
+                                           RegionOptions options);
+
+  uint64_t id() const { return rest_->message.id(); }
+  uint64_t size() const { return rest_->message.size(); }
+  const std::string& memory() const { return rest_->message.memory(); }
+  uint64_t imported_inode() const { return rest_->message.backing().imported(); }
+  FdType type() const { return type_; }
+  bool is_dma_buf() const { return type_ == FdType::kDmaBuf; }
+  bool writable() const { return rest_->options.writable; }
+  const VulkanMemory* vulkan() const { return rest_->vulkan ? &*rest_->vulkan : nullptr; }
+
+  // One CPU access. An end is due only if the start succeeded.
+  absl::StatusOr<std::byte*> BeginAccess(MapMode mode) const {
+    if (plain_ != nullptr) [[likely]]
+      return plain_;
+    return BeginDeviceAccess(mode);
+  }
+  absl::Status EndAccess(MapMode mode) const {
+    return is_dma_buf() ? EndSync(mode) : absl::OkStatus();
+  }
+
+  // See SharedBuffer.
+  absl::StatusOr<int> Fd() const;
+  absl::StatusOr<std::byte*> Address() const;
+  absl::StatusOr<std::shared_ptr<void>> Cached(
+      const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const;
+  absl::Status AwaitFences(MapMode mode, Deadline deadline) const;
+  absl::Status AddFence(int sync_file, MapMode mode, Deadline deadline) const;
+
+  // Refuses to write what is read-only, and waits for fences up to the session's timeout.
+  absl::Status Prepare(MapMode mode) const;
+
+ private:
+  // What the fast path does not need.
+  struct Rest {
+    Session& session;
+    uint64_t hold;
+    v1::Buffer message;
+    RegionOptions options;
+    std::optional<VulkanMemory> vulkan;
+
+    std::recursive_mutex mutex;  // What Cached calls may call the rest.
+    UniqueFd fd;                 // Constant unless it is a memfd.
+    std::shared_ptr<std::byte> mapping;
+    std::atomic<std::byte*> address = nullptr;
+    std::map<const void*, std::shared_ptr<void>> cache;  // Last, so that it goes first.
+  };
+
+  absl::Status MapNow() const;
+  absl::StatusOr<std::byte*> BeginDeviceAccess(MapMode mode) const;
+  absl::Status EndSync(MapMode mode) const;
+
+  std::byte* plain_ = nullptr;  // Set if an access needs no check, wait or sync.
+  FdType type_ = FdType::kMemfd;
+  std::unique_ptr<Rest> rest_;
 };
 
-// Fetches and maps `buffers`, which are those of `layout`, once or several times over.
+// Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const Hold& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
     const Layout& layout, RegionOptions options);

@@ -111,6 +111,7 @@ void Ledger::DropHold(HoldKey key) {
 
 void Ledger::PutObjects(NewObjects objects) {
   for (v1::ObjectRecord object : objects) {
+    if (tables().objects.contains(object.id())) continue;  // A slot that a new pool keeps.
     object.set_since(Now());
     Put(std::move(object));
   }

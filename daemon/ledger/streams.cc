@@ -1,5 +1,6 @@
 // The ledger's streams: who is attached, and which pools they hold.
 
+#include <map>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -27,6 +28,34 @@ void AppendPool(v1::StreamRecord& stream, uint32_t generation, ViewId view) {
   pool.set_view(view);
 }
 
+// Claims are on slots. So memory that was in two would be written through one while it is read
+// through the other, whichever generations they are of.
+absl::Status CheckSlotsApart(const Tables& tables, const v1::StreamRecord& stream,
+                             NewObjects pool) {
+  std::map<std::pair<int, uint64_t>, size_t> slot_of;
+  const auto place = [&](const v1::ObjectRecord& object, size_t index, size_t count) {
+    const uint64_t inode = object.dma_buf() != 0 ? object.dma_buf() : object.backing().imported();
+    if (inode == 0) return absl::OkStatus();
+    const size_t slot = index * stream.geometry().slots() / count;
+    const size_t other = slot_of.try_emplace({object.backing().type(), inode}, slot).first->second;
+    if (other == slot) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "slot %d of stream %s would have the memory of slot %d; give each slot its own, in the "
+        "same order as any earlier publisher",
+        slot, Quote(stream.name()), other));
+  };
+  for (const v1::StreamRecord::Pool& old : stream.pools()) {
+    const auto& ids = tables.views.at(old.view()).buffers();
+    for (int index = 0; index < ids.size(); ++index) {
+      TB_RETURN_IF_ERROR(place(tables.objects.at(ids[index]), index, ids.size()));
+    }
+  }
+  for (size_t index = 0; index < pool.size(); ++index) {
+    TB_RETURN_IF_ERROR(place(pool[index], index, pool.size()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Ledger::CheckStreamRequest(ClientId client,
@@ -50,10 +79,11 @@ absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest
   TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(uid, layout));
   v1::StreamRecord stream;
   stream.set_name(request.name());
-  stream.set_id(NewId());
   stream.set_owner(uid);
   *stream.mutable_permissions() = request.permissions();
   *stream.mutable_geometry() = request.geometry();
+  TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, objects.subspan(1)));
+  stream.set_id(NewId());
   stream.set_since(Now());
   stream.set_board(objects.front().id());
   PutObjects(objects.first(1));
@@ -178,6 +208,7 @@ absl::Status Ledger::AddPool(HoldKey hold, uint32_t generation, const Layout& la
   TB_RETURN_IF_ERROR(CheckNewPool(hold, generation));
   TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(hold.client).uid(), layout));
   v1::StreamRecord stream = **PublishedStream(hold);
+  TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers));
   AppendPool(stream, generation, PutView(std::move(view), buffers));
   Put(std::move(stream));
   return absl::OkStatus();

@@ -8,23 +8,38 @@
 
 #include "absl/status/statusor.h"
 #include "shm/os/unique_fd.h"
+#include "tensorbroker/v1/common.pb.h"
 
 namespace tensorbroker::daemon {
+
+// What to allocate.
+struct Wanted {
+  std::string kind;
+  uint64_t size = 0;  // Whole pages.
+  std::string label;  // Shows in /proc.
+  uint32_t gpu = 0;
+};
+
+// A descriptor, and what its users must know of it.
+struct Memory {
+  UniqueFd fd;
+  v1::Backing backing;
+};
 
 // Thread-safe. All that it knows of a buffer is its descriptor, so buffers outlive the daemon.
 class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  // Zeroed and committed. `size` is whole pages, and `label` shows in /proc. It may take long.
-  virtual absl::StatusOr<UniqueFd> Allocate(uint64_t size, const std::string& label) = 0;
+  // Zeroed and committed. It may take long.
+  virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;
 
-  // A descriptor to give to a client.
-  virtual absl::StatusOr<UniqueFd> Export(int fd, bool writable) = 0;
+  // A descriptor to give to a client. Only a memfd's can be made read-only.
+  virtual absl::StatusOr<UniqueFd> Export(int fd, bool /*writable*/) { return Duplicate(fd); }
 
   // Whether some process still has what Export gave, or a mapping of it. False if the kernel
   // cannot tell.
-  virtual bool InUse(int fd) = 0;
+  virtual bool InUse(int /*fd*/) { return false; }
 };
 
 }  // namespace tensorbroker::daemon

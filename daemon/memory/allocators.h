@@ -4,11 +4,15 @@
 #define TENSORBROKER_DAEMON_MEMORY_ALLOCATORS_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "daemon/memory/allocator.h"
+#include "daemon/memory/dma_buf_allocators.h"
 #include "daemon/memory/memfd_allocator.h"
+#include "daemon/memory/placement.h"
+#include "daemon/memory/vulkan_allocator.h"
 #include "tensorbroker/layout.h"
 
 namespace tensorbroker::daemon {
@@ -16,6 +20,10 @@ namespace tensorbroker::daemon {
 // Thread-safe.
 class Allocators {
  public:
+  // `stored`: there is a descriptor store.
+  Allocators(Placement placement, bool stored)
+      : placement_(std::move(placement)), heaps_(stored), udmabuf_(stored) {}
+
   // Whether `kind` could name a kind of memory, on this machine or another.
   static absl::Status CheckKind(const std::string& kind);
 
@@ -26,7 +34,11 @@ class Allocators {
                                                  std::vector<std::string> accepts) const;
 
  private:
+  const Placement placement_;
   MemfdAllocator memfd_;
+  HeapAllocator heaps_;
+  UdmabufAllocator udmabuf_;
+  VulkanAllocator vulkan_;
 };
 
 }  // namespace tensorbroker::daemon

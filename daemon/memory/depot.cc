@@ -1,6 +1,5 @@
 #include "daemon/memory/depot.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -9,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "shm/os/region.h"
 #include "shm/status_macros.h"
+#include "shm/text.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -64,10 +64,11 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> Depot::Make(const std::vector<Orde
 }
 
 absl::Status Depot::MakeMemory(const Order& order, v1::ObjectRecord& record) {
+  if (order.offered) return Import(*order.offered, record);
   absl::Status failures;
   for (const std::string& kind : order.kinds) {
     record.set_memory(kind);
-    const absl::Status status = MakeMemoryOfKind(record);
+    const absl::Status status = MakeMemoryOfKind(order, record);
     if (status.ok()) return absl::OkStatus();
     failures = failures.ok()
                    ? status
@@ -77,15 +78,27 @@ absl::Status Depot::MakeMemory(const Order& order, v1::ObjectRecord& record) {
   return failures;
 }
 
-absl::Status Depot::MakeMemoryOfKind(const v1::ObjectRecord& record) {
+absl::Status Depot::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record) {
   TB_ASSIGN_OR_RETURN(Allocator* const allocator, allocators_.Of(record.memory()));
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
-  TB_ASSIGN_OR_RETURN(
-      UniqueFd fd, allocator->Allocate(charge->bytes, absl::StrCat("tensorbroker:", record.id())));
-  return Keep(record.id(), std::move(fd), std::move(charge), allocator);
+  TB_ASSIGN_OR_RETURN(Memory memory,
+                      allocator->Allocate({.kind = record.memory(),
+                                           .size = charge->bytes,
+                                           .label = absl::StrCat("tensorbroker:", record.id()),
+                                           .gpu = order.gpu}));
+  *record.mutable_backing() = std::move(memory.backing);
+  return Keep(record, std::move(memory.fd), std::move(charge));
 }
 
-absl::Status Depot::MakeDoorbellEnd(const v1::ObjectRecord& record, UniqueFd& other_end) {
+absl::Status Depot::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
+  TB_ASSIGN_OR_RETURN(UniqueFd copy, offers_.Copy(offered));
+  absl::StatusOr<UniqueFd> fd = AdmitImport(std::move(copy), record);
+  if (!fd.ok()) return Annotate(fd.status(), absl::StrCat("importing buffer ", offered.index));
+  TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
+  return Keep(record, *std::move(fd), std::move(charge));
+}
+
+absl::Status Depot::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end) {
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
   UniqueFd end = std::move(other_end);
   if (!end.valid()) {
@@ -96,33 +109,41 @@ absl::Status Depot::MakeDoorbellEnd(const v1::ObjectRecord& record, UniqueFd& ot
     end = UniqueFd(pair[0]);
     other_end = UniqueFd(pair[1]);
   }
-  return Keep(record.id(), std::move(end), std::move(charge), nullptr);
+  return Keep(record, std::move(end), std::move(charge));
 }
 
-absl::Status Depot::Keep(uint64_t id, UniqueFd fd, Charge charge, Allocator* allocator) {
-  TB_ASSIGN_OR_RETURN(StoredFd stored, store_.Put({StoreKey::kObject, id}, std::move(fd)));
+absl::Status Depot::Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge) {
+  TB_ASSIGN_OR_RETURN(ObjectStore::Entry stored, object_store_.Put(record, std::move(fd)));
   const std::lock_guard lock(mutex_);
-  objects_[id] = {std::move(stored), std::move(charge), allocator};
+  objects_[record.id()] = ObjectOf(record, std::move(stored), std::move(charge));
   return absl::OkStatus();
 }
 
 void Depot::Restore(const v1::ObjectRecord& record) {
   const std::lock_guard lock(mutex_);
-  objects_[record.id()] = {store_.Take({StoreKey::kObject, record.id()}),
-                           quota_.Force(DemandOf(record)),
-                           allocators_.Of(record.memory()).value_or(nullptr)};
+  objects_[record.id()] =
+      ObjectOf(record, object_store_.Take(record), quota_.Force(DemandOf(record)));
+}
+
+Depot::Object Depot::ObjectOf(const v1::ObjectRecord& record, ObjectStore::Entry fd,
+                              Charge charge) {
+  Object object{std::move(fd), std::move(charge),
+                allocators_.Of(record.memory()).value_or(nullptr)};
+  if (record.backing().imported() != 0) object.imported = record.backing().type();
+  return object;
 }
 
 int Depot::Borrow(uint64_t id) const {
   const std::lock_guard lock(mutex_);
-  return objects_.at(id).fd.get();
+  return objects_.at(id).fd->get();
 }
 
 absl::StatusOr<UniqueFd> Depot::Export(uint64_t id, bool writable) const {
   const std::lock_guard lock(mutex_);
   const Object& object = objects_.at(id);
-  if (object.allocator != nullptr) return object.allocator->Export(object.fd.get(), writable);
-  return OwnFd(fcntl(object.fd.get(), F_DUPFD_CLOEXEC, 0), "dup");
+  if (object.allocator != nullptr) return object.allocator->Export(object.fd->get(), writable);
+  if (object.imported) return ExportImport(object.fd->get(), *object.imported, writable);
+  return Duplicate(object.fd->get());
 }
 
 void Depot::Free(uint64_t id) {
@@ -134,7 +155,7 @@ void Depot::Free(uint64_t id) {
 }
 
 bool Depot::TryClose(Object& object) {
-  if (object.allocator != nullptr && object.allocator->InUse(object.fd.get())) return false;
+  if (object.allocator != nullptr && object.allocator->InUse(object.fd->get())) return false;
   // The refund comes first, so that whoever released this can allocate again at once.
   const uid_t payer = object.charge->uid;
   object.charge.reset();

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,16 +15,19 @@
 #include "daemon/io/event_loop.h"
 #include "daemon/io/workers.h"
 #include "daemon/memory/allocators.h"
+#include "daemon/memory/imports.h"
 #include "daemon/memory/quota.h"
-#include "daemon/state/fd_store.h"
+#include "daemon/state/object_store.h"
 #include "tensorbroker/v1/state.pb.h"
 
 namespace tensorbroker::daemon {
 
 // An object to make. The two ends of a doorbell are two orders in a row.
 struct Order {
-  v1::ObjectRecord record;         // All but its memory.
-  std::vector<std::string> kinds;  // To try in turn.
+  v1::ObjectRecord record;           // All but its memory.
+  std::vector<std::string> kinds;    // To try in turn.
+  uint32_t gpu = 0;                  // Whose memory, if it is Vulkan's.
+  std::optional<OfferedFd> offered;  // To import instead.
 };
 
 // Thread-safe.
@@ -35,6 +39,7 @@ class Depot {
   absl::Status Start(EventLoop& loop);
 
   const Allocators& allocators() const { return allocators_; }
+  Offers& offers() { return offers_; }
 
   // Charges for, makes and stores all of `orders`, which have one payer, or none. It may take
   // long. The caller gives each record to the ledger, or its id to Free.
@@ -56,16 +61,19 @@ class Depot {
 
  private:
   struct Object {
-    StoredFd fd;
+    ObjectStore::Entry fd;
     Charge charge;
-    Allocator* allocator = nullptr;  // Null for a doorbell.
+    Allocator* allocator = nullptr;  // Null for a doorbell or an import.
+    std::optional<v1::Backing::Type> imported;
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);
   absl::Status MakeMemory(const Order& order, v1::ObjectRecord& record);
-  absl::Status MakeMemoryOfKind(const v1::ObjectRecord& record);
-  absl::Status MakeDoorbellEnd(const v1::ObjectRecord& record, UniqueFd& other_end);
-  absl::Status Keep(uint64_t id, UniqueFd fd, Charge charge, Allocator* allocator);
+  absl::Status MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record);
+  absl::Status Import(const OfferedFd& offered, v1::ObjectRecord& record);
+  absl::Status MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end);
+  absl::Status Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge);
+  Object ObjectOf(const v1::ObjectRecord& record, ObjectStore::Entry fd, Charge charge);
   // These two need the lock.
   bool TryClose(Object& object);
   void Sweep();
@@ -74,6 +82,8 @@ class Depot {
   Quota& quota_;
   FdStore& store_;
   Workers& workers_;
+  ObjectStore object_store_{store_};
+  Offers offers_{quota_, workers_};
   Timer sweep_timer_;
   mutable std::mutex mutex_;
   absl::flat_hash_map<uint64_t, Object> objects_;

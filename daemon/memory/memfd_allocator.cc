@@ -12,29 +12,33 @@
 
 namespace tensorbroker::daemon {
 
-absl::StatusOr<UniqueFd> MemfdAllocator::Allocate(uint64_t size, const std::string& label) {
+absl::StatusOr<UniqueFd> ReopenMemfd(int fd, bool writable) {
+  // O_NONBLOCK, or a lease could hold this up for 45 s.
+  const int flags = (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK;
+  return OwnFd(open(absl::StrCat("/proc/self/fd/", fd).c_str(), flags), "reopening a memfd");
+}
+
+absl::StatusOr<Memory> MemfdAllocator::Allocate(const Wanted& wanted) {
   TB_ASSIGN_OR_RETURN(
       const UniqueFd fd,
-      OwnFd(memfd_create(label.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
+      OwnFd(memfd_create(wanted.label.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
   // With the default mode, 0777, any uid could reopen a read-only descriptor for writing.
   if (fchmod(fd.get(), 0600) != 0) return SystemError("fchmod");
   // ftruncate would reserve nothing, and leave a shortage to show as SIGBUS in a client.
-  const std::string what = "committing " + FormatBytes(size);
-  if (TEMP_FAILURE_RETRY(fallocate(fd.get(), 0, 0, static_cast<off_t>(size))) != 0) {
+  const std::string what = "committing " + FormatBytes(wanted.size);
+  if (TEMP_FAILURE_RETRY(fallocate(fd.get(), 0, 0, static_cast<off_t>(wanted.size))) != 0) {
     return SystemError(what);
   }
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return SystemError("sealing a memfd");
   }
   // InUse needs a description that came from open(): memfd_create's is not counted as a writer.
-  return Export(fd.get(), /*writable=*/true);
+  TB_ASSIGN_OR_RETURN(UniqueFd reopened, ReopenMemfd(fd.get(), /*writable=*/true));
+  return Memory{std::move(reopened)};
 }
 
 absl::StatusOr<UniqueFd> MemfdAllocator::Export(int fd, bool writable) {
-  // A description of its own, so the kernel refuses writable maps of a read-only one, and no
-  // client shares flags with another. O_NONBLOCK, or a lease could hold this up for 45 s.
-  const int flags = (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK;
-  return OwnFd(open(absl::StrCat("/proc/self/fd/", fd).c_str(), flags), "reopening a memfd");
+  return ReopenMemfd(fd, writable);
 }
 
 bool MemfdAllocator::InUse(int fd) {

@@ -7,10 +7,14 @@ namespace tensorbroker::daemon {
 
 inline constexpr char kSharedMemory[] = "shm";
 
+// A description of its own for a memfd, so that the kernel refuses writable maps of a read-only
+// one, and no client shares flags with another.
+absl::StatusOr<UniqueFd> ReopenMemfd(int fd, bool writable);
+
 // Sealed memfds. They are in no mounted file system, so /dev/shm's size and cleaners do not matter.
 class MemfdAllocator final : public Allocator {
  public:
-  absl::StatusOr<UniqueFd> Allocate(uint64_t size, const std::string& label) override;
+  absl::StatusOr<Memory> Allocate(const Wanted& wanted) override;
   absl::StatusOr<UniqueFd> Export(int fd, bool writable) override;
   bool InUse(int fd) override;
 };

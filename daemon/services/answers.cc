@@ -21,6 +21,7 @@ void AddView(const Tables& tables, ViewId id, Answer& answer) {
     buffer.set_id(object);
     buffer.set_size(record.size());
     buffer.set_memory(record.memory());
+    *buffer.mutable_backing() = record.backing();
   }
 }
 

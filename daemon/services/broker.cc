@@ -1,6 +1,7 @@
 #include "daemon/services/broker.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "daemon/io/secret.h"
@@ -51,16 +52,54 @@ Order Broker::OrderOne(ClientId client, v1::ObjectRecord::Role role, uint64_t si
   return order;
 }
 
-Step Broker::OrderBuffers(ClientId client, const Layout& layout, const Kinds& accepts,
+Order Broker::OrderBuffer(ClientId client, const BufferSpec& buffer) {
+  Order order = OrderOne(client, v1::ObjectRecord::BUFFER, buffer.size);
+  if (buffer.device.type == DeviceType::kGpu) order.gpu = buffer.device.index;
+  return order;
+}
+
+template <typename Request>
+Step Broker::OrderBuffers(ClientId client, const Layout& layout, const Request& request,
                           uint32_t copies, std::vector<Order> orders) {
-  for (uint32_t copy = 0; copy < copies; ++copy) {
-    for (const BufferSpec& buffer : layout.buffers()) {
-      orders.push_back(OrderOne(client, v1::ObjectRecord::BUFFER, buffer.size));
-      TB_ASSIGN_OR_RETURN(orders.back().kinds, core_.depot().allocators().Place(
-                                                   buffer, {accepts.begin(), accepts.end()}));
-    }
+  const size_t each = layout.buffers().size();
+  for (size_t index = 0; index < copies * each; ++index) {
+    const BufferSpec& buffer = layout.buffers()[index % each];
+    Order& order = orders.emplace_back(OrderBuffer(client, buffer));
+    if (request.offer() != 0)
+      order.offered = OfferedFd{client, request.offer(), index, copies * each};
+    TB_ASSIGN_OR_RETURN(order.kinds,
+                        core_.depot().allocators().Place(
+                            buffer, {request.memory().begin(), request.memory().end()}));
   }
   return Step::Make(std::move(orders));
+}
+
+Step Broker::RenewSlots(HoldKey hold, const v1::StreamRecord& stream,
+                        const v1::ReplacePoolRequest& request, NewObjects fresh) {
+  // So no other call has changed the pool while these slots' buffers were being made.
+  if (request.generation() != stream.pools().rbegin()->generation() + 1) {
+    return absl::InvalidArgumentError("only_slots needs the very next generation");
+  }
+  const std::set<uint32_t> slots(request.only_slots().begin(), request.only_slots().end());
+  if (*slots.rbegin() >= stream.geometry().slots()) {
+    return absl::InvalidArgumentError("only_slots names a slot that the stream does not have");
+  }
+  TB_ASSIGN_OR_RETURN(const v1::Pool old,
+                      PoolOf(ledger_, hold, stream.pools().rbegin()->generation()));
+  TB_ASSIGN_OR_RETURN(const Layout layout, FromProto(old.layout()));
+  const size_t each = layout.buffers().size();
+  std::vector<v1::ObjectRecord> buffers;
+  std::vector<Order> orders;
+  for (const v1::Buffer& buffer : old.buffers()) {
+    const size_t index = buffers.size();
+    buffers.push_back(ledger_.tables().objects.at(buffer.id()));
+    if (!slots.contains(index / each)) continue;
+    if (orders.size() < fresh.size()) buffers.back() = fresh[orders.size()];
+    orders.push_back(OrderBuffer(hold.client, layout.buffers()[index % each]));
+    orders.back().kinds = {buffer.memory()};
+  }
+  if (fresh.empty()) return Step::Make(std::move(orders));
+  return ledger_.AddPool(hold, request.generation(), layout, buffers);
 }
 
 void Broker::Allocate(ClientId client, const v1::AllocateRequest& request,
@@ -69,7 +108,7 @@ void Broker::Allocate(ClientId client, const v1::AllocateRequest& request,
   const auto attempt = [this, hold, &request,
                         layout = LayoutToAllocate(request.layout())](NewObjects buffers) -> Step {
     if (!layout.ok()) return layout.status();
-    if (buffers.empty()) return OrderBuffers(hold.client, *layout, request.memory(), 1);
+    if (buffers.empty()) return OrderBuffers(hold.client, *layout, request, 1);
     return ledger_.Allocate(hold, *layout, buffers);
   };
   TakeHold(hold, {.attempt = attempt}, GrantOf, reply);
@@ -105,7 +144,7 @@ void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& reques
     if (!objects.empty()) return ledger_.CreateStream(client, request, *layout, objects);
     const stream::Geometry geometry = *wire::ToGeometry(request.geometry());
     return OrderBuffers(
-        client, *layout, request.memory(), geometry.slots(),
+        client, *layout, request, geometry.slots(),
         {OrderOne(client, v1::ObjectRecord::BOARD, stream::Board::SizeFor(geometry))});
   };
   TakeHold(
@@ -141,9 +180,10 @@ void Broker::ReplacePool(ClientId client, const v1::ReplacePoolRequest& request,
     if (!layout.ok()) return layout.status();
     TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger_.PublishedStream(hold));
     if (stream->pools().rbegin()->generation() == request.generation()) return absl::OkStatus();
-    if (!buffers.empty()) return ledger_.AddPool(hold, request.generation(), *layout, buffers);
     TB_RETURN_IF_ERROR(ledger_.CheckNewPool(hold, request.generation()));
-    return OrderBuffers(hold.client, *layout, request.memory(), stream->geometry().slots());
+    if (!request.only_slots().empty()) return RenewSlots(hold, *stream, request, buffers);
+    if (!buffers.empty()) return ledger_.AddPool(hold, request.generation(), *layout, buffers);
+    return OrderBuffers(hold.client, *layout, request, stream->geometry().slots());
   };
   const auto finish = [this, hold, &request, reply](const absl::Status& status) {
     reply(status.ok() ? PoolOf(ledger_, hold, request.generation()) : status);

@@ -42,8 +42,6 @@ class Broker {
   absl::StatusOr<v1::Pool> GetPool(ClientId client, const v1::GetPoolRequest& request);
 
  private:
-  using Kinds = google::protobuf::RepeatedPtrField<std::string>;
-
   // Runs an errand that takes `hold`, unless an earlier sending of the call has, and answers with
   // `describe`.
   template <typename Response>
@@ -52,9 +50,14 @@ class Broker {
                 Reply<Response> reply);
 
   Order OrderOne(ClientId client, v1::ObjectRecord::Role role, uint64_t size);
-  // Adds `copies` of the layout's buffers to `orders`.
-  Step OrderBuffers(ClientId client, const Layout& layout, const Kinds& accepts, uint32_t copies,
+  Order OrderBuffer(ClientId client, const BufferSpec& buffer);
+  // Adds `copies` of the layout's buffers to `orders`, from the request's memory or offer.
+  template <typename Request>
+  Step OrderBuffers(ClientId client, const Layout& layout, const Request& request, uint32_t copies,
                     std::vector<Order> orders = {});
+  // Attempts a ReplacePool that names its slots.
+  Step RenewSlots(HoldKey hold, const v1::StreamRecord& stream,
+                  const v1::ReplacePoolRequest& request, NewObjects fresh);
 
   Core& core_;
   Ledger& ledger_;

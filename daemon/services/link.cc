@@ -88,6 +88,7 @@ absl::Status Link::WatchPidfd() {
 }
 
 Link::Parts Link::Close() {
+  context_.core.depot().offers().Withdraw(parts_.client);
   context_.loop.Remove(parts_.socket.get());
   context_.loop.Remove(parts_.pidfd.get());
   shutdown(parts_.socket.get(), SHUT_RDWR);  // The store has a copy, so closing would not do.
@@ -126,11 +127,14 @@ void Link::Handle(Packet packet) {
       Refuse(parts_.socket.get(), greeted);
       Break(absl::UnavailableError("refused"));
     }
+  } else if (parsed && message.has_offer()) {
+    TakeOffer(message.offer(), packet);
   } else if (!parsed || !packet.fds.empty()) {
     Break(absl::InvalidArgumentError("it sent garbage or stray descriptors"));
   } else if (message.has_fetch()) {
     const Core::Turn turn(context_.core);
     fetch_ = std::move(*message.mutable_fetch());
+    refusal_ = absl::OkStatus();
     Flush();
   }
   if (!packet.fds.empty()) context_.workers.Discard(parts_.uid, std::move(packet.fds));
@@ -154,6 +158,17 @@ absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
   }
   SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
   return absl::OkStatus();
+}
+
+void Link::TakeOffer(const v1::Offer& offer, Packet& packet) {
+  Offers& offers = context_.core.depot().offers();
+  absl::Status outcome = packet.lost_fds ? OutOfDescriptors("receiving buffers to import")
+                                         : offers.Add(parts_.client, parts_.uid, offer, packet.fds);
+  if (offer.serial() == 0) return;
+  const Core::Turn turn(context_.core);
+  fetch_.emplace().set_serial(offer.serial());
+  refusal_ = std::move(outcome);
+  Flush();
 }
 
 // A broken client may still have memory mapped, so it keeps its holds until it dies.
@@ -199,7 +214,9 @@ void Link::SendNext() {
 
   const v1::Fetch fetch = *std::exchange(fetch_, std::nullopt);
   const absl::Status sent =
-      SendFetched(socket, fetch.serial(), ExportAll(context_.core, parts_.client, fetch));
+      !refusal_.ok()
+          ? refusal_
+          : SendFetched(socket, fetch.serial(), ExportAll(context_.core, parts_.client, fetch));
   if (!sent.ok()) SendFetched(socket, fetch.serial(), sent).IgnoreError();
 }
 

@@ -25,7 +25,7 @@ struct LinkContext {
 
 // At most one packet is ever unread by the client. Unread descriptors count against the daemon's
 // own limit, so one deaf client could otherwise keep them from everybody. What waits meanwhile is
-// bounded too: one fetch, and a flag for each of its streams.
+// bounded too: one fetch or offer, and a flag for each of its streams.
 class Link {
  public:
   struct Parts {
@@ -56,6 +56,7 @@ class Link {
   void OnSocket(uint32_t events);
   void Handle(Packet packet);
   absl::Status Greet(const v1::Hello& hello, Packet& packet);
+  void TakeOffer(const v1::Offer& offer, Packet& packet);
   void Break(const absl::Status& why);
   // These need a Turn.
   void Flush();
@@ -71,6 +72,7 @@ class Link {
   bool resumed_ = false;
   bool sent_event_last_ = false;  // Events and fetches take turns.
   std::optional<v1::Fetch> fetch_;
+  absl::Status refusal_;  // Of the offer that `fetch_` stands for.
   std::set<uint64_t> changed_seats_;
   uint32_t events_ = 0;
 };

@@ -20,7 +20,7 @@ namespace tensorbroker::daemon {
 
 // A descriptor's name in the store: a letter and an id.
 struct StoreKey {
-  enum Kind : char { kObject = 'o', kSocket = 's', kPidfd = 'p', kJournal = 'j' };
+  enum Kind : char { kObject = 'o', kDmaBuf = 'd', kSocket = 's', kPidfd = 'p', kJournal = 'j' };
 
   Kind kind;
   uint64_t id = 0;

@@ -3,10 +3,13 @@
 
 BUILD_PACKAGES=(
   ccache cmake g++ grpc-proto libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libprotobuf-dev
-  libstb-dev libsystemd-dev ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
-  zlib1g-dev
+  libstb-dev libsystemd-dev libvulkan-dev ninja-build pkg-config protobuf-compiler
+  protobuf-compiler-grpc zlib1g-dev
 )
-TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3-numpy python3-pil spin)
+TEST_PACKAGES=(
+  libdrm-dev libgmock-dev libgtest-dev librapidcheck-dev mesa-vulkan-drivers python3-numpy
+  python3-pil spin
+)
 GSTREAMER_PACKAGES=(
   gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-tools
   libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev

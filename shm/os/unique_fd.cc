@@ -1,5 +1,6 @@
 #include "shm/os/unique_fd.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <cerrno>
@@ -12,6 +13,8 @@ absl::Status SystemError(std::string_view what) {
   if (errno == EMFILE) return OutOfDescriptors(what);
   return absl::ErrnoToStatus(errno, absl::string_view(what.data(), what.size()));
 }
+
+absl::StatusOr<UniqueFd> Duplicate(int fd) { return OwnFd(fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup"); }
 
 absl::Status OutOfDescriptors(std::string_view what) {
   rlimit limit{};

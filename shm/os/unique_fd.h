@@ -41,6 +41,9 @@ inline absl::StatusOr<UniqueFd> OwnFd(int result, std::string_view what) {
   return UniqueFd(result);
 }
 
+// Another descriptor for the same open file.
+absl::StatusOr<UniqueFd> Duplicate(int fd);
+
 // RESOURCE_EXHAUSTED, with this process's RLIMIT_NOFILE.
 absl::Status OutOfDescriptors(std::string_view what);
 

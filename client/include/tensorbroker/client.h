@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "tensorbroker/access.h"
 #include "tensorbroker/image.h"
 #include "tensorbroker/layout.h"
@@ -33,7 +34,8 @@ struct ConnectOptions {
 };
 
 struct AllocateOptions {
-  // The kinds of memory that will do, best first, such as "shm". Empty leaves it to the daemon.
+  // The kinds of memory that will do, best first: "shm", "udmabuf", "heap:NAME" or "vulkan". Empty
+  // leaves it to the daemon, whose config goes by each buffer's device and flags.
   std::vector<std::string> memory;
   // Allocate when the memory is first used, not now. Errors then come from that use.
   bool lazy = false;
@@ -68,6 +70,12 @@ class Client {
   // New memory, zeroed and fully committed.
   absl::StatusOr<Tensor> CreateTensor(TensorSpec spec, const AllocateOptions& options = {}) const;
   absl::StatusOr<TensorSet> CreateSet(LayoutSpec spec, const AllocateOptions& options = {}) const;
+
+  // Gives the daemon memory that exists already, with no copy: a dma-buf, or a memfd with
+  // F_SEAL_SHRINK. There is one descriptor for each buffer of the layout, and they are borrowed.
+  // The result is read-only if one of them is.
+  absl::StatusOr<Tensor> Import(TensorSpec spec, int fd) const;
+  absl::StatusOr<TensorSet> ImportSet(LayoutSpec spec, absl::Span<const int> fds) const;
 
   // Copies any tensor or set into new memory of the daemon's, from where it can be shared.
   absl::StatusOr<Tensor> Clone(const Tensor& tensor, const AllocateOptions& options = {}) const;

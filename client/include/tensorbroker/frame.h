@@ -43,6 +43,12 @@ class Frame : public TensorSet {
   FrameId source() const;
   std::string_view user_data() const;
 
+  // Empties this handle, for a device that reads the frame until `sync_file`, which is borrowed,
+  // signals. The slot is not reused sooner, even if this process dies, and counts against max_held
+  // until a later Receive or Take finds it signalled. Where the memory cannot carry a fence, this
+  // waits for it, up to `timeout`. After an error the frame is still held.
+  absl::Status ReleaseAfter(int sync_file, absl::Duration timeout = absl::Seconds(1));
+
  private:
   friend class internal::SubscriberCore;
   explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}

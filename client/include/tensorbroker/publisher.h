@@ -39,6 +39,9 @@ struct StreamOptions {
   Permissions permissions;
   // As in AllocateOptions.
   std::vector<std::string> memory;
+  // Memory to import as the pool, such as a camera's: for each slot, the descriptors that
+  // Client::ImportSet would take, and 1,024 at most in all. It replaces `slots` and `memory`.
+  std::vector<std::vector<int>> pool;
   // How long to wait for an earlier publisher to go, before ALREADY_EXISTS.
   absl::Duration wait = absl::Seconds(2);
 };
@@ -47,7 +50,10 @@ struct PublishOptions {
   int64_t timestamp_ns = 0;    // By convention MonotonicNanos() at capture.
   FrameId source;              // The frame that this one was made from.
   std::string_view user_data;  // Up to kMaxUserData bytes of any kind; they are copied.
-  // How long to wait for a lossless subscriber.
+  // A sync_file, borrowed, that signals when a device has written the frame; no Map or Export of
+  // it returns sooner. Where the memory cannot carry a fence, Publish waits for it.
+  int ready_fence = -1;
+  // How long to wait for a lossless subscriber, and for that fence.
   absl::Duration timeout = absl::Seconds(1);
 };
 
@@ -62,6 +68,10 @@ class Loan : public TensorSet {
   // the slot, and no view or mapping of the loan may exist.
   absl::Status SetLayout(const Layout& layout);
 
+  // Its place in the pool, from 0; for imported memory, its index in StreamOptions::pool. A slot is
+  // lent again only after its last holder has let go. The loan must not be empty.
+  uint32_t slot() const;
+
  private:
   friend class internal::PublisherCore;
   explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
@@ -69,13 +79,14 @@ class Loan : public TensorSet {
 
 // Threads may share a Publisher. It stays attached until it and its last loan, view and mapping
 // have gone. Acquire and Publish make no RPC and allocate nothing, and make no system call unless
-// a subscriber sleeps. One that was moved from may only be assigned to.
+// a subscriber sleeps or the pool is dma-bufs. One that was moved from may only be assigned to.
 class Publisher {
  public:
   Publisher(Publisher&&) = default;
   Publisher& operator=(Publisher&&) = default;
 
-  // Waits only while every loan is out, and then gives RESOURCE_EXHAUSTED.
+  // Waits only while every loan is out, and then gives RESOURCE_EXHAUSTED; or while a device's
+  // fence is on every free slot, and then gives DEADLINE_EXCEEDED.
   absl::StatusOr<Loan> Acquire(absl::Duration timeout = absl::Seconds(1));
 
   // Gives the frame's sequence number, and empties `loan`. After an error the loan is still the
@@ -84,7 +95,8 @@ class Publisher {
   absl::StatusOr<uint64_t> Publish(Loan&& loan, const PublishOptions& options = {});
 
   // The layout of later loans. One that does not fit the slots makes the daemon allocate a new
-  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid.
+  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. With an
+  // imported pool it fails instead.
   absl::Status SetLayout(LayoutSpec spec);
   Layout layout() const;
 

@@ -22,6 +22,7 @@
 #include "tensorbroker/mapping.h"
 #include "tensorbroker/memory.h"
 #include "tensorbroker/patch.h"
+#include "tensorbroker/shared_buffer.h"
 
 namespace tensorbroker {
 
@@ -106,10 +107,17 @@ class Tensor {
   bool allocated() const;
   absl::Status Allocate() const;
 
-  // Mapping. It blocks only for a device: its fence, or its map function.
+  // Mapping. It blocks only for a device: its fence, up to the Client's timeout, or its map
+  // function.
 
   absl::StatusOr<TensorMapping> Map(MapMode mode) const;
   absl::StatusOr<TensorMapping> MapPatch(const Patch& patch, MapMode mode) const;
+
+  // For a device or its SDK; only the daemon's memory. Export waits for fences as Map does, but
+  // maps and syncs nothing.
+
+  absl::StatusOr<ExportedTensor> Export(MapMode mode) const;
+  absl::StatusOr<SharedBuffer> shared_buffer() const;
 
   // Views. On the last axis of a 4-bit type, they start at an even index and have a step of 1.
 

@@ -60,6 +60,8 @@ class TensorSet {
   absl::StatusOr<Mapping> MapBuffer(size_t buffer, MapMode mode) const;
   absl::StatusOr<Mapping> MapSegment(std::string_view name, MapMode mode) const;
 
+  absl::StatusOr<SharedBuffer> shared_buffer(size_t buffer = 0) const;
+
   // Copies every byte if the two layouts are equal. Otherwise copies each tensor to the one in the
   // same position, which must have its type and shape.
   absl::Status CopyFrom(const TensorSet& source) const;

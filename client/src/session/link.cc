@@ -1,5 +1,6 @@
 #include "client/src/session/link.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -87,7 +88,7 @@ void Link::Listen(absl::FunctionRef<void(uint64_t)> seats_changed) {
     if (message.has_seats_changed()) seats_changed(message.seats_changed());
     std::unique_lock lock(mutex_);
     if (request_.empty()) continue;
-    if (message.has_resumed()) SendPacket(socket_.get(), request_).IgnoreError();
+    if (message.has_resumed()) SendPacket(socket_.get(), request_, request_fds_).IgnoreError();
     if (message.has_fetched() && message.fetched().serial() == serial_) {
       answer_ = FetchedFds(message.fetched(), *std::move(packet));
       lock.unlock();
@@ -101,6 +102,46 @@ void Link::Listen(absl::FunctionRef<void(uint64_t)> seats_changed) {
 
 absl::StatusOr<std::vector<UniqueFd>> Link::Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
                                                   Deadline deadline) {
+  const auto compose = [&](uint64_t serial) {
+    v1::ClientPacket packet;
+    packet.mutable_fetch()->set_serial(serial);
+    packet.mutable_fetch()->set_hold(hold);
+    packet.mutable_fetch()->mutable_objects()->Add(objects.begin(), objects.end());
+    return packet.SerializeAsString();
+  };
+  TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Exchange(compose, {}, deadline));
+  if (fds.size() == objects.size()) return fds;
+  return absl::InternalError("tensorbrokerd sent the wrong number of descriptors");
+}
+
+absl::Status Link::Offer(uint64_t id, absl::Span<const int> fds, Deadline deadline) {
+  for (const int fd : fds) {
+    if (fcntl(fd, F_GETFD) < 0) {
+      return absl::InvalidArgumentError(absl::StrFormat("descriptor %d is not open", fd));
+    }
+  }
+  for (size_t first = 0; first < fds.size(); first += kMaxPacketFds) {
+    const auto compose = [&](uint64_t serial) {
+      v1::ClientPacket packet;
+      packet.mutable_offer()->set_serial(serial);
+      packet.mutable_offer()->set_id(id);
+      packet.mutable_offer()->set_first(first);
+      return packet.SerializeAsString();
+    };
+    TB_RETURN_IF_ERROR(Exchange(compose, fds.subspan(first, kMaxPacketFds), deadline).status());
+  }
+  return absl::OkStatus();
+}
+
+void Link::Withdraw() {
+  v1::ClientPacket packet;
+  packet.mutable_offer();
+  SendPacket(socket_.get(), packet.SerializeAsString()).IgnoreError();  // The next offer does too.
+}
+
+absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
+    absl::FunctionRef<std::string(uint64_t)> compose, absl::Span<const int> fds,
+    Deadline deadline) {
   const auto late = [] {
     return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
   };
@@ -108,23 +149,16 @@ absl::StatusOr<std::vector<UniqueFd>> Link::Fetch(uint64_t hold, absl::Span<cons
   if (!changed_.wait_until(lock, deadline.as_time_point(), [this] { return request_.empty(); })) {
     return late();
   }
-  v1::ClientPacket packet;
-  packet.mutable_fetch()->set_serial(++serial_);
-  packet.mutable_fetch()->set_hold(hold);
-  packet.mutable_fetch()->mutable_objects()->Add(objects.begin(), objects.end());
-  request_ = packet.SerializeAsString();
+  request_ = compose(++serial_);
+  request_fds_ = fds;
   // After a hang-up, wait for the listener to see it too.
-  const absl::Status sent = SendPacket(socket_.get(), request_);
+  const absl::Status sent = SendPacket(socket_.get(), request_, fds);
   if (!sent.ok() && !absl::IsUnavailable(sent)) answer_ = sent;
   changed_.wait_until(lock, deadline.as_time_point(), [this] { return answer_ || lost_; });
   request_.clear();
   changed_.notify_all();
   if (!answer_) return lost_ ? DaemonLostError() : late();
-  absl::StatusOr<std::vector<UniqueFd>> fds = *std::exchange(answer_, std::nullopt);
-  if (fds.ok() && fds->size() != objects.size()) {
-    return absl::InternalError("tensorbrokerd sent the wrong number of descriptors");
-  }
-  return fds;
+  return *std::exchange(answer_, std::nullopt);
 }
 
 // A forked child may have the socket too, so closing it would not be enough.

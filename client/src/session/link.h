@@ -43,16 +43,25 @@ class Link {
   absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
                                               Deadline deadline);
 
+  // Sends descriptors for a call to import, in place of any earlier ones.
+  absl::Status Offer(uint64_t id, absl::Span<const int> fds, Deadline deadline);
+  void Withdraw();
+
   void HangUp();
   bool lost() const { return lost_; }
 
  private:
+  // Sends the packet that `compose` gives for a serial number, and waits for its answer.
+  absl::StatusOr<std::vector<UniqueFd>> Exchange(absl::FunctionRef<std::string(uint64_t)> compose,
+                                                 absl::Span<const int> fds, Deadline deadline);
+
   UniqueFd socket_;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t serial_ = 0;
-  std::string request_;  // The one fetch that is under way, or empty.
+  std::string request_;  // The one packet that is unanswered, or empty.
+  absl::Span<const int> request_fds_;
   std::optional<absl::StatusOr<std::vector<UniqueFd>>> answer_;
 };
 

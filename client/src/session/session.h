@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/src/session/fork.h"
 #include "client/src/session/link.h"
 #include "client/src/session/rpc.h"
@@ -96,6 +97,23 @@ class Session : public std::enable_shared_from_this<Session> {
     return Held<ResponseTo<Request>>{std::move(hold), *std::move(response)};
   }
 
+  // Gives the daemon `fds`, if there are any, for the time that `call` takes to send `request`.
+  template <typename Request, typename Send>
+  auto WithOffer(absl::Span<const int> fds, Request& request, CallTimes times, Send call)
+      -> decltype(call()) {
+    if (fds.empty()) return call();
+    TB_RETURN_IF_ERROR(CheckNotForked());
+    const std::lock_guard lock(offer_mutex_);
+    const absl::Cleanup withdraw = [this] { link_.Withdraw(); };
+    while (true) {
+      request.set_offer(++last_offer_);
+      const absl::Status offered = link_.Offer(last_offer_, fds, times.answer);
+      auto result = offered.ok() ? call() : offered;
+      // A daemon that was restarted meanwhile has lost them.
+      if (!absl::IsAborted(result.status()) || times.answer.passed()) return result;
+    }
+  }
+
   absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects) {
     return link_.Fetch(hold, objects, UsualTimes().answer);
   }
@@ -123,6 +141,9 @@ class Session : public std::enable_shared_from_this<Session> {
   const absl::Duration timeout_;
   Link link_;
   Rpc rpc_;
+
+  std::mutex offer_mutex_;  // The daemon keeps one offer.
+  uint64_t last_offer_ = 0;
 
   std::mutex mutex_;
   std::condition_variable work_;

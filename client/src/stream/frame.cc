@@ -1,6 +1,7 @@
 #include "tensorbroker/frame.h"
 
 #include "client/src/stream/subscriber_core.h"
+#include "client/src/tensor/errors.h"
 
 namespace tensorbroker {
 
@@ -19,6 +20,13 @@ FrameId Frame::source() const { return storage_.get<FrameStorage>()->source; }
 std::string_view Frame::user_data() const {
   const FrameStorage& frame = *storage_.get<FrameStorage>();
   return {frame.user.data(), frame.user_size};
+}
+
+absl::Status Frame::ReleaseAfter(int sync_file, absl::Duration timeout) {
+  if (!storage_) return internal::EmptyHandleError();
+  TB_RETURN_IF_ERROR(storage_.get<FrameStorage>()->HoldUntil(sync_file, timeout));
+  storage_.reset();
+  return absl::OkStatus();
 }
 
 }  // namespace tensorbroker

@@ -32,8 +32,24 @@ absl::StatusOr<std::shared_ptr<const Pool>> Pool::Map(const Hold& hold, const v1
   TB_ASSIGN_OR_RETURN(
       std::vector<MappedBuffer> buffers,
       MapBuffers(hold, message.buffers(), layout, {.writable = writable, .streaming = true}));
+  const bool has_dma_bufs = std::ranges::any_of(buffers, &MappedBuffer::is_dma_buf);
   return std::make_shared<const Pool>(
-      Pool{message.generation(), std::move(layout), each, std::move(buffers)});
+      Pool{message.generation(), std::move(layout), each, std::move(buffers), has_dma_bufs});
+}
+
+bool Pool::IsFenced(uint32_t index) const {
+  return std::ranges::any_of(slot(index), [](const MappedBuffer& each) {
+    return !each.AwaitFences(MapMode::kWrite, Deadline::At(0)).ok();
+  });
+}
+
+absl::Status Pool::AddFence(uint32_t index, int sync_file, MapMode mode,
+                            absl::Duration timeout) const {
+  const Deadline deadline = Deadline::After(timeout);
+  for (const MappedBuffer& each : slot(index)) {
+    TB_RETURN_IF_ERROR(each.AddFence(sync_file, mode, deadline));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Pool::CheckFit(const Layout& other) const {
@@ -91,9 +107,21 @@ absl::Status OrphanedError(const std::string& name) {
       name));
 }
 
-absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode /*mode*/) {
+absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
   if (InForkedChild()) return ForkedError();
-  return pool_->buffer(slot_, buffer).region.data();
+  const MappedBuffer& memory = pool_->buffer(slot_, buffer);
+  if (!memory.is_dma_buf()) [[likely]]
+    return memory.BeginAccess(mode);
+  absl::StatusOr<std::byte*> start = memory.BeginAccess(mode);
+  if (start.ok() && mode != MapMode::kRead) open_writes_.Begun(buffer);
+  return start;
+}
+
+absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
+  if (!pool_->has_dma_bufs) [[likely]]
+    return absl::OkStatus();
+  if (mode != MapMode::kRead) return open_writes_.End(pool_->slot(slot_), buffer);
+  return pool_->buffer(slot_, buffer).EndAccess(mode);
 }
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/src/mapped_buffer.h"
+#include "client/src/stream/open_writes.h"
 #include "client/src/tensor/storage.h"
 #include "shm/stream/board.h"
 
@@ -30,10 +31,19 @@ struct Pool {
     return buffers[slot * buffers_in_slot + index];
   }
 
+  absl::Span<const MappedBuffer> slot(uint32_t index) const {
+    return {&buffer(index, 0), buffers_in_slot};
+  }
+
+  // Whether a device is still reading or writing the slot.
+  bool IsFenced(uint32_t index) const;
+  absl::Status AddFence(uint32_t index, int sync_file, MapMode mode, absl::Duration timeout) const;
+
   uint32_t generation;
   Layout layout;
   size_t buffers_in_slot;
   std::vector<MappedBuffer> buffers;
+  bool has_dma_bufs;
 };
 
 // What a publisher and a subscriber both map on attaching.
@@ -54,9 +64,14 @@ class SlotStorage : public Storage {
  public:
   const Layout& layout() const final { return layout_; }
   StorageKind kind() const final { return StorageKind::kBroker; }
-  std::string_view memory(size_t buffer) const final { return pool_->buffer(slot_, buffer).memory; }
+  std::string_view memory(size_t buffer) const final {
+    return pool_->buffer(slot_, buffer).memory();
+  }
+  const MappedBuffer* mapped(size_t buffer) const final { return &pool_->buffer(slot_, buffer); }
+  uint32_t slot() const { return slot_; }
 
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) final;
+  absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) final;
   absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) final;
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) final;
@@ -69,6 +84,7 @@ class SlotStorage : public Storage {
   std::shared_ptr<const Pool> pool_;
   Layout layout_;
   uint32_t slot_ = 0;
+  OpenWrites open_writes_;
 };
 
 }  // namespace tensorbroker::internal

@@ -9,6 +9,8 @@ absl::Status Loan::SetLayout(const Layout& layout) {
   return storage_.get<internal::LoanStorage>()->SetLayout(layout);
 }
 
+uint32_t Loan::slot() const { return storage_.get<internal::LoanStorage>()->slot(); }
+
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
   return core_->Acquire(core_, timeout);
 }

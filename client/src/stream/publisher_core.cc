@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/src/convert.h"
+#include "client/src/stream/pool_requests.h"
 #include "proto/layout_codec.h"
 
 namespace tensorbroker::internal {
@@ -65,18 +66,22 @@ absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& se
                                                                      std::string_view name,
                                                                      const StreamOptions& options) {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(options.layout));
+  TB_ASSIGN_OR_RETURN(const std::vector<int> imports, DescriptorsToImport(options, layout));
   v1::CreateStreamRequest request;
   request.set_name(std::string(name));
   *request.mutable_layout() = ToProto(layout);
   request.mutable_geometry()->set_depth(options.depth);
   request.mutable_geometry()->set_loans(options.loans);
-  request.mutable_geometry()->set_slots(options.slots);
+  request.mutable_geometry()->set_slots(imports.empty() ? options.slots : options.pool.size());
   request.mutable_geometry()->set_allow_lossless(options.allow_lossless);
   *request.mutable_permissions() = ToWire(options.permissions);
-  SetMemory(options.memory, request);
-  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.Acquire(request, times));
+  if (imports.empty()) SetMemory(options.memory, request);
+  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.WithOffer(imports, request, times, [&] {
+    return session.Acquire(request, times);
+  }));
   TB_ASSIGN_OR_RETURN(MappedAttachment mapped,
                       MappedAttachment::Map(held.hold, held.response, /*writable=*/true));
+  TB_RETURN_IF_ERROR(AdoptPool(held.hold, request, imports, mapped));
 
   auto core = MakeUninheritable<PublisherCore>(std::move(held.hold), request,
                                                held.response.stream(), std::move(mapped));
@@ -113,7 +118,10 @@ absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>
         "create the stream with more loans",
         loans_.size(), name_));
   }
-  const std::optional<uint32_t> slot = roster_->writer.Acquire(format_->pool->generation);
+  std::optional<uint32_t> slot = roster_->writer.Acquire(format_->pool->generation);
+  if (format_->pool->has_dma_bufs) [[unlikely]] {
+    TB_ASSIGN_OR_RETURN(slot, SkipFenced(slot, lock, timeout));
+  }
   if (!slot) return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
   LoanStorage& loan = *idle_loans_.back();
   idle_loans_.pop_back();
@@ -122,6 +130,31 @@ absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>
   loan.slot_ = *slot;
   loan.published_.store(false, std::memory_order_relaxed);
   return Loan(StorageRef(&loan));
+}
+
+absl::StatusOr<uint32_t> PublisherCore::SkipFenced(std::optional<uint32_t> slot,
+                                                   std::unique_lock<std::mutex>& lock,
+                                                   absl::Duration timeout) {
+  if (slot && !format_->pool->IsFenced(*slot)) return *slot;
+  // Any of many fences, claims and loans may end the wait, so it looks again and again.
+  constexpr absl::Duration kPause = absl::Milliseconds(1);
+  stream::Writer& writer = roster_->writer;
+  for (const Deadline deadline = Deadline::After(timeout);;) {
+    std::vector<uint32_t> fenced;
+    for (; slot && format_->pool->IsFenced(*slot);
+         slot = writer.Acquire(format_->pool->generation)) {
+      fenced.push_back(*slot);
+    }
+    for (const uint32_t each : fenced) writer.Return(each);
+    if (slot) return *slot;
+    if (deadline.passed()) {
+      return absl::DeadlineExceededError(
+          absl::StrFormat("each of the %d free slots of stream %s has a device's fence on it",
+                          fenced.size(), name_));
+    }
+    roster_->changed.wait_until(lock, std::min(deadline, Deadline::After(kPause)).as_time_point());
+    if (!idle_loans_.empty()) slot = writer.Acquire(format_->pool->generation);
+  }
 }
 
 void PublisherCore::Return(LoanStorage& loan) {
@@ -143,10 +176,18 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
     return absl::InvalidArgumentError(absl::StrFormat("user_data has %d bytes; the limit is %d",
                                                       options.user_data.size(), kMaxUserData));
   }
+  const Pool& pool = *storage->pool_;
+  if (options.ready_fence != -1) [[unlikely]] {
+    TB_RETURN_IF_ERROR(
+        pool.AddFence(storage->slot_, options.ready_fence, MapMode::kWrite, options.timeout));
+  }
   std::unique_lock lock(roster_->mutex);
   stream::Writer& writer = roster_->writer;
   if (writer.Blocker() != nullptr) TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
   if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
+  if (pool.has_dma_bufs) [[unlikely]] {
+    TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
+  }
   storage->published_.store(true, std::memory_order_relaxed);
   storage->WriteHeader(writer.board().header(storage->slot_), options);
   const uint64_t sequence = writer.Publish(storage->slot_);
@@ -179,9 +220,12 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
   const std::lock_guard lock(layout_mutex_);
   const std::shared_ptr<const Pool>& pool = format_->pool;  // Only this lock's holder changes it.
   const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
-    return memory_.empty() || std::ranges::count(memory_, buffer.memory) != 0;
+    return memory_.empty() || std::ranges::count(memory_, buffer.memory()) != 0;
   });
   absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool, layout);
+  if (!format.ok() && pool->buffers.front().imported_inode() != 0) {
+    return Annotate(format.status(), "an imported pool cannot grow; create the stream again");
+  }
   if (!format.ok() || !wanted_kind) return ReplacePool(layout);
   UseFormat(*std::move(format));
   return absl::OkStatus();
@@ -189,14 +233,11 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
 
 absl::Status PublisherCore::ReplacePool(const Layout& layout) {
   v1::ReplacePoolRequest request;
-  request.set_hold(hold_.id());
   request.set_generation(++last_generation_);  // Even a call that failed may have used its number.
   *request.mutable_layout() = ToProto(layout);
   *request.mutable_memory() = memory_;
-  Session& session = hold_.session();
-  TB_ASSIGN_OR_RETURN(const v1::Pool message, session.Call(request, session.UsualTimes()));
   const uint32_t slots = roster_->writer.board().geometry().slots();
-  TB_ASSIGN_OR_RETURN(auto pool, Pool::Map(hold_, message, slots, /*writable=*/true));
+  TB_ASSIGN_OR_RETURN(auto pool, RequestPool(hold_, std::move(request), slots));
   TB_ASSIGN_OR_RETURN(auto format, FrameFormat::Create(std::move(pool), layout));
   UseFormat(std::move(format));
   return absl::OkStatus();

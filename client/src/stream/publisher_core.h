@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,6 +72,9 @@ class PublisherCore {
   absl::Status ReplacePool(const Layout& layout);
   void UseFormat(std::shared_ptr<const FrameFormat> format);
   absl::Status AwaitLossless(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
+  // `slot`, which the writer has lent, or else another that no device is using.
+  absl::StatusOr<uint32_t> SkipFenced(std::optional<uint32_t> slot,
+                                      std::unique_lock<std::mutex>& lock, absl::Duration timeout);
   void Return(LoanStorage& loan);
 
   Hold hold_;               // First, so that it is released after everything is unmapped.

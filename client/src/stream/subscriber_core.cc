@@ -1,11 +1,14 @@
 #include "client/src/stream/subscriber_core.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "proto/layout_codec.h"
+#include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
 #include "shm/text.h"
 
@@ -42,6 +45,11 @@ class SubscriberCore::Patience {
     return true;
   }
 
+  Deadline deadline() {
+    if (!deadline_) deadline_ = Deadline::After(timeout_);
+    return *deadline_;
+  }
+
  private:
   bool Poll() const {
     const uint64_t cursor = core_.reader_.seat().Cursor();
@@ -62,9 +70,23 @@ class SubscriberCore::Patience {
 
 Session& FrameStorage::session() const { return core_->hold_.session(); }
 
+absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
+  TB_RETURN_IF_ERROR(pool_->AddFence(slot_, sync_file, MapMode::kRead, timeout));
+  if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
+  // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
+  // its own max_held, and not the publisher out of slots.
+  TB_ASSIGN_OR_RETURN(UniqueFd fence, Duplicate(sync_file));
+  const std::lock_guard lock(core_->mutex_);
+  fences_.push_back(std::move(fence));
+  ++core_->fence_count_;
+  return absl::OkStatus();
+}
+
 void FrameStorage::OnLastRef() {
   if (InForkedChild()) return;
   const std::shared_ptr<SubscriberCore> core = std::move(core_);  // It may be the last, and own us.
+  if (!fences_.empty()) [[unlikely]]
+    return parked_.store(true, std::memory_order_release);
   core->reader_.Release(claim_);
   if (format_serial_ != core->format_serial_.load(std::memory_order_relaxed)) pool_.reset();
   held_.store(false, std::memory_order_release);
@@ -137,9 +159,12 @@ absl::StatusOr<Frame> SubscriberCore::Receive(const std::shared_ptr<SubscriberCo
     // Before the head, so that the last frames come before the news that they were the last.
     const Lookout::Outlook outlook = lookout_->outlook();
     if (reader_.HasFrame()) {
-      const std::lock_guard lock(mutex_);
+      std::unique_lock lock(mutex_);
       FrameStorage* const frame = IdleFrame();
-      if (frame == nullptr) return AllHeld();
+      if (frame == nullptr) {
+        if (AwaitParked(lock, patience.deadline())) continue;
+        return AllHeld();
+      }
       if (const std::optional<stream::Claimed> claimed = reader_.TakeNext(frame->claim_)) {
         const absl::Status loaded = Load(*claimed, *frame);
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
@@ -175,7 +200,36 @@ absl::StatusOr<Frame> SubscriberCore::Take(const std::shared_ptr<SubscriberCore>
   return Frame(StorageRef(frame));
 }
 
+void SubscriberCore::ReleaseSignalled() {
+  for (FrameStorage& frame : frames_) {
+    if (!frame.parked_.load(std::memory_order_acquire)) continue;
+    fence_count_ -= std::erase_if(frame.fences_, [](const UniqueFd& fence) {
+      return AwaitFence(fence.get(), Deadline::At(0)).ok();
+    });
+    if (!frame.fences_.empty()) continue;
+    reader_.Release(frame.claim_);
+    if (frame.format_serial_ != format_serial_) frame.pool_.reset();
+    frame.parked_ = false;
+    frame.held_ = false;
+  }
+}
+
+bool SubscriberCore::AwaitParked(std::unique_lock<std::mutex>& lock, Deadline deadline) const {
+  std::vector<UniqueFd> copies;  // Another thread may close the frames' own meanwhile.
+  std::vector<pollfd> fences;
+  for (const FrameStorage& frame : frames_) {
+    if (!frame.parked_.load(std::memory_order_acquire)) continue;
+    copies.push_back(Duplicate(frame.fences_.front().get()).value_or(UniqueFd()));
+    fences.push_back({copies.back().get(), POLLIN, 0});
+  }
+  lock.unlock();
+  const timespec wait = absl::ToTimespec(deadline.remaining());
+  return !fences.empty() && ppoll(fences.data(), fences.size(), &wait, nullptr) != 0;
+}
+
 FrameStorage* SubscriberCore::IdleFrame() {
+  if (fence_count_ != 0) [[unlikely]]
+    ReleaseSignalled();
   for (FrameStorage& frame : frames_) {
     if (!frame.held_.load(std::memory_order_acquire)) return &frame;
   }

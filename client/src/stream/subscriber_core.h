@@ -22,6 +22,9 @@ class FrameStorage final : public SlotStorage {
  public:
   bool writable() const override { return false; }
 
+  // Keeps the claim, after the last reference has gone, until the fence has signalled.
+  absl::Status HoldUntil(int sync_file, absl::Duration timeout);
+
   FrameId id;
   int64_t timestamp_ns = 0;
   FrameId source;
@@ -38,6 +41,8 @@ class FrameStorage final : public SlotStorage {
   uint32_t claim_ = 0;
   uint64_t format_serial_ = 0;  // That of its pool and layout.
   std::atomic<bool> held_ = false;
+  std::vector<UniqueFd> fences_;      // Changed under the core's lock.
+  std::atomic<bool> parked_ = false;  // Only its fences hold it.
 };
 
 class SubscriberCore {
@@ -74,6 +79,9 @@ class SubscriberCore {
   absl::Status AwaitAdmission(Deadline deadline) const;
   // These need the lock.
   FrameStorage* IdleFrame();
+  void ReleaseSignalled();
+  // Unlocks, and waits for a fence of a parked frame. False if there is none, or it is late.
+  bool AwaitParked(std::unique_lock<std::mutex>& lock, Deadline deadline) const;
   absl::Status Load(stream::Claimed claimed, FrameStorage& frame);
   absl::Status LearnFormat(uint32_t generation, std::string_view shared_bytes);
 
@@ -92,6 +100,7 @@ class SubscriberCore {
 
   mutable std::mutex mutex_;
   std::vector<FrameStorage> frames_;
+  size_t fence_count_ = 0;  // Of all the frames.
   // The format of the last frame, which the next is likely to have too.
   std::shared_ptr<const Pool> pool_;
   std::string encoded_;

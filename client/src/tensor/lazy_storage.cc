@@ -27,6 +27,10 @@ class LazyStorage final : public Storage {
     return allocated() ? real_->parameters(buffer) : Parameters();
   }
 
+  const MappedBuffer* mapped(size_t buffer) const override {
+    return allocated() ? real_->mapped(buffer) : nullptr;
+  }
+
   absl::Status EnsureAllocated() override {
     if (allocated()) return absl::OkStatus();
     const std::lock_guard lock(mutex_);

@@ -21,6 +21,8 @@
 
 namespace tensorbroker::internal {
 
+class MappedBuffer;
+
 // What a ticket or a name grants: `layout`, whose buffer i is the storage's `buffers[i]`.
 struct Selection {
   Layout layout;
@@ -43,6 +45,9 @@ class Storage : public RefCounted {
   // What ExternalMemory came with, or the like.
   virtual Parameters parameters(size_t /*buffer*/) const { return {}; }
   virtual std::shared_ptr<void> holder(size_t /*buffer*/) const { return nullptr; }
+
+  // Null unless it is the daemon's memory, and allocated.
+  virtual const MappedBuffer* mapped(size_t /*buffer*/) const { return nullptr; }
 
   // For memory that is allocated on first use.
   virtual bool allocated() const { return true; }

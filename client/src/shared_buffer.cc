@@ -1,0 +1,76 @@
+#include "tensorbroker/shared_buffer.h"
+
+#include "absl/strings/str_format.h"
+#include "client/src/mapped_buffer.h"
+#include "client/src/tensor/errors.h"
+#include "client/src/tensor/storage.h"
+#include "shm/os/dma_buf.h"
+
+namespace tensorbroker {
+namespace {
+
+absl::Status CheckMayUse(const internal::StorageRef& storage, MapMode mode) {
+  if (mode == MapMode::kRead || storage->writable()) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "the memory is read-only through this handle; use kRead, or write to a Clone");
+}
+
+}  // namespace
+
+absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
+  if (!storage_) return internal::EmptyHandleError();
+  if (const size_t count = layout().buffers().size(); buffer >= count) {
+    return absl::NotFoundError(
+        absl::StrFormat("there is no buffer number %d; the set has %d", buffer, count));
+  }
+  TB_RETURN_IF_ERROR(internal::CheckNotForked());
+  if (kind() != StorageKind::kBroker) {
+    return absl::FailedPreconditionError(
+        "only the daemon's memory has a descriptor; copy this there with Client::Clone");
+  }
+  TB_RETURN_IF_ERROR(storage_->EnsureAllocated());
+  return SharedBuffer(storage_, *storage_->mapped(buffer));
+}
+
+absl::StatusOr<SharedBuffer> Tensor::shared_buffer() const {
+  return set().shared_buffer(origin().buffer);
+}
+
+absl::StatusOr<ExportedTensor> Tensor::Export(MapMode mode) const {
+  TB_ASSIGN_OR_RETURN(SharedBuffer shared, shared_buffer());
+  TB_RETURN_IF_ERROR(CheckMayUse(storage_, mode));
+  TB_RETURN_IF_ERROR(storage_->mapped(origin().buffer)->Prepare(mode));
+  TB_ASSIGN_OR_RETURN(const int fd, shared.fd());
+  return ExportedTensor{fd, offset_, {strides().begin(), strides().end()}, std::move(shared)};
+}
+
+uint64_t SharedBuffer::id() const { return buffer_->id(); }
+FdType SharedBuffer::type() const { return buffer_->type(); }
+uint64_t SharedBuffer::size() const { return buffer_->size(); }
+bool SharedBuffer::mapped_writable() const { return buffer_->writable(); }
+const VulkanMemory* SharedBuffer::vulkan() const { return buffer_->vulkan(); }
+absl::StatusOr<int> SharedBuffer::fd() const { return buffer_->Fd(); }
+absl::StatusOr<std::byte*> SharedBuffer::address() const { return buffer_->Address(); }
+
+absl::StatusOr<std::shared_ptr<void>> SharedBuffer::CachedAny(
+    const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const {
+  return buffer_->Cached(key, make);
+}
+
+absl::Status SharedBuffer::AwaitFences(MapMode mode, absl::Duration timeout) const {
+  return buffer_->AwaitFences(mode, Deadline::After(timeout));
+}
+
+absl::StatusOr<int> SharedBuffer::ExportFence(MapMode mode) const {
+  if (!buffer_->is_dma_buf()) return absl::UnimplementedError("only a dma-buf carries fences");
+  TB_ASSIGN_OR_RETURN(const int dma_buf, fd());
+  TB_ASSIGN_OR_RETURN(UniqueFd fence, ExtractFence(dma_buf, mode != MapMode::kRead));
+  return fence.release();
+}
+
+absl::Status SharedBuffer::AddFence(int sync_file, MapMode mode, absl::Duration timeout) const {
+  TB_RETURN_IF_ERROR(CheckMayUse(storage_, mode));
+  return buffer_->AddFence(sync_file, mode, Deadline::After(timeout));
+}
+
+}  // namespace tensorbroker

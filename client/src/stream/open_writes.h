@@ -1,0 +1,30 @@
+// A loan's mappings for writing, when they are on dma-bufs.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_OPEN_WRITES_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_OPEN_WRITES_H_
+
+#include <array>
+#include <cstdint>
+#include <mutex>
+
+#include "absl/types/span.h"
+#include "client/src/mapped_buffer.h"
+
+namespace tensorbroker::internal {
+
+// One that is still open when the frame is published has its sync ended then, or a device would
+// read what is still in the CPU's cache, and not again when it is unmapped. Thread-safe.
+class OpenWrites {
+ public:
+  void Begun(size_t buffer);
+  absl::Status End(absl::Span<const MappedBuffer> slot, size_t buffer);
+  absl::Status EndAll(absl::Span<const MappedBuffer> slot);
+
+ private:
+  std::mutex mutex_;
+  std::array<uint32_t, kMaxBuffers> counts_ = {};
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_OPEN_WRITES_H_
