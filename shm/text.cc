@@ -1,7 +1,9 @@
 #include "shm/text.h"
 
 #include <array>
+#include <bit>
 #include <boost/locale/utf.hpp>
+#include <cmath>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -33,10 +35,9 @@ std::string Quote(std::string_view text) {
 std::string FormatBytes(uint64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double amount = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; amount >= 1024; amount /= 1024) ++unit;
-  return absl::StrFormat("%.1f %s", amount, kUnits[unit]);
+  const int power = (static_cast<int>(std::bit_width(bytes)) - 1) / 10;
+  return absl::StrFormat("%.1f %s", std::ldexp(static_cast<double>(bytes), -10 * power),
+                         kUnits[power - 1]);
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {

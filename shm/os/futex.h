@@ -17,15 +17,6 @@ void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
 // Changes `word` and wakes all who sleep on it.
 void FutexBump(std::atomic<uint32_t>& word);
 
-// Tells the core that this is a spin loop.
-inline void CpuRelax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 }  // namespace tensorbroker
 
 #endif  // TENSORBROKER_SHM_OS_FUTEX_H_

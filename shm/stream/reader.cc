@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "shm/os/cpu.h"
 #include "shm/os/futex.h"
 
 namespace tensorbroker::stream {
@@ -24,7 +25,7 @@ std::optional<Claimed> Reader::TakeUnder(uint64_t newest, uint64_t sequence, uin
   if (!geometry.InWindow(sequence, newest)) return std::nullopt;
   const std::optional<uint32_t> slot = board().SlotOf(sequence);
   if (!slot) return std::nullopt;
-  __builtin_prefetch(&board().header(*slot));  // It travels while the fence drains.
+  PrefetchToRead(&board().header(*slot));  // It travels while the fence drains.
   seat().words().claims[claim].store(*slot + 1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
   if (geometry.InWindow(sequence, head())) return Claimed{sequence, *slot};

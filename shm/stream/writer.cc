@@ -39,13 +39,17 @@ void Writer::SetListeners(Listeners listeners) {
   }
 }
 
-std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
+std::optional<uint32_t> Writer::NextSlot() {
   if (free_.empty()) FindFreeSlots();
-  if (free_.empty()) return std::nullopt;
-  const uint32_t slot = free_.back();
+  return free_.empty() ? std::nullopt : std::optional(free_.back());
+}
+
+std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
+  const std::optional<uint32_t> slot = NextSlot();
+  if (!slot) return std::nullopt;
   free_.pop_back();
-  on_loan_[slot] = true;
-  board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
+  on_loan_[*slot] = true;
+  board_.loan_mark(*slot).store(generation, std::memory_order_relaxed);
   return slot;
 }
 

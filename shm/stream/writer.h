@@ -68,6 +68,9 @@ class Writer {
   // room, there is one.
   std::optional<uint32_t> Acquire(uint32_t generation);
 
+  // The slot that Acquire will give next, if it has one now.
+  std::optional<uint32_t> NextSlot();
+
   // Ends a loan, published or not.
   void Return(uint32_t slot);
 

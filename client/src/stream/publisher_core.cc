@@ -7,6 +7,7 @@
 #include "client/src/convert.h"
 #include "client/src/stream/pool_requests.h"
 #include "proto/layout_codec.h"
+#include "shm/os/cpu.h"
 
 namespace tensorbroker::internal {
 
@@ -191,6 +192,11 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
   storage->published_.store(true, std::memory_order_relaxed);
   storage->WriteHeader(writer.board().header(storage->slot_), options);
   const uint64_t sequence = writer.Publish(storage->slot_);
+  // Subscribers' caches have the next slot's first lines. Get them back while nobody waits for us.
+  if (const std::optional<uint32_t> next = pool.has_dma_bufs ? std::nullopt : writer.NextSlot()) {
+    PrefetchToWrite(&writer.board().header(*next));
+    PrefetchToWrite(pool.buffer(*next, 0).plain());
+  }
   lock.unlock();
   loan.storage_.reset();
   return sequence;

@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/layout_codec.h"
+#include "shm/os/cpu.h"
 #include "shm/os/dma_buf.h"
-#include "shm/os/futex.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -238,6 +238,7 @@ FrameStorage* SubscriberCore::IdleFrame() {
 
 absl::Status SubscriberCore::Load(stream::Claimed claimed, FrameStorage& frame) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
+  PrefetchToRead(pool_->buffer(claimed.slot, 0).plain());  // It travels beside the header.
   const stream::FrameHeader& header = reader_.board().header(claimed.slot);
   const uint32_t generation = header.generation.load(kRelaxed);
   const std::string_view encoded(
