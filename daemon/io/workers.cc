@@ -9,18 +9,19 @@
 
 namespace tensorbroker::daemon {
 
-void Workers::Post(uint64_t key, std::function<void()> job) {
+size_t Workers::Post(uint64_t key, std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   std::deque<std::function<void()>>& queue = queues_[key];
   queue.push_back(std::move(job));
   // Any thread that ends takes up the queues that could not be given one.
-  if (running_.contains(key)) return;
+  if (running_.contains(key)) return queue.size();
   try {
     std::thread([this, key] { Work(key); }).detach();
     running_.insert(key);
   } catch (const std::system_error& error) {
     Log(Priority::kWarning, std::string("a job must wait for a thread: ") + error.what());
   }
+  return queue.size();
 }
 
 void Workers::Work(uint64_t key) {

@@ -23,13 +23,20 @@ class Workers {
  public:
   ~Workers() { Drain(); }
 
-  void Post(uint64_t key, std::function<void()> job);
+  // Gives how many jobs now wait with that key.
+  size_t Post(uint64_t key, std::function<void()> job);
 
-  // Destroys `garbage` on the worker that clears up after `uid`. Closing a descriptor that a client
-  // has had can block.
+  // Destroys `garbage` on the worker that clears up after `uid`. Closing a socket that a client has
+  // had, or any descriptor that it sent, can block for as long as it likes.
   template <typename T>
-  void Discard(uid_t uid, T garbage) {
-    Post(kDiscardKeys | uid, [last = std::make_shared<T>(std::move(garbage))] {});
+  size_t Discard(uid_t uid, T garbage) {
+    return Post(kDiscardKeys | uid, Destroying(std::move(garbage)));
+  }
+
+  // The same for memory, which is slow to free but cannot be held up.
+  template <typename T>
+  void DiscardMemory(T garbage) {
+    Post(kMemoryKey, Destroying(std::move(garbage)));
   }
 
   // Blocks until no job is left.
@@ -37,6 +44,12 @@ class Workers {
 
  private:
   static constexpr uint64_t kDiscardKeys = uint64_t{1} << 63;
+  static constexpr uint64_t kMemoryKey = kDiscardKeys - 1;
+
+  template <typename T>
+  static std::function<void()> Destroying(T garbage) {
+    return [last = std::make_shared<T>(std::move(garbage))] {};
+  }
 
   void Work(uint64_t key);
 

@@ -25,6 +25,14 @@ const std::string& StreamOf(const v1::HoldRecord& hold) {
   return hold.has_publisher() ? hold.publisher().stream() : hold.subscriber().stream();
 }
 
+std::set<std::string> ChangedStreams(const v1::Transaction& transaction) {
+  std::set<std::string> names;
+  for (const v1::Change& change : transaction.changes()) {
+    if (change.has_stream()) names.insert(change.stream().name());
+  }
+  return names;
+}
+
 template <typename Table, typename Record>
 void Records::Update(Table& table, const typename Table::key_type& key, const Record& record,
                      bool erase) {

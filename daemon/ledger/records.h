@@ -40,6 +40,9 @@ const typename Map::mapped_type* Find(const Map& map, const Key& key) {
 // The stream that `hold` is attached to; empty for a hold on buffers.
 const std::string& StreamOf(const v1::HoldRecord& hold);
 
+// The names of the streams that `transaction` changes, each once.
+std::set<std::string> ChangedStreams(const v1::Transaction& transaction);
+
 // Wraps any record in a Change that puts it.
 v1::Change ChangeOf(v1::ClientRecord record);
 v1::Change ChangeOf(v1::FenceRecord record);

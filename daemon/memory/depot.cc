@@ -155,11 +155,15 @@ void Depot::Free(uint64_t id) {
 }
 
 bool Depot::TryClose(Object& object) {
+  if (object.charge->memory.empty()) {  // A doorbell stays charged until it is really closed.
+    const uid_t payer = object.charge->uid;
+    workers_.Discard(payer, std::pair(std::move(object.charge), std::move(object.fd)));
+    return true;
+  }
   if (object.allocator != nullptr && object.allocator->InUse(object.fd->get())) return false;
   // The refund comes first, so that whoever released this can allocate again at once.
-  const uid_t payer = object.charge->uid;
   object.charge.reset();
-  workers_.Discard(payer, std::move(object.fd));
+  workers_.DiscardMemory(std::move(object.fd));
   return true;
 }
 

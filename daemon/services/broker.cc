@@ -111,7 +111,7 @@ void Broker::Allocate(ClientId client, const v1::AllocateRequest& request,
     if (buffers.empty()) return OrderBuffers(hold.client, *layout, request, 1);
     return ledger_.Allocate(hold, *layout, buffers);
   };
-  TakeHold(hold, {.attempt = attempt}, GrantOf, reply);
+  TakeHold(hold, {.bytes = request.ByteSizeLong(), .attempt = attempt}, GrantOf, reply);
 }
 
 void Broker::Redeem(ClientId client, const v1::RedeemRequest& request,
@@ -126,10 +126,12 @@ void Broker::Open(ClientId client, const v1::OpenRequest& request, const Reply<v
   const auto attempt = [this, client, &request](NewObjects) {
     return Step::WaitWhile(absl::StatusCode::kNotFound, ledger_.Open(client, request));
   };
-  TakeHold(
-      {client, request.hold()},
-      {.topic = request.name(), .deadline = AfterMillis(request.wait_ms()), .attempt = attempt},
-      GrantOf, reply);
+  TakeHold({client, request.hold()},
+           {.bytes = request.ByteSizeLong(),
+            .topic = request.name(),
+            .deadline = AfterMillis(request.wait_ms()),
+            .attempt = attempt},
+           GrantOf, reply);
 }
 
 void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& request,
@@ -147,10 +149,12 @@ void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& reques
         client, *layout, request, geometry.slots(),
         {OrderOne(client, v1::ObjectRecord::BOARD, stream::Board::SizeFor(geometry))});
   };
-  TakeHold(
-      {client, request.hold()},
-      {.topic = request.name(), .deadline = AfterMillis(request.wait_ms()), .attempt = attempt},
-      AttachmentOf, reply);
+  TakeHold({client, request.hold()},
+           {.bytes = request.ByteSizeLong(),
+            .topic = request.name(),
+            .deadline = AfterMillis(request.wait_ms()),
+            .attempt = attempt},
+           AttachmentOf, reply);
 }
 
 void Broker::Subscribe(ClientId client, const v1::SubscribeRequest& request,
@@ -166,10 +170,12 @@ void Broker::Subscribe(ClientId client, const v1::SubscribeRequest& request,
     return Step::WaitWhile(absl::StatusCode::kNotFound,
                            ledger_.Subscribe(client, request, objects));
   };
-  TakeHold(
-      {client, request.hold()},
-      {.topic = request.name(), .deadline = AfterMillis(request.wait_ms()), .attempt = attempt},
-      AttachmentOf, reply);
+  TakeHold({client, request.hold()},
+           {.bytes = request.ByteSizeLong(),
+            .topic = request.name(),
+            .deadline = AfterMillis(request.wait_ms()),
+            .attempt = attempt},
+           AttachmentOf, reply);
 }
 
 void Broker::ReplacePool(ClientId client, const v1::ReplacePoolRequest& request,
@@ -188,7 +194,8 @@ void Broker::ReplacePool(ClientId client, const v1::ReplacePoolRequest& request,
   const auto finish = [this, hold, &request, reply](const absl::Status& status) {
     reply(status.ok() ? PoolOf(ledger_, hold, request.generation()) : status);
   };
-  errands_.Run({.client = client, .attempt = attempt, .finish = finish});
+  errands_.Run(
+      {.client = client, .bytes = request.ByteSizeLong(), .attempt = attempt, .finish = finish});
 }
 
 absl::StatusOr<v1::ReleaseResponse> Broker::Release(ClientId client,

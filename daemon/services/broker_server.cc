@@ -81,6 +81,9 @@ class Call final : public Completion {
       return;
     }
     new Call(serving_);
+    // Parts of a request are kept, and fields that we do not know would be outside every limit.
+    request_.DiscardUnknownFields();
+    Request(request_).Swap(&request_);  // The copy has no spare capacity.
     const Core::Turn turn(serving_.core);
     const absl::StatusOr<ClientId> client = IdentifyCaller(context_, serving_.core.ledger());
     if (!client.ok()) return Answer(client.status());

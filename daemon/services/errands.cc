@@ -7,6 +7,11 @@
 #include "proto/wire.h"
 
 namespace tensorbroker::daemon {
+namespace {
+
+constexpr size_t kMaxPendingBytes = 16 << 20;
+
+}  // namespace
 
 absl::Status Errands::Start(EventLoop& loop) {
   core_.Observe([this](const v1::Transaction& transaction) { OnCommit(transaction); });
@@ -18,11 +23,17 @@ absl::Status Errands::Start(EventLoop& loop) {
 }
 
 void Errands::Run(Errand errand) {
-  const auto running = std::make_shared<Running>(Running{std::move(errand)});
+  const uid_t uid = core_.ledger().ProcessOf(errand.client).uid();
+  const auto running = std::make_shared<Running>(Running{std::move(errand), uid});
+  const size_t bytes = bytes_[uid] += running->errand.bytes;
   if (++counts_[running->errand.client] > wire::kMaxPendingCalls) {
     return Finish(running, absl::ResourceExhaustedError(absl::StrFormat(
                                "this client has %d calls waiting or allocating, which is the limit",
                                wire::kMaxPendingCalls)));
+  }
+  if (bytes > kMaxPendingBytes) {
+    return Finish(running, AtUserLimit(uid, kMaxPendingBytes, "bytes of requests under way",
+                                       "let some finish"));
   }
   Attempt(running);
 }
@@ -60,6 +71,7 @@ void Errands::Finish(const Shared& running, absl::Status status) {
     if (!core_.ledger().tables().objects.contains(object.id())) core_.depot().Free(object.id());
   }
   if (--counts_[running->errand.client] == 0) counts_.erase(running->errand.client);
+  bytes_[running->uid] -= running->errand.bytes;
   running->errand.finish(std::move(status));
 }
 

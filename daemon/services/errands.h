@@ -41,6 +41,7 @@ struct Step {
 
 struct Errand {
   ClientId client = 0;
+  size_t bytes = 0;   // Of its request.
   std::string topic;  // The name or stream whose changes it waits for.
   Deadline deadline = Deadline::At(0);
   // Both run in a turn, `attempt` only while the client is connected. It is given what it ordered;
@@ -64,6 +65,7 @@ class Errands {
  private:
   struct Running {
     Errand errand;
+    uid_t uid;
     std::vector<v1::ObjectRecord> objects;
   };
   using Shared = std::shared_ptr<Running>;
@@ -78,6 +80,7 @@ class Errands {
   Timer timer_;
   std::multimap<Deadline, Shared> waiting_;
   std::map<ClientId, size_t> counts_;
+  std::map<uid_t, size_t> bytes_;
   bool stopped_ = false;
 };
 

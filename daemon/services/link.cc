@@ -19,6 +19,8 @@ namespace {
 
 // So that a flood gets no more than its turn.
 constexpr int kPacketsAtOnce = 8;
+// Batches of one user's descriptors that may wait to be closed.
+constexpr size_t kMostUnclosed = 256;
 
 bool IsPidfd(int fd) {
   return syscall(SYS_pidfd_send_signal, fd, 0, nullptr, 0) == 0 || errno != EBADF;
@@ -88,6 +90,7 @@ absl::Status Link::WatchPidfd() {
 }
 
 Link::Parts Link::Close() {
+  alive_.reset();
   context_.core.depot().offers().Withdraw(parts_.client);
   context_.loop.Remove(parts_.socket.get());
   context_.loop.Remove(parts_.pidfd.get());
@@ -137,7 +140,10 @@ void Link::Handle(Packet packet) {
     refusal_ = absl::OkStatus();
     Flush();
   }
-  if (!packet.fds.empty()) context_.workers.Discard(parts_.uid, std::move(packet.fds));
+  if (packet.fds.empty()) return;
+  if (context_.workers.Discard(parts_.uid, std::move(packet.fds)) > kMostUnclosed) {
+    Break(absl::ResourceExhaustedError("the descriptors that its user sent do not close"));
+  }
 }
 
 absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
@@ -151,12 +157,20 @@ absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
                                                        std::move(packet.fds[0])));
   packet.fds.clear();
   TB_RETURN_IF_ERROR(WatchPidfd());
-  TB_RETURN_IF_ERROR(context_.store.Barrier());
-  {
-    const Core::Turn turn(context_.core);
-    context_.core.ledger().Connect(parts_.client, token, *std::exchange(stranger_, std::nullopt));
-  }
-  SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
+  // systemd may be busy, and the loop must not wait for it.
+  context_.workers.Post(
+      parts_.client, [this, context = context_, token, alive = std::weak_ptr(alive_),
+                      process = *std::exchange(stranger_, std::nullopt)] {
+        const absl::Status stored = context.store.Barrier();
+        {
+          const Core::Turn turn(context.core);
+          if (alive.expired()) return;
+          if (!stored.ok()) return Refuse(parts_.socket.get(), stored);
+          context.core.ledger().Connect(parts_.client, token, process);
+        }
+        const Core::Turn turn(context.core);  // The last one has saved the client.
+        if (!alive.expired()) SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
+      });
   return absl::OkStatus();
 }
 

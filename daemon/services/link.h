@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -44,7 +45,7 @@ class Link {
   // `died` is called on the loop's thread, and may destroy this link.
   absl::Status Watch(std::function<void()> died);
 
-  // Stops watching, and gives up the descriptors.
+  // Stops watching, and gives up the descriptors. It needs a Turn.
   Parts Close();
 
   // These need a Turn.
@@ -68,6 +69,7 @@ class Link {
   std::optional<v1::Process> stranger_;  // Until its hello.
   std::function<void()> died_;
   // Guarded by the turn.
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // Until Close.
   bool broken_ = false;
   bool resumed_ = false;
   bool sent_event_last_ = false;  // Events and fetches take turns.

@@ -13,9 +13,7 @@ absl::Status LinkServer::Start(UniqueFd listener) {
   Core& core = context_.core;
   TB_RETURN_IF_ERROR(sweep_timer_.Start(context_.loop, [this] { SweepUnread(); }));
   core.Observe([this](const v1::Transaction& transaction) {
-    for (const v1::Change& change : transaction.changes()) {
-      if (change.has_stream()) TellPublisher(change.stream().name());
-    }
+    for (const std::string& name : ChangedStreams(transaction)) TellPublisher(name);
   });
   {
     const Core::Turn turn(core);
@@ -23,9 +21,11 @@ absl::Status LinkServer::Start(UniqueFd listener) {
     for (const auto& [name, stream] : core.ledger().tables().streams) TellPublisher(name);
   }
   return acceptor_.Start(context_.loop, std::move(listener),
-                         [this](const UniqueFd& socket, const ucred& peer) {
+                         [this](UniqueFd socket, const ucred& peer) {
                            const absl::Status accepted = Accept(socket, peer);
-                           if (!accepted.ok()) Refuse(socket.get(), accepted);
+                           if (accepted.ok()) return;
+                           Refuse(socket.get(), accepted);
+                           context_.workers.Discard(peer.uid, std::move(socket));
                          });
 }
 
@@ -84,7 +84,6 @@ void LinkServer::Drop(ClientId client) {
 void LinkServer::SweepUnread() {
   unread_.remove_if([this](Link::Parts& parts) {
     if (HasUnreadPackets(parts.socket.get())) return false;
-    parts.charge.reset();
     const uid_t uid = parts.uid;
     context_.workers.Discard(uid, std::move(parts));
     return true;

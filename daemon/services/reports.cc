@@ -7,6 +7,7 @@ namespace tensorbroker::daemon {
 namespace {
 
 constexpr int kMostHolders = 1000;
+constexpr int kMostHoldersInAList = 64;
 constexpr size_t kMostLayouts = 3;
 
 // Holders are not indexed by buffer, since only a listing wants that. This walks them all once.
@@ -55,11 +56,12 @@ class HolderWalk {
       if (with_layouts_ && shown_.size() < kMostLayouts && shown_.insert(id).second) {
         info.add_layouts()->ParseFromString(view.layout());
       }
-      if (info.holders_size() == kMostHolders) continue;
+      if (info.holders_size() == (with_layouts_ ? kMostHolders : kMostHoldersInAList)) continue;
       v1::Holder& holder = *info.add_holders();
       holder.set_kind(kind);
       holder.set_name(name);
       *holder.mutable_process() = process;
+      holder.mutable_process()->clear_groups();  // ListClients has them, once.
       holder.set_access(access);
       holder.set_age_seconds(SecondsSince(since));
     }

@@ -49,9 +49,7 @@ absl::Status StreamKeeper::Start(EventLoop& loop) {
     for (const std::string& name : std::exchange(unsettled_, {})) Tend(name);
   }));
   core_.Observe([this](const v1::Transaction& transaction) {
-    for (const v1::Change& change : transaction.changes()) {
-      if (change.has_stream()) Tend(change.stream().name());
-    }
+    for (const std::string& name : ChangedStreams(transaction)) Tend(name);
   });
   // An earlier daemon may have died halfway through any of this.
   const Core::Turn turn(core_);

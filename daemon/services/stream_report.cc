@@ -55,6 +55,8 @@ void DescribeFrames(const Ledger& ledger, const v1::StreamRecord& stream,
     frame.set_slot(slot);
     frame.set_on_loan(loaned != 0);
     frame.set_sequence(published ? header.sequence.load() : 0);
+    const int64_t stamp = published ? header.timestamp_ns.load() : 0;
+    if (stamp > 0) frame.set_age_seconds(SecondsSince(stamp));
     AddSlotBuffers(ledger.tables(), stream, published ? header.generation.load() : loaned, frame);
   }
 }

@@ -17,8 +17,10 @@
 namespace tensorbroker {
 namespace {
 
+// Room for all that the kernel lets one packet carry (SCM_MAX_FD). It would close any others on the
+// receiving thread, and closing a socket that lingers blocks.
 struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(sizeof(int) * kMaxPacketFds)> bytes{};
+  std::array<char, CMSG_SPACE(sizeof(int) * 253)> bytes{};
 };
 
 absl::StatusOr<sockaddr_un> AddressOf(const std::string& path) {

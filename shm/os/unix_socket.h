@@ -30,7 +30,7 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mo
 struct Packet {
   std::string bytes;
   std::vector<UniqueFd> fds;
-  bool lost_fds = false;  // More were sent than fit the packet, or this process's limit.
+  bool lost_fds = false;  // More were sent than this process's limit has room for.
 };
 
 // UNAVAILABLE if the peer has hung up; RESOURCE_EXHAUSTED if there is no room.

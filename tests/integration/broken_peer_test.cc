@@ -1,5 +1,6 @@
 // Clients that speak the protocol wrongly, and peers that scribble on what they share.
 
+#include <netinet/in.h>
 #include <sys/ioctl.h>
 
 #include <random>
@@ -110,6 +111,56 @@ TEST_F(BrokenPeerTest, GarbageAndStrayDescriptorsCostOnlyTheSendersAnswers) {
       Eventually([&] { return daemon_.Log().find("no longer answering") != std::string::npos; }));
   EXPECT_OK(Connect().CreateTensor(Bytes(8)));
   EXPECT_TRUE(Eventually([&] { return daemon_.Stats().holds() == 1; }));  // Its own hold stays.
+}
+
+// A loopback connection with unsent bytes. Closing `sender` blocks for as long as `listener` lives.
+struct LingeringConnection {
+  LingeringConnection() {
+    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    auto* const generic = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof(address);
+    const linger forever{1, 3600};
+    if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), 1) != 0 ||
+        getsockname(listener.get(), generic, &size) != 0 ||
+        connect(sender.get(), generic, size) != 0 ||
+        setsockopt(sender.get(), SOL_SOCKET, SO_LINGER, &forever, sizeof(forever)) != 0) {
+      Must(SystemError("connecting on loopback"));
+    }
+    const std::string bytes(1 << 16, 'x');
+    while (send(sender.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0) {
+    }
+  }
+
+  UniqueFd listener{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  UniqueFd sender{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+};
+
+TEST_F(BrokenPeerTest, StrayDescriptorThatWillNotCloseDelaysNoCallAndNoFreeing) {
+  const RawClient raw;
+  LingeringConnection connection;
+  daemon_.process().Stop();  // So that its copy is the last.
+  Must(SendPacket(raw.socket(), "?", {connection.sender.get()}));
+  connection.sender = UniqueFd();
+  daemon_.process().Signal(SIGCONT);
+  const Client client = Connect();
+  EXPECT_OK(client.CreateTensor(Bytes(4096)));
+  EXPECT_TRUE(daemon_.BecomesEmpty());
+}
+
+TEST_F(BrokenPeerTest, UnknownFieldsAreNotKept) {
+  const RawClient raw;
+  Must(raw.Allocate(1, BytesMessage(16)));
+  v1::BindRequest bind;
+  bind.set_name("padded");
+  bind.mutable_selection()->set_hold(1);
+  bind.mutable_selection()->add_buffers(0);
+  *bind.mutable_selection()->mutable_layout() = BytesMessage(16);
+  v1::Permissions& permissions = *bind.mutable_permissions();
+  permissions.GetReflection()
+      ->MutableUnknownFields(&permissions)
+      ->AddLengthDelimited(99, std::string(1 << 20, 'x'));
+  Must(raw.Call(&BrokerStub::Bind, bind));
+  EXPECT_LT(Must(CallAdmin(daemon_.dir(), &v1::Admin::Stub::ListNames)).ByteSizeLong(), 1000);
 }
 
 TEST_F(BrokenPeerTest, DeafClientHasOneBatchUnread) {

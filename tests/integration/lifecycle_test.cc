@@ -137,6 +137,25 @@ TEST_F(LifecycleTest, DeathIsSeenThoughAChildHasTheSocket) {
   EXPECT_GT(daemon_.Stats().lingering_bytes(), 0);  // The child's mapping, until it reads the end.
 }
 
+TB_ROLE(WaitForSignal) {
+  const Tensor tensor = Must(Connect().CreateTensor(Bytes(8)));
+  sigset_t term;
+  sigemptyset(&term);
+  sigaddset(&term, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &term, nullptr);
+  Say("ready");
+  Listen();
+  EXPECT_EQ(sigwaitinfo(&term, nullptr), SIGTERM);
+}
+
+TEST_F(LifecycleTest, SignalsGoToTheProgramsOwnThreads) {
+  Process client = Spawn("WaitForSignal");
+  ASSERT_EQ(client.ReadLine(), "ready");
+  client.Signal(SIGTERM);
+  client.CloseInput();
+  EXPECT_EQ(client.Wait(), 0);
+}
+
 std::optional<Tensor> destroyed_last;
 std::optional<Client> global_client;
 std::optional<Tensor> destroyed_first;

@@ -40,7 +40,9 @@ absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline 
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket.get(), deadline));
   v1::DaemonPacket answer;
-  if (!answer.ParseFromString(packet.bytes) || !answer.has_welcome()) {
+  const bool parsed = answer.ParseFromString(packet.bytes);
+  if (answer.has_resumed()) return absl::UnavailableError("it was restarted during the hello");
+  if (!parsed || !answer.has_welcome()) {
     return absl::FailedPreconditionError("what answers on fd.sock is not tensorbrokerd");
   }
   TB_RETURN_IF_ERROR(wire::FromOutcome(answer.welcome().outcome()));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/src/session/link.h"
+#include "client/src/session/signals_blocked.h"
 #include "grpc/grpc.h"
 #include "grpcpp/create_channel_posix.h"
 #include "shm/os/unix_socket.h"
@@ -110,6 +111,7 @@ class Rpc::Channel {
 
   absl::Status Connect() {
     TB_ASSIGN_OR_RETURN(UniqueFd socket, ConnectUnix(path_, SOCK_STREAM));
+    const SignalsBlocked quiet;
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <csignal>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "client/src/session/signals_blocked.h"
 #include "shm/runtime_dir.h"
 
 namespace tensorbroker::internal {
@@ -27,12 +26,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& runtim
                                                        absl::Duration timeout, Deadline deadline) {
   TB_ASSIGN_OR_RETURN(Link::Greeted greeted, Link::Connect(runtime_dir, deadline));
   WatchForks();
-  // Our threads and gRPC's inherit this mask, so the program's signals go to its own threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const absl::Cleanup restore = [&before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
+  const SignalsBlocked quiet;
   auto session = MakeUninheritable<Session>(runtime_dir, timeout, std::move(greeted));
   try {
     session->listener_ = std::thread(&Session::Listen, session.get());

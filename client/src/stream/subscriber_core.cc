@@ -276,7 +276,11 @@ absl::Status SubscriberCore::LearnFormat(uint32_t generation, std::string_view s
   if (generation != pool_->generation) {
     pool = Pool::Fetch(hold_, generation, reader_.board().geometry().slots());
     if (absl::IsNotFound(pool.status())) return broken(pool.status());
-    if (!pool.ok()) return orphaned() ? OrphanedError(name_) : pool.status();
+    if (!pool.ok() && orphaned()) return OrphanedError(name_);
+    // From Receive, UNAVAILABLE would mean that the publisher has gone.
+    if (absl::IsUnavailable(pool.status()))
+      return absl::DeadlineExceededError(pool.status().message());
+    if (!pool.ok()) return pool.status();
   }
   absl::StatusOr<Layout> layout = (*pool)->layout;
   if (!encoded.empty()) {

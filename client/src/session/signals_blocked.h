@@ -1,0 +1,29 @@
+#ifndef TENSORBROKER_CLIENT_SRC_SESSION_SIGNALS_BLOCKED_H_
+#define TENSORBROKER_CLIENT_SRC_SESSION_SIGNALS_BLOCKED_H_
+
+#include <pthread.h>
+
+#include <csignal>
+
+namespace tensorbroker::internal {
+
+// Threads that start in its scope, ours and gRPC's, inherit a full mask. So the program's signals
+// go to its own threads.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_SESSION_SIGNALS_BLOCKED_H_
