@@ -75,12 +75,12 @@ absl::Status ZeroBytes(Mapping mapping) {
 absl::StatusOr<Tensor> CloneInBuffer(const Tensor& source, const BufferSpec& buffer,
                                      internal::Allocate allocate) {
   if (!source) return internal::EmptyHandleError();
-  const LayoutSpec& whole = source.storage()->layout().spec();
-  LayoutSpec dense = {
-      .tensors = {source.spec()}, .buffers = {buffer}, .name_table = whole.name_table};
+  const Layout own = source.layout();
+  LayoutSpec dense = {.tensors = {source.spec()},
+                      .buffers = {buffer},
+                      .image = own.image(),
+                      .name_table = own.spec().name_table};
   TensorSpec& spec = dense.tensors[0];
-  // A whole picture of one plane is still that picture.
-  if (whole.tensors.size() == 1 && !spec.view) dense.image = whole.image;
   spec.offset = 0;
   spec.buffer = 0;
   spec.view = false;

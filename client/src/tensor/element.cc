@@ -18,6 +18,7 @@ struct NativeElement {
   static void Store(std::byte* base, int64_t position, double value) {
     using Limits = std::numeric_limits<T>;
     if constexpr (kFloating) {
+      if (std::isfinite(value)) value = std::clamp<double>(value, Limits::lowest(), Limits::max());
       StoreAs(base + position, static_cast<T>(value));
     } else if (value >= static_cast<double>(Limits::max())) {
       StoreAs(base + position, Limits::max());

@@ -9,6 +9,7 @@
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
+#include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -19,6 +20,19 @@ std::string FormatParameter(const Parameter& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return Quote(*text);
   if (const auto* number = std::get_if<int64_t>(&value)) return absl::StrCat(*number);
   return absl::StrFormat("%p", std::get<void*>(value));
+}
+
+// Whole pixels of a one-plane picture are a picture too. Without its tag, BGR would pass for RGB.
+std::optional<ImageTag> ImageOfPart(const Layout& whole, const TensorSpec& part) {
+  if (!whole.image() || whole.tensors().size() != 1 || part.shape.size() < 2) return std::nullopt;
+  const TensorSpec& origin = whole.tensors()[0];
+  if (part.shape == origin.shape && part.strides == origin.strides) return whole.image();
+  // A pixel of YUYV has only half of its colour.
+  if (whole.image()->format == PixelFormat::kYuyv) return std::nullopt;
+  if (part.shape.size() == 3 && part.strides[2] != origin.strides.back()) return std::nullopt;
+  const ImageTag image = {whole.image()->format, part.shape[1], part.shape[0]};
+  if (!internal::CheckImage(image, {&part, 1}).ok()) return std::nullopt;
+  return image;
 }
 
 }  // namespace
@@ -96,6 +110,7 @@ Layout Tensor::layout() const {
   if (!derived_ && whole.tensors().size() == 1 && whole.buffers().size() == 1) return whole;
   LayoutSpec own = {
       .tensors = {spec()}, .buffers = {buffer()}, .name_table = whole.spec().name_table};
+  own.image = ImageOfPart(whole, own.tensors[0]);
   own.tensors[0].buffer = 0;
   own.tensors[0].view = !OwnsItsGaps();
   for (SegmentSpec segment : whole.segments()) {

@@ -1,5 +1,6 @@
 // Views, patches, element pointers, SetShape and Clear.
 
+#include "tensorbroker/image.h"
 #include "tests/unit/tensor/helpers.h"
 #include "tests/unit/tensor/models.h"
 
@@ -39,6 +40,21 @@ TEST(ViewTest, OfASetHasOnlyItsOwnBuffer) {
   const Layout layout = Must(Must(TensorSet::CreateLocal(EfficientSam3())).tensor(1)).layout();
   EXPECT_EQ(layout.ToString(), "bfloat16[1,192,192,200]");
   EXPECT_EQ(layout.total_bytes(), 14745600);
+}
+
+TEST(ViewTest, OfWholePixelsKeepsThePixelFormat) {
+  const Tensor picture = Must(Must(TensorSet::CreateLocal(Bgr(3, 8))).tensor());
+  const Tensor crop = Must(picture.View({{1, 1, 0}, {5, 3, 3}}));
+  EXPECT_EQ(crop.layout().ToString(), "BGR 2x4");
+  EXPECT_EQ(Must(crop.Clone()).layout().ToString(), "BGR 2x4");
+  EXPECT_EQ(Must(picture.Transpose({1, 0, 2})).layout().ToString(), "BGR 8x3");
+  EXPECT_EQ(Must(picture.Transpose({0, 2, 1})).layout().ToString(), "uint8[8,3,3]");
+  EXPECT_EQ(Must(picture.Slice(2, 0, 2)).layout().ToString(), "uint8[8,3,2]");
+  EXPECT_EQ(Must(picture.Slice(0, 0, 0)).layout().ToString(), "uint8[0,3,3]");
+  EXPECT_EQ(Must(picture.Select(2, 0)).layout().ToString(), "uint8[8,3]");
+  const Tensor yuyv = Must(Must(TensorSet::CreateLocal(Yuyv(4, 2))).tensor());
+  EXPECT_EQ(Must(yuyv.Clone()).layout().ToString(), "YUYV 4x2");
+  EXPECT_EQ(Must(yuyv.Slice(1, 1, 3)).layout().ToString(), "uint8[2,2,2]");
 }
 
 TEST(MappingTest, ChecksTypeModeIndexAndAlignment) {

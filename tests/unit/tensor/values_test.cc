@@ -1,5 +1,6 @@
 // Quantising, dequantising and printing.
 
+#include <cfloat>
 #include <cmath>
 #include <sstream>
 
@@ -37,6 +38,12 @@ TEST(QuantizeTest, RoundsTiesToEvenAndSaturates) {
               ElementsAre(1, 3, 1, INT64_MAX, INT64_MIN, 1));
   EXPECT_THAT(Quantized<uint8_t>({.dtype = DType::kInt4, .quantization = halves}, reals),
               ElementsAre(0x31, 0x71, 0x18));
+}
+
+TEST(QuantizeTest, Float32SaturatesToo) {
+  EXPECT_THAT(Quantized<float>({.dtype = DType::kFloat32, .quantization = {{1e-30}}},
+                               {1e30F, -1e30F, INFINITY}),
+              ElementsAre(FLT_MAX, -FLT_MAX, INFINITY));
 }
 
 TEST(QuantizeTest, EachIndexOfEitherAxisHasItsScaleThroughViewsToo) {
