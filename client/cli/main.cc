@@ -126,7 +126,7 @@ void DeclarePub(CLI::App& app, PubFlags& flags) {
   app.add_option("STREAM", flags.stream, "Such as camera")->required();
   AddFile(app, flags.file);
   const auto set_fps = [&flags](const std::string& text) {
-    flags.fps = text == "0" ? 0 : ParseNumber(text, 1e-3, 1e9);
+    flags.fps = ParseNumber(text, 0.0, 1e9) == 0 ? 0 : ParseNumber(text, 1e-3, 1e9);
   };
   AddParsed(app, "--fps", set_fps, "Frames a second; 0 is as fast as it can")
       ->type_name("N")

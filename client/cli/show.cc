@@ -77,11 +77,11 @@ absl::Status PrintValues(const Tensor& tensor, const std::string& label, const S
 absl::Status Show(const Context& context, const ShowFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
   TB_ASSIGN_OR_RETURN(const TensorSet set, client.OpenSet(flags.name, flags.open));
+  if (!flags.tensor.empty()) TB_RETURN_IF_ERROR(ChooseTensor(set, flags.tensor).status());
   if (context.json) {
     PrintLine(BindingJson(flags.name, set.generation(), set));
     return absl::OkStatus();
   }
-  if (!flags.tensor.empty()) TB_RETURN_IF_ERROR(ChooseTensor(set, flags.tensor).status());
 
   const Layout& layout = set.layout();
   PrintLine(absl::StrFormat("%s: %s, generation %d", Escape(flags.name), layout.ToString(),

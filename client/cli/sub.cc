@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iostream>
 #include <optional>
 #include <set>
 #include <utility>
@@ -53,7 +54,7 @@ class FramePrinter {
 
  private:
   absl::Status ReceiveAll() {
-    while (received_ < flags_.count && !ended_ && !StopRequested()) {
+    while (received_ < flags_.count && !ended_ && !StopRequested() && std::cout) {
       TB_RETURN_IF_ERROR(subscriber_ ? Receive() : Join());
       if (Quiet() > flags_.idle_timeout && !ended_ && received_ < flags_.count) {
         return absl::DeadlineExceededError(

@@ -38,6 +38,7 @@ TEST(CliTest, FilesComeBackAsTheyWentIn) {
     says 'tbctl show a' 'float32.*\[2,3,4\].*23'
     tbctl put a "$data/rgb.png"; tbctl get a out.npy; cmp out.npy "$data/rgb.npy"
     printf hello | tbctl put a -; says 'tbctl get a -' '^hello$'
+    seq 500000 >large; { read -r; tbctl put a -; } <large; tbctl get a - | cmp - <(seq 2 500000)
   )sh"));
 }
 
@@ -75,6 +76,20 @@ TEST(CliTest, SubGetsEveryFrameAndStopsAtTheEnd) {
     wait $sub
     cut -d ' ' -f 1 lines | cmp - <(seq 500)
     cmp last.npy "$data/plain.npy"
+  )sh"));
+}
+
+TEST(CliTest, SubStopsOnceItCannotPrint) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    tbctl pub s "$data/plain.npy" --fps 0.0 --subscribers 1 &
+    fails 'tbctl sub s >/dev/full' 'standard output'
+  )sh"));
+}
+
+TEST(CliTest, ShowRefusesAnUnknownTensorInJsonToo) {
+  EXPECT_EQ(0, RunInShell(R"sh(
+    tbctl put a "$data/rgb.png"
+    fails 'tbctl show a --json --tensor absent' 'the set has "pixels"'
   )sh"));
 }
 

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <filesystem>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -55,6 +56,14 @@ absl::Status WriteAll(int fd, absl::Span<const std::string_view> pieces) {
   return absl::OkStatus();
 }
 
+// Only root can give a file away, and some file systems have no owner or mode: neither is a reason
+// to save nothing.
+void KeepOwnerAndMode(const UniqueFd& file, const struct stat& old) {
+  std::ignore = fchown(file.get(), old.st_uid, -1);
+  // The old group's rights are not for another group.
+  if (fchown(file.get(), -1, old.st_gid) == 0) fchmod(file.get(), old.st_mode & 0777);
+}
+
 // `old` describes the file that is there, if one is.
 absl::Status Replace(const std::filesystem::path& path, const struct stat* old,
                      absl::Span<const std::string_view> pieces) {
@@ -64,6 +73,7 @@ absl::Status Replace(const std::filesystem::path& path, const struct stat* old,
                       OwnFd(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                  old != nullptr ? old->st_mode & 0777 : 0666),
                             "cannot create it"));
+  if (old != nullptr) KeepOwnerAndMode(file, *old);
   absl::Status status = WriteAll(file.get(), pieces);
   if (status.ok() && (fdatasync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
     status = SystemError("cannot write it");
@@ -85,7 +95,9 @@ absl::StatusOr<FileBytes> ReadWholeFile(const std::string& path) {
   struct stat info = {};
   if (fstat(file.get(), &info) != 0) return SystemError("cannot read it");
   const bool large = S_ISREG(info.st_mode) && info.st_size >= kMapFromBytes;
-  return large ? MapPrivately(file, info.st_size) : ReadToEnd(file);
+  // Standard input may have been read in part already.
+  return large && lseek(file.get(), 0, SEEK_CUR) == 0 ? MapPrivately(file, info.st_size)
+                                                      : ReadToEnd(file);
 }
 
 absl::Status WriteWholeFile(const std::string& path, absl::Span<const std::string_view> pieces) {

@@ -4,13 +4,16 @@
 #include <stb_image_write.h>
 
 #include <climits>
+#include <cstring>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/cli/files/picture_metadata.h"
 #include "shm/status_macros.h"
+#include "shm/text.h"
 #include "tensorbroker/image.h"
 
 namespace tensorbroker::cli {
@@ -36,8 +39,10 @@ absl::Status CheckPixelCount(int64_t width, int64_t height) {
 
 absl::Status Undecodable() {
   const char* reason = stbi_failure_reason();
-  return absl::InvalidArgumentError(absl::StrCat("the picture is truncated, damaged or too large (",
-                                                 reason != nullptr ? reason : "", ")"));
+  const bool known = reason != nullptr && *reason != '\0';
+  // stb's reason can quote the file's own bytes.
+  return absl::InvalidArgumentError(absl::StrCat("the picture is truncated, damaged or too large",
+                                                 known ? " (" + Escape(reason) + ")" : ""));
 }
 
 LayoutSpec PictureLayout(const PictureSize& size, bool deep) {
@@ -53,6 +58,27 @@ LayoutSpec PictureLayout(const PictureSize& size, bool deep) {
     spec.axes.pop_back();
   }
   return LayoutOf(std::move(spec));
+}
+
+// `stored` is dense, with a byte a channel.
+absl::StatusOr<TensorSet> Upright(const std::byte* stored, PictureSize size, Orientation turn) {
+  int64_t row_step = int64_t{size.width} * size.channels;
+  int64_t column_step = size.channels;
+  if (turn.transpose) {
+    std::swap(size.width, size.height);
+    std::swap(row_step, column_step);
+  }
+  TB_ASSIGN_OR_RETURN(TensorSet upright, TensorSet::CreateLocal(PictureLayout(size, false)));
+  TB_ASSIGN_OR_RETURN(const Mapping mapping, upright.Map(MapMode::kWrite));
+  std::byte* to = mapping.data();
+  for (int y = 0; y < size.height; ++y) {
+    const std::byte* row = stored + (turn.reverse_rows ? size.height - 1 - y : y) * row_step;
+    for (int x = 0; x < size.width; ++x, to += size.channels) {
+      std::memcpy(to, row + (turn.reverse_columns ? size.width - 1 - x : x) * column_step,
+                  size.channels);
+    }
+  }
+  return upright;
 }
 
 struct Pixels {
@@ -110,8 +136,9 @@ absl::StatusOr<std::string> EncodePicture(const Tensor& tensor, bool jpeg) {
 }  // namespace
 
 absl::StatusOr<TensorSet> DecodePicture(std::string_view file) {
+  const bool png = file.starts_with("\x89PNG");
   // stb would try its other decoders too, and one of them takes almost anything for a picture.
-  if (!file.starts_with("\x89PNG") && !file.starts_with("\xff\xd8")) {
+  if (!png && !file.starts_with("\xff\xd8")) {
     return absl::InvalidArgumentError(
         file.empty()
             ? "it is empty"
@@ -125,6 +152,7 @@ absl::StatusOr<TensorSet> DecodePicture(std::string_view file) {
   auto& [width, height, channels] = size;
   if (stbi_info_from_memory(data, length, &width, &height, &channels) == 0) return Undecodable();
   TB_RETURN_IF_ERROR(CheckPixelCount(width, height));
+  if (png) TB_RETURN_IF_ERROR(CheckPngChecksums(file));
   const bool deep = stbi_is_16_bit_from_memory(data, length) != 0;
   // Asking for a count of channels keeps a PNG's one transparent colour from adding another.
   int ignored = 0;
@@ -134,6 +162,9 @@ absl::StatusOr<TensorSet> DecodePicture(std::string_view file) {
   const std::shared_ptr<void> pixels(
       deep ? decode(stbi_load_16_from_memory) : decode(stbi_load_from_memory), stbi_image_free);
   if (pixels == nullptr) return Undecodable();
+  if (const Orientation turn = png ? Orientation() : JpegOrientation(file); turn != Orientation()) {
+    return Upright(static_cast<const std::byte*>(pixels.get()), size, turn);
+  }
   const size_t bytes = static_cast<size_t>(width) * height * channels * (deep ? 2 : 1);
   return TensorSet::Wrap(PictureLayout(size, deep),
                          {{.data = pixels.get(), .size = bytes, .holder = pixels}});

@@ -15,7 +15,7 @@ namespace tensorbroker::cli {
 inline constexpr int64_t kMaxPicturePixels = int64_t{1} << 27;
 
 // [H, W] if it is grey, else [H, W, C]; uint16 for a 16-bit PNG, else uint8. A palette becomes its
-// colours. The contents say which of the two formats it is.
+// colours, and a JPEG is turned upright. The contents say which of the two formats it is.
 absl::StatusOr<TensorSet> DecodePicture(std::string_view file);
 
 // `tensor` is uint8 [H, W] or [H, W, 1 to 4], after any leading axes of 1.

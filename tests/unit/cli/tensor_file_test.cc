@@ -3,11 +3,14 @@
 #include "client/cli/files/tensor_file.h"
 
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/files/file_io.h"
 #include "tensorbroker/image.h"
@@ -123,6 +126,37 @@ TEST_F(TensorFileTest, ReadsAndWritesJpegWhateverItsEnding) {
   }
 }
 
+TEST_F(TensorFileTest, RefusesAPngWithAnyBitOfItsPixelsChanged) {
+  const std::string good = Sample("rgba.png");
+  for (size_t at = good.find("IDAT") + 4; at < good.find("IEND") - 4; ++at) {
+    std::string bad = good;
+    bad[at] ^= 1;
+    EXPECT_ERROR(Load("a.png", bad), kInvalidArgument, "checksum") << at;
+  }
+}
+
+TEST_F(TensorFileTest, TurnsAJpegUprightAsItsExifSays) {
+  using std::string_literals::operator""s;
+  // The width, and which of the six numbered blocks are at the top left and the top right.
+  const auto corners = [&](const std::string& exif) {
+    const std::string segment = "\xff\xe1\0"s + static_cast<char>(exif.size() + 8) + "Exif\0\0"s;
+    const TensorSet set = Must(Load("a.jpg", Sample("blocks.jpg").insert(2, segment + exif)));
+    const std::string pixels = Saved(set, "raw");
+    const int64_t width = Must(set.tensor()).shape()[1];
+    return absl::StrCat(width, ":", pixels[0] / 20, pixels[width - 1] / 20);
+  };
+  const char* const wanted[] = {"24:02", "24:02", "24:20", "24:53", "24:35",
+                                "16:03", "16:30", "16:52", "16:25", "24:02"};
+  for (char value = 0; value < 10; ++value) {
+    const std::string big = "MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0"s + value;
+    const std::string little = "II*\0\x08\0\0\0\1\0\x12\1\3\0\1\0\0\0"s + value + '\0';
+    EXPECT_EQ(corners(big), wanted[+value]);
+    EXPECT_EQ(corners(little), wanted[+value]);
+    for (size_t size = 0; size < big.size(); ++size)
+      EXPECT_EQ(corners(big.substr(0, size)), "24:02");
+  }
+}
+
 TEST_F(TensorFileTest, SavesAPaddedBgrPictureAsRgb) {
   const TensorSet bgr = Must(TensorSet::CreateLocal(Bgr(1, 2, {.row_alignment = 64})));
   Must(Must(bgr.tensor()).CopyFrom("abcdef", 6));
@@ -163,6 +197,19 @@ TEST_F(TensorFileTest, AFailedSaveLeavesTheOldFileAndNoOther) {
   EXPECT_FALSE(cut_short.ok());
   EXPECT_EQ(Contents(Path("a.png")), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(dir_), {}), 1);
+}
+
+TEST_F(TensorFileTest, AReplacedFileKeepsItsOwnerAndMode) {
+  const std::string path = Path("a.npy");
+  const uid_t owner = geteuid() == 0 ? 1001 : geteuid();
+  std::ofstream(path) << "old";
+  ASSERT_EQ(chown(path.c_str(), owner, -1), 0);
+  ASSERT_EQ(chmod(path.c_str(), 0666), 0);
+  Saved(Must(LoadSample("plain.npy")), "a.npy");
+  struct stat saved = {};
+  ASSERT_EQ(stat(path.c_str(), &saved), 0);
+  EXPECT_EQ(saved.st_uid, owner);
+  EXPECT_EQ(saved.st_mode & 0777, 0666);
 }
 
 TEST_F(TensorFileTest, SavesThroughASymbolicLink) {

@@ -45,3 +45,6 @@ for name, picture in {
     np.save(f"{name}.npy", pixels)
 Image.new("RGB", (48, 32), (200, 100, 50)).save("ORANGE.JPEG", quality=95, progressive=True)
 rgb.resize((64, 64)).save("noise.jpg")
+# Two rows of three flat blocks. Block n has the grey 20 n + 10.
+blocks = (20 * np.arange(6, dtype=np.uint8) + 10).reshape(2, 3).repeat(8, 0).repeat(8, 1)
+Image.fromarray(blocks).save("blocks.jpg", quality=95)
