@@ -10,7 +10,7 @@ target_link_libraries(tensorbroker_files PUBLIC tensorbroker PRIVATE PkgConfig::
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl
-  admin_client.cc context.cc listings.cc main.cc names.cc output.cc pub.cc show.cc stop_signal.cc
-  sub.cc)
+  admin_client.cc context.cc doctor.cc listings.cc main.cc names.cc output.cc pub.cc show.cc
+  stop_signal.cc sub.cc)
 target_link_libraries(tbctl PRIVATE tensorbroker_admin_proto tensorbroker_files CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.

@@ -80,6 +80,7 @@ struct NoFlags {};
 absl::Status Streams(const Context& context, const NoFlags& flags);
 absl::Status Clients(const Context& context, const NoFlags& flags);
 absl::Status Stats(const Context& context, const NoFlags& flags);
+absl::Status Doctor(const Context& context, const NoFlags& flags);
 
 }  // namespace tensorbroker::cli
 

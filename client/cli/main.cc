@@ -90,6 +90,13 @@ void AddPermissions(CLI::App& app, PermissionFlags& flags) {
   add("--writers", flags.writers, "Who else may also write, rebind or publish");
 }
 
+void AddMemory(CLI::App& app, std::vector<std::string>& kinds) {
+  // No delimiter: a heap's name may have a comma.
+  app.add_option("--memory", kinds, "shm, udmabuf, heap:NAME or vulkan; repeat it for fallbacks")
+      ->allow_extra_args(false)
+      ->type_name("KIND");
+}
+
 void AddName(CLI::App& app, std::string& name) {
   app.add_option("NAME", name, "Such as model/weights")->required();
 }
@@ -104,6 +111,7 @@ void AddOpen(CLI::App& app, NameFlags& flags) {
 void DeclarePut(CLI::App& app, PutFlags& flags) {
   AddName(app, flags.name);
   AddFile(app, flags.file);
+  AddMemory(app, flags.allocate.memory);
   AddPermissions(app, flags.permissions);
 }
 
@@ -140,6 +148,7 @@ void DeclarePub(CLI::App& app, PubFlags& flags) {
                "Let subscribers stall the stream");
   AddSeconds(app, "--stall-timeout", flags.stall_timeout, "Fail after a stall this long");
   AddSeconds(app, "--wait", flags.options.wait, "How long to wait for another publisher to go");
+  AddMemory(app, flags.options.memory);
   AddPermissions(app, flags.permissions);
 }
 
@@ -186,6 +195,7 @@ class CommandLine {
     Add("clients", "List connected processes", Clients);
     Add("stats", "Print totals and budgets", Stats);
     Add("top", "Show totals, streams and clients, live", Top, DeclareTop);
+    Add("doctor", "Say what this board supports, and how to fix what it does not", Doctor);
     app_.footer(
         "Examples:\n"
         "  tbctl put cat cat.png && tbctl get cat cat.npy\n"

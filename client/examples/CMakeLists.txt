@@ -1,4 +1,4 @@
-foreach(example IN ITEMS camera holder preprocessor verifier)
+foreach(example IN ITEMS camera holder preprocessor v4l2_camera verifier)
   add_executable(example_${example} ${example}.cc)
   target_link_libraries(example_${example} PRIVATE tensorbroker::client)
 endforeach()

@@ -34,6 +34,18 @@ TEST(ConfigTest, ExceptionInheritsFromEachUser) {
   EXPECT_EQ(limits.Of(1).names, 9);
 }
 
+TEST(ConfigTest, PlacementIsDescribedOrRefusedWithItsLine) {
+  EXPECT_THAT(
+      Describe(Must(Parse("placement { device: 'MLA' memory: ['heap:simaai,dms', 'shm'] }"))),
+      testing::HasSubstr("placement for mla: heap:simaai,dms, then shm"));
+  for (const char* device : {"tpu", "mla:", "mla:-1", "mla:x"}) {
+    EXPECT_ERROR(Parse(std::string("\nplacement { memory: 'shm' device: '") + device + "' }"),
+                 kInvalidArgument, "f:2: device");
+  }
+  EXPECT_ERROR(Parse("placement { device: 'npu' }"), kInvalidArgument, "f:1: memory is missing");
+  EXPECT_ERROR(Parse("placement {\nmemory: 'cma' }"), kInvalidArgument, "f:2: memory is wrong");
+}
+
 TEST(ConfigTest, WindowsFileMeansTheSame) {
   EXPECT_EQ(
       Describe(Must(Parse("\xEF\xBB\xBF# Größe\r\nbudget_mib: 64\r\n\tadmin_group: '7'\r\n"))),

@@ -1,0 +1,102 @@
+// doctor: it tries each thing through the daemon, whose own errors name the cure.
+
+#include <sys/utsname.h>
+
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/admin_client.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "shm/os/unique_fd.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::cli {
+namespace {
+
+struct Finding {
+  std::string check;
+  absl::StatusOr<std::string> outcome;
+};
+
+std::vector<std::string> KindsToTry() {
+  std::set<std::string> heaps;
+  std::error_code absent;
+  for (const auto& node : std::filesystem::directory_iterator("/dev/dma_heap", absent)) {
+    heaps.insert("heap:" + node.path().filename().string());
+  }
+  if (heaps.empty()) heaps.insert("heap:system");
+  std::vector<std::string> kinds = {"shm", "udmabuf", "vulkan"};
+  kinds.insert(kinds.begin() + 2, heaps.begin(), heaps.end());
+  return kinds;
+}
+
+// Writes through one hold, and reads through another.
+absl::Status TryTheCpu(const Client& client, const Tensor& tensor) {
+  const uint64_t written = 0x0123456789abcdef;
+  uint64_t read = 0;
+  TB_RETURN_IF_ERROR(tensor.CopyFrom(&written, sizeof written));
+  TB_ASSIGN_OR_RETURN(const std::string ticket, tensor.Share());
+  TB_ASSIGN_OR_RETURN(const Tensor same, client.Redeem(ticket));
+  TB_RETURN_IF_ERROR(same.CopyTo(&read, sizeof read));
+  return read == written ? absl::OkStatus() : absl::DataLossError("two mappings differ");
+}
+
+absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kind) {
+  TB_ASSIGN_OR_RETURN(const Tensor tensor,
+                      client.CreateTensor({.dtype = DType::kUint64}, {.memory = {kind}}));
+  TB_RETURN_IF_ERROR(Annotate(TryTheCpu(client, tensor), "it can be allocated, but not mapped"));
+  TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
+  if (buffer.type() != FdType::kDmaBuf) return "allocated, shared and mapped";
+  const bool fences = UniqueFd(buffer.ExportFence(MapMode::kRead).value_or(-1)).valid();
+  return absl::StrFormat("allocated, shared and mapped; %s",
+                         fences ? "carries fences" : "fences are waited for, until Linux 6.0");
+}
+
+absl::StatusOr<std::string> TryRestarts(const Context& context) {
+  TB_ASSIGN_OR_RETURN(const v1::Stats stats,
+                      AdminClient(context.runtime_dir, context.timeout).GetStats());
+  if (stats.survives_restart()) return "buffers, names and streams survive one";
+  return absl::FailedPreconditionError(
+      "the daemon has no descriptor store, and would forget everything; run it from its systemd "
+      "unit");
+}
+
+void PrintFindings(const std::vector<Finding>& findings, bool json) {
+  Table table = {{"CHECK", "RESULT", "DETAIL"}};
+  std::vector<std::string> objects;
+  for (const auto& [check, outcome] : findings) {
+    const std::string detail = outcome.ok() ? *outcome : std::string(outcome.status().message());
+    table.push_back(
+        {Escape(check), outcome.ok() ? "ok" : "no", IsPlainText(detail) ? detail : Escape(detail)});
+    objects.push_back(absl::StrFormat(R"({"check":%s,"ok":%s,"detail":%s})", JsonString(check),
+                                      outcome.ok() ? "true" : "false", JsonString(detail)));
+  }
+  PrintLine(json ? absl::StrFormat(R"({"checks":[%s]})", absl::StrJoin(objects, ","))
+                 : FormatTable(table));
+}
+
+}  // namespace
+
+absl::Status Doctor(const Context& context, const NoFlags& /*flags*/) {
+  utsname system{};
+  uname(&system);
+  std::vector<Finding> findings = {
+      {"kernel", absl::StrFormat("%s %s on %s", system.sysname, system.release, system.machine)}};
+  const absl::StatusOr<Client> client = context.Connect();
+  if (client.ok()) {
+    findings.push_back({"daemon", "it answers"});
+    findings.push_back({"restart", TryRestarts(context)});
+    for (const std::string& kind : KindsToTry()) findings.push_back({kind, TryKind(*client, kind)});
+  } else {
+    findings.push_back({"daemon", client.status()});
+  }
+  PrintFindings(findings, context.json);
+  return client.ok() ? absl::OkStatus()
+                     : absl::UnavailableError("the other checks need the daemon");
+}
+
+}  // namespace tensorbroker::cli
