@@ -12,17 +12,31 @@
 #include "absl/status/statusor.h"
 #include "tensorbroker/vulkan_memory.h"
 
-#define TB_VULKAN_FUNCTIONS(X)                                                                     \
-  X(AllocateCommandBuffers)                                                                        \
-  X(AllocateMemory)                                                                                \
-  X(BeginCommandBuffer) X(BindBufferMemory) X(CmdFillBuffer) X(CmdPipelineBarrier) X(CreateBuffer) \
-      X(CreateCommandPool) X(CreateDevice) X(DestroyBuffer) X(DestroyCommandPool)                  \
-          X(EndCommandBuffer) X(EnumeratePhysicalDevices) X(FreeMemory)                            \
-              X(GetBufferMemoryRequirements) X(GetDeviceProcAddr) X(GetDeviceQueue)                \
-                  X(GetPhysicalDeviceExternalBufferProperties)                                     \
-                      X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties2)         \
-                          X(GetPhysicalDeviceQueueFamilyProperties) X(MapMemory) X(QueueSubmit)    \
-                              X(QueueWaitIdle)
+#define TB_VULKAN_FUNCTIONS(X)                 \
+  X(AllocateCommandBuffers)                    \
+  X(AllocateMemory)                            \
+  X(BeginCommandBuffer)                        \
+  X(BindBufferMemory)                          \
+  X(CmdFillBuffer)                             \
+  X(CmdPipelineBarrier)                        \
+  X(CreateBuffer)                              \
+  X(CreateCommandPool)                         \
+  X(CreateDevice)                              \
+  X(DestroyBuffer)                             \
+  X(DestroyCommandPool)                        \
+  X(EndCommandBuffer)                          \
+  X(EnumeratePhysicalDevices)                  \
+  X(FreeMemory)                                \
+  X(GetBufferMemoryRequirements)               \
+  X(GetDeviceProcAddr)                         \
+  X(GetDeviceQueue)                            \
+  X(GetPhysicalDeviceExternalBufferProperties) \
+  X(GetPhysicalDeviceMemoryProperties)         \
+  X(GetPhysicalDeviceProperties2)              \
+  X(GetPhysicalDeviceQueueFamilyProperties)    \
+  X(MapMemory)                                 \
+  X(QueueSubmit)                               \
+  X(QueueWaitIdle)
 
 namespace tensorbroker::vulkan {
 

@@ -1,7 +1,7 @@
 // Cache syncs and fences.
 
-#include <fcntl.h>
 #include <linux/dma-buf.h>
+#include <sys/syscall.h>
 
 #include <future>
 #include <set>
@@ -113,7 +113,7 @@ TEST_F(DmaBufSyncTest, AFrameIsNotReadBeforeItsFence) {
 
 TEST_F(DmaBufSyncTest, WaitsForAFenceHaveDeadlines) {
   Publisher publisher = Create();
-  const Client hasty = Must(Client::Connect({.timeout = absl::Seconds(2)}));
+  const Client hasty = Must(Client::Connect({.timeout = absl::Seconds(4)}));
   Subscriber subscriber = Must(hasty.Subscribe("heap:system", {.max_held = 1}));
   const Fence fence;
   for (int slot = 0; slot < 3; ++slot) {
@@ -123,8 +123,9 @@ TEST_F(DmaBufSyncTest, WaitsForAFenceHaveDeadlines) {
   const Tensor tensor = Must(Must(subscriber.Receive(kPatience)).tensor());
   const UniqueFd exported(Must(Must(tensor.shared_buffer()).ExportFence(MapMode::kRead)));
   EXPECT_ERROR(AwaitFence(exported.get(), Deadline::At(0)), kDeadlineExceeded, "");
+  auto exporting = std::async(std::launch::async, [&] { return tensor.Export(MapMode::kRead); });
   EXPECT_ERROR(tensor.Map(MapMode::kRead), kDeadlineExceeded, "fence");
-  EXPECT_ERROR(tensor.Export(MapMode::kRead), kDeadlineExceeded, "fence");
+  EXPECT_ERROR(exporting.get(), kDeadlineExceeded, "fence");
   EXPECT_EQ(TakeSyncs(), "");
   const auto late = FinishLate(fence, [] {});
   EXPECT_OK(publisher.Acquire(kPatience));
@@ -146,21 +147,23 @@ TEST_F(DmaBufSyncTest, AFrameReleasedWithAFenceStaysClaimed) {
   EXPECT_EQ(PublishSome(publisher).size(), 3);
 }
 
-// It inherits the fence's descriptor from the test, which stands for the device.
+// It takes the fence's descriptor from the test, which stands for the device.
 TB_ROLE(ReleaseWithAFence) {
   Subscriber subscriber = Must(Connect().Subscribe("heap:system", {.max_held = 1}));
   Say("subscribed");
-  Must(Must(subscriber.Receive(kPatience)).ReleaseAfter(std::stoi(args[0])));
+  const long test = syscall(SYS_pidfd_open, getppid(), 0);
+  const auto fence = static_cast<int>(syscall(SYS_pidfd_getfd, test, std::stoi(Listen()), 0));
+  Must(Must(subscriber.Receive(kPatience)).ReleaseAfter(fence));
   Say("released");
   Listen();
 }
 
 TEST_F(DmaBufSyncTest, AFenceOutlivesTheSubscriberThatSetIt) {
   Publisher publisher = Create();
-  const Fence fence;
-  fcntl(fence.fd(), F_SETFD, 0);
-  Process subscriber = Spawn("ReleaseWithAFence", {std::to_string(fence.fd())});
+  Process subscriber = Spawn("ReleaseWithAFence");
   ASSERT_EQ(subscriber.ReadLine(), "subscribed");
+  const Fence fence;  // Only now, or a slow start would use up its 10 s.
+  subscriber.WriteLine(std::to_string(fence.fd()));
   Loan loan = Must(publisher.Acquire());
   const uint32_t slot = loan.slot();
   Must(publisher.Publish(std::move(loan)));
