@@ -7,9 +7,11 @@ option(TENSORBROKER_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)
 option(TENSORBROKER_GSTREAMER "Build the GStreamer plugin and library" OFF)
 option(TENSORBROKER_VULKAN "Support Vulkan memory, which needs its headers" ON)
+option(TENSORBROKER_OPENCL "Build the OpenCL library" OFF)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
+include(cmake/integration.cmake)
 include(GNUInstallDirs)
 
 find_package(Threads REQUIRED)

@@ -14,6 +14,7 @@ GSTREAMER_PACKAGES=(
   gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-tools
   libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev
 )
+OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)

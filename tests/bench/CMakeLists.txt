@@ -3,11 +3,17 @@ find_program(TENSORBROKER_ROUDI iox-roudi REQUIRED)
 
 # A new section is one more file that defines a Section; see harness.h.
 file(GLOB sections CONFIGURE_DEPENDS *_section.cc)
+if(NOT TENSORBROKER_OPENCL)
+  list(FILTER sections EXCLUDE REGEX "/opencl_section.cc$")
+endif()
 add_executable(tensorbroker_bench ${sections}
   floor_endpoint.cc harness.cc iceoryx_endpoint.cc main.cc process.cc servers.cc
   tensorbroker_endpoint.cc ../support/process.cc ../support/store_stand_in.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
   tensorbroker_admin_proto tensorbroker iceoryx_posh::iceoryx_posh)
+if(TENSORBROKER_OPENCL)
+  target_link_libraries(tensorbroker_bench PRIVATE tensorbroker::opencl)
+endif()
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
 add_dependencies(tensorbroker_bench tensorbrokerd)
 

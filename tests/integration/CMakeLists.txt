@@ -18,3 +18,15 @@ tensorbroker_test(cli_test SOURCES cli_tbctl_test.cc)
 target_compile_definitions(cli_test PRIVATE
   CLI_TEST_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" CLI_TEST_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(cli_test tbctl tensorbrokerd)
+
+if(TENSORBROKER_OPENCL)
+  tensorbroker_test(opencl_test
+    SOURCES opencl_test.cc
+    LIBRARIES tensorbroker_test_roles tensorbroker::opencl ${CMAKE_DL_LIBS})
+endif()
+
+if(TENSORBROKER_VULKAN)
+  tensorbroker_test(vulkan_test
+    SOURCES vulkan_test.cc
+    LIBRARIES tensorbroker_test_roles tensorbroker::vulkan ${CMAKE_DL_LIBS})
+endif()
