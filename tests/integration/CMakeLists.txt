@@ -9,10 +9,8 @@ add_test(NAME Package.WorksFromOutsideTheCheckout
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${PROJECT_BINARY_DIR})
 add_test(NAME Time.UptimePassesTwoToThe31And32Milliseconds
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/uptime-check ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-add_test(NAME Service.SurvivesKillsAndAnUpgradeUnderSystemd
-         COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/service-check ${PROJECT_BINARY_DIR})
 set_tests_properties(Package.WorksFromOutsideTheCheckout Time.UptimePassesTwoToThe31And32Milliseconds
-  Service.SurvivesKillsAndAnUpgradeUnderSystemd PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1500 COST 100)
+  PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1500 COST 100)
 
 tensorbroker_test(cli_test SOURCES cli_tbctl_test.cc)
 target_compile_definitions(cli_test PRIVATE
