@@ -8,3 +8,9 @@ target_compile_definitions(memory_kinds_test PRIVATE
   $<$<BOOL:${TENSORBROKER_VULKAN}>:TENSORBROKER_VULKAN>)
 set_target_properties(memory_kinds_test PROPERTIES ENABLE_EXPORTS ON)  # Its own ioctl.
 add_dependencies(memory_kinds_test tbctl)
+
+if(TENSORBROKER_OPENCL)
+  tensorbroker_test(opencl_dma_buf_test
+    SOURCES opencl_dma_buf_test.cc
+    LIBRARIES tensorbroker_test_roles tensorbroker::opencl ${CMAKE_DL_LIBS})
+endif()
