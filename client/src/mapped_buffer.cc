@@ -37,7 +37,7 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buff
   if (read_only_import) options.writable = false;
   MappedBuffer buffer;
   buffer.type_ = static_cast<FdType>(backing.type());
-  buffer.rest_.reset(new Rest{hold.session(), hold.id(), message, options});
+  buffer.rest_ = std::make_unique<Rest>(hold.session(), hold.id(), message, options);
   Rest& rest = *buffer.rest_;
   rest.fd = std::move(fd);
   if (buffer.type_ == FdType::kVulkanOpaque) rest.vulkan = wire::FromMessage(backing.vulkan());

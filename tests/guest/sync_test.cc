@@ -108,6 +108,7 @@ TEST_F(DmaBufSyncTest, AFrameIsNotReadBeforeItsFence) {
     Must(publisher.Publish(std::move(loan), {.ready_fence = fence.fd(), .timeout = kPatience}));
     const Frame frame = Must(subscriber.Receive(kPatience));
     EXPECT_EQ(*Must(frame.Map(MapMode::kRead)).data(), std::byte{42}) << kind;
+    late.wait();
   }
 }
 
@@ -130,6 +131,7 @@ TEST_F(DmaBufSyncTest, WaitsForAFenceHaveDeadlines) {
   const auto late = FinishLate(fence, [] {});
   EXPECT_OK(publisher.Acquire(kPatience));
   EXPECT_OK(AwaitFence(exported.get(), Deadline::After(kPatience)));
+  late.wait();
 }
 
 TEST_F(DmaBufSyncTest, AFrameReleasedWithAFenceStaysClaimed) {
@@ -145,6 +147,7 @@ TEST_F(DmaBufSyncTest, AFrameReleasedWithAFenceStaysClaimed) {
   const auto late = FinishLate(fence, [] {});
   EXPECT_EQ(Must(subscriber.Receive(kPatience)).sequence(), 13);
   EXPECT_EQ(PublishSome(publisher).size(), 3);
+  late.wait();
 }
 
 // It takes the fence's descriptor from the test, which stands for the device.
