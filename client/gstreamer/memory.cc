@@ -24,11 +24,46 @@ Backing* BackingOf(GstMemory* memory) {
   return static_cast<Backing*>(gst_mini_object_get_qdata(&memory->mini_object, BackingQuark()));
 }
 
-// The library keeps the pool mapped for as long as the slot is held.
-absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t buffer) {
-  TB_ASSIGN_OR_RETURN(const Mapping mapping, set.MapBuffer(buffer, MapMode::kRead));
-  return gst_memory_new_wrapped({}, mapping.data(), mapping.size(), 0, mapping.size(), nullptr,
-                                nullptr);
+gpointer MapBacking(GstMemory* memory, GstMapInfo* info, gsize /*size*/) {
+  const Backing* const backing = BackingOf(memory->parent != nullptr ? memory->parent : memory);
+  if (backing == nullptr) return nullptr;
+  const MapMode mode = (info->flags & GST_MAP_WRITE) != 0 ? MapMode::kReadWrite : MapMode::kRead;
+  absl::StatusOr<Mapping> mapping = backing->slot->set().MapBuffer(backing->buffer, mode);
+  if (!mapping.ok()) {
+    GST_ERROR("%s", mapping.status().ToString().c_str());
+    return nullptr;
+  }
+  auto* const open = new Mapping(*std::move(mapping));
+  info->user_data[0] = open;
+  return open->data();
+}
+
+void UnmapBacking(GstMemory* /*memory*/, GstMapInfo* info) {
+  delete static_cast<Mapping*>(info->user_data[0]);
+}
+
+GstAllocator* MappingThroughLibrary(GstAllocator* allocator) {
+  allocator->mem_map_full = MapBacking;
+  allocator->mem_unmap_full = UnmapBacking;
+  GST_OBJECT_FLAG_SET(allocator, GST_OBJECT_FLAG_MAY_BE_LEAKED);
+  return allocator;
+}
+
+absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index) {
+  static GstAllocator* const memfds = MappingThroughLibrary(gst_fd_allocator_new());
+  static GstAllocator* const dma_bufs = MappingThroughLibrary(gst_dmabuf_allocator_new());
+  TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, set.shared_buffer(index));
+  const size_t size = set.layout().buffers()[index].size;
+  const bool is_dma_buf = buffer.type() == FdType::kDmaBuf;
+  // A memfd is fetched from the daemon. A writer has no use for it, and a reader can do without.
+  if (is_dma_buf || (buffer.type() == FdType::kMemfd && !set.writable())) {
+    if (const absl::StatusOr<int> fd = buffer.fd(); fd.ok()) {
+      return gst_fd_allocator_alloc(is_dma_buf ? dma_bufs : memfds, *fd, size,
+                                    GST_FD_MEMORY_FLAG_DONT_CLOSE);
+    }
+  }
+  TB_ASSIGN_OR_RETURN(std::byte* const address, buffer.address());
+  return gst_memory_new_wrapped({}, address, size, 0, size, nullptr, nullptr);
 }
 
 }  // namespace

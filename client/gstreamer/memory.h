@@ -23,7 +23,7 @@ class Slot {
 };
 
 // A buffer with a GstVideoMeta, and one memory for each buffer of the slot. They are mapped through
-// the library, which mapped the pool once and keeps a device's caches in step.
+// the library, which maps the pool only once and keeps a dma-buf's caches in step.
 absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot,
                                         const GstVideoInfo& info);
 

@@ -91,7 +91,7 @@ class Receiver {
 
   absl::StatusOr<Ref<GstBuffer>> ToBuffer(const Frame& frame) {
     if (!downstream_reads_meta_ &&
-        !(SamePlacement(format_.info, plain_info_) && layout_.total_bytes() >= plain_info_.size)) {
+        (!SamePlacement(format_.info, plain_info_) || layout_.total_bytes() < plain_info_.size)) {
       return CopyOf(
           frame,
           "the rows or planes are not where GStreamer puts them by default, and downstream does "
@@ -201,9 +201,9 @@ void ReplaceReceiver(GstBaseSrc* source, Receiver* receiver) {
 }
 
 gboolean StartSource(GstBaseSrc* source) {
-  absl::StatusOr<Client> client = ConnectElement(&source->element);
+  const absl::StatusOr<Client> client = ConnectElement(&source->element);
   if (!client.ok()) Fail(&source->element, client.status());
-  if (client.ok()) ReplaceReceiver(source, new Receiver(source, *std::move(client)));
+  if (client.ok()) ReplaceReceiver(source, new Receiver(source, *client));
   return client.ok();
 }
 

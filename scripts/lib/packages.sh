@@ -16,7 +16,9 @@ GSTREAMER_PACKAGES=(
 )
 OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
-BENCH_PACKAGES=(iceoryx libiceoryx-posh-dev python3-numpy)
+BENCH_PACKAGES=(
+  "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy
+)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
 
 as_root() {

@@ -6,6 +6,9 @@ file(GLOB sections CONFIGURE_DEPENDS *_section.cc)
 if(NOT TENSORBROKER_OPENCL)
   list(FILTER sections EXCLUDE REGEX "/opencl_section.cc$")
 endif()
+if(NOT TENSORBROKER_GSTREAMER)
+  list(FILTER sections EXCLUDE REGEX gstreamer_section)
+endif()
 add_executable(tensorbroker_bench ${sections}
   floor_endpoint.cc harness.cc iceoryx_endpoint.cc main.cc process.cc servers.cc
   tensorbroker_endpoint.cc ../support/process.cc ../support/store_stand_in.cc)
@@ -16,6 +19,10 @@ if(TENSORBROKER_OPENCL)
 endif()
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
 add_dependencies(tensorbroker_bench tensorbrokerd)
+if(TENSORBROKER_GSTREAMER)
+  target_link_libraries(tensorbroker_bench PRIVATE PkgConfig::GStreamer)
+  add_dependencies(tensorbroker_bench gsttensorbroker)
+endif()
 
 if(TENSORBROKER_TESTS)
   # These are counts and not times, so a test may require them.

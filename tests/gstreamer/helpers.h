@@ -129,6 +129,32 @@ inline GstBuffer* WithNoise(GstBuffer* buffer, uint32_t seed) {
   return buffer;
 }
 
+inline Ref<GstBufferPool> OfferedPool(const Harness& sink, const std::string& caps_text,
+                                      const GstVideoAlignment* alignment = nullptr) {
+  const Ref<GstCaps> caps(gst_caps_from_string(caps_text.c_str()));
+  const Ref<GstQuery> query(gst_query_new_allocation(caps.get(), TRUE));
+  EXPECT_TRUE(gst_pad_peer_query(sink->srcpad, query.get()));
+  GstBufferPool* pool = nullptr;
+  gst_query_parse_nth_allocation_pool(query.get(), 0, &pool, nullptr, nullptr, nullptr);
+  if (alignment != nullptr) {
+    GstStructure* const config = gst_buffer_pool_get_config(pool);
+    gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META);
+    gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT);
+    gst_buffer_pool_config_set_video_alignment(config, alignment);
+    EXPECT_TRUE(gst_buffer_pool_set_config(pool, config));
+  }
+  EXPECT_TRUE(gst_buffer_pool_set_active(pool, TRUE));
+  return Ref<GstBufferPool>(pool);
+}
+
+inline GstBuffer* Borrow(const Ref<GstBufferPool>& pool, uint32_t seed) {
+  GstBuffer* buffer = nullptr;
+  if (gst_buffer_pool_acquire_buffer(pool.get(), &buffer, nullptr) != GST_FLOW_OK) {
+    throw std::runtime_error("the pool gave no buffer");
+  }
+  return WithNoise(buffer, seed);
+}
+
 // Gives the frame's pixels.
 inline std::string PublishNoise(Publisher& publisher, uint32_t seed,
                                 const PublishOptions& options = {}) {

@@ -17,32 +17,6 @@ class GStreamerSink : public GStreamerTest {
     return sink;
   }
 
-  static Ref<GstBufferPool> OfferedPool(const Harness& sink, const std::string& caps_text,
-                                        const GstVideoAlignment* alignment = nullptr) {
-    const Ref<GstCaps> caps(gst_caps_from_string(caps_text.c_str()));
-    const Ref<GstQuery> query(gst_query_new_allocation(caps.get(), TRUE));
-    EXPECT_TRUE(gst_pad_peer_query(sink->srcpad, query.get()));
-    GstBufferPool* pool = nullptr;
-    gst_query_parse_nth_allocation_pool(query.get(), 0, &pool, nullptr, nullptr, nullptr);
-    if (alignment != nullptr) {
-      GstStructure* const config = gst_buffer_pool_get_config(pool);
-      gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META);
-      gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT);
-      gst_buffer_pool_config_set_video_alignment(config, alignment);
-      EXPECT_TRUE(gst_buffer_pool_set_config(pool, config));
-    }
-    EXPECT_TRUE(gst_buffer_pool_set_active(pool, TRUE));
-    return Ref<GstBufferPool>(pool);
-  }
-
-  static GstBuffer* Borrow(const Ref<GstBufferPool>& pool, uint32_t seed) {
-    GstBuffer* buffer = nullptr;
-    if (gst_buffer_pool_acquire_buffer(pool.get(), &buffer, nullptr) != GST_FLOW_OK) {
-      throw std::runtime_error("the pool gave no buffer");
-    }
-    return WithNoise(buffer, seed);
-  }
-
   static GstBuffer* OwnBuffer(uint32_t seed, const std::string& caps = kSmallVideo) {
     return WithNoise(gst_buffer_new_allocate(nullptr, InfoOf(caps).size, nullptr), seed);
   }
