@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorbroker VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Zero-copy tensors between the processes of one Linux board")
 
+option(TENSORBROKER_PYTHON "Build the Python package" OFF)
+option(TENSORBROKER_PRIVATE_GRPC "Hide gRPC inside the library, which needs its static archives" ON)
 option(TENSORBROKER_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)

@@ -9,6 +9,9 @@ target_compile_features(tensorbroker PUBLIC cxx_std_20)
 target_include_directories(tensorbroker PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/shm/include>)
+if(TENSORBROKER_PRIVATE_GRPC)
+  include(${PROJECT_SOURCE_DIR}/cmake/private_grpc.cmake)
+endif()
 target_link_libraries(tensorbroker
   PUBLIC absl::inlined_vector absl::span absl::status absl::statusor absl::str_format
          absl::strings absl::time Threads::Threads
@@ -34,6 +37,9 @@ if(TENSORBROKER_VULKAN)
 endif()
 if(TENSORBROKER_OPENCL)
   add_subdirectory(opencl)
+endif()
+if(TENSORBROKER_PYTHON)
+  add_subdirectory(python)
 endif()
 if(TENSORBROKER_EXAMPLES)
   add_subdirectory(examples)

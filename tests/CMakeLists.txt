@@ -12,12 +12,18 @@ function(tensorbroker_test name)
                        PROPERTIES TIMEOUT 180)
 endfunction()
 
+# The library keeps its Broker stub to itself, since it may be for another copy of gRPC.
+add_library(tensorbroker_broker_stub STATIC
+  $<FILTER:$<TARGET_OBJECTS:tensorbroker_proto>,INCLUDE,broker.grpc.pb>)
+set_target_properties(tensorbroker_broker_stub PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(tensorbroker_broker_stub PUBLIC tensorbroker tensorbroker_proto_headers)
+
 # Child processes and a private daemon, for tests and benchmarks that link the library.
 add_library(tensorbroker_test_support STATIC
   support/process.cc support/store_stand_in.cc support/test_daemon.cc)
 target_compile_options(tensorbroker_test_support PRIVATE -O0)
 target_link_libraries(tensorbroker_test_support
-  PUBLIC tensorbroker tensorbroker_admin_proto GTest::gmock)
+  PUBLIC tensorbroker tensorbroker_admin_proto tensorbroker_broker_stub GTest::gmock)
 add_dependencies(tensorbroker_test_support tensorbrokerd)
 
 # The same, with a main function that also runs roles.
@@ -31,4 +37,12 @@ add_subdirectory(guest)
 add_subdirectory(model)
 if(TENSORBROKER_GSTREAMER)
   add_subdirectory(gstreamer)
+endif()
+
+set(TENSORBROKER_PYTEST "" CACHE FILEPATH "A Python with pytest, NumPy and grpcio, for ctest")
+if(TENSORBROKER_PYTHON AND TENSORBROKER_PYTEST)
+  add_test(NAME Python.Pytest COMMAND ${TENSORBROKER_PYTEST} -m pytest
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(Python.Pytest PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 600)
 endif()

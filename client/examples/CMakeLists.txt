@@ -4,3 +4,5 @@ foreach(example IN ITEMS camera holder preprocessor v4l2_camera verifier)
 endforeach()
 target_link_libraries(example_camera PRIVATE PkgConfig::stb)
 target_link_libraries(example_verifier PRIVATE PkgConfig::stb)
+
+add_subdirectory(pipeline)

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Configuring and building, for scripts that have set `root` to the project's folder.
 
+# So that builds in other copies of the checkout, such as pip's, find these objects in ccache.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-${root:?}}
+
 # As many jobs as there are cores, and at most one for each GiB: a file with gRPC needs that.
 build_jobs() {
   local cores gibibytes

@@ -1,0 +1,49 @@
+// What the pipeline's two C++ stages share.
+
+#ifndef TENSORBROKER_CLIENT_EXAMPLES_PIPELINE_STAGE_H_
+#define TENSORBROKER_CLIENT_EXAMPLES_PIPELINE_STAGE_H_
+
+#include <functional>
+#include <iostream>
+#include <string_view>
+#include <utility>
+
+#include "../or_exit.h"
+#include "tensorbroker/client.h"
+
+namespace examples {
+
+using Work = std::function<void(const tensorbroker::Frame&, const tensorbroker::Loan&)>;
+
+// Makes a frame of stream `to` from the newest frame of stream `from`, until that ends.
+inline void RunStage(std::string_view from, std::string_view to, tensorbroker::LayoutSpec layout,
+                     const Work& work) {
+  namespace tb = tensorbroker;
+  const absl::Duration for_ever = absl::InfiniteDuration();
+  const tb::Client client = OrExit(tb::Client::Connect());
+  tb::Publisher output = OrExit(client.CreateStream(to, {.layout = std::move(layout)}));
+  // The chain is joined from its end, so that even a single picture gets all the way through.
+  OrExit(output.WaitForSubscribers(1, for_ever));
+  tb::Subscriber input = OrExit(
+      client.Subscribe(from, {.delivery = tb::Delivery::kLatest, .max_held = 1, .wait = for_ever}));
+  while (true) {
+    const absl::StatusOr<tb::Frame> frame = input.Receive(for_ever);
+    if (absl::IsOutOfRange(frame.status())) break;
+    if (absl::IsUnavailable(frame.status())) {
+      std::cerr << frame.status().message() << '\n';
+      continue;
+    }
+    OrExit(frame.status());
+    tb::Loan loan = OrExit(output.Acquire());
+    work(*frame, loan);
+    // Every stage names the camera's frame, which is the one that the last stage needs.
+    const tb::FrameId origin = frame->source() == tb::FrameId{} ? frame->id() : frame->source();
+    OrExit(
+        output.Publish(std::move(loan), {.timestamp_ns = frame->timestamp_ns(), .source = origin}));
+  }
+  OrExit(output.End());
+}
+
+}  // namespace examples
+
+#endif  // TENSORBROKER_CLIENT_EXAMPLES_PIPELINE_STAGE_H_

@@ -1,0 +1,108 @@
+// What the files of the extension module share.
+
+#ifndef TENSORBROKER_CLIENT_PYTHON_SRC_BINDING_H_
+#define TENSORBROKER_CLIENT_PYTHON_SRC_BINDING_H_
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "tensorbroker/client.h"
+
+namespace tensorbroker::python {
+
+namespace py = pybind11;
+
+[[noreturn]] void Raise(PyObject* type, const std::string& message);
+
+// Raises the exception of _errors.py that stands for the status.
+void OrRaise(const absl::Status& status);
+
+template <typename T>
+T OrRaise(absl::StatusOr<T> result) {
+  OrRaise(result.status());
+  return *std::move(result);
+}
+
+// Lets other threads run while it lives. Unlike pybind11's, it survives the interpreter's exit.
+class GilRelease {
+ public:
+  GilRelease() = default;
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* const thread_ = PyEval_SaveThread();
+};
+
+// Another thread may close a handle meanwhile, so `call` must work on copies.
+template <typename Call>
+auto WithoutGil(Call call) {
+  const GilRelease release;
+  return call();
+}
+
+template <typename Call>
+auto Blocking(Call call) {
+  return OrRaise(WithoutGil(call));
+}
+
+// Python's Tensor and TensorSet. `home` is the daemon's directory, where tickets can be redeemed.
+template <typename T>
+struct Handle {
+  const T& get() const {
+    if (!value) Raise(PyExc_ValueError, "this handle has been closed or published");
+    return value;
+  }
+
+  T value;
+  py::object home;
+};
+
+using PyTensor = Handle<Tensor>;
+
+struct PySet : Handle<TensorSet> {};
+
+struct PyFrame : PySet {
+  FrameId id;
+  FrameId source;
+  int64_t timestamp_ns = 0;
+  py::bytes user_data;
+};
+
+// `value` is a second reference to the loan, and is dropped for calls that need the only one.
+struct PyLoan : PySet {
+  std::optional<Loan> loan;
+};
+
+// The tensor that an array is made of: a Tensor, or the only one of a TensorSet.
+Tensor ArraySource(py::handle self);
+
+// The array protocols, for Tensor and TensorSet alike.
+void AddBufferProtocol(PyHeapTypeObject* type);
+py::object ToNumpy(const py::object& self, const py::object& dtype, const py::object& copy);
+py::capsule ToDlpack(const py::object& self, const py::object& stream,
+                     const std::optional<std::pair<int, int>>& max_version,
+                     const std::optional<std::pair<int, int>>& device, std::optional<bool> copy);
+std::pair<int, int> DlpackDevice(const py::object& self);
+
+// Open for writing, if the tensor allows that.
+TensorMapping MapForArray(const Tensor& tensor);
+
+// From and to the dataclasses of _types.py.
+Permissions ToPermissions(const py::object& permissions);
+py::object FromSpec(const TensorSpec& spec);
+
+void BindLayout(py::module_& module);
+void BindTensors(py::module_& module);
+void BindClient(py::module_& module);
+
+}  // namespace tensorbroker::python
+
+#endif  // TENSORBROKER_CLIENT_PYTHON_SRC_BINDING_H_

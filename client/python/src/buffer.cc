@@ -1,0 +1,131 @@
+// The buffer protocol (PEP 3118), which is how NumPy of any version gets at a tensor. Each export
+// owns a mapping, so an array outlives a Tensor that is closed.
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "client/python/src/binding.h"
+
+namespace tensorbroker::python {
+namespace {
+
+const char* StructFormat(DType dtype) {
+  constexpr bool kLongIs64 = sizeof(long) == 8;  // NumPy's int64 is `long` wherever it can be.
+  constexpr std::pair<DType, const char*> kFormats[] = {{DType::kBool, "?"},
+                                                        {DType::kInt8, "b"},
+                                                        {DType::kUint8, "B"},
+                                                        {DType::kInt16, "h"},
+                                                        {DType::kUint16, "H"},
+                                                        {DType::kInt32, "i"},
+                                                        {DType::kUint32, "I"},
+                                                        {DType::kInt64, kLongIs64 ? "l" : "q"},
+                                                        {DType::kUint64, kLongIs64 ? "L" : "Q"},
+                                                        {DType::kFloat16, "e"},
+                                                        {DType::kFloat32, "f"},
+                                                        {DType::kFloat64, "d"},
+                                                        {DType::kComplex64, "Zf"},
+                                                        {DType::kComplex128, "Zd"}};
+  for (const auto& [known, format] : kFormats) {
+    if (known == dtype) return format;
+  }
+  Raise(PyExc_TypeError, absl::StrCat("NumPy has no ", std::string(DTypeName(dtype)),
+                                      "; use dequantize() for the values, or raw() for the bytes"));
+}
+
+struct BufferExport {
+  TensorMapping mapping;
+  std::array<Py_ssize_t, kMaxRank> shape;
+  std::array<Py_ssize_t, kMaxRank> strides;
+};
+
+// The order of elements that a consumer takes for granted, as PyBuffer_IsContiguous names it.
+std::optional<char> AssumedOrder(int flags) {
+  const auto asks = [flags](int request) { return (flags & request) == request; };
+  if (asks(PyBUF_C_CONTIGUOUS) || !asks(PyBUF_STRIDES)) return 'C';
+  if (asks(PyBUF_F_CONTIGUOUS)) return 'F';
+  if (asks(PyBUF_ANY_CONTIGUOUS)) return 'A';
+  return std::nullopt;
+}
+
+void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
+  const Tensor tensor = ArraySource(self);
+  if ((flags & PyBUF_WRITABLE) != 0 && !tensor.writable()) {
+    Raise(PyExc_BufferError, "the tensor is read-only; write to a clone(), or open it as writable");
+  }
+  const char* const format = StructFormat(tensor.dtype());
+  auto exported = std::make_unique<BufferExport>(BufferExport{MapForArray(tensor)});
+  std::ranges::copy(tensor.shape(), exported->shape.begin());
+  std::ranges::copy(tensor.strides(), exported->strides.begin());
+  view = {.buf = exported->mapping.data(),
+          .len = static_cast<Py_ssize_t>(tensor.byte_size()),
+          .itemsize = BitsOf(tensor.dtype()) / 8,
+          .readonly = !tensor.writable(),
+          .ndim = static_cast<int>(tensor.rank()),
+          .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format) : nullptr,
+          .shape = exported->shape.data(),
+          .strides = exported->strides.data()};
+  const std::optional<char> order = AssumedOrder(flags);
+  if (order && PyBuffer_IsContiguous(&view, *order) == 0) {
+    Raise(PyExc_BufferError, "the tensor is not contiguous; use numpy.asarray(), or a clone()");
+  }
+  if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) view.strides = nullptr;
+  if ((flags & PyBUF_ND) == 0) {
+    view.ndim = 1;
+    view.shape = nullptr;
+  }
+  view.obj = py::handle(self).inc_ref().ptr();
+  view.internal = exported.release();
+}
+
+int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
+  view->obj = nullptr;
+  try {
+    FillBuffer(self, *view, flags);
+    return 0;
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_BufferError, error.what());
+  }
+  return -1;
+}
+
+void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
+  delete static_cast<BufferExport*>(view->internal);
+}
+
+}  // namespace
+
+Tensor ArraySource(py::handle self) {
+  if (py::isinstance<PyTensor>(self)) return self.cast<const PyTensor&>().get();
+  const TensorSet& set = self.cast<const PySet&>().get();
+  if (set.size() == 1) return OrRaise(set.tensor());
+  Raise(PyExc_TypeError,
+        absl::StrCat("this is ", set.size(), " tensors, not one array; pick one by position or by ",
+                     "name from ", std::string(py::repr(self.attr("names")))));
+}
+
+TensorMapping MapForArray(const Tensor& tensor) {
+  if (tensor.is_tiled()) {
+    Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
+  }
+  return Blocking(
+      [&] { return tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead); });
+}
+
+void AddBufferProtocol(PyHeapTypeObject* type) {
+  type->as_buffer = {.bf_getbuffer = GetBuffer, .bf_releasebuffer = ReleaseBuffer};
+  type->ht_type.tp_as_buffer = &type->as_buffer;
+}
+
+// NumPy hides why a buffer was refused and calls __array__ next, which lets the reason through.
+py::object ToNumpy(const py::object& self, const py::object& dtype, const py::object& copy) {
+  const py::module_ numpy = py::module_::import("numpy");
+  const py::memoryview view(self);
+  if (copy.is_none()) return numpy.attr("asarray")(view, dtype);
+  return numpy.attr("array")(view, dtype, py::arg("copy") = copy);
+}
+
+}  // namespace tensorbroker::python

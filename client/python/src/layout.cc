@@ -1,0 +1,119 @@
+// Layouts, and the dataclasses that describe them.
+
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/python/src/binding.h"
+
+namespace tensorbroker::python {
+namespace {
+
+using py::literals::operator""_a;
+
+template <typename T>
+void ReadField(const py::handle& from, const char* name, T& field) {
+  const py::object value = from.attr(name);
+  if (value.is_none()) return;
+  try {
+    field = value.cast<T>();
+  } catch (const py::cast_error&) {
+    Raise(PyExc_ValueError, absl::StrCat(name, " has the wrong type or is out of range: ",
+                                         std::string(py::repr(value))));
+  }
+}
+
+TensorSpec ToSpec(const py::handle& from) {
+  TensorSpec spec = {.dtype = OrRaise(ParseDType(from.attr("dtype").cast<std::string>()))};
+  ReadField(from, "shape", spec.shape);
+  ReadField(from, "name", spec.name);
+  ReadField(from, "strides", spec.strides);
+  ReadField(from, "offset", spec.offset);
+  ReadField(from, "buffer", spec.buffer);
+  ReadField(from, "output_slot", spec.output_slot);
+  ReadField(from, "scales", spec.quantization.scales);
+  ReadField(from, "zero_points", spec.quantization.zero_points);
+  ReadField(from, "scale_axis", spec.quantization.axis);
+  return spec;
+}
+
+py::object NoneIfUnset(int value) { return value < 0 ? py::object(py::none()) : py::int_(value); }
+
+PixelFormat ToPixelFormat(const std::string& name) {
+  std::string known;
+  for (const PixelFormat format :
+       {PixelFormat::kNv12, PixelFormat::kI420, PixelFormat::kYuyv, PixelFormat::kRgb,
+        PixelFormat::kBgr, PixelFormat::kRgba, PixelFormat::kGray8}) {
+    if (PixelFormatName(format) == absl::AsciiStrToUpper(name)) return format;
+    absl::StrAppend(&known, " ", std::string(PixelFormatName(format)));
+  }
+  Raise(PyExc_ValueError, absl::StrCat(std::string(py::repr(py::str(name))),
+                                       " is not a pixel format; use one of", known));
+}
+
+Layout LayoutOfTensors(const py::iterable& tensors) {
+  LayoutSpec spec;
+  for (const py::handle tensor : tensors) spec.tensors.push_back(ToSpec(tensor));
+  return OrRaise(Layout::Create(std::move(spec)));
+}
+
+Layout LayoutOfImage(const std::string& format, int64_t width, int64_t height,
+                     int64_t row_alignment, int64_t height_alignment, int64_t plane_alignment,
+                     bool buffer_per_plane) {
+  return OrRaise(Layout::Create(ImageLayout(ToPixelFormat(format), width, height,
+                                            {.row_alignment = row_alignment,
+                                             .height_alignment = height_alignment,
+                                             .plane_alignment = plane_alignment,
+                                             .buffer_per_plane = buffer_per_plane})));
+}
+
+py::object DataClass(const char* name) {
+  return py::module_::import("tensorbroker._types").attr(name);
+}
+
+py::object ImageOf(const Layout& layout) {
+  const std::optional<ImageTag>& image = layout.image();
+  if (!image) return py::none();
+  return DataClass("Image")(PixelFormatName(image->format), image->width, image->height);
+}
+
+py::list SpecsOf(const Layout& layout) {
+  py::list specs;
+  for (const TensorSpec& spec : layout.tensors()) specs.append(FromSpec(spec));
+  return specs;
+}
+
+}  // namespace
+
+py::object FromSpec(const TensorSpec& spec) {
+  return DataClass("TensorSpec")(spec.shape, DTypeName(spec.dtype), spec.name, spec.strides,
+                                 spec.offset, spec.buffer, NoneIfUnset(spec.output_slot),
+                                 spec.quantization.scales, spec.quantization.zero_points,
+                                 NoneIfUnset(spec.quantization.axis));
+}
+
+Permissions ToPermissions(const py::object& permissions) {
+  Permissions result;
+  if (permissions.is_none()) return result;
+  ReadField(permissions, "read_users", result.readers.users);
+  ReadField(permissions, "read_groups", result.readers.groups);
+  ReadField(permissions, "write_users", result.writers.users);
+  ReadField(permissions, "write_groups", result.writers.groups);
+  return result;
+}
+
+void BindLayout(py::module_& module) {
+  py::class_<Layout>(module, "Layout", "Which tensors lie where in one or several buffers.")
+      .def(py::init(&LayoutOfTensors), "tensors"_a)
+      .def_static("for_image", &LayoutOfImage, "format"_a, "width"_a, "height"_a, py::kw_only(),
+                  "row_alignment"_a = 1, "height_alignment"_a = 1, "plane_alignment"_a = 1,
+                  "buffer_per_plane"_a = false)
+      .def_property_readonly("tensors", &SpecsOf)
+      .def_property_readonly("image", &ImageOf)
+      .def_property_readonly("nbytes", &Layout::total_bytes)
+      .def(
+          "__eq__", [](const Layout& a, const Layout& b) { return a == b; }, py::is_operator())
+      .def("__repr__", [](const Layout& layout) { return "<Layout " + layout.ToString() + ">"; });
+}
+
+}  // namespace tensorbroker::python

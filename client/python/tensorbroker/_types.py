@@ -1,0 +1,77 @@
+"""Plain values."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One tensor of a layout. Strides and offset are in bytes; left out, they leave no gap.
+
+    `dtype` is a NumPy type or a name, such as "float32", "bfloat16" or "int4", and becomes the
+    name. real = (stored - zero point) * scale, with one scale or one an index of `scale_axis`.
+    """
+
+    shape: Sequence[int]
+    dtype: DTypeLike
+    name: str = ""
+    strides: Sequence[int] = ()
+    offset: int | None = None
+    buffer: int = 0
+    output_slot: int | None = None
+    scales: Sequence[float] = ()
+    zero_points: Sequence[int] = ()
+    scale_axis: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
+        object.__setattr__(self, "dtype", _dtype_name(self.dtype))
+        for field in ("strides", "scales", "zero_points"):
+            object.__setattr__(self, field, tuple(getattr(self, field)))
+
+
+def _dtype_name(dtype: DTypeLike) -> str:
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        if isinstance(dtype, str):
+            return dtype  # The library has types that NumPy lacks, and checks the name itself.
+        raise
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permissions:
+    """Who may use a name or a stream besides root and its creator, by uid and gid."""
+
+    read_users: Sequence[int] = ()
+    read_groups: Sequence[int] = ()
+    write_users: Sequence[int] = ()
+    write_groups: Sequence[int] = ()
+
+
+class Image(NamedTuple):
+    """Says that a layout's tensors are the planes of one picture."""
+
+    format: str
+    width: int
+    height: int
+
+
+class FrameId(NamedTuple):
+    """Names a frame across processes."""
+
+    stream: int
+    sequence: int
+
+
+class SubscriberStats(NamedTuple):
+    """They add up to the frames published since the subscriber's admission."""
+
+    delivered: int
+    dropped: int
+    pending: int
