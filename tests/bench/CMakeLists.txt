@@ -24,6 +24,14 @@ if(TENSORBROKER_GSTREAMER)
   add_dependencies(tensorbroker_bench gsttensorbroker)
 endif()
 
+if(TENSORBROKER_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  set(command "PYTHONPATH='${PROJECT_BINARY_DIR}/python' '${Python_EXECUTABLE}'")
+  set_source_files_properties(python_section.cc PROPERTIES COMPILE_DEFINITIONS
+    "TENSORBROKER_PYTHON_FRAMES=\"${command} '${CMAKE_CURRENT_SOURCE_DIR}/python_frames.py'\"")
+  add_dependencies(tensorbroker_bench tensorbroker_python)
+endif()
+
 if(TENSORBROKER_TESTS)
   # These are counts and not times, so a test may require them.
   add_test(NAME Bench.AFrameCostsNoSystemCallOrAllocation

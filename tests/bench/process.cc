@@ -94,4 +94,15 @@ Samples InChild(const std::function<Samples()>& body) {
   return samples;
 }
 
+Samples NumbersPrintedBy(const std::string& command) {
+  FILE* const output = popen(command.c_str(), "re");
+  if (output == nullptr) throw std::runtime_error("cannot start a shell");
+  Samples samples;
+  for (double number = 0; std::fscanf(output, "%lf", &number) == 1;) samples.push_back(number);
+  if (pclose(output) != 0) {
+    throw std::runtime_error("this failed: " + command.substr(0, command.find('\n')));
+  }
+  return samples;
+}
+
 }  // namespace tensorbroker::bench

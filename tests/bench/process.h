@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <functional>
+#include <string>
 
 #include "shm/os/unique_fd.h"
 #include "tests/bench/harness.h"
@@ -44,6 +45,9 @@ class Child {
 
 // Runs `body` in a child, for its result.
 Samples InChild(const std::function<Samples()>& body);
+
+// Runs a shell command, for the numbers on its standard output.
+Samples NumbersPrintedBy(const std::string& command);
 
 }  // namespace tensorbroker::bench
 

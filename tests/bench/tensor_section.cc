@@ -1,13 +1,13 @@
 // Copies beside memcpy, and dequantising beside NumPy.
 
 #include <chrono>
-#include <cstdio>
 #include <cstring>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "tensorbroker/tensor.h"
 #include "tests/bench/harness.h"
+#include "tests/bench/process.h"
 
 namespace tensorbroker::bench {
 namespace {
@@ -29,13 +29,7 @@ END
 )sh";
 
 Samples NumpyMicros(int64_t count) {
-  FILE* const output =
-      popen(absl::StrFormat(kNumpyDequantize, count, kTensorRunsPerRound).c_str(), "re");
-  if (output == nullptr) throw std::runtime_error("cannot start a shell");
-  Samples samples;
-  for (double micros = 0; std::fscanf(output, "%lf", &micros) == 1;) samples.push_back(micros);
-  if (pclose(output) != 0) throw std::runtime_error("NumPy failed; install python3-numpy");
-  return samples;
+  return NumbersPrintedBy(absl::StrFormat(kNumpyDequantize, count, kTensorRunsPerRound));
 }
 
 Side TimedSide(std::string name, const std::function<void()>& work) {
