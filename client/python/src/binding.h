@@ -43,13 +43,13 @@ class GilRelease {
 
 // Another thread may close a handle meanwhile, so `call` must work on copies.
 template <typename Call>
-auto WithoutGil(Call call) {
+auto WithoutGil(const Call& call) {
   const GilRelease release;
   return call();
 }
 
 template <typename Call>
-auto Blocking(Call call) {
+auto Blocking(const Call& call) {
   return OrRaise(WithoutGil(call));
 }
 

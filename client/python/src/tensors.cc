@@ -54,6 +54,7 @@ PyTensor Subscript(const PyTensor& self, const py::object& key) {
 }
 
 PyTensor Member(const PySet& self, const py::object& key) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): __index__ may close `self`.
   const TensorSet set = self.get();
   if (py::isinstance<py::str>(key))
     return {OrRaise(set.tensor(key.cast<std::string>())), self.home};
@@ -69,6 +70,7 @@ py::list Names(const PySet& self) {
 // `map` opens the bytes in the mode that it is given. The view keeps them open.
 template <typename T, typename Map>
 py::memoryview RawBytes(const Handle<T>& self, Map map) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a thread may close `self`.
   const T source = self.get();
   const auto mapping = std::make_shared<Mapping>(Blocking(
       [&] { return map(source, source.writable() ? MapMode::kReadWrite : MapMode::kRead); }));
