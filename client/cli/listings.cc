@@ -165,8 +165,10 @@ absl::StatusOr<std::string> Overview(const Context& context) {
     return absl::StrFormat(R"({"stats":%s,"streams":%s,"clients":%s})", ToJson(stats),
                            ToJson(streams), ToJson(clients));
   }
-  std::stable_sort(clients.mutable_clients()->begin(), clients.mutable_clients()->end(),
-                   [](const auto& a, const auto& b) { return a.bytes() > b.bytes(); });
+  std::sort(clients.mutable_clients()->begin(), clients.mutable_clients()->end(),
+            [](const auto& a, const auto& b) {
+              return std::pair(b.bytes(), a.id()) < std::pair(a.bytes(), b.id());
+            });
   return absl::StrFormat(
       "%d buffers, %s of %s, %d names, %d tickets, up %s\n\n%s\n\n%s\n", stats.buffers(),
       FormatBytes(stats.charged_bytes()), FormatBytes(stats.budget_bytes()), stats.names(),

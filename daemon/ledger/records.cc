@@ -97,7 +97,7 @@ std::vector<HoldKey> Records::HoldsOf(ClientId client) const {
 }
 
 const Attached& Records::AttachedTo(const std::string& stream) const {
-  static const Attached kNobody;
+  static const Attached kNobody{};
   const Attached* attached = Find(attached_, stream);
   return attached == nullptr ? kNobody : *attached;
 }

@@ -62,7 +62,7 @@ absl::Status LinkServer::Accept(const UniqueFd& socket, const ucred& peer) {
 }
 
 absl::Status LinkServer::Add(ClientId client, std::unique_ptr<Link> link) {
-  const absl::Status watched = link->Watch([this, client] { Drop(client); });
+  absl::Status watched = link->Watch([this, client] { Drop(client); });
   if (watched.ok()) {
     links_[client] = std::move(link);
   } else {

@@ -49,7 +49,7 @@ absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
     return fd;
   }
   const int cause = errno;
-  const absl::Status error = absl::ErrnoToStatus(cause, "connecting to " + Quote(path));
+  absl::Status error = absl::ErrnoToStatus(cause, "connecting to " + Quote(path));
   // A missing file, a stale one and a full backlog all pass.
   if (cause == ENOENT || cause == ECONNREFUSED || cause == EAGAIN) {
     return absl::UnavailableError(error.message());

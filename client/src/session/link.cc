@@ -36,7 +36,7 @@ absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline 
   v1::ClientPacket hello;
   *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
   // A daemon that refuses us may have hung up already, and its reason is still there to read.
-  const absl::Status sent = SendPacket(socket.get(), hello.SerializeAsString(), {pidfd.get()});
+  absl::Status sent = SendPacket(socket.get(), hello.SerializeAsString(), {pidfd.get()});
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket.get(), deadline));
   v1::DaemonPacket answer;

@@ -102,7 +102,7 @@ class Rpc::Channel {
     context.AddMetadata(wire::kTokenKey, token_);
     calls_.push_back(&context);
     lock.unlock();
-    const absl::Status status = FromGrpc(send(*stub, context));
+    absl::Status status = FromGrpc(send(*stub, context));
     lock.lock();
     std::erase(calls_, &context);
     if (absl::IsUnavailable(status) && stub_ == stub) stub_.reset();

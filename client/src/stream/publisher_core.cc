@@ -32,8 +32,10 @@ absl::Status LoanStorage::SetLayout(const Layout& layout) {
         "a loan's layout cannot change while it has views or mappings; drop them first");
   }
   absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool_, layout);
-  if (format.ok()) SetFormat(*std::move(format));
-  return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
+  if (!format.ok())
+    return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
+  SetFormat(*std::move(format));
+  return absl::OkStatus();
 }
 
 void LoanStorage::SetFormat(std::shared_ptr<const FrameFormat> format) {

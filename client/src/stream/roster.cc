@@ -35,6 +35,7 @@ absl::StatusOr<std::shared_ptr<stream::Listener>> Roster::MapSeat(Session& sessi
                                                                   const v1::Seat& seat) const {
   TB_ASSIGN_OR_RETURN(auto fds, session.Fetch(hold_, {seat.id(), seat.doorbell()}));
   TB_ASSIGN_OR_RETURN(stream::Seat mapped, stream::Seat::Map(fds[0].get(), seat.max_held()));
+  // NOLINTNEXTLINE(modernize-make-shared): it cannot take designated initialisers.
   return std::shared_ptr<stream::Listener>(
       new stream::Listener{.id = seat.id(),
                            .seat = std::move(mapped),

@@ -166,7 +166,7 @@ absl::StatusOr<Frame> SubscriberCore::Receive(const std::shared_ptr<SubscriberCo
         return AllHeld();
       }
       if (const std::optional<stream::Claimed> claimed = reader_.TakeNext(frame->claim_)) {
-        const absl::Status loaded = Load(*claimed, *frame);
+        absl::Status loaded = Load(*claimed, *frame);
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
         if (loaded.ok() || absl::IsDataLoss(loaded) || absl::IsAborted(loaded)) {
           reader_.Pass(claimed->sequence, /*delivered=*/loaded.ok());
