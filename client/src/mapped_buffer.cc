@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/dma-buf.h>
+#include <linux/sync_file.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <utility>
@@ -108,7 +110,13 @@ absl::Status MappedBuffer::AddFence(int sync_file, MapMode mode, Deadline deadli
     absl::Status attached = AttachFence(rest_->fd.get(), sync_file, mode != MapMode::kRead);
     if (!absl::IsUnimplemented(attached)) return attached;
   }
-  return AwaitFence(sync_file, deadline);
+  TB_RETURN_IF_ERROR(AwaitFence(sync_file, deadline));
+  sync_file_info info{};
+  if (mode != MapMode::kRead && ioctl(sync_file, SYNC_IOC_FILE_INFO, &info) == 0 &&
+      info.status < 0) {
+    return absl::DataLossError("the device signalled its fence with an error");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status MappedBuffer::Prepare(MapMode mode) const {

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -91,8 +92,11 @@ absl::Status Depot::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& recor
 }
 
 absl::Status Depot::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
+  // A file on a dead mount can hang the check, so its thread and descriptor are paid for meanwhile.
+  TB_ASSIGN_OR_RETURN(Charge checking, Reserve({.uid = record.payer(), .objects = 1}));
   TB_ASSIGN_OR_RETURN(UniqueFd copy, offers_.Copy(offered));
   absl::StatusOr<UniqueFd> fd = AdmitImport(std::move(copy), record);
+  checking.reset();
   if (!fd.ok()) return Annotate(fd.status(), absl::StrCat("importing buffer ", offered.index));
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
   return Keep(record, *std::move(fd), std::move(charge));
@@ -160,7 +164,16 @@ bool Depot::TryClose(Object& object) {
     workers_.Discard(payer, std::pair(std::move(object.charge), std::move(object.fd)));
     return true;
   }
-  if (object.allocator != nullptr && object.allocator->InUse(object.fd->get())) return false;
+  // An import of our own dma-buf shares its descriptor, so the kernel's count does not show it.
+  const auto imported_back = [&] {
+    return object.charge->memory != kSharedMemory &&
+           std::ranges::any_of(objects_,
+                               [&](const auto& other) { return other.second.fd == object.fd; });
+  };
+  if (object.allocator != nullptr &&
+      (object.allocator->InUse(object.fd->get()) || imported_back())) {
+    return false;
+  }
   // The refund comes first, so that whoever released this can allocate again at once.
   object.charge.reset();
   workers_.DiscardMemory(std::move(object.fd));

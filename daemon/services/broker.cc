@@ -15,8 +15,14 @@
 namespace tensorbroker::daemon {
 namespace {
 
-Deadline AfterMillis(uint64_t millis) {
-  return Deadline::After(absl::Milliseconds(std::min<uint64_t>(millis, INT64_MAX)));
+// For a request that may wait for a name or a stream.
+template <typename Request>
+Errand WaitingErrand(const Request& request, std::function<Step(NewObjects)> attempt) {
+  const absl::Duration wait = absl::Milliseconds(std::min<uint64_t>(request.wait_ms(), INT64_MAX));
+  return {.bytes = request.ByteSizeLong(),
+          .topic = request.name(),
+          .deadline = Deadline::After(wait),
+          .attempt = std::move(attempt)};
 }
 
 absl::StatusOr<Layout> LayoutToAllocate(const v1::Layout& message) {
@@ -126,12 +132,7 @@ void Broker::Open(ClientId client, const v1::OpenRequest& request, const Reply<v
   const auto attempt = [this, client, &request](NewObjects) {
     return Step::WaitWhile(absl::StatusCode::kNotFound, ledger_.Open(client, request));
   };
-  TakeHold({client, request.hold()},
-           {.bytes = request.ByteSizeLong(),
-            .topic = request.name(),
-            .deadline = AfterMillis(request.wait_ms()),
-            .attempt = attempt},
-           GrantOf, reply);
+  TakeHold({client, request.hold()}, WaitingErrand(request, attempt), GrantOf, reply);
 }
 
 void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& request,
@@ -149,12 +150,7 @@ void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& reques
         client, *layout, request, geometry.slots(),
         {OrderOne(client, v1::ObjectRecord::BOARD, stream::Board::SizeFor(geometry))});
   };
-  TakeHold({client, request.hold()},
-           {.bytes = request.ByteSizeLong(),
-            .topic = request.name(),
-            .deadline = AfterMillis(request.wait_ms()),
-            .attempt = attempt},
-           AttachmentOf, reply);
+  TakeHold({client, request.hold()}, WaitingErrand(request, attempt), AttachmentOf, reply);
 }
 
 void Broker::Subscribe(ClientId client, const v1::SubscribeRequest& request,
@@ -170,12 +166,7 @@ void Broker::Subscribe(ClientId client, const v1::SubscribeRequest& request,
     return Step::WaitWhile(absl::StatusCode::kNotFound,
                            ledger_.Subscribe(client, request, objects));
   };
-  TakeHold({client, request.hold()},
-           {.bytes = request.ByteSizeLong(),
-            .topic = request.name(),
-            .deadline = AfterMillis(request.wait_ms()),
-            .attempt = attempt},
-           AttachmentOf, reply);
+  TakeHold({client, request.hold()}, WaitingErrand(request, attempt), AttachmentOf, reply);
 }
 
 void Broker::ReplacePool(ClientId client, const v1::ReplacePoolRequest& request,

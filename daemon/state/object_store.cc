@@ -1,6 +1,8 @@
 #include "daemon/state/object_store.h"
 
+#include <linux/kcmp.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <utility>
 
@@ -24,6 +26,11 @@ absl::StatusOr<ObjectStore::Entry> ObjectStore::Put(v1::ObjectRecord& record, Un
   const std::lock_guard lock(mutex_);
   if (!dma_bufs_.contains(record.dma_buf())) {
     TB_ASSIGN_OR_RETURN(dma_bufs_[record.dma_buf()].fd, store_.Put(KeyOf(record), std::move(fd)));
+  } else if (syscall(SYS_kcmp, getpid(), getpid(), KCMP_FILE, fd.get(),
+                     dma_bufs_.at(record.dma_buf()).fd.get()) > 0) {
+    // Where inode numbers wrap round, a match alone must not give one user another's buffer.
+    return absl::FailedPreconditionError(
+        "another dma-buf has this inode number; allocate it again");
   }
   return Use(record.dma_buf());
 }

@@ -107,7 +107,8 @@ absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)>
     return &device;
   }
   return absl::FailedPreconditionError(absl::StrFormat(
-      "%s sees %d Vulkan devices, and none %s; check its driver, and its access to /dev/dri",
+      "%s sees %d Vulkan devices, and none %s; check its driver, and its access to /dev/dri, "
+      "which under systemd the daemon gets from the drop-in gpu.conf",
       program_invocation_short_name, devices.size(), description));
 }
 
