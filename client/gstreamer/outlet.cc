@@ -41,9 +41,8 @@ absl::Status LoanSlot::Publish(const PublishOptions& options) {
 absl::StatusOr<std::shared_ptr<Publisher>> Outlet::Open(const Layout& layout) {
   const std::lock_guard lock(mutex_);
   if (closed_) return absl::CancelledError("the sink has stopped");
-  if (std::exchange(ended_, false) || (publisher_ && publisher_->orphaned() && DaemonIsBack())) {
-    publisher_.reset();
-  }
+  if (std::exchange(ended_, false)) publisher_.reset();
+  AbandonIfOrphaned();
   if (publisher_ == nullptr) {
     StreamOptions options = options_;
     options.layout = layout.spec();
@@ -54,6 +53,17 @@ absl::StatusOr<std::shared_ptr<Publisher>> Outlet::Open(const Layout& layout) {
   }
   layout_ = layout;
   return publisher_;
+}
+
+bool Outlet::HasAbandoned(const Publisher& publisher) {
+  if (!publisher.orphaned()) return false;
+  const std::lock_guard lock(mutex_);
+  AbandonIfOrphaned();
+  return publisher_.get() != &publisher;
+}
+
+void Outlet::AbandonIfOrphaned() {
+  if (publisher_ && publisher_->orphaned() && DaemonIsBack()) publisher_.reset();
 }
 
 // Frames flow without a daemon, so this looks only briefly, and once a second.

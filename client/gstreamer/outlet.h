@@ -25,6 +25,8 @@ class LoanSlot final : public Slot {
 
   TensorSet set() const override;
 
+  const Publisher& publisher() const { return *publisher_; }
+
   // Whether `outlet` can publish it as `layout`, which it then has.
   bool Prepare(const Outlet& outlet, const Layout& layout);
 
@@ -61,6 +63,9 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
   absl::StatusOr<std::shared_ptr<LoanSlot>> Lend(const Layout& layout, bool for_upstream,
                                                  absl::Duration timeout);
 
+  // Whether `publisher` is orphaned, and has made way for a new one.
+  bool HasAbandoned(const Publisher& publisher);
+
   absl::Status End();
 
   // Lets go of the stream for good, though upstream may keep its pool for longer.
@@ -69,6 +74,7 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
  private:
   friend class LoanSlot;
 
+  void AbandonIfOrphaned();
   bool DaemonIsBack();
   void Return();
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "client/gstreamer/element.h"
 #include "client/gstreamer/note.h"
 #include "client/gstreamer/outlet.h"
@@ -32,6 +33,20 @@ StreamOptions StreamOptionsOf(GstElement* sink) {
   return options;
 }
 
+bool UpstreamIsLive(GstBaseSink* sink) {
+  const Ref<GstQuery> query(gst_query_new_latency());
+  gboolean live = FALSE;
+  if (gst_pad_peer_query(sink->sinkpad, query.get())) {
+    gst_query_parse_latency(query.get(), &live, nullptr, nullptr);
+  }
+  return live;
+}
+
+// Only for a buffer that is known to be a loan.
+LoanSlot& LoanIn(GstBuffer* buffer) {
+  return *static_cast<LoanSlot*>(SlotOf(gst_buffer_peek_memory(buffer, 0)));
+}
+
 // A sink from its start to its stop. Only the streaming thread calls it.
 class Sender {
  public:
@@ -44,7 +59,10 @@ class Sender {
                                          StreamOptionsOf(element_))),
         copies_(element_),
         awaited_subscribers_(Property<guint>(element_, "wait-for-subscribers")) {}
-  ~Sender() { outlet_->Close(); }
+  ~Sender() {
+    SetDelay(0);
+    outlet_->Close();
+  }
 
   absl::Status SetCaps(GstCaps* caps) {
     TB_ASSIGN_OR_RETURN(plain_info_, ParseCaps(caps));
@@ -74,20 +92,31 @@ class Sender {
 
   GstFlowReturn Render(GstBuffer* buffer) {
     if (caps_ == nullptr) return GST_FLOW_NOT_NEGOTIATED;
-    if (const GstFlowReturn flow = AwaitSubscribers(); flow != GST_FLOW_OK) return flow;
-    const absl::StatusOr<Ref<GstBuffer>> lent = InLoan(buffer);
+    if (const GstFlowReturn flow = AwaitSubscribers(buffer); flow != GST_FLOW_OK) return flow;
+    absl::StatusOr<Ref<GstBuffer>> lent = InLoan(buffer);
     if (!lent.ok()) return Fail(element_, lent.status());
-    GstMemory* const memory = gst_buffer_peek_memory(lent->get(), 0);
     // From now on, whoever wants to write to it gets a copy.
-    GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);
+    GST_MINI_OBJECT_FLAG_SET(gst_buffer_peek_memory(lent->get(), 0), GST_MEMORY_FLAG_READONLY);
     const Note note = NoteFor(buffer);
     const PublishOptions options = {
         .timestamp_ns = CaptureTime(buffer), .user_data = note.bytes(), .timeout = kWaitSlice};
-    return Persist([&] { return static_cast<LoanSlot*>(SlotOf(memory))->Publish(options); });
+    return Persist([&]() -> absl::Status {
+      // Nobody can join an orphaned stream, and a dead lossless subscriber holds it up for good.
+      if (outlet_->HasAbandoned(LoanIn(lent->get()).publisher())) {
+        TB_ASSIGN_OR_RETURN(*lent, CopyToLoan(buffer));
+      }
+      return LoanIn(lent->get()).Publish(options);
+    });
   }
 
   // A flush is always followed by a segment.
   void StartSegment() { timeline_ = MonotonicNanos(); }
+
+  // Makes every frame due this much later, on top of the application's own ts-offset.
+  void SetDelay(GstClockTimeDiff delay) {
+    const GstClockTimeDiff change = delay - std::exchange(delay_, delay);
+    gst_base_sink_set_ts_offset(sink_, gst_base_sink_get_ts_offset(sink_) + change);
+  }
 
   absl::Status End() { return outlet_->End(); }
 
@@ -106,14 +135,32 @@ class Sender {
     }
   }
 
-  GstFlowReturn AwaitSubscribers() {
+  GstFlowReturn AwaitSubscribers(GstBuffer* first) {
     if (awaited_subscribers_ == 0) return GST_FLOW_OK;
     const GstFlowReturn flow = Persist([this]() -> absl::Status {
       TB_ASSIGN_OR_RETURN(const auto publisher, outlet_->Open(placed_layout_));
-      return publisher->WaitForSubscribers(awaited_subscribers_, kWaitSlice);
+      absl::Status status = publisher->WaitForSubscribers(awaited_subscribers_, kWaitSlice);
+      if (!absl::IsAborted(status)) return status;
+      absl::SleepFor(kWaitSlice);  // Open creates the stream again once the daemon is back.
+      return absl::DeadlineExceededError(status.message());
     });
-    if (flow == GST_FLOW_OK) awaited_subscribers_ = 0;
-    return flow;
+    if (flow != GST_FLOW_OK) return flow;
+    awaited_subscribers_ = 0;
+    MakeUpForWait(first);
+    return GST_FLOW_OK;
+  }
+
+  // The clock ran during the wait, so the frames that fell due would all go out at once. A live
+  // source stamps its frames by that clock, and a delay would only make them stale.
+  void MakeUpForWait(GstBuffer* first) {
+    const GstClockTime due = DueTime(first);
+    if (!GST_CLOCK_TIME_IS_VALID(due) || !gst_base_sink_get_sync(sink_) || UpstreamIsLive(sink_)) {
+      return;
+    }
+    const GstClockTimeDiff late =
+        GST_CLOCK_DIFF(due + gst_base_sink_get_latency(sink_), RunningTime(element_)) -
+        gst_base_sink_get_ts_offset(sink_);
+    SetDelay(std::max<GstClockTimeDiff>(late, 0));
   }
 
   // `buffer` itself if it is a loan that can be published, and else a copy in one.
@@ -121,6 +168,10 @@ class Sender {
     const char* const obstacle = PrepareInPlace(buffer);
     if (obstacle == nullptr) return Ref<GstBuffer>(gst_buffer_ref(buffer));
     TB_RETURN_IF_ERROR(copies_.Permit(obstacle));
+    return CopyToLoan(buffer);
+  }
+
+  absl::StatusOr<Ref<GstBuffer>> CopyToLoan(GstBuffer* buffer) {
     TB_ASSIGN_OR_RETURN(const std::shared_ptr<LoanSlot> slot,
                         outlet_->Lend(plain_layout_, /*for_upstream=*/false, kWaitSlice));
     TB_ASSIGN_OR_RETURN(Ref<GstBuffer> copy, WrapSlot(slot, plain_info_));
@@ -160,16 +211,21 @@ class Sender {
             .rate = sink_->segment.rate};
   }
 
+  // In running time, or GST_CLOCK_TIME_NONE.
+  GstClockTime DueTime(GstBuffer* buffer) const {
+    if (sink_->segment.format != GST_FORMAT_TIME) return GST_CLOCK_TIME_NONE;
+    const GstClockTime time =
+        gst_segment_to_running_time(&sink_->segment, GST_FORMAT_TIME, buffer->pts);
+    return GST_CLOCK_TIME_IS_VALID(time) ? time + delay_ : time;
+  }
+
   // When the frame was due, on CLOCK_MONOTONIC, and never later than now.
   int64_t CaptureTime(GstBuffer* buffer) const {
     if (const auto* meta = gst_buffer_get_reference_timestamp_meta(buffer, MonotonicReference())) {
       return static_cast<int64_t>(meta->timestamp);
     }
-    if (sink_->segment.format != GST_FORMAT_TIME) return MonotonicNanos();
-    const GstClockTime due =
-        gst_segment_to_running_time(&sink_->segment, GST_FORMAT_TIME, buffer->pts);
     const GstClockTime now = RunningTime(element_);
-    return MonotonicNanos() - static_cast<int64_t>(now - std::min(due, now));
+    return MonotonicNanos() - static_cast<int64_t>(now - std::min(DueTime(buffer), now));
   }
 
   GstBaseSink* const sink_;
@@ -187,6 +243,7 @@ class Sender {
 
   int64_t timeline_ = 0;
   GstClockTime base_time_ = 0;
+  GstClockTimeDiff delay_ = 0;
 };
 
 struct GstTensorbrokerSink {
@@ -222,6 +279,11 @@ gboolean StopSink(GstBaseSink* sink) {
 
 gboolean HandleSinkEvent(GstBaseSink* sink, GstEvent* event) {
   if (event->type == GST_EVENT_SEGMENT) AsSink(sink).sender->StartSegment();
+  if (event->type == GST_EVENT_FLUSH_STOP && AsSink(sink).sender != nullptr) {
+    gboolean resets_time = FALSE;
+    gst_event_parse_flush_stop(event, &resets_time);
+    if (resets_time) AsSink(sink).sender->SetDelay(0);
+  }
   return GST_BASE_SINK_CLASS(broker_sink_parent_class)->event(sink, event);
 }
 

@@ -122,6 +122,20 @@ TEST_F(GStreamerLaunch, EitherSideAndTheDaemonCanRestart) {
   EXPECT_EQ(sink.Kill(SIGINT), 0);
 }
 
+TEST_F(GStreamerLaunch, AClipKeepsItsPaceAfterAWaitForSubscribers) {
+  Process sink = Launch(
+      "videotestsrc num-buffers=6 ! video/x-raw,format=GRAY8,width=8,height=8,framerate=10/1 ! "
+      "tensorbrokersink stream=video wait-for-subscribers=1");
+  AwaitLine(sink, "New clock");
+  absl::SleepFor(absl::Seconds(1));  // The whole clip falls due.
+  const Client client = Connect();
+  const absl::Time joined = absl::Now();
+  Subscriber subscriber = Must(client.Subscribe("video"));
+  for (int i = 0; i < 6; ++i) EXPECT_OK(subscriber.Receive(kPatience));
+  EXPECT_GE(absl::Now() - joined, absl::Milliseconds(490));
+  Finish(std::move(sink));
+}
+
 TEST_F(GStreamerLaunch, ASourceCanWaitForThePublisherAfterTheEnd) {
   Process source =
       Launch(absl::StrCat(kLosslessSource, " forward-eos=false num-buffers=6", FileSink("got")));

@@ -1,5 +1,7 @@
 // tensorbrokersink in gst-check's harness, with a C++ subscriber.
 
+#include <gst/base/gstbasesink.h>
+
 #include <future>
 
 #include "tests/gstreamer/helpers.h"
@@ -29,6 +31,18 @@ class GStreamerSink : public GStreamerTest {
     Frame frame = Must(subscriber.Receive(kPatience));
     EXPECT_TRUE(PixelsOf(frame) == pixels) << caps;
     return frame;
+  }
+
+  static std::future<GstFlowReturn> PushLater(const Harness& sink, GstBuffer* buffer) {
+    return std::async(std::launch::async,
+                      [&sink, buffer] { return gst_harness_push(sink, buffer); });
+  }
+
+  // Returns once the sink has created its stream again.
+  void RestartDaemon() {
+    daemon_.Kill();
+    daemon_.Start();
+    EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams_size() == 1; }));
   }
 
   static void Flush(const Harness& sink) {
@@ -141,6 +155,48 @@ TEST_F(GStreamerSink, AFlushEndsItsWaitForALosslessSubscriber) {
   gst_harness_push_event(sink, gst_event_new_flush_start());
   EXPECT_EQ(pushing.get(), GST_FLOW_FLUSHING);
   EXPECT_EQ(stalled.stats().dropped, 0);
+}
+
+TEST_F(GStreamerSink, KeepsItsFirstFrameIfTheDaemonRestartsWhileItWaitsForSubscribers) {
+  const Harness sink = Start("wait-for-subscribers=1 allow-copy=false");
+  GstBuffer* const buffer = Borrow(OfferedPool(sink, kSmallVideo), 1);
+  const std::string pixels = PixelsOf(buffer, kSmallVideo);
+  std::future<GstFlowReturn> pushing = PushLater(sink, buffer);
+  RestartDaemon();
+  Subscriber subscriber = Must(Connect().Subscribe("video"));
+  ASSERT_EQ(pushing.get(), GST_FLOW_OK);
+  EXPECT_TRUE(PixelsOf(Must(subscriber.Receive(kPatience))) == pixels);
+}
+
+TEST_F(GStreamerSink, LeavesAnOrphanedStreamThatALosslessSubscriberHoldsUp) {
+  const Harness sink = Start("allow-lossless=true depth=1");
+  const Subscriber stalled = Must(Connect().Subscribe("video", {.delivery = Delivery::kLossless}));
+  ASSERT_EQ(gst_harness_push(sink, OwnBuffer(1)), GST_FLOW_OK);
+  std::future<GstFlowReturn> pushing = PushLater(sink, Borrow(OfferedPool(sink, kSmallVideo), 2));
+  ASSERT_EQ(pushing.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  RestartDaemon();
+  EXPECT_EQ(pushing.get(), GST_FLOW_OK);
+}
+
+TEST_F(GStreamerSink, DelaysAFileByItsWaitForSubscribersUntilAFlushOrStop) {
+  for (const std::string ending : {"flush", "stop", "live"}) {
+    const Harness sink = Start("wait-for-subscribers=1 ts-offset=7");
+    gst_base_sink_set_sync(GST_BASE_SINK(sink->element), TRUE);  // The harness turns it off.
+    const auto offset = [&] { return gst_base_sink_get_ts_offset(GST_BASE_SINK(sink->element)); };
+    gst_harness_set_live(sink, ending == "live");
+    gst_harness_set_time(sink, 5 * GST_SECOND);
+    GstBuffer* const buffer = OwnBuffer(1);
+    buffer->pts = 0;
+    std::future<GstFlowReturn> pushing = PushLater(sink, buffer);
+    EXPECT_TRUE(gst_harness_crank_single_clock_wait(sink));
+    const Subscriber subscriber = Must(Connect().Subscribe("video"));
+    ASSERT_EQ(pushing.get(), GST_FLOW_OK);
+    EXPECT_EQ(offset(), ending == "live" ? 7 : 5 * GST_SECOND) << ending;
+    if (ending == "flush") Flush(sink);
+    if (ending == "stop") gst_element_set_state(sink->element, GST_STATE_NULL);
+    EXPECT_EQ(offset(), 7) << ending;
+    if (ending == "stop") gst_element_set_state(sink->element, GST_STATE_PLAYING);
+  }
 }
 
 TEST_F(GStreamerSink, CapsTimestampsFlagsAndFlushesReachASource) {
