@@ -8,7 +8,8 @@ if(TENSORBROKER_ONNXRUNTIME)
     HINTS ${TENSORBROKER_ONNXRUNTIME}/include PATH_SUFFIXES onnxruntime onnxruntime/core/session)
   find_library(TENSORBROKER_ONNXRUNTIME_LIBRARY onnxruntime REQUIRED
     HINTS ${TENSORBROKER_ONNXRUNTIME}/lib)
-  add_executable(pipeline_infer infer.cc)
+  # Built only by name, so that a cached path that has gone stale breaks no other build.
+  add_executable(pipeline_infer EXCLUDE_FROM_ALL infer.cc)
   target_include_directories(pipeline_infer SYSTEM PRIVATE ${TENSORBROKER_ONNXRUNTIME_HEADERS})
   target_link_libraries(pipeline_infer PRIVATE
     tensorbroker::client ${TENSORBROKER_ONNXRUNTIME_LIBRARY})

@@ -42,6 +42,7 @@ class Pipeline:
         steps = [f'{source} location="{CHELSEA}"', "decodebin", "videoconvert"]
         steps += ["video/x-raw,format=RGB"]
         steps += ["tensorbrokersink stream=camera depth=64 slots=80 wait-for-subscribers=2"]
+        steps[-1] += " allow-copy=false"
         plugin = {"GST_PLUGIN_PATH": str(BUILD / "lib/gstreamer-1.0")}
         launch = ["sh", "-c", "exec gst-launch-1.0 -q -e " + " ! ".join(steps)]
         self.camera = start(launch, env=os.environ | plugin)
