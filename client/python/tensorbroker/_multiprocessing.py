@@ -3,12 +3,45 @@
 Plain pickle refuses them: a ticket works once and expires, so it must not end up in a file.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
+from typing import NoReturn
 
 from ._client import Client, connect
+from ._errors import Error
 from ._native import Frame, Loan, Tensor, TensorSet
+
+_TICKET_SECONDS = 60.0
+
+
+class _Undelivered:
+    """Stands in for a handle whose ticket could not be redeemed, and says why when it is used.
+
+    Raising while it is unpickled would kill a Pool's worker or its result thread, and the caller
+    would wait for ever.
+    """
+
+    def __init__(self, error: Error) -> None:
+        self._error = error
+
+    def _fail(self, *_args: object, **_options: object) -> NoReturn:
+        raise copy.copy(self._error)
+
+    __array__ = __buffer__ = __dlpack__ = __dlpack_device__ = _fail
+    __contains__ = __enter__ = __exit__ = __getitem__ = __iter__ = __len__ = _fail
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # Pickle and NumPy probe for optional hooks.
+            raise AttributeError(name)
+        self._fail()
+
+    def __repr__(self) -> str:
+        return f"<undelivered tensor: {self._error}>"
+
+    def close(self) -> None:
+        """There is nothing to let go of."""
 
 
 @functools.cache
@@ -16,13 +49,16 @@ def _client_of(home: bytes) -> Client:
     return connect(home)
 
 
-def _redeem(home: bytes, ticket: str, single: bool) -> Tensor | TensorSet:
-    client = _client_of(home)
-    return client.redeem(ticket) if single else client.redeem_set(ticket)
+def _redeem(home: bytes, ticket: str, single: bool) -> Tensor | TensorSet | _Undelivered:
+    try:
+        client = _client_of(home)
+        return client.redeem(ticket) if single else client.redeem_set(ticket)
+    except Error as error:
+        return _Undelivered(error)
 
 
 def _reduce(handle: Tensor | TensorSet) -> tuple[Callable[..., object], tuple[object, ...]]:
-    ticket = handle.share(writable=handle.writable)
+    ticket = handle.share(writable=handle.writable, lifetime=_TICKET_SECONDS)
     return _redeem, (handle._home, ticket, isinstance(handle, Tensor))
 
 

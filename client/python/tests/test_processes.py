@@ -1,7 +1,11 @@
 import multiprocessing
+import operator
 import os
+import pickle
 import signal
 import subprocess
+import time
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +31,29 @@ def test_multiprocessing_sends_tickets(client, monkeypatch):
             pool.apply_async(double, [fixed]).get(PATIENCE)
     np.asarray(tail)[0] = 0
     assert np.asarray(tensor).tolist() == [2, 0, 6]
+
+
+class Stale:
+    """A tensor as it is after too long in a pipe."""
+
+    def __init__(self, tensor):
+        self.pickled = bytes(ForkingPickler.dumps(tensor))
+        time.sleep(2 * tb._multiprocessing._TICKET_SECONDS)
+
+    def __reduce__(self):
+        return pickle.loads, (self.pickled,)
+
+
+def test_an_expired_ticket_fails_its_task_and_not_the_pool(client, monkeypatch):
+    monkeypatch.setattr(tb._multiprocessing, "_TICKET_SECONDS", 0.05)
+    stale = Stale(client.clone([1]))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        for use in double, len, np.from_dlpack, operator.attrgetter("shape"):
+            with pytest.raises(tb.NotFoundError, match="ticket"):
+                pool.map_async(use, [stale]).get(PATIENCE)
+        (returned,) = pool.apply_async(list, [[stale]]).get(PATIENCE)
+    with pytest.raises(tb.NotFoundError, match="ticket"):
+        client.clone(returned)
 
 
 def test_a_forked_child_is_told_the_cure():

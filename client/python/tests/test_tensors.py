@@ -187,3 +187,10 @@ def test_a_ticket_outlives_its_sender_and_works_once(client):
 def test_plain_pickle_is_refused(client):
     with pytest.raises(TypeError, match=r"share\(\)"):
         pickle.dumps(client.clone(GRID))
+
+
+def test_raw_keeps_the_memory_for_a_consumer_that_holds_no_buffer(client):
+    with client.clone(np.arange(4, dtype=np.uint8)) as tensor:
+        array = np.ndarray(4, np.uint8, buffer=tensor.raw())
+    assert array.base is not tensor
+    assert array.tolist() == [0, 1, 2, 3]

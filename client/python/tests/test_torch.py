@@ -36,3 +36,9 @@ def test_a_torch_tensor_goes_in_and_is_read_back(client, torch):
     original = torch.arange(6).reshape(2, 3).T
     client.put("a", original)
     assert torch.equal(torch.from_dlpack(client.open("a")), original)
+
+
+def test_frombuffer_of_raw_outlives_the_handle(client, torch):
+    with client.clone(np.arange(4, dtype=np.uint8)) as tensor:
+        view = torch.frombuffer(tensor.raw(), dtype=torch.uint8)
+    assert view.tolist() == [0, 1, 2, 3]
