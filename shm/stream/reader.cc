@@ -2,48 +2,18 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
-
-#include "shm/os/cpu.h"
 #include "shm/os/futex.h"
 
 namespace tensorbroker::stream {
 namespace {
 
-// Bounds on loops that a broken publisher could keep going.
-constexpr int kMostTakes = 64;
+// A bound on a loop that a broken publisher could keep going.
 constexpr int kMostRings = 64;
 
 }  // namespace
 
 std::optional<Claimed> Reader::Take(uint64_t sequence, uint32_t claim) const {
   return TakeUnder(head(), sequence, claim);
-}
-
-std::optional<Claimed> Reader::TakeUnder(uint64_t newest, uint64_t sequence, uint32_t claim) const {
-  const Geometry& geometry = board().geometry();
-  if (!geometry.InWindow(sequence, newest)) return std::nullopt;
-  const std::optional<uint32_t> slot = board().SlotOf(sequence);
-  if (!slot) return std::nullopt;
-  PrefetchToRead(&board().header(*slot));  // It travels while the fence drains.
-  seat().words().claims[claim].store(*slot + 1, std::memory_order_release);
-  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
-  if (geometry.InWindow(sequence, head())) return Claimed{sequence, *slot};
-  Release(claim);
-  return std::nullopt;
-}
-
-std::optional<Claimed> Reader::TakeNext(uint32_t claim) const {
-  for (int attempt = 0; attempt < kMostTakes; ++attempt) {
-    const uint64_t newest = head();
-    const uint64_t cursor = seat().Cursor();
-    if (newest < cursor) break;
-    const uint64_t due =
-        parts_.latest ? newest : std::max(cursor, board().geometry().Oldest(newest));
-    if (const std::optional<Claimed> frame = TakeUnder(newest, due, claim)) return frame;
-    Pass(due, /*delivered=*/false);
-  }
-  return std::nullopt;
 }
 
 void Reader::Pass(uint64_t sequence, bool delivered) const {

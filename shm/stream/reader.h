@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_SHM_STREAM_READER_H_
 #define TENSORBROKER_SHM_STREAM_READER_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -72,6 +73,36 @@ class Reader {
 
   Parts parts_;
 };
+
+// These run for every frame. Called across files, each optional would go through memory in two
+// stores and come back in one load, which stalls the core.
+
+inline std::optional<Claimed> Reader::TakeUnder(uint64_t newest, uint64_t sequence,
+                                                uint32_t claim) const {
+  const Geometry& geometry = board().geometry();
+  if (!geometry.InWindow(sequence, newest)) return std::nullopt;
+  const std::optional<uint32_t> slot = board().SlotOf(sequence);
+  if (!slot) return std::nullopt;
+  seat().words().claims[claim].store(*slot + 1, std::memory_order_release);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
+  if (geometry.InWindow(sequence, head())) return Claimed{sequence, *slot};
+  Release(claim);
+  return std::nullopt;
+}
+
+inline std::optional<Claimed> Reader::TakeNext(uint32_t claim) const {
+  constexpr int kMostTakes = 64;  // A broken publisher could keep this going.
+  for (int attempt = 0; attempt < kMostTakes; ++attempt) {
+    const uint64_t newest = head();
+    const uint64_t cursor = seat().Cursor();
+    if (newest < cursor) break;
+    const uint64_t due =
+        parts_.latest ? newest : std::max(cursor, board().geometry().Oldest(newest));
+    if (const std::optional<Claimed> frame = TakeUnder(newest, due, claim)) return frame;
+    Pass(due, /*delivered=*/false);
+  }
+  return std::nullopt;
+}
 
 }  // namespace tensorbroker::stream
 

@@ -39,20 +39,6 @@ void Writer::SetListeners(Listeners listeners) {
   }
 }
 
-std::optional<uint32_t> Writer::NextSlot() {
-  if (free_.empty()) FindFreeSlots();
-  return free_.empty() ? std::nullopt : std::optional(free_.back());
-}
-
-std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
-  const std::optional<uint32_t> slot = NextSlot();
-  if (!slot) return std::nullopt;
-  free_.pop_back();
-  on_loan_[*slot] = true;
-  board_.loan_mark(*slot).store(generation, std::memory_order_relaxed);
-  return slot;
-}
-
 void Writer::FindFreeSlots() {
   const uint32_t slots = board_.geometry().slots();
   std::bitset<kMaxSlots> busy = on_loan_;
@@ -67,13 +53,6 @@ void Writer::FindFreeSlots() {
 void Writer::Return(uint32_t slot) {
   on_loan_[slot] = false;
   board_.loan_mark(slot).store(0, std::memory_order_release);
-}
-
-std::shared_ptr<Listener> Writer::Blocker() const {
-  for (const auto& listener : listeners_) {
-    if (listener->lossless && listener->seat.Cursor() < WantedCursor()) return listener;
-  }
-  return nullptr;
 }
 
 uint64_t Writer::Publish(uint32_t slot) {

@@ -97,6 +97,29 @@ class Writer {
   std::vector<uint32_t> free_;
 };
 
+// These run for every frame, and are inline for the reason given in reader.h.
+
+inline std::optional<uint32_t> Writer::NextSlot() {
+  if (free_.empty()) FindFreeSlots();
+  return free_.empty() ? std::nullopt : std::optional(free_.back());
+}
+
+inline std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
+  const std::optional<uint32_t> slot = NextSlot();
+  if (!slot) return std::nullopt;
+  free_.pop_back();
+  on_loan_[*slot] = true;
+  board_.loan_mark(*slot).store(generation, std::memory_order_relaxed);
+  return slot;
+}
+
+inline std::shared_ptr<Listener> Writer::Blocker() const {
+  for (const auto& listener : listeners_) {
+    if (listener->lossless && listener->seat.Cursor() < WantedCursor()) return listener;
+  }
+  return nullptr;
+}
+
 }  // namespace tensorbroker::stream
 
 #endif  // TENSORBROKER_SHM_STREAM_WRITER_H_

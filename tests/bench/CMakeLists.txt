@@ -37,6 +37,9 @@ if(TENSORBROKER_TESTS)
   add_test(NAME Bench.AFrameCostsNoSystemCallOrAllocation
            COMMAND tensorbroker_bench --quick --check per_frame)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
+  add_test(NAME Bench.ServiceSectionsRun
+           COMMAND tensorbroker_bench --quick restart scale large_neighbour)
+  set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   set(sides [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,"floor":[0-9.]+}]])
   set_tests_properties(Bench.QuickRunPrintsItsJson PROPERTIES RUN_SERIAL ON TIMEOUT 600
     PASS_REGULAR_EXPRESSION "\"poll_rtt_ns\":${sides}.*\"sleep_rtt_ns\":${sides}")

@@ -21,9 +21,13 @@ int main(int argc, char** argv) {
     return word == "--help" ? 0 : 2;
   }
 
+  // What --quick runs when no section is named, so that it takes under 40 s.
+  const std::set<std::string> quick_sections = {
+      "dequantize", "frame_size", "idle", "per_frame", "reclaim", "round_trip", "tensor_copy"};
   bool failed = false;
   for (const auto& [name, measure] : Section::All()) {
-    if (!words.empty() && !words.contains(name)) continue;
+    const bool usual = !run.quick() || quick_sections.contains(name);
+    if (words.empty() ? !usual : !words.contains(name)) continue;
     try {
       measure(run);
     } catch (const std::exception& error) {

@@ -54,7 +54,10 @@ class SubscriberCore::Patience {
   bool Poll() const {
     const uint64_t cursor = core_.reader_.seat().Cursor();
     for (int poll = 0; poll < kPollsBetweenClocks; ++poll) {
-      if (core_.reader_.head() >= cursor) return true;
+      if (const uint64_t head = core_.reader_.head(); head >= cursor) {
+        core_.Prefetch(head);
+        return true;
+      }
       CpuRelax();
     }
     return false;
@@ -131,10 +134,25 @@ SubscriberCore::SubscriberCore(Hold hold, std::string_view name, uint64_t stream
       lookout_(std::make_shared<Lookout>(std::move(parts))),
       reader_(lookout_->reader),
       timed_out_(absl::DeadlineExceededError(absl::StrFormat("stream %s has no new frame", name_))),
+      first_lines_(reader_.board().geometry().slots()),
       frames_(reader_.seat().max_held()),
       pool_(std::move(pool)),
       layout_(pool_->layout) {
   for (uint32_t claim = 0; claim < frames_.size(); ++claim) frames_[claim].claim_ = claim;
+  NoteFirstLines();
+}
+
+void SubscriberCore::NoteFirstLines() {
+  for (uint32_t slot = 0; slot < first_lines_.size(); ++slot) {
+    first_lines_[slot].store(pool_->buffer(slot, 0).plain(), std::memory_order_relaxed);
+  }
+}
+
+void SubscriberCore::Prefetch(uint64_t sequence) const {
+  const std::optional<uint32_t> slot = reader_.board().SlotOf(sequence);
+  if (!slot) return;
+  PrefetchToRead(&reader_.board().header(*slot));
+  PrefetchToRead(first_lines_[*slot].load(std::memory_order_relaxed));
 }
 
 absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) const {
@@ -238,7 +256,6 @@ FrameStorage* SubscriberCore::IdleFrame() {
 
 absl::Status SubscriberCore::Load(stream::Claimed claimed, FrameStorage& frame) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  PrefetchToRead(pool_->buffer(claimed.slot, 0).plain());  // It travels beside the header.
   const stream::FrameHeader& header = reader_.board().header(claimed.slot);
   const uint32_t generation = header.generation.load(kRelaxed);
   const std::string_view encoded(
@@ -290,7 +307,10 @@ absl::Status SubscriberCore::LearnFormat(uint32_t generation, std::string_view s
     const absl::Status fit = layout.ok() ? (*pool)->CheckFit(*layout) : layout.status();
     if (!fit.ok()) return broken(fit);
   }
-  pool_ = *std::move(pool);
+  if (pool_ != *pool) {
+    pool_ = *std::move(pool);
+    NoteFirstLines();
+  }
   encoded_ = std::move(encoded);
   layout_ = *std::move(layout);
   ++format_serial_;

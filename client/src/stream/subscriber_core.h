@@ -77,7 +77,10 @@ class SubscriberCore {
   class Patience;
 
   absl::Status AwaitAdmission(Deadline deadline) const;
+  // Starts a frame's header and first line on their way here, while it is being claimed.
+  void Prefetch(uint64_t sequence) const;
   // These need the lock.
+  void NoteFirstLines();
   FrameStorage* IdleFrame();
   void ReleaseSignalled();
   // Unlocks, and waits for a fence of a parked frame. False if there is none, or it is late.
@@ -97,6 +100,7 @@ class SubscriberCore {
   // Made once, so that a poll that finds nothing allocates nothing.
   const absl::Status timed_out_;
   std::atomic<bool> fd_in_use_ = false;
+  std::vector<std::atomic<const std::byte*>> first_lines_;  // Of each slot; only for Prefetch.
 
   mutable std::mutex mutex_;
   std::vector<FrameStorage> frames_;

@@ -94,12 +94,16 @@ absl::Status TensorSet::Allocate() const {
 }
 
 absl::StatusOr<Mapping> TensorSet::MapBuffer(size_t buffer, MapMode mode) const {
-  if (!storage_) return internal::EmptyHandleError();
-  const absl::Span<const BufferSpec> buffers = storage_->layout().buffers();
-  if (buffer >= buffers.size()) return NoSuchIndex("buffer", buffer, buffers.size());
-  Mapping mapping;
-  TB_RETURN_IF_ERROR(mapping.Open(storage_, buffer, 0, buffers[buffer].size, mode));
-  return mapping;
+  const auto open = [&](Mapping& mapping) {
+    if (!storage_) return internal::EmptyHandleError();
+    const absl::Span<const BufferSpec> buffers = storage_->layout().buffers();
+    if (buffer >= buffers.size()) return NoSuchIndex("buffer", buffer, buffers.size());
+    return mapping.Open(storage_, buffer, 0, buffers[buffer].size, mode);
+  };
+  // It is opened in the caller's own result, since this runs for every frame.
+  absl::StatusOr<Mapping> result(absl::in_place);
+  if (absl::Status status = open(*result); !status.ok()) result = std::move(status);
+  return result;
 }
 
 absl::StatusOr<Mapping> TensorSet::MapSegment(std::string_view name, MapMode mode) const {
