@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "daemon/memory/allocators.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
@@ -224,14 +225,16 @@ absl::StatusOr<Settings> ParseText(std::string_view text, const Machine& machine
   }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  TB_RETURN_IF_ERROR(RefuseOctal(text));
+  // The parser ends a comment only at LF, so a file with bare CRs would be all comment.
+  const std::string lines = absl::StrReplaceAll(std::string(text), {{"\r\n", "\n"}, {"\r", "\n"}});
+  TB_RETURN_IF_ERROR(RefuseOctal(lines));
   FirstError error;
   pb::TextFormat::ParseInfoTree tree;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&tree);
   v1::Config config;
-  if (!parser.ParseFromString(std::string(text), &config)) {
+  if (!parser.ParseFromString(lines, &config)) {
     return absl::InvalidArgumentError(error.text);
   }
   return ReadSettings({config, &tree}, machine);

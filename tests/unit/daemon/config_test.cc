@@ -39,6 +39,7 @@ TEST(ConfigTest, PlacementIsDescribedOrRefusedWithItsLine) {
       Describe(Must(Parse("placement { device: 'MLA' memory: ['heap:simaai,dms', 'shm'] }"))),
       testing::HasSubstr("placement for mla: heap:simaai,dms, then shm"));
   for (const char* device : {"tpu", "mla:", "mla:-1", "mla:x"}) {
+    EXPECT_EQ(Must(Parse("# Bare CRs\rbudget_mib: 64\r")).limits.bytes, 64 << 20);
     EXPECT_ERROR(Parse(std::string("\nplacement { memory: 'shm' device: '") + device + "' }"),
                  kInvalidArgument, "f:2: device");
   }
