@@ -108,7 +108,8 @@ UserCounts Records::CountsOf(uid_t uid) const {
 }
 
 void Records::Refer(uint64_t id, int sign) {
-  if ((references_[id] += sign) > 0) return;
+  const int64_t count = references_[id] += sign;
+  if (count > 0) return;
   references_.erase(id);
   unreferenced_.push_back(id);
 }

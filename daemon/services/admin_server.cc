@@ -55,8 +55,9 @@ class AdminServer::Service final : public v1::Admin::Service {
                        const Request& request, Response& response) {
     const Core::Turn turn(core_);
     absl::StatusOr<Response> result = (admin_.*method)(request);
-    if (result.ok()) response = *std::move(result);
-    return ToGrpc(result.status());
+    if (!result.ok()) return ToGrpc(result.status());
+    response = *std::move(result);
+    return grpc::Status::OK;
   }
 
   Core& core_;

@@ -17,12 +17,12 @@ namespace {
 
 // For a request that may wait for a name or a stream.
 template <typename Request>
-Errand WaitingErrand(const Request& request, std::function<Step(NewObjects)> attempt) {
+Errand WaitingErrand(const Request& request, const std::function<Step(NewObjects)>& attempt) {
   const absl::Duration wait = absl::Milliseconds(std::min<uint64_t>(request.wait_ms(), INT64_MAX));
   return {.bytes = request.ByteSizeLong(),
           .topic = request.name(),
           .deadline = Deadline::After(wait),
-          .attempt = std::move(attempt)};
+          .attempt = attempt};
 }
 
 absl::StatusOr<Layout> LayoutToAllocate(const v1::Layout& message) {

@@ -81,6 +81,7 @@ std::vector<std::string> StoreStandIn::Names() {
   const std::lock_guard lock(mutex_);
   Drain();
   std::vector<std::string> names;
+  names.reserve(fds_.size());
   for (const auto& [name, fd] : fds_) names.push_back(name);
   return names;
 }
