@@ -103,7 +103,7 @@ TEST_F(BrokenPeerTest, GarbageAndStrayDescriptorsCostOnlyTheSendersAnswers) {
   Must(raw.Allocate(1, BytesMessage(64)));
   const UniqueFd stranger = Must(ConnectUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET));
   for (const int socket : {raw.socket(), stranger.get()}) {
-    for (int packet = 0; packet < 100; ++packet) {
+    for (size_t packet = 0; packet < 100; ++packet) {
       SendPacket(socket, std::string(packet * 100, '\xff'), {STDERR_FILENO}).IgnoreError();
     }
   }

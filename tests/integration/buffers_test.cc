@@ -157,15 +157,15 @@ TEST_F(BuffersTest, KilledHolderLetsGoEvenAsAZombie) {
 
 TEST_F(BuffersTest, ThreadsShareOneClient) {
   const Client client = Connect();
-  std::vector<std::future<void>> threads;
-  for (uint64_t thread = 0; thread < 8; ++thread) {
-    threads.push_back(std::async(std::launch::async, [&client, thread] {
+  std::vector<std::future<void>> threads(8);
+  for (uint64_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] = std::async(std::launch::async, [&client, thread] {
       for (uint64_t stamp = thread * 100; stamp < thread * 100 + 40; ++stamp) {
         const Tensor tensor = Must(client.CreateTensor(Bytes(256)));
         Stamp(tensor, stamp);
         EXPECT_EQ(StampOf(Must(client.Redeem(Must(tensor.Share())))), stamp);
       }
-    }));
+    });
   }
   for (std::future<void>& thread : threads) thread.get();
 }

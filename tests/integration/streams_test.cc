@@ -68,6 +68,7 @@ TEST_F(StreamsTest, LosslessNamesTheBlockerAndKeepsTheLoan) {
   for (uint64_t stamp = 2; stamp <= 2000; ++stamp) {
     ASSERT_EQ(StampOf(Must(subscriber.Receive(kPatience))), stamp);
   }
+  rest.get();
 }
 
 TEST_F(StreamsTest, LosslessNeedsThePublishersConsent) {
