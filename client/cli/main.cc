@@ -20,7 +20,8 @@ namespace {
 constexpr double kMaxSeconds = 365 * 24 * 3600;
 
 template <typename Set>
-CLI::Option* AddParsed(CLI::App& app, const std::string& flag, Set set, const std::string& help) {
+CLI::Option* AddParsed(CLI::App& app, const std::string& flag, const Set& set,
+                       const std::string& help) {
   return app.add_option(flag)->description(help)->type_size(1)->expected(1)->each(set);
 }
 
