@@ -19,6 +19,13 @@ configure() {
   cmake -S "${root:?}" -B "$1" "${generator[@]}" --log-level=WARNING "${@:2}" >&2
 }
 
+# As configure, for scripts that do not install the tests' packages: a new folder gets no tests.
+configure_for_use() {
+  local options=()
+  [[ -e $1/CMakeCache.txt ]] || options=(-DTENSORBROKER_TESTS=OFF)
+  configure "$@" "${options[@]}"
+}
+
 # build DIRECTORY [TARGET...]
 build() {
   local targets=("${@:2}")
