@@ -8,7 +8,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
 
 #include "client/gstreamer/memory.h"
 #include "client/gstreamer/ref.h"

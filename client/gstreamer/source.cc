@@ -95,8 +95,8 @@ class Receiver {
       return CopyOf(
           frame,
           "the rows or planes are not where GStreamer puts them by default, and downstream does "
-          "not "
-          "read GstVideoMeta; publish with ImageOptions::row_alignment = 4 and no other padding");
+          "not read GstVideoMeta; publish with ImageOptions::row_alignment = 4 and no other "
+          "padding");
     }
     if (copies_.allowed() && inlet_.DownstreamHoards()) {
       return CopyOf(frame,
