@@ -42,7 +42,10 @@ class Publisher(Closing[_native.Publisher]):
     def acquire(self, timeout: float | None = 1.0) -> Loan:
         """A slot to write a frame in, with whatever an earlier frame left there."""
         return in_slices(
-            lambda seconds: self._native.acquire(seconds), timeout, ResourceExhaustedError
+            lambda seconds: self._native.acquire(seconds),
+            timeout,
+            ResourceExhaustedError,  # Every loan is out.
+            DeadlineExceededError,  # Every free slot has a device's fence on it.
         )
 
     def publish(

@@ -23,8 +23,8 @@ class Deadline:
         return max(0.0, min(SLICE_SECONDS, self._at - time.monotonic()))
 
 
-def in_slices(call: Callable[[float], T], timeout: float | None, not_yet: type[Exception]) -> T:
-    """Repeats `call(seconds)`, which raises `not_yet` if it has waited that long in vain."""
+def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[Exception]) -> T:
+    """Repeats `call(seconds)`, which raises one of `not_yet` if it has waited that long in vain."""
     deadline = Deadline(timeout)
     while True:
         seconds = deadline.next_slice()

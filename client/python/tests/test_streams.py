@@ -1,5 +1,6 @@
 import asyncio
 import select
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -185,3 +186,17 @@ def test_the_request_and_reply_example(start):
     assert [asker.stdout.read() for asker in early] == ["9.0 16.0\n", "9.0 25.0\n"]
     assert run([interpreter, folder / "ask.py", "-2"]) == "4.0"
     eventually(lambda: stat("streams") == 0)
+
+
+def test_acquire_waits_for_fences_for_longer_than_one_slice():
+    class FencedForThreeSlices:  # Python cannot set a fence, so this stands in for the library.
+        slices = 0
+
+        def acquire(self, seconds):
+            if self.slices == 3:
+                return "a loan"
+            self.slices += 1
+            time.sleep(seconds)
+            raise tb.DeadlineExceededError
+
+    assert tb.Publisher(FencedForThreeSlices()).acquire(timeout=None) == "a loan"
