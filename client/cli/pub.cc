@@ -47,7 +47,12 @@ class FilePublisher {
  private:
   absl::Status PublishAll() {
     TB_RETURN_IF_ERROR(WaitInSteps(absl::InfiniteDuration(), [this](absl::Duration step) {
-      return publisher_.WaitForSubscribers(flags_.subscribers, step);
+      absl::Status status = publisher_.WaitForSubscribers(flags_.subscribers, step);
+      if (!absl::IsAborted(status)) return status;
+      // Nobody can join an orphaned stream, so the wait goes on with a new one.
+      SleepUnlessStopped(step);
+      CreateAgain();
+      return absl::DeadlineExceededError(status.message());
     }));
     const auto period = static_cast<int64_t>(flags_.fps > 0 ? 1e9 / flags_.fps : 0);
     int64_t due = NowNanos();

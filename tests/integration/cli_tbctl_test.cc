@@ -1,36 +1,67 @@
 // tbctl, grpcurl and the demo as a user runs them: from a shell, beside a real daemon.
 
 #include <cstdlib>
+#include <optional>
 #include <string>
 
-#include "gtest/gtest.h"
+#include "tests/support/test_daemon.h"
 
-namespace tensorbroker {
+namespace tensorbroker::test {
 namespace {
 
 // Any command that fails ends the script, and the trace shows which.
 constexpr char kShellPrelude[] = R"sh(
   set -euxo pipefail
-  export PATH=$BIN:$PATH TENSORBROKER_DIR=$(mktemp -d)
+  BIN=$1 SOURCE=$2
+  cd "$3"
+  PATH=$BIN:$PATH
   data=$SOURCE/tests/unit/cli/data
-  cd "$TENSORBROKER_DIR"
-  trap 'jobs -p | xargs -r kill -KILL || true; rm -rf "$TENSORBROKER_DIR"' EXIT
+  trap 'jobs -p | xargs -r kill -KILL || true' EXIT
   says() { [[ $(eval "$1") =~ $2 ]]; }
   await() { until says "$@"; do ((SECONDS < 120)); sleep 0.05; done; }
   fails() { if (set +x; eval "$1" 2>error); then false; else grep -q -- "$2" error; fi; }
-  tensorbrokerd & daemon=$!
-  tbctl stats --timeout 60
+  restart_daemon() { echo restart; read -r; }
 )sh";
 
-int RunInShell(const std::string& script) {
-  setenv("BIN", CLI_TEST_BIN, 1);
-  setenv("SOURCE", CLI_TEST_SOURCE, 1);
-  setenv("SCRIPT", (kShellPrelude + script).c_str(), 1);
-  return std::system(R"(timeout 150 bash -c "$SCRIPT")");
-}
+class CliTest : public DaemonTest {
+ protected:
+  void RunInShell(const std::string& script) {
+    Start(script);
+    Finish();
+  }
 
-TEST(CliTest, FilesComeBackAsTheyWentIn) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+  // For a script that calls restart_daemon once.
+  void RunAcrossARestart(const std::string& script) {
+    Start(script);
+    while (shell_->ReadLine() != "restart") {
+    }
+    daemon_.Kill();
+    daemon_.Start();
+    shell_->WriteLine("");
+    Finish();
+  }
+
+  void TearDown() override {
+    if (shell_ && shell_->pid() > 0) shell_->Kill(SIGTERM);  // So that its trap ends its jobs.
+    DaemonTest::TearDown();
+  }
+
+ private:
+  void Start(const std::string& script) {
+    shell_.emplace(Args{"bash", "-c", kShellPrelude + script, "bash", ProgramPath(""),
+                        CLI_TEST_SOURCE, daemon_.Scratch("")});
+  }
+
+  void Finish() {
+    const std::string output = shell_->ReadAll();
+    EXPECT_EQ(shell_->Wait(), 0) << output;
+  }
+
+  std::optional<Process> shell_;
+};
+
+TEST_F(CliTest, FilesComeBackAsTheyWentIn) {
+  RunInShell(R"sh(
     for name in plain scalar empty complex; do
       tbctl put a "$data/$name.npy"; tbctl get a out.npy; cmp out.npy "$data/$name.npy"
     done
@@ -39,11 +70,11 @@ TEST(CliTest, FilesComeBackAsTheyWentIn) {
     tbctl put a "$data/rgb.png"; tbctl get a out.npy; cmp out.npy "$data/rgb.npy"
     printf hello | tbctl put a -; says 'tbctl get a -' '^hello$'
     seq 500000 >large; { read -r; tbctl put a -; } <large; tbctl get a - | cmp - <(seq 2 500000)
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, AFailureLeavesNoNameBufferOrFile) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, AFailureLeavesNoNameBufferOrFile) {
+  RunInShell(R"sh(
     head -c 150 "$data/plain.npy" >cut.npy
     fails 'tbctl put a cut.npy' truncated
     fails 'tbctl put a "$data/objects.npy"' pickled
@@ -52,11 +83,11 @@ TEST(CliTest, AFailureLeavesNoNameBufferOrFile) {
     fails 'tbctl pub a cut.npy --fps nan' 'not a number'
     fails 'tbctl stats --runtime-dir absent --timeout 0.1' 'no daemon'
     await 'tbctl stats --json' '"buffers":"0".*"names":"0"'
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, AHoldOutlivesItsNameUntilTheHolderIsKilled) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, AHoldOutlivesItsNameUntilTheHolderIsKilled) {
+  RunInShell(R"sh(
     tbctl put a "$data/plain.npy"
     tbctl hold a >said & holder=$!
     await 'cat said' '^holding$'
@@ -66,68 +97,77 @@ TEST(CliTest, AHoldOutlivesItsNameUntilTheHolderIsKilled) {
     says 'tbctl ls' "tbctl.$holder"
     kill -KILL $holder
     await 'tbctl stats --json' '"buffers":"0"'
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, SubGetsEveryFrameAndStopsAtTheEnd) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, SubGetsEveryFrameAndStopsAtTheEnd) {
+  RunInShell(R"sh(
     tbctl sub s --delivery lossless --out last.npy >lines & sub=$!
     tbctl pub s "$data/plain.npy" --fps 0 --count 500 --subscribers 1 --allow-lossless
     wait $sub
     cut -d ' ' -f 1 lines | cmp - <(seq 500)
     cmp last.npy "$data/plain.npy"
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, SubStopsOnceItCannotPrint) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, SubStopsOnceItCannotPrint) {
+  RunInShell(R"sh(
     tbctl pub s "$data/plain.npy" --fps 0.0 --subscribers 1 &
     fails 'tbctl sub s >/dev/full' 'standard output'
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, ShowRefusesAnUnknownTensorInJsonToo) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, ShowRefusesAnUnknownTensorInJsonToo) {
+  RunInShell(R"sh(
     tbctl put a "$data/rgb.png"
     fails 'tbctl show a --json --tensor absent' 'the set has "pixels"'
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, SubRidesOutAPublishersDeathAndADaemonsRestart) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, SubRidesOutAPublishersDeathAndADaemonsRestart) {
+  RunAcrossARestart(R"sh(
     tbctl sub s >lines & sub=$!
     tbctl pub s "$data/plain.npy" & pub=$!
     await 'cat lines' float32
     kill -KILL $pub
     tbctl pub s "$data/half.npy" --wait 60 & pub=$!
     await 'cat lines' float16
-    kill -KILL $daemon; wait $daemon || true
-    tensorbrokerd &
+    restart_daemon
     await 'tbctl streams --json' '"delivered":"[1-9]'
     kill -TERM $pub; wait $pub
     wait $sub
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, EachGrpcurlLineOfTheDocsRunsAsWritten) {
+TEST_F(CliTest, PubWaitsForSubscribersAcrossADaemonsRestart) {
+  RunAcrossARestart(R"sh(
+    tbctl pub s "$data/plain.npy" --count 1 --subscribers 1 & pub=$!
+    await 'tbctl streams --json' '"state":"LIVE"'
+    restart_daemon
+    tbctl sub s --count 1 --idle-timeout 50
+    wait $pub
+  )sh");
+}
+
+TEST_F(CliTest, EachGrpcurlLineOfTheDocsRunsAsWritten) {
   if (std::system("command -v grpcurl") != 0 && std::getenv("CI") == nullptr) {
     GTEST_SKIP() << "grpcurl is not on PATH";
   }
-  EXPECT_EQ(0, RunInShell(R"sh(
+  RunInShell(R"sh(
     grep -rh --include '*.md' '^grpcurl ' "$SOURCE"/{docs,*.md} >lines || test -s lines
     while read -r line; do tbctl put cat "$data/rgb.png"; eval "$line" </dev/null; done <lines
-  )sh"));
+  )sh");
 }
 
-TEST(CliTest, TheDemoRunsOnItsOwnPictureAndOnAUsers) {
-  EXPECT_EQ(0, RunInShell(R"sh(
+TEST_F(CliTest, TheDemoRunsOnItsOwnPictureAndOnAUsers) {
+  RunInShell(R"sh(
     export TENSORBROKER_BIN=$BIN
     "$SOURCE/scripts/demo" >said
     says 'cat said' 'pixels match.*1,3,300,451.*came back.*latency.*freed'
     cp "$data/grey_alpha.png" 'my picture.PNG'; "$SOURCE/scripts/demo" 'my picture.PNG'
     fails '"$SOURCE/scripts/demo" "$data/plain.npy"' 'as a picture'
-  )sh"));
+  )sh");
 }
 
 }  // namespace
-}  // namespace tensorbroker
+}  // namespace tensorbroker::test
