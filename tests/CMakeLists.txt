@@ -33,6 +33,7 @@ target_link_libraries(tensorbroker_test_roles PUBLIC tensorbroker_test_support)
 
 add_subdirectory(unit)
 add_subdirectory(integration)
+add_subdirectory(docs)
 add_subdirectory(guest)
 add_subdirectory(model)
 if(TENSORBROKER_GSTREAMER)

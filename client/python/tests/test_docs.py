@@ -1,0 +1,38 @@
+"""The Python and the config in README.md and docs/, as they stand there."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from snippets import snippets
+from support import BUILD, PATIENCE, ROOT, run
+
+import tensorbroker
+
+
+def test_the_python_page_reads_what_it_publishes(client, start):
+    code = {name: snippet.code for name, snippet in snippets("python").items()}
+    reader = start([sys.executable, "-c", code.pop("python.1")])
+
+    def capture_into(array):
+        names["camera"].wait_for_subscribers(timeout=PATIENCE)
+        array[...] = 7
+
+    names = {"np": np, "tensorbroker": tensorbroker, "client": client, "capture_into": capture_into}
+    exec(code.pop("python.streams.1"), names)
+    assert reader.communicate(timeout=PATIENCE)[0].splitlines()[-1] == "100 7.0"
+    assert reader.returncode == 0
+    assert np.asarray(client.open("weights")).sum() == 1000 * 512
+    assert not code, "these snippets need a test"
+
+
+@pytest.mark.parametrize("name", snippets("textproto"))
+def test_the_daemon_takes_each_config(name):
+    command = [BUILD / "bin/tensorbrokerd", "--check-config", "--config", "/dev/stdin"]
+    assert run(command, input=snippets("textproto")[name].code) != run(command, input="")
+
+
+def test_each_cpp_snippet_is_compiled():
+    source = (ROOT / "tests/docs/snippets_test.cc").read_text()
+    assert set(re.findall(r'#include "(.*)\.inc"', source)) == snippets("cpp").keys()
