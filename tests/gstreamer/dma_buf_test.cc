@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "tests/gstreamer/helpers.h"
+#include "tests/guest/devices.h"
 
 namespace tensorbroker::test {
 namespace {
@@ -14,8 +15,7 @@ class GStreamerDmaBuf : public DaemonTest {
 };
 
 TEST_F(GStreamerDmaBuf, UpstreamAndDownstreamGetTheSameOne) {
-  if (access("/dev/dma_heap/system", R_OK) != 0)
-    GTEST_SKIP() << "this needs a dma-buf heap; tests/guest/run-in-guest has one";
+  SKIP_WITHOUT(kSystemHeap);
   InitGStreamer();
   const std::string caps = "video/x-raw,format=NV12,width=64,height=48,framerate=30/1";
   const Harness sink(

@@ -12,14 +12,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/gstreamer/ref.h"
+#include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 
 namespace tensorbroker::test {
 
 using gst::Ref;
 using testing::HasSubstr;
-
-inline constexpr absl::Duration kPatience = absl::Seconds(60);
 
 // For this process and its children.
 inline void InitGStreamer() {

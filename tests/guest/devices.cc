@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/dma-buf.h>
 #include <linux/dma-heap.h>
+#include <linux/sync_file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -22,6 +23,7 @@ std::mutex syncs_mutex;
 std::string syncs;
 std::atomic<unsigned long> failing_request = 0;
 std::atomic<int> failing_error = 0;
+std::atomic<int> failed_fence = -1;
 
 // vgem's two calls, which no installed header declares.
 struct AttachArguments {
@@ -48,7 +50,11 @@ extern "C" int ioctl(int fd, unsigned long request, ...) noexcept {  // NOLINT
     const std::lock_guard lock(syncs_mutex);
     syncs += (static_cast<dma_buf_sync*>(argument)->flags & DMA_BUF_SYNC_END) != 0 ? ')' : '(';
   }
-  return static_cast<int>(syscall(SYS_ioctl, fd, request, argument));
+  const auto result = static_cast<int>(syscall(SYS_ioctl, fd, request, argument));
+  if (request == SYNC_IOC_FILE_INFO && fd == failed_fence) {
+    static_cast<sync_file_info*>(argument)->status = -EIO;
+  }
+  return result;
 }
 
 std::string TakeSyncs() {
@@ -104,6 +110,15 @@ Fence::Fence() : device_(open("/dev/dri/card0", O_RDWR | O_CLOEXEC)) {
 void Fence::Signal() const {
   SignalArguments signal{.fence = id_};
   Control(device_.get(), kVgemSignal, &signal);
+}
+
+void Fence::SignalAnError() const {
+  Signal();
+  failed_fence = fd();
+}
+
+Fence::~Fence() {
+  if (failed_fence == fd()) failed_fence = -1;
 }
 
 }  // namespace tensorbroker::test

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "shm/os/unique_fd.h"
 #include "tests/support/stamp.h"
@@ -31,8 +30,11 @@ uint64_t InodeOf(int fd);
 class Fence {
  public:
   Fence();
+  ~Fence();
   int fd() const { return sync_file_.get(); }
   void Signal() const;
+  // vgem cannot fail a fence, so this program's ioctl puts the error in the kernel's answer.
+  void SignalAnError() const;
 
  private:
   UniqueFd device_;

@@ -19,6 +19,11 @@ using ImportTest = DeviceTest;
 class DmaBufImportTest : public DeviceTest {
  protected:
   void SetUp() override { SKIP_WITHOUT(kSystemHeap); }
+
+  auto StoredDmaBufs() {
+    return std::ranges::count_if(daemon_.store().Names(),
+                                 [](auto& name) { return name[0] == 'd'; });
+  }
 };
 
 // vivid's first node: never a real camera.
@@ -107,24 +112,39 @@ TEST_F(ImportTest, APoolFollowsItsPublishersAndNeverHasOneBufferInTwoSlots) {
 }
 
 TEST_F(DmaBufImportTest, OneImportedTwiceIsStoredOnceAndSurvivesARestart) {
-  const auto stored = [this] {
-    return std::ranges::count_if(daemon_.store().Names(),
-                                 [](auto& name) { return name[0] == 'd'; });
-  };
   {
     const UniqueFd fd = HeapBuffer(4096);
     EXPECT_ERROR(client_.Import(Bytes(4097), fd.get()), kInvalidArgument, "it has 4096 bytes");
     const Tensor first = Must(client_.Import(Bytes(4096), fd.get()));
     Stamp(first, 9);
     Must(Must(client_.Import(Bytes(4096), fd.get())).Bind("t"));
-    EXPECT_EQ(stored(), 1);
+    EXPECT_EQ(StoredDmaBufs(), 1);
     Restart();
   }
   ASSERT_TRUE(Eventually([this] { return daemon_.Stats().buffers() == 1; }));
   Restart();
   EXPECT_EQ(StampOf(Must(client_.Open("t"))), 9);
   Must(client_.Unbind("t"));
-  EXPECT_TRUE(Eventually([&] { return stored() == 0; }));
+  EXPECT_TRUE(Eventually([&] { return StoredDmaBufs() == 0; }));
+}
+
+TEST_F(DmaBufImportTest, TheDaemonsOwnStaysChargedWhileItIsImportedBack) {
+  {
+    const Tensor own = Must(client_.CreateTensor(Bytes(4096), {.memory = {"heap:system"}}));
+    Stamp(own, 9);
+    Must(Must(client_.Import(Bytes(4096), Must(own.Export(MapMode::kWrite)).fd)).Bind("t"));
+    EXPECT_EQ(StoredDmaBufs(), 1);
+    Restart();
+  }
+  // No client has it open now, so the kernel's count is as if nobody used it.
+  ASSERT_TRUE(Eventually([this] { return daemon_.Stats().holds() == 0; }));
+  EXPECT_EQ(daemon_.Stats().buffers(), 1);
+  EXPECT_EQ(daemon_.Stats().lingering_bytes(), 4096);
+  EXPECT_EQ(StampOf(Must(client_.Open("t"))), 9);
+
+  Must(client_.Unbind("t"));
+  EXPECT_TRUE(daemon_.BecomesEmpty());
+  EXPECT_TRUE(Eventually([this] { return StoredDmaBufs() == 0; }));
 }
 
 TEST_F(DmaBufImportTest, PaddedNv12InTwoDescriptors) {

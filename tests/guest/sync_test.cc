@@ -112,6 +112,25 @@ TEST_F(DmaBufSyncTest, AFrameIsNotReadBeforeItsFence) {
   }
 }
 
+TEST_F(DmaBufSyncTest, AWritersFailedFenceIsReportedOnlyWhereItIsWaitedFor) {
+  const Fence fence;
+  fence.SignalAnError();
+
+  Publisher waits = Create("shm");
+  Subscriber subscriber = Join("shm");
+  Loan loan = Must(waits.Acquire());
+  EXPECT_ERROR(waits.Publish(std::move(loan), {.ready_fence = fence.fd()}), kDataLoss, "fence");
+  EXPECT_EQ(subscriber.stats().pending, 0);
+  // NOLINTNEXTLINE(bugprone-use-after-move): after an error the loan is still the caller's.
+  EXPECT_EQ(Must(waits.Publish(std::move(loan))), 1);
+  EXPECT_OK(Must(subscriber.Receive(kPatience)).ReleaseAfter(fence.fd()));  // A reader's.
+
+  Publisher attaches = Create();
+  subscriber = Join();
+  EXPECT_OK(attaches.Publish(Must(attaches.Acquire()), {.ready_fence = fence.fd()}));
+  EXPECT_OK(Must(subscriber.Receive(kPatience)).Map(MapMode::kRead));
+}
+
 TEST_F(DmaBufSyncTest, WaitsForAFenceHaveDeadlines) {
   Publisher publisher = Create();
   const Client hasty = Must(Client::Connect({.timeout = absl::Seconds(4)}));
