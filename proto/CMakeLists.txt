@@ -53,8 +53,7 @@ tensorbroker_proto(tensorbroker_daemon_proto MESSAGES tensorbroker/v1/config ten
 tensorbroker_proto(tensorbroker_proto
   MESSAGES tensorbroker/v1/common tensorbroker/v1/layout tensorbroker/v1/link
   SERVICES tensorbroker/v1/broker)
-target_sources(tensorbroker_proto PRIVATE layout_codec.cc)
+target_sources(tensorbroker_proto PRIVATE layout_codec.cc wire.cc)
 target_link_libraries(tensorbroker_proto PUBLIC tensorbroker_shm)
-target_sources(tensorbroker_proto PRIVATE wire.cc)
 set_source_files_properties(wire.cc PROPERTIES
   COMPILE_DEFINITIONS TENSORBROKER_VERSION="${PROJECT_VERSION}" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -5,7 +5,6 @@
 #define TENSORBROKER_CLIENT_OPENCL_DRIVER_H_
 
 #include <memory>
-#include <string_view>
 #include <type_traits>
 
 #include "absl/strings/str_format.h"

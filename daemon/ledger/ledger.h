@@ -13,7 +13,6 @@
 #include <functional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"

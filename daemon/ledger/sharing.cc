@@ -1,6 +1,5 @@
 // The ledger's tickets and names.
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"

@@ -23,6 +23,10 @@ constexpr size_t kPageBytes = 1 << 20;
 
 bool IsBuffer(const v1::ObjectRecord& object) { return object.role() == v1::ObjectRecord::BUFFER; }
 
+size_t PageSize(const v1::PageRequest& request) {
+  return request.page_size() == 0 ? kMaxPageSize : request.page_size();
+}
+
 // The keys of one page, and one more if there is one. A page's token is the key before it.
 template <typename Table, typename Filter>
 absl::StatusOr<std::vector<typename Table::key_type>> PageKeys(const Table& table,
@@ -38,9 +42,9 @@ absl::StatusOr<std::vector<typename Table::key_type>> PageKeys(const Table& tabl
   } else if (!request.page_token().empty() && !absl::SimpleAtoi(request.page_token(), &after)) {
     return absl::InvalidArgumentError("page_token is not the next_page_token of this list");
   }
-  const size_t size = request.page_size() == 0 ? kMaxPageSize : request.page_size();
   std::vector<typename Table::key_type> keys;
-  for (auto next = table.upper_bound(after); next != table.end() && keys.size() <= size; ++next) {
+  for (auto next = table.upper_bound(after);
+       next != table.end() && keys.size() <= PageSize(request); ++next) {
     if (wanted(next->second)) keys.push_back(next->first);
   }
   return keys;
@@ -50,10 +54,9 @@ absl::StatusOr<std::vector<typename Table::key_type>> PageKeys(const Table& tabl
 template <typename Response, typename Key, typename Info, typename Report>
 absl::StatusOr<Response> FillPage(const std::vector<Key>& keys, const v1::PageRequest& request,
                                   Info* (Response::*add)(), Report report) {
-  const size_t size = request.page_size() == 0 ? kMaxPageSize : request.page_size();
   Response response;
   for (size_t index = 0, bytes = 0; index < keys.size(); ++index) {
-    if (index == size || bytes > kPageBytes) {
+    if (index == PageSize(request) || bytes > kPageBytes) {
       response.set_next_page_token(absl::StrCat(keys[index - 1]));
       break;
     }

@@ -1,6 +1,5 @@
 // Holds by client, ticket and name, between real processes.
 
-#include <atomic>
 #include <future>
 #include <thread>
 

@@ -1,7 +1,5 @@
 // Layouts, and the dataclasses that describe them.
 
-#include <vector>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/python/src/binding.h"

@@ -56,12 +56,7 @@ class Storage : public RefCounted {
   // Brackets one CPU access to a buffer, and gives its first byte. The caller has checked the
   // index, and that the storage is writable if `mode` writes.
   virtual absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) = 0;
-  virtual absl::Status EndAccess(size_t /*buffer*/, MapMode /*mode*/) { return absl::OkStatus(); }
-
-  // What a mapping calls. Override it if accesses differ by the address that BeginAccess gave.
-  virtual absl::Status EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
-    return EndAccess(buffer, mode);
-  }
+  virtual absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) = 0;
 
   // New, zeroed memory for a copy: the daemon's if this is, else this process's.
   virtual absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) = 0;

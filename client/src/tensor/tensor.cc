@@ -10,7 +10,6 @@
 #include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/validate.h"
-#include "shm/status_macros.h"
 #include "shm/text.h"
 
 namespace tensorbroker {

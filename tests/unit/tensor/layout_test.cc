@@ -1,4 +1,3 @@
-#include <cmath>
 
 #include "proto/layout_codec.h"
 #include "tensorbroker/image.h"

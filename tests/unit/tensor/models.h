@@ -5,7 +5,6 @@
 #define TENSORBROKER_TESTS_UNIT_TENSOR_MODELS_H_
 
 #include <cstdint>
-#include <string>
 
 #include "tensorbroker/layout.h"
 
