@@ -22,9 +22,9 @@ target_sources(tensorbroker PRIVATE
   src/version.cc
   src/session/connector.cc src/session/fork.cc src/session/link.cc src/session/rpc.cc
   src/session/session.cc
-  src/stream/frame.cc src/stream/open_writes.cc src/stream/pool_requests.cc
+  src/stream/frame.cc src/stream/frame_format.cc src/stream/open_writes.cc src/stream/pool_requests.cc
   src/stream/pool.cc src/stream/publisher.cc src/stream/publisher_core.cc
-  src/stream/roster.cc src/stream/subscriber.cc src/stream/subscriber_core.cc)
+  src/stream/roster.cc src/stream/slot_storage.cc src/stream/subscriber.cc src/stream/subscriber_core.cc)
 target_compile_definitions(tensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(src/tensor)

@@ -37,7 +37,7 @@ class MappedBuffer {
   const VulkanMemory* vulkan() const { return rest_->vulkan ? &*rest_->vulkan : nullptr; }
 
   // Its first byte if the CPU may touch that at any time, else null.
-  const std::byte* plain() const { return plain_; }
+  std::byte* plain() const { return plain_; }
 
   // One CPU access. An end is due only if the start succeeded.
   absl::StatusOr<std::byte*> BeginAccess(MapMode mode) const {

@@ -7,21 +7,27 @@
 namespace tensorbroker::stream {
 namespace {
 
-// A bound on a loop that a broken publisher could keep going.
+// Bounds on loops that a broken publisher could keep going.
+constexpr int kMostTakes = 64;
 constexpr int kMostRings = 64;
 
 }  // namespace
 
-std::optional<Claimed> Reader::Take(uint64_t sequence, uint32_t claim) const {
-  return TakeUnder(head(), sequence, claim);
+Claimed Reader::TakeLater(uint64_t lost, uint32_t claim) const {
+  for (int attempt = 1; attempt < kMostTakes; ++attempt) {
+    Pass(lost, /*delivered=*/false);
+    const uint64_t newest = head();
+    lost = Due(newest);
+    if (lost == 0) break;
+    // A publisher that outruns two takes in a row would do so for good at the window's edge.
+    if (attempt > 1 && !parts_.lossless) lost += (newest - lost) / 2;
+    if (const Claimed frame = Take(lost, newest, claim)) return frame;
+  }
+  return {};
 }
 
-void Reader::Pass(uint64_t sequence, bool delivered) const {
+void Reader::WakeStalled() const {
   SeatWords& words = seat().words();
-  words.delivered.store(words.delivered.load(std::memory_order_relaxed) + (delivered ? 1 : 0),
-                        std::memory_order_relaxed);
-  words.cursor.store(sequence + 1, std::memory_order_release);
-  if (!parts_.lossless) return;
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
   if (words.stalled.load(std::memory_order_relaxed) != 0) FutexBump(words.progress);
 }
@@ -29,6 +35,7 @@ void Reader::Pass(uint64_t sequence, bool delivered) const {
 void Reader::Sleep(absl::FunctionRef<bool()> changed, Deadline deadline) const {
   SeatWords& words = seat().words();
   const uint32_t bell = words.bell.load(std::memory_order_acquire);
+  words.naps.fetch_add(1, std::memory_order_release);  // [nap]
   words.asleep.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [sleep]
   if (!changed()) FutexWait(words.bell, bell, deadline);

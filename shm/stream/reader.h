@@ -18,9 +18,13 @@
 
 namespace tensorbroker::stream {
 
+// Not in an optional, which would go through memory in two stores and come back in one load. That
+// stalls the core.
 struct Claimed {
-  uint64_t sequence;
-  uint32_t slot;
+  uint64_t sequence = 0;  // 0: none.
+  uint32_t slot = 0;
+
+  explicit operator bool() const { return sequence != 0; }
 };
 
 // Take, TakeNext and Pass need one lock round them, and an admitted seat. The rest is thread-safe.
@@ -46,11 +50,23 @@ class Reader {
   bool admitted() const { return seat().words().admitted.load(std::memory_order_acquire) != 0; }
   bool HasFrame() const { return head() >= seat().Cursor(); }
 
-  // Claims a frame in a free claim word, if it is in the window.
-  std::optional<Claimed> Take(uint64_t sequence, uint32_t claim) const;
+  // The frame to take next when the head is `newest`, or 0.
+  uint64_t Due(uint64_t newest) const {
+    const uint64_t cursor = seat().Cursor();
+    if (newest < cursor) return 0;
+    return parts_.latest ? newest : std::max(cursor, board().geometry().Oldest(newest));
+  }
 
-  // Claims the frame that is due, if there is one. It stays due until Pass.
-  std::optional<Claimed> TakeNext(uint32_t claim) const;
+  // Claims a frame in a free claim word, if it is in the window. `newest` is a head that was
+  // loaded.
+  Claimed Take(uint64_t sequence, uint64_t newest, uint32_t claim) const;
+
+  // Claims the frame that is due, or a later one if that has gone. It stays due until Pass.
+  Claimed TakeNext(uint64_t newest, uint32_t claim) const {
+    const uint64_t due = Due(newest);
+    const Claimed frame = Take(due, newest, claim);
+    return frame || due == 0 ? frame : TakeLater(due, claim);
+  }
 
   // Moves the cursor past `sequence`. What was skipped on the way counts as dropped.
   void Pass(uint64_t sequence, bool delivered) const;
@@ -69,39 +85,30 @@ class Reader {
   void Wake() const { seat().Ring(parts_.doorbell.get()); }
 
  private:
-  std::optional<Claimed> TakeUnder(uint64_t newest, uint64_t sequence, uint32_t claim) const;
+  Claimed TakeLater(uint64_t lost, uint32_t claim) const;
+  void WakeStalled() const;
 
   Parts parts_;
 };
 
-// These run for every frame. Called across files, each optional would go through memory in two
-// stores and come back in one load, which stalls the core.
-
-inline std::optional<Claimed> Reader::TakeUnder(uint64_t newest, uint64_t sequence,
-                                                uint32_t claim) const {
+inline Claimed Reader::Take(uint64_t sequence, uint64_t newest, uint32_t claim) const {
   const Geometry& geometry = board().geometry();
-  if (!geometry.InWindow(sequence, newest)) return std::nullopt;
+  if (!geometry.InWindow(sequence, newest)) return {};
   const std::optional<uint32_t> slot = board().SlotOf(sequence);
-  if (!slot) return std::nullopt;
+  if (!slot) return {};
   seat().words().claims[claim].store(*slot + 1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
-  if (geometry.InWindow(sequence, head())) return Claimed{sequence, *slot};
+  if (geometry.InWindow(sequence, head())) return {sequence, *slot};
   Release(claim);
-  return std::nullopt;
+  return {};
 }
 
-inline std::optional<Claimed> Reader::TakeNext(uint32_t claim) const {
-  constexpr int kMostTakes = 64;  // A broken publisher could keep this going.
-  for (int attempt = 0; attempt < kMostTakes; ++attempt) {
-    const uint64_t newest = head();
-    const uint64_t cursor = seat().Cursor();
-    if (newest < cursor) break;
-    const uint64_t due =
-        parts_.latest ? newest : std::max(cursor, board().geometry().Oldest(newest));
-    if (const std::optional<Claimed> frame = TakeUnder(newest, due, claim)) return frame;
-    Pass(due, /*delivered=*/false);
-  }
-  return std::nullopt;
+inline void Reader::Pass(uint64_t sequence, bool delivered) const {
+  SeatWords& words = seat().words();
+  words.delivered.store(words.delivered.load(std::memory_order_relaxed) + (delivered ? 1 : 0),
+                        std::memory_order_relaxed);
+  words.cursor.store(sequence + 1, std::memory_order_release);
+  if (parts_.lossless) WakeStalled();
 }
 
 }  // namespace tensorbroker::stream

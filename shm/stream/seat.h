@@ -21,6 +21,7 @@ struct SeatWords {
   // The subscriber writes, and only when it waits. The publisher reads them for every frame.
   alignas(kLine) std::atomic<uint32_t> asleep;  // How many of its threads wait on `bell`.
   std::atomic<uint32_t> armed;                  // Raised to have the doorbell rung once.
+  std::atomic<uint64_t> naps;                   // Raised for each wait, if the library counts them.
 
   // The publisher writes, or the daemon when there is none.
   alignas(kLine) std::atomic<uint64_t> admitted;  // 0, then the first sequence that it is owed.
@@ -34,7 +35,7 @@ struct SeatWords {
   std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
 };
 static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
-static_assert(offsetof(SeatWords, claims) == 272);
+static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, claims) == 272);
 
 struct Tally {
   uint64_t delivered = 0;

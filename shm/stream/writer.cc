@@ -26,6 +26,7 @@ Writer::Writer(Board board)
 
 void Writer::SetListeners(Listeners listeners) {
   const Listeners before = std::exchange(listeners_, std::move(listeners));
+  slowest_cursor_ = 0;
   for (const auto& listener : listeners_) {
     if (std::ranges::count(before, listener) != 0) continue;
     listener->seat.words().stalled.store(0, std::memory_order_relaxed);  // A dead publisher's.
@@ -50,9 +51,24 @@ void Writer::FindFreeSlots() {
   }
 }
 
-void Writer::Return(uint32_t slot) {
-  on_loan_[slot] = false;
-  board_.loan_mark(slot).store(0, std::memory_order_release);
+bool Writer::HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable) {
+  const auto skip_unusable = [&] {
+    while (!free_.empty() && !usable(free_slot())) free_.pop_back();
+    return !free_.empty();
+  };
+  if (skip_unusable()) return true;
+  FindFreeSlots();
+  return skip_unusable();
+}
+
+std::shared_ptr<Listener> Writer::Blocker() {
+  uint64_t slowest = UINT64_MAX;
+  for (const auto& listener : listeners_) {
+    if (listener->lossless) slowest = std::min(slowest, listener->seat.Cursor());
+    if (slowest < WantedCursor()) return listener;
+  }
+  slowest_cursor_ = slowest;
+  return nullptr;
 }
 
 uint64_t Writer::Publish(uint32_t slot) {
@@ -63,7 +79,11 @@ uint64_t Writer::Publish(uint32_t slot) {
   std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
   for (const auto& listener : listeners_) {
     SeatWords& words = listener->seat.words();
-    if (words.asleep.load(std::memory_order_relaxed) != 0) FutexBump(words.bell);
+    if (words.asleep.load(std::memory_order_relaxed) != 0) {
+      // A sleeper that has been woken may not run for many frames, or may be stopped.
+      const uint64_t naps = words.naps.load(std::memory_order_acquire);  // [nap]
+      if (std::exchange(listener->woken, naps) != naps || naps == 0) FutexBump(words.bell);
+    }
     const uint32_t armed = words.armed.load(std::memory_order_relaxed);
     if (std::exchange(listener->rung, armed) != armed) RingDoorbell(listener->doorbell.get());
   }

@@ -14,6 +14,8 @@
 // [sleep]    Writer: store head; fence; load asleep, armed.  Reader: store those; fence; load head.
 //            As for [claim], one sees the other. The reader loads the bell (acquire) before all
 //            that, so a ring that comes before it is in the kernel makes the futex return.
+// [nap]      Reader: load the bell; raise naps (release). Writer: load naps (acquire); ring. So the
+//            ring for a count comes after every counted load of the bell, and one is enough.
 // [stall]    The same with the roles turned: cursor for head, stalled for asleep. The cursor is
 //            stored (release) after the re-check, so a lossless frame is claimed before it can
 //            leave the window.
@@ -24,10 +26,10 @@
 #include <bitset>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "shm/os/clock.h"
 #include "shm/os/unique_fd.h"
 #include "shm/stream/board.h"
@@ -42,7 +44,9 @@ struct Listener {
   UniqueFd doorbell;
   bool lossless;
   std::string process;
-  uint32_t rung = 0;  // The value of `armed` that was last answered.
+  // The values of `armed` and `naps` that were last answered.
+  uint32_t rung = 0;
+  uint64_t woken = 0;
   std::atomic<bool> gone = false;
 
   // Sleeps until the cursor reaches `wanted` or the seat goes, or perhaps less long. Unlike the
@@ -55,7 +59,7 @@ using Listeners = std::vector<std::shared_ptr<Listener>>;
 // Not thread-safe: the caller has one lock round every call.
 class Writer {
  public:
-  // Carries on from what an earlier publisher left. Set the listeners before acquiring.
+  // Carries on from what an earlier publisher left. Set the listeners before lending.
   explicit Writer(Board board);
 
   const Board& board() const { return board_; }
@@ -64,12 +68,19 @@ class Writer {
   // Replaces the whole list, and admits the seats that are new.
   void SetListeners(Listeners listeners);
 
-  // Lends a slot that nobody can be reading. While fewer than `loans` are out and the seats have
-  // room, there is one.
-  std::optional<uint32_t> Acquire(uint32_t generation);
+  // Whether there is a slot that nobody can be reading. While fewer than `loans` are out and the
+  // seats have room, there is.
+  bool HasFreeSlot() {
+    if (free_.empty()) FindFreeSlots();
+    return !free_.empty();
+  }
 
-  // The slot that Acquire will give next, if it has one now.
-  std::optional<uint32_t> NextSlot();
+  // The same for a slot that is `usable` too.
+  bool HasFreeSlot(absl::FunctionRef<bool(uint32_t slot)> usable);
+
+  // The slot that has just been found, and lending it.
+  uint32_t free_slot() const { return free_.back(); }
+  uint32_t Lend(uint32_t generation);
 
   // Ends a loan, published or not.
   void Return(uint32_t slot);
@@ -78,7 +89,9 @@ class Writer {
   uint64_t WantedCursor() const { return board_.geometry().Oldest(head_ + 1); }
 
   // A lossless subscriber that is behind that, or null.
-  std::shared_ptr<Listener> Blocker() const;
+  std::shared_ptr<Listener> Blocker();
+  // False if there is none, without a look at the seats.
+  bool MayBeBlocked() const { return slowest_cursor_ < WantedCursor(); }
 
   // Publishes a slot that is on loan and whose header is written, but for its sequence number.
   uint64_t Publish(uint32_t slot);
@@ -91,33 +104,25 @@ class Writer {
   Board board_;
   uint64_t head_;
   Listeners listeners_;
+  // Cursors only rise, so no lossless one is below this.
+  uint64_t slowest_cursor_ = 0;
   std::bitset<kMaxSlots> on_loan_;
   // Slots that were outside the window and unclaimed. They stay so, because a claim on a frame
   // outside the window fails its re-check. One look at the seats thus serves many frames.
   std::vector<uint32_t> free_;
 };
 
-// These run for every frame, and are inline for the reason given in reader.h.
-
-inline std::optional<uint32_t> Writer::NextSlot() {
-  if (free_.empty()) FindFreeSlots();
-  return free_.empty() ? std::nullopt : std::optional(free_.back());
-}
-
-inline std::optional<uint32_t> Writer::Acquire(uint32_t generation) {
-  const std::optional<uint32_t> slot = NextSlot();
-  if (!slot) return std::nullopt;
+inline uint32_t Writer::Lend(uint32_t generation) {
+  const uint32_t slot = free_slot();
   free_.pop_back();
-  on_loan_[*slot] = true;
-  board_.loan_mark(*slot).store(generation, std::memory_order_relaxed);
+  on_loan_[slot] = true;
+  board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
   return slot;
 }
 
-inline std::shared_ptr<Listener> Writer::Blocker() const {
-  for (const auto& listener : listeners_) {
-    if (listener->lossless && listener->seat.Cursor() < WantedCursor()) return listener;
-  }
-  return nullptr;
+inline void Writer::Return(uint32_t slot) {
+  on_loan_[slot] = false;
+  board_.loan_mark(slot).store(0, std::memory_order_release);
 }
 
 }  // namespace tensorbroker::stream

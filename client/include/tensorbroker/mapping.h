@@ -35,7 +35,7 @@ class Mapping {
     return *this;
   }
   ~Mapping() {
-    if (storage_) Unmap().IgnoreError();
+    if (storage_ && access_.buffer != kPlain) Unmap().IgnoreError();
   }
 
   // Empty once unmapped. Do not write through a kRead mapping: it may fault.
@@ -53,6 +53,9 @@ class Mapping {
   friend class Tensor;
   friend class TensorSet;
 
+  // In place of a buffer's index: the access needs no end.
+  static constexpr size_t kPlain = SIZE_MAX;
+
   struct OpenAccess {
     absl::Span<std::byte> bytes;
     std::byte* buffer_start = nullptr;
@@ -60,7 +63,11 @@ class Mapping {
     MapMode mode = MapMode::kRead;
   };
 
-  // Opens an empty mapping on a range that is inside the buffer.
+  // These open an empty mapping: on bytes that need no bracket, and on any range of a buffer.
+  void OpenPlain(const internal::StorageRef& storage, absl::Span<std::byte> bytes, MapMode mode) {
+    storage_ = storage;
+    access_ = {bytes, nullptr, kPlain, mode};
+  }
   absl::Status Open(const internal::StorageRef& storage, size_t buffer, uint64_t offset,
                     uint64_t size, MapMode mode);
 

@@ -4,21 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/broker_storage.h"
 #include "proto/layout_codec.h"
 
 namespace tensorbroker::internal {
 namespace {
 
 constexpr int kMostPoolTries = 8;
-
-// A ticket or a name is no claim, so the slot would be written again under whoever redeemed it.
-absl::Status NotShareable() {
-  return absl::FailedPreconditionError(
-      "a stream's frame or loan cannot be shared or bound, since its slot is reused; Clone it "
-      "first, "
-      "or have the other process subscribe and Take it by its sequence number");
-}
 
 }  // namespace
 
@@ -105,38 +96,6 @@ absl::Status OrphanedError(const std::string& name) {
       "stream %s is orphaned: tensorbrokerd was stopped or restarted, and has forgotten it; create "
       "it or subscribe to it again",
       name));
-}
-
-absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
-  if (InForkedChild()) return ForkedError();
-  const MappedBuffer& memory = pool_->buffer(slot_, buffer);
-  if (!memory.is_dma_buf()) [[likely]]
-    return memory.BeginAccess(mode);
-  absl::StatusOr<std::byte*> start = memory.BeginAccess(mode);
-  if (start.ok() && mode != MapMode::kRead) open_writes_.Begun(buffer);
-  return start;
-}
-
-absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
-  if (!pool_->has_dma_bufs) [[likely]]
-    return absl::OkStatus();
-  if (mode != MapMode::kRead) return open_writes_.End(pool_->slot(slot_), buffer);
-  return pool_->buffer(slot_, buffer).EndAccess(mode);
-}
-
-absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {
-  return AllocateInBroker(session(), session().UsualTimes(), layout, {});
-}
-
-absl::StatusOr<std::string> SlotStorage::Share(const Selection& /*selection*/, Access /*access*/,
-                                               absl::Duration /*lifetime*/) {
-  return NotShareable();
-}
-
-absl::StatusOr<uint64_t> SlotStorage::Bind(const Selection& /*selection*/,
-                                           std::string_view /*name*/,
-                                           const Permissions& /*permissions*/) {
-  return NotShareable();
 }
 
 }  // namespace tensorbroker::internal

@@ -1,4 +1,4 @@
-// A stream's pool, mapped, and the storage that is one slot of it.
+// A stream's pool, mapped.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_POOL_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_POOL_H_
@@ -9,8 +9,6 @@
 #include <vector>
 
 #include "client/src/mapped_buffer.h"
-#include "client/src/stream/open_writes.h"
-#include "client/src/tensor/storage.h"
 #include "shm/stream/board.h"
 
 namespace tensorbroker::internal {
@@ -57,35 +55,6 @@ struct MappedAttachment {
 
 // ABORTED, for a stream whose name is quoted already.
 absl::Status OrphanedError(const std::string& name);
-
-// The base of a loan's and a frame's storage. These are made once and used again and again, so
-// that a frame costs no allocation.
-class SlotStorage : public Storage {
- public:
-  const Layout& layout() const final { return layout_; }
-  StorageKind kind() const final { return StorageKind::kBroker; }
-  std::string_view memory(size_t buffer) const final {
-    return pool_->buffer(slot_, buffer).memory();
-  }
-  const MappedBuffer* mapped(size_t buffer) const final { return &pool_->buffer(slot_, buffer); }
-  uint32_t slot() const { return slot_; }
-
-  absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) final;
-  absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) final;
-  absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) final;
-  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
-                                    absl::Duration lifetime) final;
-  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
-                                const Permissions& permissions) final;
-
- protected:
-  virtual Session& session() const = 0;
-
-  std::shared_ptr<const Pool> pool_;
-  Layout layout_;
-  uint32_t slot_ = 0;
-  OpenWrites open_writes_;
-};
 
 }  // namespace tensorbroker::internal
 

@@ -1,6 +1,7 @@
 #include "client/src/stream/publisher_core.h"
 
 #include <algorithm>
+#include <bitset>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -13,35 +14,17 @@ namespace tensorbroker::internal {
 
 static_assert(kMaxUserData == stream::kUserBytes);
 
-absl::StatusOr<std::shared_ptr<const FrameFormat>> FrameFormat::Create(
-    std::shared_ptr<const Pool> pool, Layout layout) {
-  TB_RETURN_IF_ERROR(pool->CheckFit(layout));
-  std::string encoded = layout == pool->layout ? "" : ToProto(layout).SerializeAsString();
-  if (encoded.size() > stream::kLayoutBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the layout takes %d bytes to describe and a frame's header has %d",
-                        encoded.size(), stream::kLayoutBytes));
-  }
-  return std::make_shared<const FrameFormat>(
-      FrameFormat{std::move(pool), std::move(layout), std::move(encoded)});
-}
-
 absl::Status LoanStorage::SetLayout(const Layout& layout) {
   if (!unique()) {
     return absl::FailedPreconditionError(
         "a loan's layout cannot change while it has views or mappings; drop them first");
   }
-  absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool_, layout);
-  if (!format.ok())
+  absl::StatusOr<FrameFormat::Shared> format = FrameFormat::Encode(format_->pool, layout);
+  if (!format.ok()) {
     return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
+  }
   SetFormat(*std::move(format));
   return absl::OkStatus();
-}
-
-void LoanStorage::SetFormat(std::shared_ptr<const FrameFormat> format) {
-  pool_ = format == nullptr ? nullptr : format->pool;
-  layout_ = format == nullptr ? Layout() : format->layout;
-  format_ = std::move(format);
 }
 
 void LoanStorage::WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const {
@@ -49,7 +32,7 @@ void LoanStorage::WriteHeader(stream::FrameHeader& header, const PublishOptions&
   header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
   header.source_stream.store(options.source.stream, kRelaxed);
   header.source_sequence.store(options.source.sequence, kRelaxed);
-  header.generation.store(pool_->generation, kRelaxed);
+  header.generation.store(pool().generation, kRelaxed);
   header.layout_size.store(format_->encoded.size(), kRelaxed);
   header.user_size.store(options.user_data.size(), kRelaxed);
   std::ranges::copy(format_->encoded, header.layout.begin());
@@ -61,6 +44,7 @@ Session& LoanStorage::session() const { return core_->hold_.session(); }
 void LoanStorage::OnLastRef() {
   if (InForkedChild()) return;
   const std::shared_ptr<PublisherCore> core = std::move(core_);  // It may be the last, and own us.
+  const std::lock_guard lock(core->roster_->mutex);
   core->Return(*this);
 }
 
@@ -106,98 +90,104 @@ PublisherCore::PublisherCore(Hold hold, const v1::CreateStreamRequest& request, 
       loans_(roster_->writer.board().geometry().loans()),
       last_generation_(mapped.pool->generation) {
   for (LoanStorage& loan : loans_) idle_loans_.push_back(&loan);
-  UseFormat(std::make_shared<const FrameFormat>(FrameFormat{mapped.pool, mapped.pool->layout, ""}));
+  UseFormat(FrameFormat::Of(mapped.pool));
 }
 
 absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>& self,
                                             absl::Duration timeout) {
   if (InForkedChild()) return ForkedError();
   std::unique_lock lock(roster_->mutex);
-  if (idle_loans_.empty() &&
-      !roster_->changed.wait_until(lock, Deadline::After(timeout).as_time_point(),
-                                   [this] { return !idle_loans_.empty(); })) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
-        "create the stream with more loans",
-        loans_.size(), name_));
+  stream::Writer& writer = roster_->writer;
+  if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer.HasFreeSlot()) [[unlikely]] {
+    TB_RETURN_IF_ERROR(AwaitRoom(lock, timeout));
   }
-  std::optional<uint32_t> slot = roster_->writer.Acquire(format_->pool->generation);
-  if (format_->pool->has_dma_bufs) [[unlikely]] {
-    TB_ASSIGN_OR_RETURN(slot, SkipFenced(slot, lock, timeout));
-  }
-  if (!slot) return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
   LoanStorage& loan = *idle_loans_.back();
   idle_loans_.pop_back();
   if (loan.format_ != format_) loan.SetFormat(format_);
   loan.core_ = self;
-  loan.slot_ = *slot;
-  loan.published_.store(false, std::memory_order_relaxed);
-  return Loan(StorageRef(&loan));
+  loan.slot_ = writer.Lend(format_->pool->generation);
+  loan.writable_.store(true, std::memory_order_relaxed);
+  return Loan(StorageRef::First(&loan));
 }
 
-absl::StatusOr<uint32_t> PublisherCore::SkipFenced(std::optional<uint32_t> slot,
-                                                   std::unique_lock<std::mutex>& lock,
-                                                   absl::Duration timeout) {
-  if (slot && !format_->pool->IsFenced(*slot)) return *slot;
-  // Any of many fences, claims and loans may end the wait, so it looks again and again.
+absl::Status PublisherCore::AwaitRoom(std::unique_lock<std::mutex>& lock, absl::Duration timeout) {
+  // Any of many fences and claims may end the wait for a slot, so it looks again and again.
   constexpr absl::Duration kPause = absl::Milliseconds(1);
-  stream::Writer& writer = roster_->writer;
   for (const Deadline deadline = Deadline::After(timeout);;) {
-    std::vector<uint32_t> fenced;
-    for (; slot && format_->pool->IsFenced(*slot);
-         slot = writer.Acquire(format_->pool->generation)) {
-      fenced.push_back(*slot);
+    if (!roster_->changed.wait_until(lock, deadline.as_time_point(),
+                                     [this] { return !idle_loans_.empty(); })) {
+      return absl::ResourceExhaustedError(absl::StrFormat(
+          "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
+          "create the stream with more loans",
+          loans_.size(), name_));
     }
-    for (const uint32_t each : fenced) writer.Return(each);
-    if (slot) return *slot;
+    std::bitset<stream::kMaxSlots> fenced;
+    const auto unfenced = [&](uint32_t slot) {
+      return !(fenced[slot] = format_->pool->IsFenced(slot));
+    };
+    if (roster_->writer.HasFreeSlot(unfenced)) return absl::OkStatus();
+    if (fenced.none()) {
+      return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
+    }
     if (deadline.passed()) {
       return absl::DeadlineExceededError(
           absl::StrFormat("each of the %d free slots of stream %s has a device's fence on it",
-                          fenced.size(), name_));
+                          fenced.count(), name_));
     }
     roster_->changed.wait_until(lock, std::min(deadline, Deadline::After(kPause)).as_time_point());
-    if (!idle_loans_.empty()) slot = writer.Acquire(format_->pool->generation);
   }
 }
 
 void PublisherCore::Return(LoanStorage& loan) {
-  const std::lock_guard lock(roster_->mutex);
-  if (loan.format_ != format_) loan.SetFormat(nullptr);  // Or it would keep an old pool mapped.
+  if (loan.format_ != format_) loan.SetFormat(nullptr);
   roster_->writer.Return(loan.slot_);
+  if (idle_loans_.empty()) roster_->changed.notify_all();
   idle_loans_.push_back(&loan);
-  roster_->changed.notify_all();
 }
 
-absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions& options) {
-  if (InForkedChild()) return ForkedError();
-  LoanStorage* const storage = loan.storage_.get<LoanStorage>();
-  if (storage == nullptr || storage->core_.get() != this) {
+absl::Status PublisherCore::CheckPublishable(const LoanStorage* loan,
+                                             const PublishOptions& options) const {
+  TB_RETURN_IF_ERROR(CheckNotForked());
+  if (loan == nullptr || loan->core_.get() != this) [[unlikely]] {
     return absl::InvalidArgumentError(
         absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
   }
-  if (options.user_data.size() > kMaxUserData) {
+  if (options.user_data.size() > kMaxUserData) [[unlikely]] {
     return absl::InvalidArgumentError(absl::StrFormat("user_data has %d bytes; the limit is %d",
                                                       options.user_data.size(), kMaxUserData));
   }
-  const Pool& pool = *storage->pool_;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions& options) {
+  LoanStorage* const storage = loan.storage_.get<LoanStorage>();
+  TB_RETURN_IF_ERROR(CheckPublishable(storage, options));
+  stream::Writer& writer = roster_->writer;
+  PrefetchToWrite(&writer.board().head());  // It comes from the subscribers during the work below.
+  const Pool& pool = storage->pool();
   if (options.ready_fence != -1) [[unlikely]] {
     TB_RETURN_IF_ERROR(
         pool.AddFence(storage->slot_, options.ready_fence, MapMode::kWrite, options.timeout));
   }
   std::unique_lock lock(roster_->mutex);
-  stream::Writer& writer = roster_->writer;
-  if (writer.Blocker() != nullptr) TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
+  if (writer.MayBeBlocked() && writer.Blocker() != nullptr) [[unlikely]] {
+    TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
+  }
   if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
   if (pool.has_dma_bufs) [[unlikely]] {
     TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
   }
-  storage->published_.store(true, std::memory_order_relaxed);
+  storage->writable_.store(false, std::memory_order_relaxed);
   storage->WriteHeader(writer.board().header(storage->slot_), options);
   const uint64_t sequence = writer.Publish(storage->slot_);
   // Subscribers' caches have the next slot's first lines. Get them back while nobody waits for us.
-  if (const std::optional<uint32_t> next = pool.has_dma_bufs ? std::nullopt : writer.NextSlot()) {
-    PrefetchToWrite(&writer.board().header(*next));
-    PrefetchToWrite(pool.buffer(*next, 0).plain());
+  if (!pool.has_dma_bufs && writer.HasFreeSlot()) {
+    PrefetchToWrite(&writer.board().header(writer.free_slot()));
+    PrefetchToWrite(pool.buffer(writer.free_slot(), 0).plain());
+  }
+  if (loan.storage_.ReclaimIfUnique()) {
+    storage->core_.reset();  // Never the last: our caller has one.
+    Return(*storage);
   }
   lock.unlock();
   loan.storage_.reset();
@@ -207,7 +197,7 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
 absl::Status PublisherCore::AwaitLossless(std::unique_lock<std::mutex>& lock,
                                           absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
-  const stream::Writer& writer = roster_->writer;
+  stream::Writer& writer = roster_->writer;
   while (const std::shared_ptr<stream::Listener> blocker = writer.Blocker()) {
     if (deadline.passed()) {
       return absl::DeadlineExceededError(absl::StrFormat(
@@ -230,7 +220,7 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
   const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
     return memory_.empty() || std::ranges::count(memory_, buffer.memory()) != 0;
   });
-  absl::StatusOr<std::shared_ptr<const FrameFormat>> format = FrameFormat::Create(pool, layout);
+  absl::StatusOr<FrameFormat::Shared> format = FrameFormat::Encode(pool, layout);
   if (!format.ok() && pool->buffers.front().imported_inode() != 0) {
     return Annotate(format.status(), "an imported pool cannot grow; create the stream again");
   }
@@ -246,12 +236,12 @@ absl::Status PublisherCore::ReplacePool(const Layout& layout) {
   *request.mutable_memory() = memory_;
   const uint32_t slots = roster_->writer.board().geometry().slots();
   TB_ASSIGN_OR_RETURN(auto pool, RequestPool(hold_, std::move(request), slots));
-  TB_ASSIGN_OR_RETURN(auto format, FrameFormat::Create(std::move(pool), layout));
+  TB_ASSIGN_OR_RETURN(auto format, FrameFormat::Encode(std::move(pool), layout));
   UseFormat(std::move(format));
   return absl::OkStatus();
 }
 
-void PublisherCore::UseFormat(std::shared_ptr<const FrameFormat> format) {
+void PublisherCore::UseFormat(FrameFormat::Shared format) {
   const std::lock_guard lock(roster_->mutex);
   format_.swap(format);  // The old pool is unmapped after the lock is let go.
   for (LoanStorage* loan : idle_loans_) loan->SetFormat(nullptr);

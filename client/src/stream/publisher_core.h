@@ -3,47 +3,30 @@
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
 
-#include <atomic>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "client/src/stream/pool.h"
 #include "client/src/stream/roster.h"
+#include "client/src/stream/slot_storage.h"
 #include "tensorbroker/publisher.h"
 
 namespace tensorbroker::internal {
 
-// A layout for frames in one pool, and what their headers say of it.
-struct FrameFormat {
-  // INVALID_ARGUMENT if the layout does not fit a slot or its header.
-  static absl::StatusOr<std::shared_ptr<const FrameFormat>> Create(std::shared_ptr<const Pool> pool,
-                                                                   Layout layout);
-
-  std::shared_ptr<const Pool> pool;
-  Layout layout;
-  std::string encoded;  // Empty for the pool's own layout.
-};
-
 class LoanStorage final : public SlotStorage {
  public:
-  bool writable() const override { return !published_.load(std::memory_order_relaxed); }
   absl::Status SetLayout(const Layout& layout);
 
  private:
   friend PublisherCore;
 
-  void SetFormat(std::shared_ptr<const FrameFormat> format);
   void WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const;
   Session& session() const override;
   void OnLastRef() override;
 
   std::shared_ptr<PublisherCore> core_;  // While it is on loan.
-  std::shared_ptr<const FrameFormat> format_;
-  std::atomic<bool> published_ = false;
 };
 
 class PublisherCore {
@@ -70,11 +53,11 @@ class PublisherCore {
   friend LoanStorage;
 
   absl::Status ReplacePool(const Layout& layout);
-  void UseFormat(std::shared_ptr<const FrameFormat> format);
+  void UseFormat(FrameFormat::Shared format);
   absl::Status AwaitLossless(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
-  // `slot`, which the writer has lent, or else another that no device is using.
-  absl::StatusOr<uint32_t> SkipFenced(std::optional<uint32_t> slot,
-                                      std::unique_lock<std::mutex>& lock, absl::Duration timeout);
+  absl::Status CheckPublishable(const LoanStorage* loan, const PublishOptions& options) const;
+  // These need the lock. The first waits for an idle loan, and a free slot that no device is using.
+  absl::Status AwaitRoom(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
   void Return(LoanStorage& loan);
 
   Hold hold_;               // First, so that it is released after everything is unmapped.
@@ -84,7 +67,7 @@ class PublisherCore {
   const std::shared_ptr<Roster> roster_;
 
   // Guarded by the roster's lock.
-  std::shared_ptr<const FrameFormat> format_;
+  FrameFormat::Shared format_;
   std::vector<LoanStorage> loans_;
   std::vector<LoanStorage*> idle_loans_;
   bool ended_ = false;

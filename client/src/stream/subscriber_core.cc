@@ -7,16 +7,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "proto/layout_codec.h"
+#include "client/src/stream/patience.h"
 #include "shm/os/cpu.h"
 #include "shm/os/dma_buf.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
 namespace {
-
-// Some microseconds of polling between two looks at the clock, which cost more than a frame does.
-constexpr int kPollsBetweenClocks = 256;
 
 v1::Delivery DeliveryToWire(Delivery delivery) {
   if (delivery == Delivery::kLatest) return v1::DELIVERY_LATEST;
@@ -25,56 +22,10 @@ v1::Delivery DeliveryToWire(Delivery delivery) {
 
 }  // namespace
 
-// One Receive's waiting: first polling, then sleeping.
-class SubscriberCore::Patience {
- public:
-  Patience(const SubscriberCore& core, absl::Duration timeout) : core_(core), timeout_(timeout) {}
-
-  // Waits a while, perhaps until there is news. False if the time was up.
-  bool Wait() {
-    if (timeout_ <= absl::ZeroDuration()) return false;
-    if (polling_ && Poll() && std::exchange(first_, false)) return true;
-    if (!deadline_) {
-      deadline_ = Deadline::After(timeout_);
-      if (polling_) polling_until_ = Deadline::After(core_.spin_);
-    } else if (deadline_->passed()) {
-      return false;
-    }
-    polling_ = polling_ && !polling_until_.passed();
-    if (!polling_) core_.reader_.Sleep([this] { return core_.HasNews(); }, *deadline_);
-    return true;
-  }
-
-  Deadline deadline() {
-    if (!deadline_) deadline_ = Deadline::After(timeout_);
-    return *deadline_;
-  }
-
- private:
-  bool Poll() const {
-    const uint64_t cursor = core_.reader_.seat().Cursor();
-    for (int poll = 0; poll < kPollsBetweenClocks; ++poll) {
-      if (const uint64_t head = core_.reader_.head(); head >= cursor) {
-        core_.Prefetch(head);
-        return true;
-      }
-      CpuRelax();
-    }
-    return false;
-  }
-
-  const SubscriberCore& core_;
-  const absl::Duration timeout_;
-  bool polling_ = core_.spin_ > absl::ZeroDuration();
-  bool first_ = true;  // Only once, or a publisher's false news could keep us past the deadline.
-  std::optional<Deadline> deadline_;
-  Deadline polling_until_ = Deadline::At(0);
-};
-
 Session& FrameStorage::session() const { return core_->hold_.session(); }
 
 absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
-  TB_RETURN_IF_ERROR(pool_->AddFence(slot_, sync_file, MapMode::kRead, timeout));
+  TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
   if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
   // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
   // its own max_held, and not the publisher out of slots.
@@ -88,10 +39,13 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
 void FrameStorage::OnLastRef() {
   if (InForkedChild()) return;
   const std::shared_ptr<SubscriberCore> core = std::move(core_);  // It may be the last, and own us.
-  if (!fences_.empty()) [[unlikely]]
-    return parked_.store(true, std::memory_order_release);
-  core->reader_.Release(claim_);
-  if (format_serial_ != core->format_serial_.load(std::memory_order_relaxed)) pool_.reset();
+  if (fences_.empty()) return LetGo(*core);
+  parked_.store(true, std::memory_order_release);
+}
+
+void FrameStorage::LetGo(const SubscriberCore& core) {
+  core.reader_.Release(claim_);
+  if (format_.get() != core.current_format_.load(std::memory_order_relaxed)) SetFormat(nullptr);
   held_.store(false, std::memory_order_release);
 }
 
@@ -118,7 +72,7 @@ absl::StatusOr<std::shared_ptr<SubscriberCore>> SubscriberCore::Attach(
                             .doorbell_ear = std::move(fds[2]),
                             .latest = options.delivery == Delivery::kLatest,
                             .lossless = options.delivery == Delivery::kLossless},
-      std::move(mapped.pool));
+      mapped.pool);
   TB_RETURN_IF_ERROR(core->AwaitAdmission(std::min(times.answer, session.UsualTimes().answer)));
   session.Watch(core->hold_.id(), core->lookout_);
   return core;
@@ -126,7 +80,7 @@ absl::StatusOr<std::shared_ptr<SubscriberCore>> SubscriberCore::Attach(
 
 SubscriberCore::SubscriberCore(Hold hold, std::string_view name, uint64_t stream_id,
                                absl::Duration spin, stream::Reader::Parts parts,
-                               std::shared_ptr<const Pool> pool)
+                               const std::shared_ptr<const Pool>& pool)
     : hold_(std::move(hold)),
       name_(Quote(name)),
       stream_id_(stream_id),
@@ -135,16 +89,20 @@ SubscriberCore::SubscriberCore(Hold hold, std::string_view name, uint64_t stream
       reader_(lookout_->reader),
       timed_out_(absl::DeadlineExceededError(absl::StrFormat("stream %s has no new frame", name_))),
       first_lines_(reader_.board().geometry().slots()),
-      frames_(reader_.seat().max_held()),
-      pool_(std::move(pool)),
-      layout_(pool_->layout) {
+      frames_(reader_.seat().max_held()) {
   for (uint32_t claim = 0; claim < frames_.size(); ++claim) frames_[claim].claim_ = claim;
-  NoteFirstLines();
+  UseFormat(FrameFormat::Of(pool));
 }
 
-void SubscriberCore::NoteFirstLines() {
+void SubscriberCore::UseFormat(FrameFormat::Shared format) {
+  const FrameFormat::Shared old = std::exchange(format_, std::move(format));
+  current_format_.store(format_.get(), std::memory_order_relaxed);
+  for (FrameStorage& frame : frames_) {
+    if (!frame.held_.load(std::memory_order_acquire)) frame.SetFormat(nullptr);
+  }
+  if (old != nullptr && old->pool == format_->pool) return;
   for (uint32_t slot = 0; slot < first_lines_.size(); ++slot) {
-    first_lines_[slot].store(pool_->buffer(slot, 0).plain(), std::memory_order_relaxed);
+    first_lines_[slot].store(format_->pool->buffer(slot, 0).plain(), std::memory_order_relaxed);
   }
 }
 
@@ -170,52 +128,53 @@ absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Frame> SubscriberCore::Receive(const std::shared_ptr<SubscriberCore>& self,
+absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> self,
                                               absl::Duration timeout) {
   if (InForkedChild()) return ForkedError();
-  for (Patience patience(*this, timeout);;) {
-    // Before the head, so that the last frames come before the news that they were the last.
-    const Lookout::Outlook outlook = lookout_->outlook();
-    if (reader_.HasFrame()) {
+  for (Patience patience(*lookout_, spin_, timeout);;) {
+    const uint64_t newest = reader_.head();
+    const uint64_t due = reader_.Due(newest);
+    if (due != 0) {
+      Prefetch(due);
+      if (due < newest) Prefetch(due + 1);
       std::unique_lock lock(mutex_);
       FrameStorage* const frame = IdleFrame();
-      if (frame == nullptr) {
+      if (frame == nullptr) [[unlikely]] {
         if (AwaitParked(lock, patience.deadline())) continue;
         return AllHeld();
       }
-      if (const std::optional<stream::Claimed> claimed = reader_.TakeNext(frame->claim_)) {
-        absl::Status loaded = Load(*claimed, *frame);
+      if (const stream::Claimed claimed = reader_.TakeNext(newest, frame->claim_)) {
+        const absl::Status followed = FollowFormat(claimed, *frame);
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
-        if (loaded.ok() || absl::IsDataLoss(loaded) || absl::IsAborted(loaded)) {
-          reader_.Pass(claimed->sequence, /*delivered=*/loaded.ok());
+        if (followed.ok() || absl::IsDataLoss(followed) || absl::IsAborted(followed)) {
+          reader_.Pass(claimed.sequence, /*delivered=*/followed.ok());
         }
-        if (!loaded.ok()) return loaded;
-        frame->core_ = self;
-        return Frame(StorageRef(frame));
+        if (!followed.ok()) return followed;
+        return Load(std::move(self), claimed, *frame);
       }
-    } else if (lookout_->Report(outlook)) {
-      return NoFrame(outlook);
     }
-    if (!patience.Wait()) return NoFrame(outlook);
+    // The head is loaded again, so that the last frames come before the news that they were.
+    const Lookout::Outlook outlook = lookout_->outlook();
+    if (due == 0 && outlook.troubled() && reader_.HasFrame()) continue;
+    if ((due == 0 && lookout_->Report(outlook)) || !patience.Wait()) return NoFrame(outlook);
   }
 }
 
-absl::StatusOr<Frame> SubscriberCore::Take(const std::shared_ptr<SubscriberCore>& self,
+absl::StatusOr<Frame> SubscriberCore::Take(std::shared_ptr<SubscriberCore> self,
                                            uint64_t sequence) {
   if (InForkedChild()) return ForkedError();
   const std::lock_guard lock(mutex_);
   FrameStorage* const frame = IdleFrame();
   if (frame == nullptr) return AllHeld();
-  const std::optional<stream::Claimed> claimed = reader_.Take(sequence, frame->claim_);
+  const stream::Claimed claimed = reader_.Take(sequence, reader_.head(), frame->claim_);
   if (!claimed) {
     return absl::NotFoundError(absl::StrFormat(
         "frame %d is not among the last %d of stream %s, whose newest is %d; for a later stage, "
         "depth must exceed frames a second x its latency + 1",
         sequence, reader_.board().geometry().depth(), name_, reader_.head()));
   }
-  TB_RETURN_IF_ERROR(Load(*claimed, *frame));
-  frame->core_ = self;
-  return Frame(StorageRef(frame));
+  TB_RETURN_IF_ERROR(FollowFormat(claimed, *frame));
+  return Load(std::move(self), claimed, *frame);
 }
 
 void SubscriberCore::ReleaseSignalled() {
@@ -225,10 +184,8 @@ void SubscriberCore::ReleaseSignalled() {
       return AwaitFence(fence.get(), Deadline::At(0)).ok();
     });
     if (!frame.fences_.empty()) continue;
-    reader_.Release(frame.claim_);
-    if (frame.format_serial_ != format_serial_) frame.pool_.reset();
     frame.parked_ = false;
-    frame.held_ = false;
+    frame.LetGo(*this);
   }
 }
 
@@ -254,24 +211,50 @@ FrameStorage* SubscriberCore::IdleFrame() {
   return nullptr;
 }
 
-absl::Status SubscriberCore::Load(stream::Claimed claimed, FrameStorage& frame) {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
+absl::Status SubscriberCore::FollowFormat(stream::Claimed claimed, const FrameStorage& frame) {
   const stream::FrameHeader& header = reader_.board().header(claimed.slot);
-  const uint32_t generation = header.generation.load(kRelaxed);
+  const uint32_t generation = header.generation.load(std::memory_order_relaxed);
   const std::string_view encoded(
       header.layout.data(),
-      std::min<size_t>(header.layout_size.load(kRelaxed), stream::kLayoutBytes));
-  if (generation != pool_->generation || encoded != encoded_) {
-    if (absl::Status learnt = LearnFormat(generation, encoded); !learnt.ok()) {
-      reader_.Release(frame.claim_);
-      return learnt;
+      std::min<size_t>(header.layout_size.load(std::memory_order_relaxed), stream::kLayoutBytes));
+  if (generation == format_->pool->generation && encoded == format_->encoded) [[likely]] {
+    return absl::OkStatus();
+  }
+  absl::Status learnt = LearnFormat(generation, std::string(encoded));
+  if (!learnt.ok()) reader_.Release(frame.claim_);
+  return learnt;
+}
+
+absl::Status SubscriberCore::LearnFormat(uint32_t generation, std::string encoded) {
+  const auto broken = [this](const absl::Status& cause) {
+    return absl::DataLossError(
+        absl::StrFormat("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
+                        name_, cause.message()));
+  };
+  absl::StatusOr<std::shared_ptr<const Pool>> pool = format_->pool;
+  if (generation != format_->pool->generation) {
+    pool = Pool::Fetch(hold_, generation, reader_.board().geometry().slots());
+    if (absl::IsNotFound(pool.status())) return broken(pool.status());
+    if (!pool.ok() && orphaned()) return OrphanedError(name_);
+    // From Receive, UNAVAILABLE would mean that the publisher has gone.
+    if (absl::IsUnavailable(pool.status())) {
+      return absl::DeadlineExceededError(pool.status().message());
     }
+    if (!pool.ok()) return pool.status();
   }
-  if (const uint64_t serial = format_serial_.load(kRelaxed); frame.format_serial_ != serial) {
-    frame.format_serial_ = serial;
-    frame.pool_ = pool_;
-    frame.layout_ = layout_;
-  }
+  absl::StatusOr<FrameFormat::Shared> format =
+      FrameFormat::Decode(*std::move(pool), std::move(encoded));
+  if (!format.ok()) return broken(format.status());
+  UseFormat(*std::move(format));
+  return absl::OkStatus();
+}
+
+Frame SubscriberCore::Load(std::shared_ptr<SubscriberCore> self, stream::Claimed claimed,
+                           FrameStorage& frame) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  const stream::FrameHeader& header = reader_.board().header(claimed.slot);
+  if (frame.format_ != format_) frame.SetFormat(format_);
+  frame.core_ = std::move(self);
   frame.slot_ = claimed.slot;
   frame.id = {stream_id_, claimed.sequence};
   frame.timestamp_ns = header.timestamp_ns.load(kRelaxed);
@@ -279,45 +262,7 @@ absl::Status SubscriberCore::Load(stream::Claimed claimed, FrameStorage& frame) 
   frame.user_size = std::min<size_t>(header.user_size.load(kRelaxed), stream::kUserBytes);
   std::copy_n(header.user.begin(), frame.user_size, frame.user.begin());
   frame.held_.store(true, kRelaxed);
-  return absl::OkStatus();
-}
-
-absl::Status SubscriberCore::LearnFormat(uint32_t generation, std::string_view shared_bytes) {
-  const auto broken = [this](const absl::Status& cause) {
-    return absl::DataLossError(
-        absl::StrFormat("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
-                        name_, cause.message()));
-  };
-  std::string encoded(shared_bytes);  // Checked and used in this copy, which cannot change.
-  absl::StatusOr<std::shared_ptr<const Pool>> pool = pool_;
-  if (generation != pool_->generation) {
-    pool = Pool::Fetch(hold_, generation, reader_.board().geometry().slots());
-    if (absl::IsNotFound(pool.status())) return broken(pool.status());
-    if (!pool.ok() && orphaned()) return OrphanedError(name_);
-    // From Receive, UNAVAILABLE would mean that the publisher has gone.
-    if (absl::IsUnavailable(pool.status()))
-      return absl::DeadlineExceededError(pool.status().message());
-    if (!pool.ok()) return pool.status();
-  }
-  absl::StatusOr<Layout> layout = (*pool)->layout;
-  if (!encoded.empty()) {
-    v1::Layout message;
-    layout = message.ParseFromString(encoded) ? FromProto(message)
-                                              : absl::DataLossError("its layout cannot be parsed");
-    const absl::Status fit = layout.ok() ? (*pool)->CheckFit(*layout) : layout.status();
-    if (!fit.ok()) return broken(fit);
-  }
-  if (pool_ != *pool) {
-    pool_ = *std::move(pool);
-    NoteFirstLines();
-  }
-  encoded_ = std::move(encoded);
-  layout_ = *std::move(layout);
-  ++format_serial_;
-  for (FrameStorage& frame : frames_) {
-    if (!frame.held_.load(std::memory_order_acquire)) frame.pool_.reset();
-  }
-  return absl::OkStatus();
+  return Frame(StorageRef::First(&frame));
 }
 
 absl::Status SubscriberCore::NoFrame(Lookout::Outlook outlook) const {
@@ -334,8 +279,7 @@ absl::Status SubscriberCore::NoFrame(Lookout::Outlook outlook) const {
 absl::Status SubscriberCore::AllHeld() const {
   return absl::ResourceExhaustedError(
       absl::StrFormat("this subscriber holds %d frames of stream %s, which is its max_held; drop "
-                      "one, with its views "
-                      "and mappings, or subscribe with a larger max_held",
+                      "one, with its views and mappings, or subscribe with a larger max_held",
                       frames_.size(), name_));
 }
 
@@ -352,7 +296,7 @@ int SubscriberCore::fd() {
 Layout SubscriberCore::layout() const {
   if (InForkedChild()) return {};
   const std::lock_guard lock(mutex_);
-  return layout_;
+  return format_->layout;
 }
 
 SubscriberStats SubscriberCore::stats() const {

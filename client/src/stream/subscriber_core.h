@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "client/src/stream/lookout.h"
-#include "client/src/stream/pool.h"
+#include "client/src/stream/slot_storage.h"
 #include "tensorbroker/subscriber.h"
 
 namespace tensorbroker::internal {
@@ -20,8 +20,6 @@ namespace tensorbroker::internal {
 // One claim word, and a private copy of the header of the frame that it is on.
 class FrameStorage final : public SlotStorage {
  public:
-  bool writable() const override { return false; }
-
   // Keeps the claim, after the last reference has gone, until the fence has signalled.
   absl::Status HoldUntil(int sync_file, absl::Duration timeout);
 
@@ -36,10 +34,10 @@ class FrameStorage final : public SlotStorage {
 
   Session& session() const override;
   void OnLastRef() override;
+  void LetGo(const SubscriberCore& core);
 
   std::shared_ptr<SubscriberCore> core_;  // While it is held.
   uint32_t claim_ = 0;
-  uint64_t format_serial_ = 0;  // That of its pool and layout.
   std::atomic<bool> held_ = false;
   std::vector<UniqueFd> fences_;      // Changed under the core's lock.
   std::atomic<bool> parked_ = false;  // Only its fences hold it.
@@ -52,12 +50,12 @@ class SubscriberCore {
                                                                 const SubscribeOptions& options);
 
   SubscriberCore(Hold hold, std::string_view name, uint64_t stream_id, absl::Duration spin,
-                 stream::Reader::Parts parts, std::shared_ptr<const Pool> pool);
+                 stream::Reader::Parts parts, const std::shared_ptr<const Pool>& pool);
 
-  // `self` is this.
-  absl::StatusOr<Frame> Receive(const std::shared_ptr<SubscriberCore>& self,
+  // `self` is this, for the frame to keep. It is copied before the wait, when there is time.
+  absl::StatusOr<Frame> Receive(std::shared_ptr<SubscriberCore> self,
                                 absl::Duration timeout);
-  absl::StatusOr<Frame> Take(const std::shared_ptr<SubscriberCore>& self, uint64_t sequence);
+  absl::StatusOr<Frame> Take(std::shared_ptr<SubscriberCore> self, uint64_t sequence);
 
   bool HasNews() const { return lookout_->HasNews(); }
   // Makes the doorbell readable just while there is news.
@@ -74,19 +72,21 @@ class SubscriberCore {
 
  private:
   friend FrameStorage;
-  class Patience;
 
   absl::Status AwaitAdmission(Deadline deadline) const;
   // Starts a frame's header and first line on their way here, while it is being claimed.
   void Prefetch(uint64_t sequence) const;
   // These need the lock.
-  void NoteFirstLines();
+  void UseFormat(FrameFormat::Shared format);
   FrameStorage* IdleFrame();
   void ReleaseSignalled();
   // Unlocks, and waits for a fence of a parked frame. False if there is none, or it is late.
   bool AwaitParked(std::unique_lock<std::mutex>& lock, Deadline deadline) const;
-  absl::Status Load(stream::Claimed claimed, FrameStorage& frame);
-  absl::Status LearnFormat(uint32_t generation, std::string_view shared_bytes);
+  // Follows the format of a claimed frame. After an error the claim is released.
+  absl::Status FollowFormat(stream::Claimed claimed, const FrameStorage& frame);
+  absl::Status LearnFormat(uint32_t generation, std::string encoded);
+  Frame Load(std::shared_ptr<SubscriberCore> self, stream::Claimed claimed,
+             FrameStorage& frame);
 
   absl::Status NoFrame(Lookout::Outlook outlook) const;
   absl::Status AllHeld() const;
@@ -106,10 +106,8 @@ class SubscriberCore {
   std::vector<FrameStorage> frames_;
   size_t fence_count_ = 0;  // Of all the frames.
   // The format of the last frame, which the next is likely to have too.
-  std::shared_ptr<const Pool> pool_;
-  std::string encoded_;
-  Layout layout_;
-  std::atomic<uint64_t> format_serial_ = 1;
+  FrameFormat::Shared format_;
+  std::atomic<const FrameFormat*> current_format_ = nullptr;  // To compare with, without the lock.
 };
 
 }  // namespace tensorbroker::internal

@@ -17,6 +17,10 @@ absl::Status CheckHasElements(const Mapping& mapping, const internal::Geometry& 
 
 absl::Status Mapping::Open(const internal::StorageRef& storage, size_t buffer, uint64_t offset,
                            uint64_t size, MapMode mode) {
+  if (std::byte* const start = storage->PlainBytes(buffer, mode).data()) {
+    OpenPlain(storage, {start + offset, size}, mode);
+    return absl::OkStatus();
+  }
   if (mode != MapMode::kRead && !storage->writable()) {
     return absl::PermissionDeniedError(
         "the memory is read-only through this handle; map it with kRead, or write to a Clone");
@@ -31,6 +35,7 @@ absl::Status Mapping::Unmap() {
   const internal::StorageRef storage = std::move(storage_);
   if (!storage) return absl::OkStatus();
   access_.bytes = {};
+  if (access_.buffer == kPlain) return absl::OkStatus();
   return storage->EndAccessAt(access_.buffer_start, access_.buffer, access_.mode);
 }
 

@@ -53,6 +53,10 @@ class Storage : public RefCounted {
   virtual bool allocated() const { return true; }
   virtual absl::Status EnsureAllocated() { return absl::OkStatus(); }
 
+  // A buffer's bytes, if the CPU may use them in `mode` with no check, wait or sync. Otherwise, and
+  // for any index that it does not have, the data is null. It is only a short cut.
+  virtual absl::Span<std::byte> PlainBytes(size_t /*buffer*/, MapMode /*mode*/) const { return {}; }
+
   // Brackets one CPU access to a buffer, and gives its first byte. The caller has checked the
   // index, and that the storage is writable if `mode` writes.
   virtual absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) = 0;

@@ -102,7 +102,12 @@ absl::StatusOr<Mapping> TensorSet::MapBuffer(size_t buffer, MapMode mode) const 
   };
   // It is opened in the caller's own result, since this runs for every frame.
   absl::StatusOr<Mapping> result(absl::in_place);
-  if (absl::Status status = open(*result); !status.ok()) result = std::move(status);
+  const auto plain = storage_ ? storage_->PlainBytes(buffer, mode) : absl::Span<std::byte>();
+  if (plain.data() != nullptr) [[likely]] {
+    result->OpenPlain(storage_, plain, mode);
+  } else if (absl::Status status = open(*result); !status.ok()) {
+    result = std::move(status);
+  }
   return result;
 }
 

@@ -55,6 +55,15 @@ class StorageRef {
     if (counted_ != nullptr) counted_->AddRef();
   }
 
+  // The first reference, which needs no locked instruction.
+  template <std::derived_from<Storage> T>
+  static StorageRef First(T* storage) {
+    StorageRef first;
+    first.counted_ = storage;
+    first.counted_->count_.store(1, std::memory_order_relaxed);
+    return first;
+  }
+
   StorageRef(const StorageRef& other) : counted_(other.counted_) {
     if (counted_ != nullptr) counted_->AddRef();
   }
@@ -67,6 +76,13 @@ class StorageRef {
 
   void reset() {
     if (counted_ != nullptr) std::exchange(counted_, nullptr)->DropRef();
+  }
+
+  // If this is the only reference, drops it and leaves what OnLastRef would do to the caller.
+  bool ReclaimIfUnique() {
+    if (!counted_->unique()) return false;
+    std::exchange(counted_, nullptr)->count_.store(0, std::memory_order_relaxed);
+    return true;
   }
 
   template <typename T = Storage>

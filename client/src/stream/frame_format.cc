@@ -1,0 +1,39 @@
+#include "client/src/stream/frame_format.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "proto/layout_codec.h"
+
+namespace tensorbroker::internal {
+
+FrameFormat::Shared FrameFormat::Of(const std::shared_ptr<const Pool>& pool) {
+  return std::make_shared<const FrameFormat>(FrameFormat{pool, pool->layout, ""});
+}
+
+absl::StatusOr<FrameFormat::Shared> FrameFormat::Encode(std::shared_ptr<const Pool> pool,
+                                                        Layout layout) {
+  if (layout == pool->layout) return Of(pool);
+  TB_RETURN_IF_ERROR(pool->CheckFit(layout));
+  std::string encoded = ToProto(layout).SerializeAsString();
+  if (encoded.size() > stream::kLayoutBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the layout takes %d bytes to describe and a frame's header has %d",
+                        encoded.size(), stream::kLayoutBytes));
+  }
+  return std::make_shared<const FrameFormat>(
+      FrameFormat{std::move(pool), std::move(layout), std::move(encoded)});
+}
+
+absl::StatusOr<FrameFormat::Shared> FrameFormat::Decode(std::shared_ptr<const Pool> pool,
+                                                        std::string encoded) {
+  if (encoded.empty()) return Of(pool);
+  v1::Layout message;
+  if (!message.ParseFromString(encoded)) return absl::DataLossError("its layout cannot be parsed");
+  TB_ASSIGN_OR_RETURN(Layout layout, FromProto(message));
+  TB_RETURN_IF_ERROR(pool->CheckFit(layout));
+  return std::make_shared<const FrameFormat>(
+      FrameFormat{std::move(pool), std::move(layout), std::move(encoded)});
+}
+
+}  // namespace tensorbroker::internal

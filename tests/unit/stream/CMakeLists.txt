@@ -1,0 +1,1 @@
+tensorbroker_test(stream_test SOURCES protocol_test.cc LIBRARIES tensorbroker)

@@ -1,0 +1,109 @@
+// The two halves of the stream protocol, stepped by hand through what real timing rarely gives.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "gtest/gtest.h"
+#include "shm/stream/reader.h"
+#include "shm/stream/writer.h"
+#include "tests/support/status_matchers.h"
+
+namespace tensorbroker::test {
+namespace {
+
+using namespace stream;  // NOLINT(google-build-using-namespace)
+
+UniqueFd ZeroedFile(size_t size) {
+  UniqueFd file(memfd_create("test", MFD_CLOEXEC));
+  EXPECT_EQ(ftruncate(file.get(), static_cast<off_t>(size)), 0);
+  return file;
+}
+
+class ProtocolTest : public testing::Test {
+ protected:
+  Board MapBoard() const { return Must(Board::Map(board_.get(), geometry_, /*writable=*/true)); }
+
+  Reader Admit(bool lossless = false) {
+    const UniqueFd seat = ZeroedFile(sizeof(SeatWords));
+    Listeners listeners = writer_.listeners();
+    listeners.emplace_back(
+        new Listener{.seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
+    writer_.SetListeners(std::move(listeners));
+    return Reader({.board = MapBoard(), .seat = Must(Seat::Map(seat.get(), 1))});
+  }
+
+  void Publish(int frames) {
+    for (int frame = 0; frame < frames; ++frame) {
+      ASSERT_TRUE(writer_.HasFreeSlot());
+      const uint32_t slot = writer_.Lend(/*generation=*/1);
+      writer_.Publish(slot);
+      writer_.Return(slot);
+    }
+  }
+
+  const Geometry geometry_ = Must(Geometry::Create(/*depth=*/10, /*loans=*/1, /*slots=*/13));
+  const UniqueFd board_ = ZeroedFile(Board::SizeFor(geometry_));
+  Writer writer_{MapBoard()};
+};
+
+TEST_F(ProtocolTest, RingsOnceForEachNap) {
+  const Reader reader = Admit();
+  const SeatWords& words = reader.seat().words();
+  for (int nap = 0; nap < 3; ++nap) {
+    const uint32_t before = words.bell;
+    reader.Sleep([this] { return Publish(5), false; }, Deadline::Never());
+    EXPECT_EQ(words.bell - before, 1);
+  }
+}
+
+TEST_F(ProtocolTest, RingsForEachFrameIfTheSleeperCountsNoNaps) {
+  const Reader reader = Admit();
+  SeatWords& words = reader.seat().words();
+  const uint32_t before = words.bell;
+  words.asleep = 1;
+  Publish(5);
+  EXPECT_EQ(words.bell - before, 5);
+}
+
+TEST_F(ProtocolTest, OneLostRaceDropsOnlyWhatLeftTheWindow) {
+  const Reader reader = Admit();
+  Publish(10);
+  const uint64_t newest = reader.head();
+  Publish(1);
+  EXPECT_EQ(reader.TakeNext(newest, 0).sequence, 2);
+}
+
+TEST_F(ProtocolTest, TwoLostRacesMoveAwayFromTheWindowsEdge) {
+  const Reader reader = Admit();
+  Publish(10);
+  // As a publisher would that got to each of these entries just before the subscriber.
+  for (const uint64_t lost : {1, 2}) writer_.board().WriteEntry(lost + 11, 0);
+  const Claimed frame = reader.TakeNext(reader.head(), 0);
+  EXPECT_EQ(frame.sequence, 6);
+  reader.Pass(frame.sequence, /*delivered=*/true);
+  const Tally tally = reader.seat().Count(reader.head(), geometry_);
+  EXPECT_EQ(std::tuple(tally.delivered, tally.dropped, tally.pending), std::tuple(1, 5, 4));
+}
+
+TEST_F(ProtocolTest, ALosslessSeatBlocksThoughNoneDidWhenLastLookedAt) {
+  EXPECT_EQ(writer_.Blocker(), nullptr);
+  EXPECT_FALSE(writer_.MayBeBlocked());
+  const Reader reader = Admit(/*lossless=*/true);
+  Publish(9);
+  EXPECT_EQ(writer_.Blocker(), nullptr);
+  Publish(1);
+  EXPECT_TRUE(writer_.MayBeBlocked());
+  EXPECT_NE(writer_.Blocker(), nullptr);
+}
+
+TEST_F(ProtocolTest, ASlotThatWasUnusableIsFoundAgain) {
+  EXPECT_FALSE(writer_.HasFreeSlot([](uint32_t) { return false; }));
+  for (const uint32_t wanted : {7, 3}) {
+    ASSERT_TRUE(writer_.HasFreeSlot([wanted](uint32_t slot) { return slot == wanted; }));
+    EXPECT_EQ(writer_.Lend(/*generation=*/1), wanted);
+  }
+  EXPECT_FALSE(writer_.HasFreeSlot([](uint32_t slot) { return slot == 7; }));
+}
+
+}  // namespace
+}  // namespace tensorbroker::test
