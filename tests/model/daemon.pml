@@ -4,11 +4,7 @@ inline admit_and_ring(seats, seat) {
   if
   :: d_step { HAS(seats, seat) -> admit(seat) };
 #ifndef MUTANT_SILENT_DAEMON
-     if
-     :: d_step { DOORBELL -> doorbell[seat] = true }
-     :: asleep[seat] -> ring_bell(seat)
-     :: !DOORBELL && !asleep[seat]
-     fi
+     ring_always(seats, seat)
 #endif
   :: !HAS(seats, seat)
   fi
@@ -52,7 +48,8 @@ active proctype Daemon() {
        :: d_step {
             attached && publisher_threads == 0 ->
             attached = false; list_changed = false; publisher_dead = false;
-            locked = false; has_applied = false; applied = 0; free_list = 0
+            locked = false; has_applied = false; applied = 0; dismissed = 0;
+            free_list = 0; slowest_cursor = 0
           };
           settle_without_publisher()
        od

@@ -4,7 +4,11 @@
 
 inline ring(seats, seat) {
   if
-  :: HAS(seats, seat) && asleep[seat] -> ring_bell(seat)
+  :: HAS(seats, seat) && asleep[seat] ->
+     if
+     :: d_step { napped[seat] -> napped[seat] = false }; ring_bell(seat)
+     :: !napped[seat]
+     fi
   :: d_step { HAS(seats, seat) && armed[seat] -> armed[seat] = false };
      doorbell[seat] = true;
 #ifdef MUTANT_ARMED_LOADED_TWICE
@@ -28,18 +32,41 @@ inline exclude_claims(seats, seat) {
 #endif
 }
 
+/* `newest` is the publisher's own copy of head. */
+inline find_free_slots(newest) {
+  d_step {
+    free_list = (BIT(SLOTS) - 1) & ~loans;
+    for (n : 0 .. DEPTH - 1) {
+      free_list = (newest > n -> free_list & ~BIT(ring_slot[(newest - n) % RING]) : free_list)
+    }
+    skip
+  };
+  EACH_SEAT(exclude_claims, applied)
+}
+
+#ifdef MUTANT_LENDS_FENCED
+#define USABLE free_list
+#else
+#define USABLE (free_list & ~fenced)
+#endif
+
+/* Fenced slots leave the list. With none left, Acquire lets go of the lock and tries again. */
 inline lend() {
   d_step {
     FAULT(publisher_starved, free_list == 0);
-    for (slot : 0 .. SLOTS - 1) { if :: HAS(free_list, slot) -> break :: else fi }
-    FAULT(slot_reused, HAS(loans, slot));
-    for (n : 0 .. SEATS * HELD - 1) { FAULT(slot_reused, given[n] == slot + 1) }
-    free_list = free_list & ~BIT(slot);
-    loans = loans | BIT(slot);
-    loan_marks = loan_marks | BIT(slot);
-    loan_count++;
-    contents[slot] = 0;
-    slot = 0;
+    free_list = USABLE;
+    if
+    :: free_list == 0
+    :: else ->
+       for (slot : 0 .. SLOTS - 1) { if :: HAS(free_list, slot) -> break :: else fi }
+       FAULT(slot_reused, HAS(loans | fenced, slot));
+       for (n : 0 .. SEATS * HELD - 1) { FAULT(slot_reused, given[n] == slot + 1) }
+       free_list = free_list & ~BIT(slot);
+       loans = loans | BIT(slot);
+       loan_count++;
+       contents[slot] = 0;
+       slot = 0
+    fi;
     locked = false
   }
 }
@@ -47,16 +74,7 @@ inline lend() {
 inline acquire() {
   if
   :: atomic { LOCK(!quiet && loan_count < LOANS && free_list != 0); lend() }
-  :: d_step {
-       LOCK(!quiet && loan_count < LOANS && free_list == 0);
-       free_list = (BIT(SLOTS) - 1) & ~loan_marks;
-       for (n : 0 .. DEPTH - 1) {
-         free_list = (head > n -> free_list & ~BIT(ring_slot[(head - n) % RING]) : free_list)
-       }
-       skip
-     };
-     EACH_SEAT(exclude_claims, applied);
-     lend()
+  :: d_step { LOCK(!quiet && loan_count < LOANS && free_list == 0) }; find_free_slots(head); lend()
   fi
 }
 
@@ -73,69 +91,101 @@ inline choose_loan() {
 inline end_loan() {
   d_step {
     loans = loans & ~BIT(slot);
-    loan_marks = loan_marks & ~BIT(slot);
     loan_count--;
     slot = 0;
     locked = false
   }
 }
 
-#define BEHIND(seat) (HAS(LOSSLESS & applied, seat) && WANTED(seat) + DEPTH <= head + 1)
+#define IS_BEHIND(at) ((at) + DEPTH <= head + 1)
 
 inline stall(seat) {
+  locked = false;
   progress_loaded[seat] = true;
+#ifndef MUTANT_NO_STALL_FENCE
   stalled[seat] = true;
+#endif
   if
 #ifdef MUTANT_NO_STALL_RECHECK
-  :: locked = false;
+  :: true ->
 #else
-  :: !BEHIND(seat)
-  :: d_step { BEHIND(seat) -> locked = false };
+  :: HAS(dismissed, seat) || !IS_BEHIND(WANTED(seat))
+  :: !HAS(dismissed, seat) && IS_BEHIND(WANTED(seat)) ->
+#endif
+#ifdef MUTANT_NO_STALL_FENCE
+     stalled[seat] = true;
 #endif
      waits_on_progress[seat] = progress_loaded[seat];
-     d_step { LOCK(!waits_on_progress[seat]) }
+     !waits_on_progress[seat]
   fi;
-  d_step { stalled[seat] = false; progress_loaded[seat] = false }
+  d_step { stalled[seat] = false; progress_loaded[seat] = false };
+  d_step { LOCK(true) }
+}
+
+inline load_cursor(seats, seat) {
+  if
+  :: d_step {
+       HAS(seats, seat) && !IS_BEHIND(slowest) && WANTED(seat) < slowest ->
+       slowest = WANTED(seat);
+       blocker = seat
+     }
+  :: !HAS(seats, seat) || IS_BEHIND(slowest) || WANTED(seat) >= slowest
+  fi
+}
+
+/* The list can change during a stall, so every seat is looked at again after one. */
+inline await_lossless() {
+  do
+  :: !IS_BEHIND(slowest_cursor) -> break
+  :: d_step { IS_BEHIND(slowest_cursor) -> slowest = FRAMES + 1 };
+     EACH_SEAT(load_cursor, LOSSLESS & applied);
+     if
+     :: d_step { IS_BEHIND(slowest) -> slowest = 0 }; stall(blocker)
+     :: d_step { !IS_BEHIND(slowest) -> slowest_cursor = slowest; slowest = 0; blocker = 0 }
+     fi
+  od;
+  skip
+}
+
+/* The next frame's slot is found early, except in a pool that devices use. */
+inline look_ahead(newest) {
+#ifdef DEVICE
+  skip
+#else
+  if
+  :: free_list == 0 -> find_free_slots(newest)
+  :: else
+  fi
+#endif
 }
 
 inline publish() {
 #if LOSSLESS != 0 && !defined(MUTANT_NO_STALL)
-  /* The list can change during a stall, so every seat is looked at again after one. */
-  do
-  :: BEHIND(0) -> stall(0)
-#if SEATS > 1
-  :: BEHIND(1) -> stall(1)
-#endif
-  :: else -> break
-  od;
-  skip;
+  await_lossless();
 #endif
   d_step { contents[slot] = head + 1; ring_slot[(head + 1) % RING] = slot }
   ring_sequence[(head + 1) % RING] = head + 1;
 #ifdef MUTANT_NO_PUBLISH_FENCE
   EACH_SEAT(ring, applied);
+  look_ahead(head + 1);
   head++;
 #else
   head++;
   EACH_SEAT(ring, applied);
+  look_ahead(head);
 #endif
   end_loan()
 }
 
 inline attach() {
-  d_step {
+  presence = publishers * 4 + LIVE;
 #ifndef MUTANT_ACQUIRE_BEFORE_LIST
-    has_applied;
+  has_applied
 #endif
-#ifndef MUTANT_LOAN_MARKS_KEPT
-    loan_marks = 0;
-#endif
-    presence = publishers * 4 + LIVE
-  }
 }
 
 active proctype Caller() {
-  byte slot, loans, loan_count;
+  byte slot, loans, loan_count, slowest, blocker;
   do
   :: HAS(publisher_threads, 0) ->
      {
@@ -148,7 +198,7 @@ active proctype Caller() {
 #endif
 #ifdef ENDS
        :: d_step { LOCK(!quiet && loans == 0); presence = publishers * 4 + ENDED };
-          EACH_SEAT(ring, applied);
+          EACH_SEAT(ring_always, applied);
           publisher_dead = true
 #endif
        od
@@ -156,7 +206,7 @@ active proctype Caller() {
        d_step {
          publisher_dead ->
          for (n : 0 .. SEATS - 1) { waits_on_progress[n] = false; progress_loaded[n] = false }
-         slot = 0; loans = 0; loan_count = 0;
+         slot = 0; loans = 0; loan_count = 0; slowest = 0; blocker = 0;
          publisher_threads = publisher_threads & ~BIT(0)
        }
      }
@@ -165,16 +215,14 @@ active proctype Caller() {
 
 inline apply(seats, seat) {
   if
-  :: d_step { HAS(seats & ~applied, seat) -> admit(seat) };
+  :: d_step { HAS(seats & ~applied, seat) -> admit(seat); napped[seat] = !DOORBELL };
 #ifndef MUTANT_SILENT_ADMISSION
-     ring(seats, seat)
+     ring_always(seats, seat)
 #endif
-  :: d_step {
-       HAS(applied & ~seats, seat) ->
+  :: d_step { HAS(applied & ~seats, seat) -> dismissed = dismissed | (BIT(seat) & LOSSLESS) };
 #ifndef MUTANT_DISMISSAL_RAISES_NOTHING
-       progress_loaded[seat] = false
+     progress_loaded[seat] = false;
 #endif
-     };
      waits_on_progress[seat] = false
   :: !HAS(seats ^ applied, seat)
   fi
@@ -187,7 +235,12 @@ active proctype LibraryThread() {
      {
        do
        :: d_step { list_changed -> list_changed = false; fetched = listed };
-          d_step { LOCK(true) };
+          d_step {
+            LOCK(true);
+#ifndef MUTANT_OLD_CURSORS_KEPT
+            slowest_cursor = 0
+#endif
+          };
           EACH_SEAT(apply, fetched);
           d_step { applied = fetched; fetched = 0; has_applied = true; locked = false }
        od

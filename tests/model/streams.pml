@@ -1,8 +1,9 @@
 /* The stream protocol of docs/streams-protocol.md, for Spin. Each access to a shared word is one
  * step; d_step and atomic enclose only private work, or one system call.
  *
- * CMakeLists.txt sets the sizes below for each run. ENDS lets a publisher end the stream.
- * A MUTANT_* macro breaks one rule. */
+ * CMakeLists.txt sets the sizes below for each run. ENDS lets a publisher end the stream,
+ * BY_SEQUENCE lets a subscriber take frames out of turn, and DEVICE lets it leave one to a device.
+ * A MUTANT_* macro breaks one rule. One without a memory fence makes the store after the load. */
 
 #ifndef DEPTH
 #define DEPTH 1
@@ -60,23 +61,24 @@ hidden byte slot_reused, publisher_starved, wakeup_lost, frame_lost;
 byte head;
 byte ring_sequence[RING], ring_slot[RING];
 byte presence = 1;
-byte loan_marks;
 #define LIVE 0
 #define GONE 1
 #define ENDED 2
 #define STATE(word) ((word) % 4)
 
-/* The seats. Three counters are only ever compared with their last loaded value, so each is one
- * bit here: `bell_loaded` and `progress_loaded` last until the word is raised, and `armed` from
- * when it is raised until the publisher loads it. */
+/* The seats. Four counters are only ever compared with their last loaded value, so each is one
+ * bit here: `bell_loaded` and `progress_loaded` last until the word is raised, and `armed` and
+ * `napped` from when it is raised until the publisher loads it. */
 byte claims[SEATS * HELD], cursor[SEATS], admitted[SEATS];
-bool asleep[SEATS], stalled[SEATS], armed[SEATS], bell_loaded[SEATS], progress_loaded[SEATS];
+bool asleep[SEATS], stalled[SEATS];
+bool armed[SEATS], napped[SEATS], bell_loaded[SEATS], progress_loaded[SEATS];
 #define WANTED(seat) (cursor[seat] != 0 -> cursor[seat] : admitted[seat])
 
 /* The kernel: who is inside a futex wait, which doorbells are readable, and who has died. */
 bool waits_on_bell[SEATS], waits_on_progress[SEATS], doorbell[SEATS];
 byte publisher_threads, dead_subscribers, buried; /* Sets. A death is reported once buried. */
 bool publisher_dead, daemon_dead;
+byte fenced;                                      /* The slots that a device is reading. */
 
 /* The daemon's ledger, which survives its crash, and its notice to the publisher. */
 byte listed, subscriptions, publishers;
@@ -84,7 +86,7 @@ bool attached, list_changed;
 
 /* The publisher's private state. */
 bool locked, has_applied;
-byte applied, free_list;
+byte applied, dismissed, free_list, slowest_cursor;
 
 /* What each subscriber last loaded. */
 byte seen_admitted[SEATS], seen_presence[SEATS], seen_head[SEATS];
@@ -104,6 +106,15 @@ inline ring_bell(seat) {
   waits_on_bell[seat] = false
 }
 
+/* For any news but a frame. */
+inline ring_always(seats, seat) {
+  if
+  :: d_step { HAS(seats, seat) && DOORBELL -> doorbell[seat] = true }
+  :: HAS(seats, seat) && !DOORBELL -> ring_bell(seat)
+  :: !HAS(seats, seat)
+  fi
+}
+
 #if SEATS == 1
 #define EACH_SEAT(step, seats) step(seats, 0)
 #else
@@ -113,6 +124,15 @@ inline ring_bell(seat) {
 #include "publisher.pml"
 #include "subscriber.pml"
 #include "daemon.pml"
+
+#ifdef DEVICE
+/* It outlives the subscriber that gave it work. */
+active proctype Device() {
+  do
+  :: d_step { fenced != 0 -> fenced = fenced & (fenced - 1) }
+  od
+}
+#endif
 
 /* Kills any party between any two of its steps. */
 active proctype Fate() {

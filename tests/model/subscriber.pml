@@ -10,14 +10,22 @@ inline forget() {
 }
 
 inline sleep() {
-  bell_loaded[me] = true;
-  asleep[me] = true;
+#if defined(MUTANT_NAP_BEFORE_BELL)
+  napped[me] = true; asleep[me] = true; bell_loaded[me] = true;
+#elif defined(MUTANT_NO_SLEEP_FENCE)
+  bell_loaded[me] = true; napped[me] = true;
+#else
+  bell_loaded[me] = true; napped[me] = true; asleep[me] = true;
+#endif
   if
 #ifdef MUTANT_NO_SLEEP_RECHECK
   :: true ->
 #else
   :: CHANGED
   :: !CHANGED ->
+#endif
+#ifdef MUTANT_NO_SLEEP_FENCE
+     asleep[me] = true;
 #endif
      waits_on_bell[me] = bell_loaded[me];
      !waits_on_bell[me]
@@ -40,9 +48,10 @@ inline arm_and_poll() {
   d_step { doorbell[me] -> forget() }
 }
 
-inline advance() {
+/* The cursor moves past a frame that was due, whether it was had or not. */
+inline pass() {
   d_step {
-    FAULT(frame_lost, HAS(LOSSLESS, me) && sequence != WANTED(me));
+    FAULT(frame_lost, HAS(LOSSLESS, me) && (sequence != WANTED(me) || given[claim] == 0));
     cursor[me] = sequence + 1;
     forget()
   }
@@ -60,21 +69,29 @@ inline advance() {
 #define STILL_IN_WINDOW (sequence + DEPTH > head)
 #endif
 
+inline give() {
+  FAULT(slot_reused, contents[slot] != sequence);
+  given[claim] = slot + 1;
+  slot = 0
+}
+
 inline take() {
   if
   :: ring_sequence[sequence % RING] == sequence ->
      slot = ring_slot[sequence % RING];
+#ifdef MUTANT_NO_TAKE_FENCE
+     if
+     :: STILL_IN_WINDOW -> d_step { claims[claim] = slot + 1; give() }
+     :: !STILL_IN_WINDOW
+     fi
+#else
      claims[claim] = slot + 1;
      if
-     :: d_step {
-          STILL_IN_WINDOW ->
-          FAULT(slot_reused, contents[slot] != sequence);
-          given[claim] = slot + 1
-        };
-        advance()
-     :: !STILL_IN_WINDOW -> d_step { claims[claim] = 0; forget() }
+     :: d_step { STILL_IN_WINDOW -> give() }
+     :: !STILL_IN_WINDOW -> d_step { claims[claim] = 0; slot = 0 }
      fi
-  :: d_step { ring_sequence[sequence % RING] != sequence -> forget() }
+#endif
+  :: ring_sequence[sequence % RING] != sequence
   fi
 }
 
@@ -89,33 +106,18 @@ inline load_admitted(word) {
   }
 }
 
-inline receive() {
-  if
-  :: load_admitted(0)
-#if HELD > 1
-  :: atomic { claims[me * HELD] != 0 && claims[me * HELD + 1] == 0 -> load_admitted(1) }
-#endif
-  fi;
-#ifdef MUTANT_HEAD_BEFORE_PRESENCE
-  seen_head[me] = head;
-  seen_presence[me] = presence;
+#ifdef MUTANT_NO_HEAD_RECHECK
+#define LAST_FRAMES_CAME false
 #else
-  seen_presence[me] = presence;
-  seen_head[me] = head;
+#define LAST_FRAMES_CAME (STATE(seen_presence[me]) != LIVE && head != seen_head[me])
 #endif
+
+inline no_frame() {
+  seen_presence[me] = presence;
   if
+  :: d_step { LAST_FRAMES_CAME -> forget() }
   :: d_step {
-       seen_admitted[me] != 0 && WANTED(me) <= seen_head[me] ->
-       if
-       :: HAS(LATEST, me) -> sequence = seen_head[me]
-       :: !HAS(LATEST, me) && WANTED(me) + DEPTH > seen_head[me] -> sequence = WANTED(me)
-       :: else -> sequence = seen_head[me] + 1 - DEPTH
-       fi;
-       seen_presence[me] = 0; seen_head[me] = 0
-     };
-     take()
-  :: d_step {
-       seen_admitted[me] == 0 || WANTED(me) > seen_head[me] ->
+       !LAST_FRAMES_CAME ->
        /* Here Receive reports the end of the stream, so no frame may be left. */
        FAULT(frame_lost, seen_admitted[me] != 0 && STATE(presence) == ENDED &&
                          seen_presence[me] == presence && WANTED(me) <= head)
@@ -128,8 +130,56 @@ inline receive() {
   fi
 }
 
+inline receive() {
+  if
+  :: load_admitted(0)
+#if HELD > 1
+  :: atomic { claims[me * HELD] != 0 && claims[me * HELD + 1] == 0 -> load_admitted(1) }
+#endif
+  fi;
+  seen_head[me] = head;
+  if
+  :: d_step {
+       seen_admitted[me] != 0 && WANTED(me) <= seen_head[me] ->
+       if
+       :: HAS(LATEST, me) -> sequence = seen_head[me]
+       :: !HAS(LATEST, me) && WANTED(me) + DEPTH > seen_head[me] -> sequence = WANTED(me)
+       :: else -> sequence = seen_head[me] + 1 - DEPTH
+       fi;
+       seen_head[me] = 0
+     };
+     take();
+     pass()
+#ifdef BY_SEQUENCE
+  /* Take(sequence), or a queue that has lost two races and so skips ahead. */
+  :: atomic {
+       !quiet && seen_admitted[me] != 0 && seen_head[me] > 0 ->
+       if
+       :: sequence = seen_head[me]
+       :: DEPTH > 1 && seen_head[me] > 1 -> sequence = seen_head[me] - 1
+       fi;
+       seen_head[me] = 0
+     };
+     take();
+     if
+     :: !HAS(LOSSLESS, me) && sequence >= WANTED(me) -> pass()
+     :: d_step { forget() }
+     fi
+#endif
+  :: seen_admitted[me] == 0 || WANTED(me) > seen_head[me] -> no_frame()
+  fi
+}
+
+/* ReleaseAfter puts the device's fence on the slot. The claim stays until that has signalled. */
 inline release(word) {
-  d_step { claims[word] != 0 -> claims[word] = 0; given[word] = 0 }
+  if
+  :: d_step {
+       claims[word] != 0 && !HAS(fenced, claims[word] - 1) -> claims[word] = 0; given[word] = 0
+     }
+#ifdef DEVICE
+  :: d_step { !quiet && given[word] != 0 -> fenced = fenced | BIT(given[word] - 1); given[word] = 0 }
+#endif
+  fi
 }
 
 active [SEATS] proctype Subscriber() {
