@@ -20,6 +20,7 @@ target_link_libraries(tensorbroker_daemon PUBLIC
 
 add_executable(tensorbrokerd
   daemon.cc main.cc services/admin_server.cc services/broker_server.cc services/grpc_server.cc
-  $<TARGET_OBJECTS:tensorbroker_health_proto>)
+  services/health.cc)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
-target_link_libraries(tensorbrokerd PRIVATE tensorbroker_daemon CLI11::CLI11 gRPC::grpc++_reflection)
+target_link_libraries(tensorbrokerd PRIVATE
+  tensorbroker_daemon tensorbroker_health_proto CLI11::CLI11 gRPC::grpc++_reflection)

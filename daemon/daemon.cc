@@ -7,10 +7,12 @@
 #include <systemd/sd-daemon.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "daemon/io/log.h"
 #include "daemon/services/admin_server.h"
 #include "daemon/services/broker_server.h"
@@ -55,8 +57,8 @@ class Daemon {
       errands_.Stop();
     }
     workers_.Drain();
+    admin_server_.reset();  // While the other still polls for it.
     broker_server_.reset();
-    admin_server_.reset();
     workers_.Drain();
     store_.Freeze();
   }
@@ -118,8 +120,8 @@ class Daemon {
   Core core_{settings_.limits, depot_, store_};
   StreamKeeper keeper_{core_};
   Errands errands_{core_, workers_};
-  Broker broker_{core_, errands_};
   LinkServer link_server_{{core_, loop_, store_, workers_}, quota_};
+  Broker broker_{core_, errands_, link_server_};
   Timer watchdog_;
   std::unique_ptr<AdminServer> admin_server_ = std::make_unique<AdminServer>(core_, quota_);
   std::unique_ptr<BrokerServer> broker_server_ =
@@ -130,6 +132,9 @@ class Daemon {
 
 absl::Status Serve(const std::string& runtime_dir, const Settings& settings) {
   mallopt(M_ARENA_MAX, 2);  // Each short-lived worker would otherwise leave a heap behind.
+  setenv("GRPC_POLL_STRATEGY", "epoll1", /*overwrite=*/1);  // GrpcServer needs its one shared set.
+  // Debian's Abseil has this on, and gRPC then takes a global lock for each of its own.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   TB_ASSIGN_OR_RETURN(const UniqueFd signals, TakeSignals());
   TB_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
   TB_RETURN_IF_ERROR(loop->Add(signals.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); }));

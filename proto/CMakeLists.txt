@@ -41,11 +41,10 @@ target_include_directories(tensorbroker_proto_headers SYSTEM INTERFACE ${generat
 target_link_libraries(tensorbroker_proto_headers INTERFACE protobuf::libprotobuf gRPC::grpc++)
 add_dependencies(tensorbroker_proto_headers tensorbroker_generate)
 
-# gRPC serves Health by itself, but reflection can describe it only if its messages are linked in.
 find_path(TENSORBROKER_GRPC_PROTOS grpc/health/v1/health.proto PATHS /usr/share/grpc-proto
           NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 tensorbroker_proto(tensorbroker_health_proto
-  ROOT ${TENSORBROKER_GRPC_PROTOS} MESSAGES grpc/health/v1/health)
+  ROOT ${TENSORBROKER_GRPC_PROTOS} SERVICES grpc/health/v1/health)
 
 tensorbroker_proto(tensorbroker_admin_proto SERVICES tensorbroker/v1/admin)
 tensorbroker_proto(tensorbroker_daemon_proto MESSAGES tensorbroker/v1/config tensorbroker/v1/state)

@@ -1,6 +1,6 @@
 #include "daemon/io/workers.h"
 
-#include <algorithm>
+#include <chrono>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -8,25 +8,47 @@
 #include "daemon/io/log.h"
 
 namespace tensorbroker::daemon {
+namespace {
+
+// Starting a thread takes longer than a small job, so one that has finished stays for the next.
+constexpr std::chrono::seconds kStay{1};
+constexpr size_t kMostStaying = 4;
+
+}  // namespace
 
 size_t Workers::Post(uint64_t key, std::function<void()> job) {
-  const std::lock_guard lock(mutex_);
-  std::deque<std::function<void()>>& queue = queues_[key];
-  queue.push_back(std::move(job));
-  // Any thread that ends takes up the queues that could not be given one.
-  if (running_.contains(key)) return queue.size();
-  try {
-    std::thread([this, key] { Work(key); }).detach();
-    running_.insert(key);
-  } catch (const std::system_error& error) {
-    Log(Priority::kWarning, std::string("a job must wait for a thread: ") + error.what());
-  }
-  return queue.size();
+  std::unique_lock lock(mutex_);
+  const auto [queue, fresh] = queues_.try_emplace(key);
+  queue->second.push_back(std::move(job));
+  const size_t waiting = queue->second.size();
+  if (fresh) unserved_.push_back(key);
+  if (unserved_.size() > free_threads_) StartThread();
+  lock.unlock();
+  if (fresh) posted_.notify_one();
+  return waiting;
 }
 
-void Workers::Work(uint64_t key) {
+void Workers::StartThread() {
+  try {
+    std::thread([this] { Work(); }).detach();
+    ++threads_;
+    ++free_threads_;
+  } catch (const std::system_error& error) {
+    // A thread that finishes takes it up, or the next Post tries again.
+    Log(Priority::kWarning, std::string("a job must wait for a thread: ") + error.what());
+  }
+}
+
+void Workers::Work() {
   std::unique_lock lock(mutex_);
+  const auto wanted = [this] { return !unserved_.empty(); };
   while (true) {
+    posted_.wait_for(lock, kStay,
+                     [&] { return wanted() || draining_ || free_threads_ > kMostStaying; });
+    --free_threads_;
+    if (!wanted()) break;
+    const uint64_t key = unserved_.front();
+    unserved_.pop_front();
     for (auto& queue = queues_.at(key); !queue.empty();) {
       std::function<void()> job = std::move(queue.front());
       queue.pop_front();
@@ -36,19 +58,18 @@ void Workers::Work(uint64_t key) {
       lock.lock();
     }
     queues_.erase(key);
-    running_.erase(key);
-    if (queues_.size() == running_.size()) break;
-    key = std::ranges::find_if(queues_, [this](const auto& queue) {
-            return !running_.contains(queue.first);
-          })->first;
-    running_.insert(key);
+    ++free_threads_;
   }
-  idle_.notify_all();
+  --threads_;
+  ended_.notify_all();
 }
 
 void Workers::Drain() {
   std::unique_lock lock(mutex_);
-  idle_.wait(lock, [this] { return running_.empty(); });
+  draining_ = true;
+  posted_.notify_all();
+  ended_.wait(lock, [this] { return threads_ == 0; });
+  draining_ = false;
 }
 
 }  // namespace tensorbroker::daemon

@@ -12,12 +12,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <utility>
 
 namespace tensorbroker::daemon {
 
-// Jobs with one key run in order, on a thread that lasts while there are any. Jobs with different
+// Jobs with one key run in order, on one thread. Jobs with different
 // keys never wait for each other, so no client's work can hold up another's. Thread-safe.
 class Workers {
  public:
@@ -39,7 +38,7 @@ class Workers {
     Post(kMemoryKey, Destroying(std::move(garbage)));
   }
 
-  // Blocks until no job is left.
+  // Blocks until no job or thread is left.
   void Drain();
 
  private:
@@ -51,12 +50,17 @@ class Workers {
     return [last = std::make_shared<T>(std::move(garbage))] {};
   }
 
-  void Work(uint64_t key);
+  void StartThread();
+  void Work();
 
   std::mutex mutex_;
-  std::condition_variable idle_;
+  std::condition_variable posted_;
+  std::condition_variable ended_;
   std::map<uint64_t, std::deque<std::function<void()>>> queues_;
-  std::set<uint64_t> running_;  // The keys that have a thread.
+  std::deque<uint64_t> unserved_;  // The keys that have jobs and no thread yet.
+  size_t threads_ = 0;
+  size_t free_threads_ = 0;
+  bool draining_ = false;
 };
 
 }  // namespace tensorbroker::daemon

@@ -49,6 +49,20 @@ void Broker::TakeHold(HoldKey hold, Errand errand,
   errands_.Run(std::move(errand));
 }
 
+template <typename Request>
+void Broker::TakeBuffers(ClientId client, const Request& request, Errand errand,
+                         const Reply<v1::Grant>& reply) {
+  const auto deliver_and_reply = [this, client, &request, reply](absl::StatusOr<v1::Grant> grant) {
+    if (grant.ok() && request.deliver()) {
+      std::vector<ObjectId> buffers;
+      for (const v1::Buffer& buffer : grant->buffers()) buffers.push_back(buffer.id());
+      links_.Of(client).Deliver(request.hold(), buffers);
+    }
+    reply(std::move(grant));
+  };
+  TakeHold<v1::Grant>({client, request.hold()}, std::move(errand), GrantOf, deliver_and_reply);
+}
+
 Order Broker::OrderOne(ClientId client, v1::ObjectRecord::Role role, uint64_t size) {
   Order order{.kinds = {kSharedMemory}};
   order.record.set_id(ledger_.NewId());
@@ -117,7 +131,7 @@ void Broker::Allocate(ClientId client, const v1::AllocateRequest& request,
     if (buffers.empty()) return OrderBuffers(hold.client, *layout, request, 1);
     return ledger_.Allocate(hold, *layout, buffers);
   };
-  TakeHold(hold, {.bytes = request.ByteSizeLong(), .attempt = attempt}, GrantOf, reply);
+  TakeBuffers(client, request, {.bytes = request.ByteSizeLong(), .attempt = attempt}, reply);
 }
 
 void Broker::Redeem(ClientId client, const v1::RedeemRequest& request,
@@ -125,14 +139,14 @@ void Broker::Redeem(ClientId client, const v1::RedeemRequest& request,
   const auto attempt = [this, client, &request](NewObjects) -> Step {
     return ledger_.Redeem(client, request);
   };
-  TakeHold({client, request.hold()}, {.attempt = attempt}, GrantOf, reply);
+  TakeBuffers(client, request, {.attempt = attempt}, reply);
 }
 
 void Broker::Open(ClientId client, const v1::OpenRequest& request, const Reply<v1::Grant>& reply) {
   const auto attempt = [this, client, &request](NewObjects) {
     return Step::WaitWhile(absl::StatusCode::kNotFound, ledger_.Open(client, request));
   };
-  TakeHold({client, request.hold()}, WaitingErrand(request, attempt), GrantOf, reply);
+  TakeBuffers(client, request, WaitingErrand(request, attempt), reply);
 }
 
 void Broker::CreateStream(ClientId client, const v1::CreateStreamRequest& request,

@@ -9,6 +9,7 @@
 
 #include "daemon/core.h"
 #include "daemon/services/errands.h"
+#include "daemon/services/link_server.h"
 #include "tensorbroker/v1/broker.pb.h"
 
 namespace tensorbroker::daemon {
@@ -20,7 +21,8 @@ using Reply = std::function<void(absl::StatusOr<Response>)>;
 // Every method needs a Turn, and a connected client.
 class Broker {
  public:
-  Broker(Core& core, Errands& errands) : core_(core), ledger_(core.ledger()), errands_(errands) {}
+  Broker(Core& core, Errands& errands, LinkServer& links)
+      : core_(core), ledger_(core.ledger()), errands_(errands), links_(links) {}
 
   void Allocate(ClientId client, const v1::AllocateRequest& request, const Reply<v1::Grant>& reply);
   void Redeem(ClientId client, const v1::RedeemRequest& request, const Reply<v1::Grant>& reply);
@@ -49,6 +51,11 @@ class Broker {
                 absl::StatusOr<Response> (*describe)(const Ledger&, HoldKey),
                 Reply<Response> reply);
 
+  // The same for a hold on buffers, whose descriptors the request may want delivered.
+  template <typename Request>
+  void TakeBuffers(ClientId client, const Request& request, Errand errand,
+                   const Reply<v1::Grant>& reply);
+
   Order OrderOne(ClientId client, v1::ObjectRecord::Role role, uint64_t size);
   Order OrderBuffer(ClientId client, const BufferSpec& buffer);
   // Adds `copies` of the layout's buffers to `orders`, from the request's memory or offer.
@@ -62,6 +69,7 @@ class Broker {
   Core& core_;
   Ledger& ledger_;
   Errands& errands_;
+  LinkServer& links_;
 };
 
 }  // namespace tensorbroker::daemon

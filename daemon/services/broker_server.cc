@@ -42,7 +42,7 @@ struct Serving {
   Core& core;
   Broker& broker;
   v1::Broker::AsyncService service;
-  std::unique_ptr<grpc::ServerCompletionQueue> queue;
+  grpc::ServerCompletionQueue* queue = nullptr;
   std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
 
   void Leave() {
@@ -69,8 +69,8 @@ class Call final : public Completion {
  public:
   explicit Call(Serving& serving) : serving_(serving) {
     ++serving_.users;
-    (serving_.service.*kAwait)(&context_, &request_, &writer_, serving_.queue.get(),
-                               serving_.queue.get(), static_cast<Completion*>(this));
+    (serving_.service.*kAwait)(&context_, &request_, &writer_, serving_.queue, serving_.queue,
+                               static_cast<Completion*>(this));
   }
 
   ~Call() override { serving_.Leave(); }
@@ -141,8 +141,8 @@ absl::Status BrokerServer::Start(EventLoop& loop, UniqueFd listener) {
   Serving& serving = impl_->serving;
   grpc::ServerBuilder builder;
   builder.RegisterService(&serving.service);
-  serving.queue = builder.AddCompletionQueue();
   TB_RETURN_IF_ERROR(impl_->server.Start(builder, loop, std::move(listener)));
+  serving.queue = &impl_->server.queue();
   AwaitEachMethod(serving);
   impl_->thread = std::jthread([&queue = *serving.queue] {
     void* tag = nullptr;

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "daemon/io/log.h"
+#include "daemon/services/health.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/server_posix.h"
 #include "proto/wire.h"
@@ -29,13 +29,14 @@ ino_t SocketInode(int fd) {
 
 }  // namespace
 
-GrpcServer::GrpcServer(const Limits& limits) : limits_(limits) {
-  // Both apply to the builders that are made afterwards.
-  grpc::EnableDefaultHealthCheckService(true);
+GrpcServer::GrpcServer(const Limits& limits) : limits_(limits), health_(NewHealthService()) {
+  // It applies to the builders that are made afterwards.
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 
 absl::Status GrpcServer::Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener) {
+  builder.RegisterService(health_.get());
+  queue_ = builder.AddCompletionQueue();
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(kMaxBufferedBytes).SetMaxThreads(kMaxThreads));

@@ -17,12 +17,18 @@
 namespace tensorbroker::daemon {
 
 // gRPC cannot listen on a socket that systemd passed, so we accept and hand it each connection.
+//
+// gRPC's threads take turns at one epoll set for the whole process, and each turn wakes another
+// thread: with two or more, a call takes nearly twice as long. A server that has a completion queue
+// leaves polling to that queue's reader. So each has one, and only the Broker's is read.
 class GrpcServer {
  public:
   explicit GrpcServer(const Limits& limits);
 
-  // Register the services with `builder` first.
+  // Register the services with `builder` first. Nothing is served until some queue is being read.
   absl::Status Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener);
+
+  grpc::ServerCompletionQueue& queue() const { return *queue_; }
 
   // Cancels the calls that are under way, and waits for their handlers.
   void Stop();
@@ -37,6 +43,8 @@ class GrpcServer {
   void Adopt(UniqueFd socket, const ucred& peer);
 
   const Limits& limits_;
+  std::unique_ptr<grpc::Service> health_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   Acceptor acceptor_;
   std::map<uid_t, std::vector<Connection>> connections_;

@@ -35,20 +35,26 @@ void SendWelcome(int socket, const absl::Status& outcome, const std::string& tok
   SendPacket(socket, packet.SerializeAsString()).IgnoreError();  // A hang-up shows by itself.
 }
 
-absl::StatusOr<std::vector<UniqueFd>> ExportAll(Core& core, ClientId client,
-                                                const v1::Fetch& fetch) {
-  if (std::cmp_greater(fetch.objects_size(), kMaxPacketFds)) {
+absl::StatusOr<std::vector<UniqueFd>> ExportAll(Core& core, HoldKey hold,
+                                                absl::Span<const ObjectId> objects) {
+  if (objects.size() > kMaxPacketFds) {
     return absl::InvalidArgumentError(
         absl::StrFormat("a fetch may name %d objects", kMaxPacketFds));
   }
   std::vector<UniqueFd> fds;
-  for (const ObjectId object : fetch.objects()) {
-    TB_ASSIGN_OR_RETURN(const v1::Access access,
-                        core.ledger().Authorize({client, fetch.hold()}, object));
+  for (const ObjectId object : objects) {
+    TB_ASSIGN_OR_RETURN(const v1::Access access, core.ledger().Authorize(hold, object));
     TB_ASSIGN_OR_RETURN(fds.emplace_back(),
                         core.depot().Export(object, access == v1::ACCESS_READ_WRITE));
   }
   return fds;
+}
+
+absl::Status SendWithFds(int socket, const v1::DaemonPacket& packet,
+                         absl::Span<const UniqueFd> fds) {
+  std::vector<int> raw;
+  for (const UniqueFd& fd : fds) raw.push_back(fd.get());
+  return SendPacket(socket, packet.SerializeAsString(), raw);
 }
 
 absl::Status SendFetched(int socket, uint64_t serial,
@@ -56,11 +62,7 @@ absl::Status SendFetched(int socket, uint64_t serial,
   v1::DaemonPacket packet;
   packet.mutable_fetched()->set_serial(serial);
   *packet.mutable_fetched()->mutable_outcome() = wire::ToOutcome(fds.status());
-  std::vector<int> raw;
-  if (fds.ok()) {
-    for (const UniqueFd& fd : *fds) raw.push_back(fd.get());
-  }
-  return SendPacket(socket, packet.SerializeAsString(), raw);
+  return SendWithFds(socket, packet, fds.ok() ? *fds : absl::Span<const UniqueFd>());
 }
 
 }  // namespace
@@ -101,8 +103,7 @@ Link::Parts Link::Close() {
 uint32_t Link::WantedEvents() const {
   // A hang-up is always reported. The socket is always writable, and has an edge for each read.
   if (broken_) return EPOLLET;
-  const bool backlog = fetch_ || resumed_ || !changed_seats_.empty();
-  return EPOLLET | EPOLLIN | (backlog ? uint32_t{EPOLLOUT} : 0);
+  return EPOLLET | EPOLLIN | (HasBacklog() ? uint32_t{EPOLLOUT} : 0);
 }
 
 void Link::OnSocket(uint32_t events) {
@@ -204,6 +205,17 @@ void Link::SeatsChanged(uint64_t hold) {
   Flush();
 }
 
+void Link::Deliver(uint64_t hold, absl::Span<const ObjectId> objects) {
+  // What is waiting goes first, or a client that keeps calling would never hear of it.
+  if (broken_ || HasBacklog() || HasUnreadPackets(parts_.socket.get())) return;
+  const auto fds = ExportAll(context_.core, {parts_.client, hold}, objects);
+  if (!fds.ok()) return;  // Its Fetch will be told why.
+  v1::DaemonPacket packet;
+  packet.mutable_delivered()->set_hold(hold);
+  packet.mutable_delivered()->mutable_objects()->Add(objects.begin(), objects.end());
+  SendWithFds(parts_.socket.get(), packet, *fds).IgnoreError();
+}
+
 void Link::Resumed() {
   resumed_ = true;
   Flush();
@@ -230,7 +242,8 @@ void Link::SendNext() {
   const absl::Status sent =
       !refusal_.ok()
           ? refusal_
-          : SendFetched(socket, fetch.serial(), ExportAll(context_.core, parts_.client, fetch));
+          : SendFetched(socket, fetch.serial(),
+                        ExportAll(context_.core, {parts_.client, fetch.hold()}, fetch.objects()));
   if (!sent.ok()) SendFetched(socket, fetch.serial(), sent).IgnoreError();
 }
 

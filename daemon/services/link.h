@@ -50,6 +50,8 @@ class Link {
 
   // These need a Turn.
   void SeatsChanged(uint64_t hold);
+  // Sends descriptors that the client has not had to fetch, if it can do so at once.
+  void Deliver(uint64_t hold, absl::Span<const ObjectId> objects);
   void Resumed();
 
  private:
@@ -62,6 +64,7 @@ class Link {
   // These need a Turn.
   void Flush();
   void SendNext();
+  bool HasBacklog() const { return fetch_ || resumed_ || !changed_seats_.empty(); }
   uint32_t WantedEvents() const;
 
   LinkContext context_;

@@ -38,7 +38,7 @@ void LinkServer::Resume(const v1::ClientRecord& client) {
                     .pidfd = context_.store.Take({StoreKey::kPidfd, client.id()})};
   // One that died meanwhile shows at once in the loop, as a hang-up or on its pidfd.
   if (Add(client.id(), std::make_unique<Link>(context_, std::move(parts))).ok()) {
-    links_.at(client.id())->Resumed();
+    Of(client.id()).Resumed();
   } else {
     context_.core.ledger().Disconnect(client.id());
   }
@@ -94,7 +94,7 @@ void LinkServer::SweepUnread() {
 void LinkServer::TellPublisher(const std::string& stream) {
   const std::optional<HoldKey> publisher =
       context_.core.ledger().records().AttachedTo(stream).publisher;
-  if (publisher) links_.at(publisher->client)->SeatsChanged(publisher->id);
+  if (publisher) Of(publisher->client).SeatsChanged(publisher->id);
 }
 
 }  // namespace tensorbroker::daemon

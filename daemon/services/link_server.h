@@ -19,6 +19,9 @@ class LinkServer {
   // Takes back the clients that an earlier daemon had, and drops those that it cannot.
   absl::Status Start(UniqueFd listener);
 
+  // Of a connected client. It needs a Turn.
+  Link& Of(ClientId client) const { return *links_.at(client); }
+
  private:
   void Resume(const v1::ClientRecord& client);
   absl::Status Accept(const UniqueFd& socket, const ucred& peer);

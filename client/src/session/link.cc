@@ -81,29 +81,60 @@ absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, Dead
   }
 }
 
-void Link::Listen(absl::FunctionRef<void(uint64_t)> seats_changed) {
-  while (true) {
-    absl::StatusOr<Packet> packet = AwaitPacket(socket_.get(), Deadline::Never());
-    if (absl::IsUnavailable(packet.status())) break;
-    v1::DaemonPacket message;
-    if (!packet.ok() || !message.ParseFromString(packet->bytes)) continue;
-    if (message.has_seats_changed()) seats_changed(message.seats_changed());
-    std::unique_lock lock(mutex_);
-    if (request_.empty()) continue;
-    if (message.has_resumed()) SendPacket(socket_.get(), request_, request_fds_).IgnoreError();
-    if (message.has_fetched() && message.fetched().serial() == serial_) {
-      answer_ = FetchedFds(message.fetched(), *std::move(packet));
-      lock.unlock();
-      changed_.notify_all();
-    }
+void Link::Listen() {
+  for (pollfd readable{socket_.get(), POLLIN, 0}; !lost_;) {
+    poll(&readable, 1, -1);
+    const std::lock_guard lock(mutex_);
+    lost_ = !ReadPacket();
   }
-  const std::lock_guard lock(mutex_);
-  lost_ = true;
   changed_.notify_all();
+}
+
+bool Link::ReadPacket() {
+  absl::StatusOr<std::optional<Packet>> received = ReceivePacket(socket_.get());
+  v1::DaemonPacket message;
+  if (!received.ok() || !received->has_value() || !message.ParseFromString((*received)->bytes)) {
+    return !absl::IsUnavailable(received.status());
+  }
+  Packet& packet = **received;
+  if (message.has_seats_changed()) seats_changed_(message.seats_changed());
+  if (const v1::Delivered& delivered = message.delivered(); expected_.contains(delivered.hold())) {
+    expected_[delivered.hold()] = {{delivered.objects().begin(), delivered.objects().end()},
+                                   std::move(packet.fds)};
+  }
+  if (request_.empty()) return true;
+  if (message.has_resumed()) SendPacket(socket_.get(), request_, request_fds_).IgnoreError();
+  if (message.has_fetched() && message.fetched().serial() == serial_) {
+    answer_ = FetchedFds(message.fetched(), std::move(packet));
+    changed_.notify_all();
+  }
+  return true;
+}
+
+void Link::Expect(uint64_t hold) {
+  const std::lock_guard lock(mutex_);
+  expected_[hold] = {};
+}
+
+void Link::Forget(uint64_t hold) {
+  const std::lock_guard lock(mutex_);
+  expected_.erase(hold);
+}
+
+Link::Delivery Link::TakeDelivery(uint64_t hold) {
+  const std::lock_guard lock(mutex_);
+  if (!expected_.contains(hold)) return {};
+  // If it was sent, that was before the call's answer, and the listener has yet to run.
+  if (expected_.at(hold).objects.empty()) ReadPacket();
+  return std::move(expected_.extract(hold).mapped());
 }
 
 absl::StatusOr<std::vector<UniqueFd>> Link::Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
                                                   Deadline deadline) {
+  if (Delivery delivery = TakeDelivery(hold);
+      delivery.objects == objects && delivery.fds.size() == objects.size()) {
+    return std::move(delivery.fds);
+  }
   const auto compose = [&](uint64_t serial) {
     v1::ClientPacket packet;
     packet.mutable_fetch()->set_serial(serial);

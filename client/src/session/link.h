@@ -6,6 +6,8 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -34,10 +36,16 @@ class Link {
   // Waits for a daemon to be there, and says hello.
   static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, Deadline deadline);
 
-  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+  // `seats_changed` may run on any thread that calls the link, and must not call it.
+  Link(UniqueFd socket, std::function<void(uint64_t hold)> seats_changed)
+      : socket_(std::move(socket)), seats_changed_(std::move(seats_changed)) {}
 
   // Reads the socket until it hangs up. One thread runs this.
-  void Listen(absl::FunctionRef<void(uint64_t hold)> seats_changed);
+  void Listen();
+
+  // Keeps the descriptors that the daemon delivers for `hold`, until Fetch or Forget.
+  void Expect(uint64_t hold);
+  void Forget(uint64_t hold);
 
   // The descriptors of at most kMaxPacketFds objects.
   absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects,
@@ -51,11 +59,21 @@ class Link {
   bool lost() const { return lost_; }
 
  private:
+  struct Delivery {
+    std::vector<uint64_t> objects;
+    std::vector<UniqueFd> fds;
+  };
+
+  // Acts on a packet, if one is waiting. False if the socket has hung up. It needs the lock.
+  bool ReadPacket();
+  Delivery TakeDelivery(uint64_t hold);
+
   // Sends the packet that `compose` gives for a serial number, and waits for its answer.
   absl::StatusOr<std::vector<UniqueFd>> Exchange(absl::FunctionRef<std::string(uint64_t)> compose,
                                                  absl::Span<const int> fds, Deadline deadline);
 
   UniqueFd socket_;
+  const std::function<void(uint64_t)> seats_changed_;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -63,6 +81,7 @@ class Link {
   std::string request_;  // The one packet that is unanswered, or empty.
   absl::Span<const int> request_fds_;
   std::optional<absl::StatusOr<std::vector<UniqueFd>>> answer_;
+  std::map<uint64_t, Delivery> expected_;
 };
 
 }  // namespace tensorbroker::internal

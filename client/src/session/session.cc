@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
@@ -13,6 +14,8 @@
 namespace tensorbroker::internal {
 namespace {
 
+// So a program that opens and drops in a loop makes one call a turn, and not two.
+constexpr std::chrono::milliseconds kPauseAfterWork{2};
 constexpr std::chrono::milliseconds kPauseAfterFailure{100};
 constexpr std::chrono::seconds kOrphanPeriod{1};
 
@@ -39,7 +42,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& runtim
 
 Session::Session(const std::string& runtime_dir, absl::Duration timeout, Link::Greeted greeted)
     : timeout_(timeout),
-      link_(std::move(greeted.socket)),
+      link_(std::move(greeted.socket), std::bind_front(&Session::SeatsChanged, this)),
       rpc_(runtime_dir + kBrokerSocket, std::move(greeted.token)) {}
 
 Session::~Session() {
@@ -70,12 +73,14 @@ void Session::Settle(uint64_t hold) {
 }
 
 void Session::Release(uint64_t hold) {
+  link_.Forget(hold);
   {
     const std::lock_guard lock(mutex_);
     watchers_.erase(hold);
     if (lost()) return;
     releases_.push_back(hold);
     ++release_count_;
+    if (resting_) return;
   }
   work_.notify_one();
 }
@@ -98,13 +103,15 @@ void Session::Watch(uint64_t hold, std::weak_ptr<StreamWatcher> watcher) {
   work_.notify_one();
 }
 
+void Session::SeatsChanged(uint64_t hold) {
+  const std::lock_guard lock(mutex_);
+  stale_seats_.insert(hold);
+  work_.notify_one();
+}
+
 void Session::Listen() {
   pthread_setname_np(pthread_self(), "tb-listener");
-  link_.Listen([this](uint64_t hold) {
-    const std::lock_guard lock(mutex_);
-    stale_seats_.insert(hold);
-    work_.notify_one();
-  });
+  link_.Listen();
   rpc_.Close();
   const std::lock_guard lock(mutex_);
   work_.notify_one();
@@ -117,8 +124,11 @@ void Session::Work() {
   while (!lost()) {
     work_.wait(lock, [this] { return !releases_.empty() || !stale_seats_.empty() || lost(); });
     const bool sent = SendReleases(lock);
-    if (!SyncSeats(lock) || !sent)
-      work_.wait_for(lock, kPauseAfterFailure, [this] { return lost(); });
+    const bool failed = !SyncSeats(lock) || !sent;
+    resting_ = true;
+    work_.wait_for(lock, failed ? kPauseAfterFailure : kPauseAfterWork,
+                   [&] { return lost() || (!failed && !stale_seats_.empty()); });
+    resting_ = false;
   }
   while (!closing_) {
     TellOrphans(lock);

@@ -91,6 +91,10 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times) {
     TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
     request.set_hold(hold.id());
+    if constexpr (requires { request.deliver(); }) {
+      request.set_deliver(true);
+      link_.Expect(hold.id());
+    }
     absl::StatusOr<ResponseTo<Request>> response = Call(request, times);
     Settle(hold.id());
     if (!response.ok()) return response.status();
@@ -131,6 +135,7 @@ class Session : public std::enable_shared_from_this<Session> {
   uint64_t UnsentReleases();
   void AwaitReleases(uint64_t mark, Deadline deadline);
 
+  void SeatsChanged(uint64_t hold);
   void Listen();
   void Work();
   // These unlock meanwhile. The first two say whether they succeeded.
@@ -154,6 +159,7 @@ class Session : public std::enable_shared_from_this<Session> {
   uint64_t release_count_ = 0;     // Ever queued.
   std::map<uint64_t, std::weak_ptr<StreamWatcher>> watchers_;
   std::set<uint64_t> stale_seats_;
+  bool resting_ = false;  // The worker lets releases gather, and need not be woken for them.
   bool closing_ = false;
 
   std::thread listener_;
