@@ -10,8 +10,8 @@ if(NOT TENSORBROKER_GSTREAMER)
   list(FILTER sections EXCLUDE REGEX gstreamer_section)
 endif()
 add_executable(tensorbroker_bench ${sections}
-  floor_endpoint.cc harness.cc iceoryx_endpoint.cc main.cc process.cc servers.cc
-  tensorbroker_endpoint.cc ../support/process.cc ../support/store_stand_in.cc)
+  bare_server.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc process.cc roles.cc servers.cc
+  tensorbroker_topic.cc ../support/process.cc ../support/store_stand_in.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
   tensorbroker_admin_proto tensorbroker iceoryx_posh::iceoryx_posh)
 if(TENSORBROKER_OPENCL)
@@ -22,6 +22,13 @@ add_dependencies(tensorbroker_bench tensorbrokerd)
 if(TENSORBROKER_GSTREAMER)
   target_link_libraries(tensorbroker_bench PRIVATE PkgConfig::GStreamer)
   add_dependencies(tensorbroker_bench gsttensorbroker)
+endif()
+
+add_subdirectory(iceoryx2)
+if(TARGET iceoryx2_peer)
+  add_dependencies(tensorbroker_bench iceoryx2_peer)
+  target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ICEORYX2="${iceoryx2_peer}")
+  set(iceoryx2_side [["iceoryx2":[0-9.]+,]])
 endif()
 
 if(TENSORBROKER_PYTHON)
@@ -38,9 +45,10 @@ if(TENSORBROKER_TESTS)
            COMMAND tensorbroker_bench --quick --check per_frame)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
-           COMMAND tensorbroker_bench --quick restart scale large_neighbour)
+           COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
-  set(sides [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,"floor":[0-9.]+}]])
+  string(CONCAT sides
+    [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+}]])
   set_tests_properties(Bench.QuickRunPrintsItsJson PROPERTIES RUN_SERIAL ON TIMEOUT 600
     PASS_REGULAR_EXPRESSION "\"poll_rtt_ns\":${sides}.*\"sleep_rtt_ns\":${sides}")
 endif()

@@ -48,6 +48,25 @@ void Run::Target(const std::string& goal, const std::string& measured, bool met)
   verdicts_.push_back({goal, measured, met});
 }
 
+double Run::Figure(const std::string& key, const std::string& side) const {
+  const Figures figures = std::map(rows_.begin(), rows_.end()).at(key);
+  return std::map(figures.begin(), figures.end()).at(side);
+}
+
+void Run::AtLeast(const std::string& key, const std::string& side, const std::string& other,
+                  double least) {
+  const double ratio = Figure(key, side) / Figure(key, other);
+  Target(absl::StrFormat("%s: %s at least %gx %s", key, side, least, other),
+         absl::StrFormat("%.2fx", ratio), ratio >= least);
+}
+
+void Run::AtMost(const std::string& key, const std::string& side, const std::string& other,
+                 double most) {
+  const double ratio = Figure(key, side) / Figure(key, other);
+  Target(absl::StrFormat("%s: %s at most %gx %s", key, side, most, other),
+         absl::StrFormat("%.2fx", ratio), ratio <= most);
+}
+
 bool Run::all_met() const { return std::ranges::all_of(verdicts_, &Verdict::met); }
 
 std::string Run::Text() const {

@@ -26,6 +26,8 @@ T Must(absl::StatusOr<T>&& result) {
 
 using Samples = std::vector<double>;
 
+inline constexpr char kOurs[] = "tensorbroker";
+
 // One of the things compared, and how to take one round of its samples.
 struct Side {
   std::string name;
@@ -49,6 +51,12 @@ class Run {
   void Record(const std::string& key, Figures figures);
   void Target(const std::string& goal, const std::string& measured, bool met);
 
+  // Targets for one side's figure over another's, in the row that was recorded as `key`.
+  void AtLeast(const std::string& key, const std::string& side, const std::string& other,
+               double least);
+  void AtMost(const std::string& key, const std::string& side, const std::string& other,
+              double most);
+
   bool all_met() const;
   std::string Text() const;
   std::string Json() const;
@@ -59,6 +67,8 @@ class Run {
     std::string measured;
     bool met;
   };
+
+  double Figure(const std::string& key, const std::string& side) const;
 
   bool quick_;
   std::vector<std::pair<std::string, Figures>> rows_;

@@ -23,7 +23,8 @@ int main(int argc, char** argv) {
 
   // What --quick runs when no section is named, so that it takes under 40 s.
   const std::set<std::string> quick_sections = {
-      "dequantize", "frame_size", "idle", "per_frame", "reclaim", "round_trip", "tensor_copy"};
+      "allocate", "dequantize", "frame_size", "grpc_copy",  "idle",
+      "open",     "per_frame",  "reclaim",    "round_trip", "tensor_copy"};
   bool failed = false;
   for (const auto& [name, measure] : Section::All()) {
     const bool usual = !run.quick() || quick_sections.contains(name);

@@ -7,8 +7,7 @@
 #include <atomic>
 
 #include "absl/strings/str_format.h"
-#include "tensorbroker/image.h"
-#include "tests/bench/endpoint.h"
+#include "tests/bench/roles.h"
 #include "tests/bench/servers.h"
 
 namespace {
@@ -66,17 +65,17 @@ struct FrameCosts {
 };
 
 // `control` adds one of each, to prove that they are seen.
-FrameCosts CountCosts(const Link& link, bool control) {
-  const Child echo([&link](const Child::Report&) { link(1)->Echo(); });
+FrameCosts CountCosts(const Topic& there, const Topic& back, bool control) {
+  const Child echo([&](const Child::Report&) { Ends(back, there).Echo(); });
   const Child counted([&](const Child::Report& report) {
-    const std::unique_ptr<Endpoint> endpoint = link(0);
-    endpoint->RoundTrip(1);
+    Ends ends(there, back);
+    ends.RoundTrip(1);
     usleep(200'000);  // Lets the other threads finish setting up.
     if (ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) Must(SystemError("ptrace"));
     raise(SIGSTOP);
     syscall(SYS_getppid);
     const uint64_t before = heap_allocations;
-    for (int i = 0; i < kCountedTrips; ++i) endpoint->RoundTrip(i + 2);
+    for (int i = 0; i < kCountedTrips; ++i) ends.RoundTrip(i + 2);
     if (control) {
       void* volatile memory = operator new(1);
       operator delete(memory);
@@ -84,7 +83,7 @@ FrameCosts CountCosts(const Link& link, bool control) {
     }
     const uint64_t allocations = heap_allocations - before;
     syscall(SYS_getppid);
-    endpoint->RoundTrip(0);
+    ends.RoundTrip(0);
     report({static_cast<double>(allocations)});
   });
   const double system_calls = CountSystemCalls(counted.pid());
@@ -92,14 +91,14 @@ FrameCosts CountCosts(const Link& link, bool control) {
 }
 
 void MeasureFrameCosts(Run& run) {
-  const FrameCosts control = CountCosts(FloorLink(Waiting::kPoll), true);
+  const FrameCosts control = CountCosts(FloorTopic({}), FloorTopic({}), true);
   if (control.system_calls != 1 || control.allocations != 1) {
     throw std::runtime_error(absl::StrFormat("the counters saw %g calls and %g allocations, not 1",
                                              control.system_calls, control.allocations));
   }
   const Daemon daemon;
-  const FrameCosts costs = CountCosts(
-      TensorbrokerLink(daemon.dir(), Waiting::kPoll, {.layout = Nv12(1920, 1080)}), false);
+  const FrameCosts costs =
+      CountCosts(TensorbrokerTopic(daemon.dir(), {}), TensorbrokerTopic(daemon.dir(), {}), false);
   run.Record("per_frame", {{"system_calls", costs.system_calls / kCountedTrips},
                            {"allocations", costs.allocations / kCountedTrips}});
   run.Target("no RPC, system call or heap allocation per frame",

@@ -4,9 +4,13 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <fstream>
 #include <iostream>
+
+#include "absl/strings/str_format.h"
 
 namespace tensorbroker::bench {
 namespace {
@@ -35,15 +39,31 @@ void WriteSamples(int fd, const Samples& samples) {
 
 }  // namespace
 
-void PinToCore(int index) {
+void PinToCore(uint32_t index) {
   cpu_set_t allowed;
   if (sched_getaffinity(getppid(), sizeof allowed, &allowed) != 0) Must(SystemError("affinity"));
-  int skip = index % CPU_COUNT(&allowed);
+  const uint32_t rest = CPU_COUNT(&allowed) - 1;
+  uint32_t skip = index == 0 || rest == 0 ? 0 : 1 + (index - 1) % rest;
   int core = 0;
   while (!CPU_ISSET(core, &allowed) || skip-- > 0) ++core;
   CPU_ZERO(&allowed);
   CPU_SET(core, &allowed);
   if (sched_setaffinity(0, sizeof allowed, &allowed) != 0) Must(SystemError("affinity"));
+}
+
+double ResidentMebibytes(pid_t pid) {
+  double total = 0, resident = 0;
+  if (!(std::ifstream(absl::StrFormat("/proc/%d/statm", pid)) >> total >> resident)) {
+    throw std::runtime_error("cannot read a daemon's memory use");
+  }
+  return resident * getpagesize() / (1 << 20);
+}
+
+void UseAllDescriptors() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 Child::Child(const std::function<void(const Report&)>& body, int stop_signal)

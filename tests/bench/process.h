@@ -6,8 +6,11 @@
 
 #include <sys/types.h>
 
+#include <boost/interprocess/anonymous_shared_memory.hpp>
 #include <csignal>
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "shm/os/unique_fd.h"
@@ -15,8 +18,22 @@
 
 namespace tensorbroker::bench {
 
-// Keeps the calling thread on the `index`th core that the benchmark may use.
-void PinToCore(int index);
+// Keeps the calling thread on one of the benchmark's cores. Index 0 has the first to itself, and
+// the other indexes go round the rest.
+void PinToCore(uint32_t index);
+
+double ResidentMebibytes(pid_t pid);
+
+// Raises this process's RLIMIT_NOFILE as far as it may.
+void UseAllDescriptors();
+
+// A zeroed T, on a page of its own.
+template <typename T>
+std::shared_ptr<T> SharedWithChildren() {
+  const auto memory = std::make_shared<boost::interprocess::mapped_region>(
+      boost::interprocess::anonymous_shared_memory(sizeof(T)));
+  return {memory, static_cast<T*>(memory->get_address())};
+}
 
 // A forked child. It dies with its parent, and with this object.
 class Child {

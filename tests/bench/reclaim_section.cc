@@ -5,9 +5,10 @@
 #include "shm/os/clock.h"
 #include "shm/runtime_dir.h"
 #include "tensorbroker/client.h"
+#include "tensorbroker/image.h"
 #include "tensorbroker/v1/admin.grpc.pb.h"
-#include "tests/bench/endpoint.h"
 #include "tests/bench/servers.h"
+#include "tests/bench/topic.h"
 
 namespace tensorbroker::bench {
 namespace {
@@ -55,8 +56,7 @@ void MeasureReclaim(Run& run) {
   watcher.Next();
 
   const auto hold_tensor = [&daemon] {
-    static const TensorSet held =
-        Must(Must(Client::Connect({.runtime_dir = daemon.dir()})).CreateSet(Nv12(1920, 1080)));
+    static const TensorSet held = Must(daemon.Connect().CreateSet(Nv12(1920, 1080)));
   };
   const auto ours = [&] {
     return TimeKill(hold_tensor, [&watcher](const Child&) { return watcher.Next()[0]; });

@@ -4,20 +4,8 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-
-#include "absl/strings/str_format.h"
-#include "tensorbroker/client.h"
 
 namespace tensorbroker::bench {
-
-double ResidentMebibytes(pid_t pid) {
-  double total = 0, resident = 0;
-  if (!(std::ifstream(absl::StrFormat("/proc/%d/statm", pid)) >> total >> resident)) {
-    throw std::runtime_error("cannot read a daemon's memory use");
-  }
-  return resident * getpagesize() / (1 << 20);
-}
 
 Daemon::Daemon() : dir_(std::filesystem::temp_directory_path() / "tensorbroker-bench-XXXXXX") {
   if (mkdtemp(dir_.data()) == nullptr) Must(SystemError("mkdtemp"));
@@ -32,7 +20,7 @@ Daemon::Daemon() : dir_(std::filesystem::temp_directory_path() / "tensorbroker-b
       },
       SIGTERM);
   InChild([this] {
-    Must(Must(Client::Connect({.runtime_dir = dir_})).ListNames());
+    Must(Connect().ListNames());
     return Samples();
   });
 }

@@ -6,11 +6,13 @@
 #include <optional>
 #include <string>
 
+#include "tensorbroker/client.h"
 #include "tests/bench/process.h"
 
 namespace tensorbroker::bench {
 
-double ResidentMebibytes(pid_t pid);
+inline TensorSpec PageSpec() { return {.dtype = DType::kUint8, .shape = {4096}}; }
+inline Tensor CreatePage(const Client& client) { return Must(client.CreateTensor(PageSpec())); }
 
 // The tensorbrokerd beside this program, in a directory of its own.
 class Daemon {
@@ -20,6 +22,9 @@ class Daemon {
 
   const std::string& dir() const { return dir_; }
   pid_t pid() const { return process_->pid(); }
+
+  // For a child process.
+  Client Connect() const { return Must(Client::Connect({.runtime_dir = dir_})); }
 
  private:
   std::string dir_;
