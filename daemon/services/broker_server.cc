@@ -80,7 +80,12 @@ class Call final : public Completion {
       delete this;
       return;
     }
-    new Call(serving_);
+    Serve();
+    new Call(serving_);  // Afterwards, so that the caller does not wait for it.
+  }
+
+ private:
+  void Serve() {
     // Parts of a request are kept, and fields that we do not know would be outside every limit.
     request_.DiscardUnknownFields();
     Request(request_).Swap(&request_);  // The copy has no spare capacity.
@@ -94,7 +99,6 @@ class Call final : public Completion {
     }
   }
 
- private:
   void Answer(absl::StatusOr<Response> result) {
     serving_.core.AfterTurn([this, result = std::move(result)] {
       Completion* const tag = this;

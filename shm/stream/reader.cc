@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "shm/os/cpu.h"
 #include "shm/os/futex.h"
 
 namespace tensorbroker::stream {
@@ -39,6 +40,7 @@ void Reader::Sleep(absl::FunctionRef<bool()> changed, Deadline deadline) const {
   words.asleep.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [sleep]
   if (!changed()) FutexWait(words.bell, bell, deadline);
+  PrefetchToRead(&board().head());  // Both lines then travel at once.
   words.asleep.fetch_sub(1, std::memory_order_relaxed);
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "shm/os/futex.h"
 #include "shm/status_macros.h"
 

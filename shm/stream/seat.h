@@ -4,7 +4,6 @@
 #ifndef TENSORBROKER_SHM_STREAM_SEAT_H_
 #define TENSORBROKER_SHM_STREAM_SEAT_H_
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -52,8 +51,8 @@ class Seat {
 
   // The next sequence that the subscriber wants.
   uint64_t Cursor() const {
-    return std::max(words().cursor.load(std::memory_order_acquire),
-                    words().admitted.load(std::memory_order_relaxed));
+    const uint64_t cursor = words().cursor.load(std::memory_order_acquire);
+    return cursor != 0 ? cursor : words().admitted.load(std::memory_order_relaxed);
   }
 
   // Calls `visit(slot)` for each claim on a slot below `slots`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "shm/os/cpu.h"
 #include "shm/os/futex.h"
 
 namespace tensorbroker::stream {
@@ -72,6 +73,12 @@ std::shared_ptr<Listener> Writer::Blocker() {
 }
 
 uint64_t Writer::Publish(uint32_t slot) {
+  for (const auto& listener : listeners_) {
+    if (!listener->slept) continue;
+    // The lines for ringing travel beside the head's, and not one by one after it.
+    PrefetchToRead(&listener->seat.words().asleep);
+    PrefetchToWrite(&listener->seat.words().bell);
+  }
   ++head_;
   board_.header(slot).sequence.store(head_, std::memory_order_relaxed);
   board_.WriteEntry(head_, slot);
@@ -79,7 +86,8 @@ uint64_t Writer::Publish(uint32_t slot) {
   std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
   for (const auto& listener : listeners_) {
     SeatWords& words = listener->seat.words();
-    if (words.asleep.load(std::memory_order_relaxed) != 0) {
+    listener->slept = words.asleep.load(std::memory_order_relaxed) != 0;
+    if (listener->slept) {
       // A sleeper that has been woken may not run for many frames, or may be stopped.
       const uint64_t naps = words.naps.load(std::memory_order_acquire);  // [nap]
       if (std::exchange(listener->woken, naps) != naps || naps == 0) FutexBump(words.bell);

@@ -47,6 +47,7 @@ struct Listener {
   // The values of `armed` and `naps` that were last answered.
   uint32_t rung = 0;
   uint64_t woken = 0;
+  bool slept = false;  // At the last frame, and so it is likely to at the next.
   std::atomic<bool> gone = false;
 
   // Sleeps until the cursor reaches `wanted` or the seat goes, or perhaps less long. Unlike the

@@ -8,18 +8,18 @@
 namespace tensorbroker::bench {
 namespace {
 
+std::string Number(double value) {
+  return value < 1000 ? absl::StrFormat("%.4g", value) : absl::StrFormat("%.0f", value);
+}
+
+}  // namespace
+
 double Percentile(Samples& samples, size_t percent) {
   if (samples.empty()) throw std::runtime_error("a side gave no samples");
   const auto at = samples.begin() + static_cast<ptrdiff_t>(samples.size() * percent / 100);
   std::ranges::nth_element(samples, at);
   return *at;
 }
-
-std::string Number(double value) {
-  return value < 1000 ? absl::StrFormat("%.4g", value) : absl::StrFormat("%.0f", value);
-}
-
-}  // namespace
 
 std::map<std::string, double> Run::Compare(const std::string& key, int rounds,
                                            const std::vector<Side>& sides) {

@@ -26,6 +26,9 @@ T Must(absl::StatusOr<T>&& result) {
 
 using Samples = std::vector<double>;
 
+// It reorders them.
+double Percentile(Samples& samples, size_t percent);
+
 inline constexpr char kOurs[] = "tensorbroker";
 
 // One of the things compared, and how to take one round of its samples.

@@ -15,6 +15,7 @@ namespace {
 
 constexpr uint64_t kWarmUpTrips = 500;
 constexpr size_t kMostSamples = 1 << 19;
+constexpr size_t kSamplesInRound = 4000;
 constexpr int kFramesBetweenClocks = 64;
 
 Samples Ping(Ends ends, absl::Duration duration) {
@@ -129,7 +130,11 @@ std::vector<Peer> Rivals() {
 }
 
 Samples TimeTrips(const Peer& peer, const Setup& setup) {
-  return Play(peer.round_trip(setup, absl::Milliseconds(80)), 1).front();
+  const Samples all = Play(peer.round_trip(setup, absl::Milliseconds(80)), 1).front();
+  // Or the rounds that were fast would outvote the others, and by more for some sides.
+  Samples kept(kSamplesInRound);
+  for (size_t i = 0; i < kept.size(); ++i) kept[i] = all.at(i * all.size() / kept.size());
+  return kept;
 }
 
 double CountDeliveries(const Peer& peer, const Setup& setup, absl::Duration duration) {

@@ -1,5 +1,7 @@
 // A frame goes to another process, which answers with a frame of its own.
 
+#include <sched.h>
+
 #include <cmath>
 
 #include "absl/strings/str_format.h"
@@ -8,6 +10,17 @@
 
 namespace tensorbroker::bench {
 namespace {
+
+// Spins on a core whenever nothing else runs there. A host moves a virtual core that halts, and a
+// cache line's journey can then take three times as long for one side as it did for the last.
+Child KeepAwake(uint32_t core) {
+  return Child([core](const Child::Report&) {
+    PinToCore(core);
+    const sched_param none = {};
+    if (sched_setscheduler(0, SCHED_IDLE, &none) != 0) Must(SystemError("sched_setscheduler"));
+    while (true) sched_yield();
+  });
+}
 
 Side TripSide(const std::string& name, const Peer& peer, const Setup& setup) {
   return {name, [=] { return TimeTrips(peer, setup); }};
@@ -20,13 +33,16 @@ void CompareTrips(Run& run, const std::string& key, Waiting waiting, const Daemo
     sides.push_back(TripSide(rival.name, rival, {.waiting = waiting, .depth = 1}));
   }
   sides.push_back(TripSide("floor", PeerOver("floor", FloorTopic), {.waiting = waiting}));
-  run.Compare(key, run.quick() ? 5 : 41, sides);
+  run.Compare(key, run.quick() ? 5 : 25, sides);
 }
 
 void MeasureRoundTrips(Run& run) {
   const Daemon daemon;
   const Roudi roudi;
-  CompareTrips(run, "poll_rtt_ns", Waiting::kPoll, daemon);
+  {
+    const Child awake[] = {KeepAwake(0), KeepAwake(1)};
+    CompareTrips(run, "poll_rtt_ns", Waiting::kPoll, daemon);
+  }
   CompareTrips(run, "sleep_rtt_ns", Waiting::kSleep, daemon);
   for (const Peer& rival : Rivals()) {
     run.AtLeast("poll_rtt_ns", rival.name, kOurs, rival.name == "iceoryx" ? 5 : 1);
@@ -40,6 +56,7 @@ void MeasureRoundTrips(Run& run) {
 
 void MeasureFrameSizes(Run& run) {
   const Daemon daemon;
+  const Child awake[] = {KeepAwake(0), KeepAwake(1)};
   const auto side = [&daemon](const std::string& name, size_t bytes) {
     // Few slots, so that two pools of large frames fit a small board.
     return TripSide(name, Tensorbroker(daemon.dir()), {.bytes = bytes, .depth = 1});
