@@ -15,9 +15,13 @@ void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) {
           deadline == Deadline::Never() ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
+void FutexWake(std::atomic<uint32_t>& word, int sleepers) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, sleepers, nullptr, nullptr, 0);
+}
+
 void FutexBump(std::atomic<uint32_t>& word) {
   word.fetch_add(1, std::memory_order_release);
-  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  FutexWake(word, INT_MAX);
 }
 
 }  // namespace tensorbroker

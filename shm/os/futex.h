@@ -14,6 +14,8 @@ namespace tensorbroker {
 // Sleeps while `word` is `seen`. It may return early, so check the condition again.
 void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
 
+void FutexWake(std::atomic<uint32_t>& word, int sleepers);
+
 // Changes `word` and wakes all who sleep on it.
 void FutexBump(std::atomic<uint32_t>& word);
 

@@ -20,9 +20,9 @@ class StreamSender final : public Sender {
   }
 
   void Send(uint64_t value) override {
-    Loan loan = Must(publisher_.Acquire());
-    WriteLine(Must(loan.Map(MapMode::kWrite)).data(), value);
-    Must(publisher_.Publish(std::move(loan), {.timeout = kPeerTimeout}));
+    absl::StatusOr<Loan> loan = publisher_.Acquire();
+    WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
+    Must(publisher_.Publish(*std::move(loan), {.timeout = kPeerTimeout}));
   }
 
  private:
@@ -39,7 +39,7 @@ class StreamReceiver final : public Receiver {
   uint64_t Receive() override {
     for (;; sched_yield()) {
       const absl::StatusOr<Frame> frame = subscriber_.Receive(timeout_);
-      if (frame.ok()) return ReadLine(Must(frame->Map(MapMode::kRead)).data());
+      if (frame.ok()) return ReadLine(frame->Map(MapMode::kRead).value().data());
       if (timeout_ == kPeerTimeout || !absl::IsDeadlineExceeded(frame.status())) {
         Must(frame.status());
       }

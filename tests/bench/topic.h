@@ -26,10 +26,10 @@ inline void WriteLine(void* frame, uint64_t value) {
 }
 
 inline uint64_t ReadLine(const void* frame) {
-  Line line;
-  std::memcpy(line.data(), frame, sizeof line);
+  const auto* line = static_cast<const uint64_t*>(frame);
   uint64_t differences = 0;
-  for (const uint64_t word : line) differences |= word ^ line[0];
+#pragma GCC unroll 8
+  for (size_t word = 0; word < Line().size(); ++word) differences |= line[word] ^ line[0];
   if (differences != 0) throw std::runtime_error("a frame was torn");
   return line[0];
 }

@@ -96,8 +96,9 @@ PublisherCore::PublisherCore(Hold hold, const v1::CreateStreamRequest& request, 
 absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>& self,
                                             absl::Duration timeout) {
   if (InForkedChild()) return ForkedError();
-  std::unique_lock lock(roster_->mutex);
   stream::Writer& writer = roster_->writer;
+  PrefetchToWrite(&writer.board().head());  // A small frame is written before the line can come.
+  std::unique_lock lock(roster_->mutex);
   if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer.HasFreeSlot()) [[unlikely]] {
     TB_RETURN_IF_ERROR(AwaitRoom(lock, timeout));
   }
@@ -110,7 +111,7 @@ absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>
   return Loan(StorageRef::First(&loan));
 }
 
-absl::Status PublisherCore::AwaitRoom(std::unique_lock<std::mutex>& lock, absl::Duration timeout) {
+absl::Status PublisherCore::AwaitRoom(std::unique_lock<LightMutex>& lock, absl::Duration timeout) {
   // Any of many fences and claims may end the wait for a slot, so it looks again and again.
   constexpr absl::Duration kPause = absl::Milliseconds(1);
   for (const Deadline deadline = Deadline::After(timeout);;) {
@@ -163,7 +164,7 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
   LoanStorage* const storage = loan.storage_.get<LoanStorage>();
   TB_RETURN_IF_ERROR(CheckPublishable(storage, options));
   stream::Writer& writer = roster_->writer;
-  PrefetchToWrite(&writer.board().head());  // It comes from the subscribers during the work below.
+  PrefetchToWrite(&writer.board().head());  // A polling subscriber may have taken it back.
   const Pool& pool = storage->pool();
   if (options.ready_fence != -1) [[unlikely]] {
     TB_RETURN_IF_ERROR(
@@ -194,7 +195,7 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
   return sequence;
 }
 
-absl::Status PublisherCore::AwaitLossless(std::unique_lock<std::mutex>& lock,
+absl::Status PublisherCore::AwaitLossless(std::unique_lock<LightMutex>& lock,
                                           absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
   stream::Writer& writer = roster_->writer;

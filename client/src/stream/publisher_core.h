@@ -54,10 +54,10 @@ class PublisherCore {
 
   absl::Status ReplacePool(const Layout& layout);
   void UseFormat(FrameFormat::Shared format);
-  absl::Status AwaitLossless(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
+  absl::Status AwaitLossless(std::unique_lock<LightMutex>& lock, absl::Duration timeout);
   absl::Status CheckPublishable(const LoanStorage* loan, const PublishOptions& options) const;
   // These need the lock. The first waits for an idle loan, and a free slot that no device is using.
-  absl::Status AwaitRoom(std::unique_lock<std::mutex>& lock, absl::Duration timeout);
+  absl::Status AwaitRoom(std::unique_lock<LightMutex>& lock, absl::Duration timeout);
   void Return(LoanStorage& loan);
 
   Hold hold_;               // First, so that it is released after everything is unmapped.

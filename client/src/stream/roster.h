@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "client/src/session/session.h"
+#include "shm/os/light_mutex.h"
 #include "shm/stream/writer.h"
 
 namespace tensorbroker::internal {
@@ -26,8 +27,8 @@ class Roster final : public StreamWatcher {
 
   void Orphaned() override;
 
-  std::mutex mutex;
-  std::condition_variable changed;  // The seats, the idle loans, or the session's being lost.
+  LightMutex mutex;
+  std::condition_variable_any changed;  // The seats, the idle loans, or the session's being lost.
   stream::Writer writer;
 
  private:

@@ -189,7 +189,7 @@ void SubscriberCore::ReleaseSignalled() {
   }
 }
 
-bool SubscriberCore::AwaitParked(std::unique_lock<std::mutex>& lock, Deadline deadline) const {
+bool SubscriberCore::AwaitParked(std::unique_lock<LightMutex>& lock, Deadline deadline) const {
   std::vector<UniqueFd> copies;  // Another thread may close the frames' own meanwhile.
   std::vector<pollfd> fences;
   for (const FrameStorage& frame : frames_) {

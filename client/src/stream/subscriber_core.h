@@ -13,6 +13,7 @@
 
 #include "client/src/stream/lookout.h"
 #include "client/src/stream/slot_storage.h"
+#include "shm/os/light_mutex.h"
 #include "tensorbroker/subscriber.h"
 
 namespace tensorbroker::internal {
@@ -53,8 +54,7 @@ class SubscriberCore {
                  stream::Reader::Parts parts, const std::shared_ptr<const Pool>& pool);
 
   // `self` is this, for the frame to keep. It is copied before the wait, when there is time.
-  absl::StatusOr<Frame> Receive(std::shared_ptr<SubscriberCore> self,
-                                absl::Duration timeout);
+  absl::StatusOr<Frame> Receive(std::shared_ptr<SubscriberCore> self, absl::Duration timeout);
   absl::StatusOr<Frame> Take(std::shared_ptr<SubscriberCore> self, uint64_t sequence);
 
   bool HasNews() const { return lookout_->HasNews(); }
@@ -81,12 +81,11 @@ class SubscriberCore {
   FrameStorage* IdleFrame();
   void ReleaseSignalled();
   // Unlocks, and waits for a fence of a parked frame. False if there is none, or it is late.
-  bool AwaitParked(std::unique_lock<std::mutex>& lock, Deadline deadline) const;
+  bool AwaitParked(std::unique_lock<LightMutex>& lock, Deadline deadline) const;
   // Follows the format of a claimed frame. After an error the claim is released.
   absl::Status FollowFormat(stream::Claimed claimed, const FrameStorage& frame);
   absl::Status LearnFormat(uint32_t generation, std::string encoded);
-  Frame Load(std::shared_ptr<SubscriberCore> self, stream::Claimed claimed,
-             FrameStorage& frame);
+  Frame Load(std::shared_ptr<SubscriberCore> self, stream::Claimed claimed, FrameStorage& frame);
 
   absl::Status NoFrame(Lookout::Outlook outlook) const;
   absl::Status AllHeld() const;
@@ -102,7 +101,7 @@ class SubscriberCore {
   std::atomic<bool> fd_in_use_ = false;
   std::vector<std::atomic<const std::byte*>> first_lines_;  // Of each slot; only for Prefetch.
 
-  mutable std::mutex mutex_;
+  mutable LightMutex mutex_;
   std::vector<FrameStorage> frames_;
   size_t fence_count_ = 0;  // Of all the frames.
   // The format of the last frame, which the next is likely to have too.
