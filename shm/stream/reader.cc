@@ -30,7 +30,9 @@ Claimed Reader::TakeLater(uint64_t lost, uint32_t claim) const {
 void Reader::WakeStalled() const {
   SeatWords& words = seat().words();
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
-  if (words.stalled.load(std::memory_order_relaxed) != 0) FutexBump(words.progress);
+  if (words.stalled.load(std::memory_order_relaxed) != 0 && IsUnanswered(words.stalls, woken_)) {
+    FutexBump(words.progress);
+  }
 }
 
 void Reader::Sleep(absl::FunctionRef<bool()> changed, Deadline deadline) const {

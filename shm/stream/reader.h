@@ -89,6 +89,7 @@ class Reader {
   void WakeStalled() const;
 
   Parts parts_;
+  mutable uint64_t woken_ = 0;  // The value of `stalls` that was last answered.
 };
 
 inline Claimed Reader::Take(uint64_t sequence, uint64_t newest, uint32_t claim) const {

@@ -27,6 +27,7 @@ struct SeatWords {
   std::atomic<uint32_t> bell;                     // The subscriber's futex, so it raises it too.
   std::atomic<uint32_t> stalled;                  // How many threads wait on `progress`.
   std::atomic<uint32_t> progress;                 // The publisher's futex; both sides raise it.
+  std::atomic<uint64_t> stalls;                   // As `naps`, for the publisher's waits.
 
   // The subscriber writes them for every frame. The publisher reads them only when it must.
   alignas(kLine) std::atomic<uint64_t> cursor;  // The next sequence that it wants; 0 at first.
@@ -34,7 +35,8 @@ struct SeatWords {
   std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
 };
 static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
-static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, claims) == 272);
+static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, stalls) == 152);
+static_assert(offsetof(SeatWords, claims) == 272);
 
 struct Tally {
   uint64_t delivered = 0;
@@ -79,6 +81,13 @@ class Seat {
   Region region_;
   uint32_t max_held_;
 };
+
+// Whether `waits`, a count of naps or stalls, has a wait in it that is not `answered`. From now on
+// it is. A sleeper that has been woken may not run for many frames, or may be stopped.
+inline bool IsUnanswered(const std::atomic<uint64_t>& waits, uint64_t& answered) {
+  const uint64_t count = waits.load(std::memory_order_acquire);  // [nap]
+  return std::exchange(answered, count) != count || count == 0;
+}
 
 // Makes the other end of a doorbell readable. It cannot block.
 void RingDoorbell(int doorbell);

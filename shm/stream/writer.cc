@@ -11,6 +11,7 @@ namespace tensorbroker::stream {
 void Listener::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
   const uint32_t progress = words.progress.load(std::memory_order_acquire);
+  words.stalls.fetch_add(1, std::memory_order_release);  // [nap]
   words.stalled.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
   if (!gone && seat.Cursor() < wanted) FutexWait(words.progress, progress, deadline);
@@ -87,11 +88,7 @@ uint64_t Writer::Publish(uint32_t slot) {
   for (const auto& listener : listeners_) {
     SeatWords& words = listener->seat.words();
     listener->slept = words.asleep.load(std::memory_order_relaxed) != 0;
-    if (listener->slept) {
-      // A sleeper that has been woken may not run for many frames, or may be stopped.
-      const uint64_t naps = words.naps.load(std::memory_order_acquire);  // [nap]
-      if (std::exchange(listener->woken, naps) != naps || naps == 0) FutexBump(words.bell);
-    }
+    if (listener->slept && IsUnanswered(words.naps, listener->woken)) FutexBump(words.bell);
     const uint32_t armed = words.armed.load(std::memory_order_relaxed);
     if (std::exchange(listener->rung, armed) != armed) RingDoorbell(listener->doorbell.get());
   }

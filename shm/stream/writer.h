@@ -16,9 +16,9 @@
 //            that, so a ring that comes before it is in the kernel makes the futex return.
 // [nap]      Reader: load the bell; raise naps (release). Writer: load naps (acquire); ring. So the
 //            ring for a count comes after every counted load of the bell, and one is enough.
-// [stall]    The same with the roles turned: cursor for head, stalled for asleep. The cursor is
-//            stored (release) after the re-check, so a lossless frame is claimed before it can
-//            leave the window.
+// [stall]    The same with the roles turned: cursor for head, stalled for asleep, stalls for naps.
+//            The cursor is stored (release) after the re-check, so a lossless frame is claimed
+//            before it can leave the window.
 
 #ifndef TENSORBROKER_SHM_STREAM_WRITER_H_
 #define TENSORBROKER_SHM_STREAM_WRITER_H_

@@ -102,6 +102,7 @@ inline end_loan() {
 inline stall(seat) {
   locked = false;
   progress_loaded[seat] = true;
+  new_stall[seat] = true;
 #ifndef MUTANT_NO_STALL_FENCE
   stalled[seat] = true;
 #endif

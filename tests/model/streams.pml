@@ -66,12 +66,12 @@ byte presence = 1;
 #define ENDED 2
 #define STATE(word) ((word) % 4)
 
-/* The seats. Four counters are only ever compared with their last loaded value, so each is one
- * bit here: `bell_loaded` and `progress_loaded` last until the word is raised, and `armed` and
- * `napped` from when it is raised until the publisher loads it. */
+/* The seats. Five counters are only ever compared with their last loaded value, so each is one
+ * bit here: `bell_loaded` and `progress_loaded` last until the word is raised, and `armed`,
+ * `napped` and `new_stall` from when it is raised until the other side loads it. */
 byte claims[SEATS * HELD], cursor[SEATS], admitted[SEATS];
 bool asleep[SEATS], stalled[SEATS];
-bool armed[SEATS], napped[SEATS], bell_loaded[SEATS], progress_loaded[SEATS];
+bool armed[SEATS], napped[SEATS], new_stall[SEATS], bell_loaded[SEATS], progress_loaded[SEATS];
 #define WANTED(seat) (cursor[seat] != 0 -> cursor[seat] : admitted[seat])
 
 /* The kernel: who is inside a futex wait, which doorbells are readable, and who has died. */

@@ -57,7 +57,12 @@ inline pass() {
   }
 #if LOSSLESS != 0
   if
-  :: HAS(LOSSLESS, me) && stalled[me] -> progress_loaded[me] = false; waits_on_progress[me] = false
+  :: HAS(LOSSLESS, me) && stalled[me] ->
+     if
+     :: d_step { new_stall[me] -> new_stall[me] = false };
+        progress_loaded[me] = false; waits_on_progress[me] = false
+     :: !new_stall[me]
+     fi
   :: else
   fi
 #endif

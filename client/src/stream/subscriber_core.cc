@@ -15,6 +15,9 @@
 namespace tensorbroker::internal {
 namespace {
 
+// In a backlog, how many frames take as long as a page walk and a line from another core.
+constexpr uint64_t kPrefetchAhead = 4;
+
 v1::Delivery DeliveryToWire(Delivery delivery) {
   if (delivery == Delivery::kLatest) return v1::DELIVERY_LATEST;
   return delivery == Delivery::kLossless ? v1::DELIVERY_LOSSLESS : v1::DELIVERY_QUEUE;
@@ -136,7 +139,7 @@ absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> se
     const uint64_t due = reader_.Due(newest);
     if (due != 0) {
       Prefetch(due);
-      if (due < newest) Prefetch(due + 1);
+      if (newest - due >= kPrefetchAhead) Prefetch(due + kPrefetchAhead);
       std::unique_lock lock(mutex_);
       FrameStorage* const frame = IdleFrame();
       if (frame == nullptr) [[unlikely]] {

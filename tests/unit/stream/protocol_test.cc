@@ -29,7 +29,8 @@ class ProtocolTest : public testing::Test {
     listeners.emplace_back(
         new Listener{.seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
     writer_.SetListeners(std::move(listeners));
-    return Reader({.board = MapBoard(), .seat = Must(Seat::Map(seat.get(), 1))});
+    return Reader(
+        {.board = MapBoard(), .seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
   }
 
   void Publish(int frames) {
@@ -63,6 +64,20 @@ TEST_F(ProtocolTest, RingsForEachFrameIfTheSleeperCountsNoNaps) {
   words.asleep = 1;
   Publish(5);
   EXPECT_EQ(words.bell - before, 5);
+}
+
+TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
+  const Reader reader = Admit(/*lossless=*/true);
+  SeatWords& words = reader.seat().words();
+  words.stalled = 1;
+  const auto wakes_in_three_frames = [&] {
+    const uint32_t before = words.progress;
+    for (int frame = 0; frame < 3; ++frame) reader.Pass(reader.seat().Cursor(), /*delivered=*/true);
+    return words.progress - before;
+  };
+  EXPECT_EQ(wakes_in_three_frames(), 3);  // This one counts no stalls.
+  writer_.listeners().front()->AwaitCursor(/*wanted=*/1, Deadline::Never());
+  EXPECT_EQ(wakes_in_three_frames(), 1);
 }
 
 TEST_F(ProtocolTest, OneLostRaceDropsOnlyWhatLeftTheWindow) {
