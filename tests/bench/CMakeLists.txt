@@ -24,6 +24,7 @@ if(TENSORBROKER_GSTREAMER)
   add_dependencies(tensorbroker_bench gsttensorbroker)
 endif()
 
+add_custom_target(tensorbroker_other_linters)  # For scripts/lint, whether or not there is cargo.
 add_subdirectory(iceoryx2)
 if(TARGET iceoryx2_peer)
   add_dependencies(tensorbroker_bench iceoryx2_peer)

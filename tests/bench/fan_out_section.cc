@@ -11,30 +11,31 @@ namespace {
 
 constexpr uint32_t kFanOutDepth = 256;  // The longest queue that iceoryx has.
 
-// Tries each way of waiting, with and without loss, and keeps the one that delivers most.
-Side BestFanOut(const Peer& peer, uint32_t subscribers, absl::Duration duration) {
-  Setup best;
+// A side's figure is its best, of each way of waiting, with and without loss.
+Samples BestFanOut(const Peer& peer, uint32_t subscribers, absl::Duration duration) {
   double most = 0;
   for (const Waiting waiting : {Waiting::kPoll, Waiting::kYield, Waiting::kSleep}) {
     for (const bool lossless : {false, true}) {
       const Setup setup = {waiting, sizeof(Line), kFanOutDepth, subscribers, lossless};
-      const double rate = CountDeliveries(peer, setup, duration);
-      if (rate > most) best = setup;
-      most = std::max(most, rate);
+      most = std::max(most, CountDeliveries(peer, setup, duration));
     }
   }
-  return {peer.name, [=] { return Samples{CountDeliveries(peer, best, duration)}; }};
+  return {most};
 }
 
 void MeasureFanOut(Run& run) {
   const Daemon daemon;
   const Roudi roudi;
-  const absl::Duration duration = absl::Milliseconds(run.quick() ? 30 : 200);
+  const CoresAwake awake;
+  const absl::Duration duration = absl::Milliseconds(run.quick() ? 20 : 100);
   for (const uint32_t subscribers : {1, 4, 16}) {
-    std::vector<Side> sides = {BestFanOut(Tensorbroker(daemon.dir()), subscribers, duration)};
-    for (const Peer& rival : Rivals()) sides.push_back(BestFanOut(rival, subscribers, duration));
+    const auto side = [=](const Peer& peer) {
+      return Side{peer.name, std::bind_front(BestFanOut, peer, subscribers, duration)};
+    };
+    std::vector<Side> sides = {side(Tensorbroker(daemon.dir()))};
+    for (const Peer& rival : Rivals()) sides.push_back(side(rival));
     const std::string key = absl::StrCat("delivered_fps_", subscribers);
-    run.Compare(key, run.quick() ? 1 : 7, sides);
+    run.Compare(key, run.quick() ? 1 : 5, sides);
     for (const Peer& rival : Rivals()) run.AtLeast(key, kOurs, rival.name, 1);
   }
 }

@@ -107,6 +107,15 @@ void Child::AwaitHangUp() const {
   }
 }
 
+Child CoresAwake::Spinner(uint32_t core) {
+  return Child([core](const Child::Report&) {
+    PinToCore(core);
+    const sched_param none = {};
+    if (sched_setscheduler(0, SCHED_IDLE, &none) != 0) Must(SystemError("sched_setscheduler"));
+    while (true) sched_yield();
+  });
+}
+
 Samples InChild(const std::function<Samples()>& body) {
   const Child child([&body](const Child::Report& report) { report(body()); });
   Samples samples = child.Next();

@@ -60,6 +60,15 @@ class Child {
   UniqueFd reports_;
 };
 
+// Spins on the first two cores whenever nothing else runs there. A host moves a virtual core that
+// halts, and a cache line can then take three times as long for one side as it did for the last.
+class CoresAwake {
+  static Child Spinner(uint32_t core);
+
+  const Child first_ = Spinner(0);
+  const Child second_ = Spinner(1);
+};
+
 // Runs `body` in a child, for its result.
 Samples InChild(const std::function<Samples()>& body);
 

@@ -1,7 +1,5 @@
 // A frame goes to another process, which answers with a frame of its own.
 
-#include <sched.h>
-
 #include <cmath>
 
 #include "absl/strings/str_format.h"
@@ -10,17 +8,6 @@
 
 namespace tensorbroker::bench {
 namespace {
-
-// Spins on a core whenever nothing else runs there. A host moves a virtual core that halts, and a
-// cache line's journey can then take three times as long for one side as it did for the last.
-Child KeepAwake(uint32_t core) {
-  return Child([core](const Child::Report&) {
-    PinToCore(core);
-    const sched_param none = {};
-    if (sched_setscheduler(0, SCHED_IDLE, &none) != 0) Must(SystemError("sched_setscheduler"));
-    while (true) sched_yield();
-  });
-}
 
 Side TripSide(const std::string& name, const Peer& peer, const Setup& setup) {
   return {name, [=] { return TimeTrips(peer, setup); }};
@@ -40,7 +27,7 @@ void MeasureRoundTrips(Run& run) {
   const Daemon daemon;
   const Roudi roudi;
   {
-    const Child awake[] = {KeepAwake(0), KeepAwake(1)};
+    const CoresAwake awake;
     CompareTrips(run, "poll_rtt_ns", Waiting::kPoll, daemon);
   }
   CompareTrips(run, "sleep_rtt_ns", Waiting::kSleep, daemon);
@@ -56,7 +43,7 @@ void MeasureRoundTrips(Run& run) {
 
 void MeasureFrameSizes(Run& run) {
   const Daemon daemon;
-  const Child awake[] = {KeepAwake(0), KeepAwake(1)};
+  const CoresAwake awake;
   const auto side = [&daemon](const std::string& name, size_t bytes) {
     // Few slots, so that two pools of large frames fit a small board.
     return TripSide(name, Tensorbroker(daemon.dir()), {.bytes = bytes, .depth = 1});

@@ -18,4 +18,10 @@ add_custom_command(OUTPUT ${program}
   DEPENDS Cargo.toml Cargo.lock src/main.rs src/ports.rs
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(iceoryx2_peer DEPENDS ${program})
+add_custom_target(iceoryx2_lint
+  COMMAND ${TENSORBROKER_CARGO} fmt --check
+  COMMAND ${TENSORBROKER_CARGO} clippy --quiet --locked --target-dir ${CMAKE_CURRENT_BINARY_DIR}
+          -- --deny warnings
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+add_dependencies(tensorbroker_other_linters iceoryx2_lint)
 set(iceoryx2_peer ${program} PARENT_SCOPE)

@@ -11,6 +11,10 @@ use iceoryx2::service::port_factory::{event, publish_subscribe};
 
 pub type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
+// iceoryx2 0.10 can drain a notification that is half sent, and then send no more: blocking_wait
+// hangs. A wait with a time-out measures the same, and recovers.
+const LOST_WAKE_UP: Duration = Duration::from_millis(10);
+
 type Line = [u64; 8];
 type Frames<const WORDS: usize> = publish_subscribe::PortFactory<ipc::Service, [u64; WORDS], ()>;
 type Events = event::PortFactory<ipc::Service>;
@@ -133,7 +137,7 @@ impl<const WORDS: usize> Receiver<WORDS> {
                 return line[0];
             }
             if let Some(listener) = &self.listener {
-                listener.blocking_wait(|_| {}).expect("iceoryx2 cannot wait");
+                listener.timed_wait(|_| {}, LOST_WAKE_UP).expect("iceoryx2 cannot wait");
             } else if self.yields {
                 thread::yield_now();
             }
