@@ -46,7 +46,7 @@ model_mutant(ARM_BEFORE_EMPTYING wakeup_lost DOORBELL=1)
 model_mutant(ARMED_LOADED_TWICE wakeup_lost DOORBELL=1)
 model_mutant(NO_STALL frame_lost LOSSLESS=1)
 model_mutant(OLD_CURSORS_KEPT frame_lost LOSSLESS=1 FRAMES=3)
-model_mutant(NO_HEAD_RECHECK frame_lost ENDS)
+model_mutant(HEAD_BEFORE_PRESENCE frame_lost ENDS)
 
 # Each memory fence of the argument in shm/stream/writer.h is needed.
 model_mutant(NO_TAKE_FENCE slot_reused FRAMES=5)

@@ -111,30 +111,6 @@ inline load_admitted(word) {
   }
 }
 
-#ifdef MUTANT_NO_HEAD_RECHECK
-#define LAST_FRAMES_CAME false
-#else
-#define LAST_FRAMES_CAME (STATE(seen_presence[me]) != LIVE && head != seen_head[me])
-#endif
-
-inline no_frame() {
-  seen_presence[me] = presence;
-  if
-  :: d_step { LAST_FRAMES_CAME -> forget() }
-  :: d_step {
-       !LAST_FRAMES_CAME ->
-       /* Here Receive reports the end of the stream, so no frame may be left. */
-       FAULT(frame_lost, seen_admitted[me] != 0 && STATE(presence) == ENDED &&
-                         seen_presence[me] == presence && WANTED(me) <= head)
-     };
-#if DOORBELL
-     arm_and_poll()
-#else
-     sleep()
-#endif
-  fi
-}
-
 inline receive() {
   if
   :: load_admitted(0)
@@ -142,7 +118,13 @@ inline receive() {
   :: atomic { claims[me * HELD] != 0 && claims[me * HELD + 1] == 0 -> load_admitted(1) }
 #endif
   fi;
+#ifdef MUTANT_HEAD_BEFORE_PRESENCE
   seen_head[me] = head;
+  seen_presence[me] = presence;
+#else
+  seen_presence[me] = presence;
+  seen_head[me] = head;
+#endif
   if
   :: d_step {
        seen_admitted[me] != 0 && WANTED(me) <= seen_head[me] ->
@@ -151,7 +133,7 @@ inline receive() {
        :: !HAS(LATEST, me) && WANTED(me) + DEPTH > seen_head[me] -> sequence = WANTED(me)
        :: else -> sequence = seen_head[me] + 1 - DEPTH
        fi;
-       seen_head[me] = 0
+       seen_presence[me] = 0; seen_head[me] = 0
      };
      take();
      pass()
@@ -163,7 +145,7 @@ inline receive() {
        :: sequence = seen_head[me]
        :: DEPTH > 1 && seen_head[me] > 1 -> sequence = seen_head[me] - 1
        fi;
-       seen_head[me] = 0
+       seen_presence[me] = 0; seen_head[me] = 0
      };
      take();
      if
@@ -171,7 +153,17 @@ inline receive() {
      :: d_step { forget() }
      fi
 #endif
-  :: seen_admitted[me] == 0 || WANTED(me) > seen_head[me] -> no_frame()
+  :: d_step {
+       seen_admitted[me] == 0 || WANTED(me) > seen_head[me] ->
+       /* Here Receive reports the end of the stream, so no frame may be left. */
+       FAULT(frame_lost, seen_admitted[me] != 0 && STATE(presence) == ENDED &&
+                         seen_presence[me] == presence && WANTED(me) <= head)
+     };
+#if DOORBELL
+     arm_and_poll()
+#else
+     sleep()
+#endif
   fi
 }
 

@@ -109,11 +109,18 @@ void SubscriberCore::UseFormat(FrameFormat::Shared format) {
   }
 }
 
-void SubscriberCore::Prefetch(uint64_t sequence) const {
-  const std::optional<uint32_t> slot = reader_.board().SlotOf(sequence);
-  if (!slot) return;
-  PrefetchToRead(&reader_.board().header(*slot));
-  PrefetchToRead(first_lines_[*slot].load(std::memory_order_relaxed));
+void SubscriberCore::PrefetchDue() const {
+  const auto prefetch = [this](uint64_t sequence) {
+    const std::optional<uint32_t> slot = reader_.board().SlotOf(sequence);
+    if (!slot) return;
+    PrefetchToRead(&reader_.board().header(*slot));
+    PrefetchToRead(first_lines_[*slot].load(std::memory_order_relaxed));
+  };
+  const uint64_t newest = reader_.head();
+  const uint64_t due = reader_.Due(newest);
+  if (due == 0) return;
+  prefetch(due);
+  if (newest - due >= kPrefetchAhead) prefetch(due + kPrefetchAhead);
 }
 
 absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) const {
@@ -135,11 +142,10 @@ absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> se
                                               absl::Duration timeout) {
   if (InForkedChild()) return ForkedError();
   for (Patience patience(*lookout_, spin_, timeout);;) {
-    const uint64_t newest = reader_.head();
-    const uint64_t due = reader_.Due(newest);
-    if (due != 0) {
-      Prefetch(due);
-      if (newest - due >= kPrefetchAhead) Prefetch(due + kPrefetchAhead);
+    PrefetchDue();
+    // Before the head, so that the last frames come before the news that they were the last.
+    const Lookout::Outlook outlook = lookout_->outlook();
+    if (const uint64_t newest = reader_.head(); newest >= reader_.seat().Cursor()) {
       std::unique_lock lock(mutex_);
       FrameStorage* const frame = IdleFrame();
       if (frame == nullptr) [[unlikely]] {
@@ -155,11 +161,10 @@ absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> se
         if (!followed.ok()) return followed;
         return Load(std::move(self), claimed, *frame);
       }
+    } else if (lookout_->Report(outlook)) {
+      return NoFrame(outlook);
     }
-    // The head is loaded again, so that the last frames come before the news that they were.
-    const Lookout::Outlook outlook = lookout_->outlook();
-    if (due == 0 && outlook.troubled() && reader_.HasFrame()) continue;
-    if ((due == 0 && lookout_->Report(outlook)) || !patience.Wait()) return NoFrame(outlook);
+    if (!patience.Wait()) return NoFrame(outlook);
   }
 }
 

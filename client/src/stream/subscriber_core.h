@@ -74,8 +74,8 @@ class SubscriberCore {
   friend FrameStorage;
 
   absl::Status AwaitAdmission(Deadline deadline) const;
-  // Starts a frame's header and first line on their way here, while it is being claimed.
-  void Prefetch(uint64_t sequence) const;
+  // Starts the next frame's header and first line on their way here, while it is being claimed.
+  void PrefetchDue() const;
   // These need the lock.
   void UseFormat(FrameFormat::Shared format);
   FrameStorage* IdleFrame();
@@ -99,7 +99,7 @@ class SubscriberCore {
   // Made once, so that a poll that finds nothing allocates nothing.
   const absl::Status timed_out_;
   std::atomic<bool> fd_in_use_ = false;
-  std::vector<std::atomic<const std::byte*>> first_lines_;  // Of each slot; only for Prefetch.
+  std::vector<std::atomic<const std::byte*>> first_lines_;  // Of each slot; for PrefetchDue.
 
   mutable LightMutex mutex_;
   std::vector<FrameStorage> frames_;
