@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <utility>
-#include <vector>
 
 #include "shm/status_macros.h"
 

@@ -1,7 +1,6 @@
 #include "daemon/services/reports.h"
 
 #include <set>
-#include <utility>
 
 namespace tensorbroker::daemon {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
