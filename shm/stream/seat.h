@@ -18,14 +18,14 @@ namespace tensorbroker::stream {
 
 struct SeatWords {
   // The subscriber writes, and only when it waits. The publisher reads them for every frame.
-  alignas(kLine) std::atomic<uint32_t> asleep;  // How many of its threads wait on `bell`.
+  alignas(kLine) std::atomic<uint32_t> asleep;  // Not 0 while a thread waits on `bell`.
   std::atomic<uint32_t> armed;                  // Raised to have the doorbell rung once.
-  std::atomic<uint64_t> naps;                   // Raised for each wait, if the library counts them.
+  std::atomic<uint64_t> naps;                   // Raised for each wait.
 
   // The publisher writes, or the daemon when there is none.
   alignas(kLine) std::atomic<uint64_t> admitted;  // 0, then the first sequence that it is owed.
   std::atomic<uint32_t> bell;                     // The subscriber's futex, so it raises it too.
-  std::atomic<uint32_t> stalled;                  // How many threads wait on `progress`.
+  std::atomic<uint32_t> stalled;                  // Not 0 while a thread waits on `progress`.
   std::atomic<uint32_t> progress;                 // The publisher's futex; both sides raise it.
   std::atomic<uint64_t> stalls;                   // As `naps`, for the publisher's waits.
 
@@ -82,11 +82,16 @@ class Seat {
   uint32_t max_held_;
 };
 
-// Whether `waits`, a count of naps or stalls, has a wait in it that is not `answered`. From now on
-// it is. A sleeper that has been woken may not run for many frames, or may be stopped.
-inline bool IsUnanswered(const std::atomic<uint64_t>& waits, uint64_t& answered) {
+// What a thread adds to `asleep` or `stalled` while it waits, having raised `naps` or `stalls`. One
+// that adds 1, as older libraries do, has raised neither, and so is woken for every frame.
+inline constexpr uint32_t kCountedWaiter = 1 << 16;
+
+// Whether there is a wait that is not `answered`. From now on it is: a sleeper that has been woken
+// may not run for many frames, or may be stopped.
+inline bool NeedsWaking(uint32_t waiters, const std::atomic<uint64_t>& waits, uint64_t& answered) {
+  if (waiters < kCountedWaiter) return waiters != 0;
   const uint64_t count = waits.load(std::memory_order_acquire);  // [nap]
-  return std::exchange(answered, count) != count || count == 0;
+  return std::exchange(answered, count) != count;
 }
 
 // Makes the other end of a doorbell readable. It cannot block.

@@ -12,10 +12,10 @@ void Listener::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
   const uint32_t progress = words.progress.load(std::memory_order_acquire);
   words.stalls.fetch_add(1, std::memory_order_release);  // [nap]
-  words.stalled.fetch_add(1, std::memory_order_relaxed);
+  words.stalled.fetch_add(kCountedWaiter, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
   if (!gone && seat.Cursor() < wanted) FutexWait(words.progress, progress, deadline);
-  words.stalled.fetch_sub(1, std::memory_order_relaxed);
+  words.stalled.fetch_sub(kCountedWaiter, std::memory_order_relaxed);
 }
 
 Writer::Writer(Board board)
@@ -87,8 +87,9 @@ uint64_t Writer::Publish(uint32_t slot) {
   std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
   for (const auto& listener : listeners_) {
     SeatWords& words = listener->seat.words();
-    listener->slept = words.asleep.load(std::memory_order_relaxed) != 0;
-    if (listener->slept && IsUnanswered(words.naps, listener->woken)) FutexBump(words.bell);
+    const uint32_t asleep = words.asleep.load(std::memory_order_relaxed);
+    listener->slept = asleep != 0;
+    if (NeedsWaking(asleep, words.naps, listener->woken)) FutexBump(words.bell);
     const uint32_t armed = words.armed.load(std::memory_order_relaxed);
     if (std::exchange(listener->rung, armed) != armed) RingDoorbell(listener->doorbell.get());
   }

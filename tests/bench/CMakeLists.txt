@@ -51,5 +51,6 @@ if(TENSORBROKER_TESTS)
   string(CONCAT sides
     [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+}]])
   set_tests_properties(Bench.QuickRunPrintsItsJson PROPERTIES RUN_SERIAL ON TIMEOUT 600
+    FAIL_REGULAR_EXPRESSION "tensorbroker_bench: "
     PASS_REGULAR_EXPRESSION "\"poll_rtt_ns\":${sides}.*\"sleep_rtt_ns\":${sides}")
 endif()

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "grpcpp/create_channel_posix.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/server_builder.h"
@@ -47,6 +48,7 @@ void PassFds(const UniqueFd& listener, const UniqueFd& memory) {
 }
 
 void ServeBare(const std::string& dir, size_t bytes, const Child::Report& report) {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // As tensorbrokerd does.
   const UniqueFd memory = CommittedMemfd(bytes);
   std::memset(Must(Region::Map(memory.get(), bytes, {.writable = true})).data(), 1, bytes);
   const UniqueFd listener = Must(ListenUnix(dir + kBareFds, SOCK_SEQPACKET, 0600, std::nullopt));

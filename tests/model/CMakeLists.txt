@@ -48,8 +48,11 @@ model_mutant(NO_STALL frame_lost LOSSLESS=1)
 model_mutant(OLD_CURSORS_KEPT frame_lost LOSSLESS=1 FRAMES=3)
 model_mutant(HEAD_BEFORE_PRESENCE frame_lost ENDS)
 
-# Each memory fence of the argument in shm/stream/writer.h is needed.
+# Both sides need their fence in [claim], [sleep] and [stall] of shm/stream/writer.h.
 model_mutant(NO_TAKE_FENCE slot_reused FRAMES=5)
+model_mutant(NO_SCAN_FENCE slot_reused FRAMES=5)
 model_mutant(NO_PUBLISH_FENCE wakeup_lost)
 model_mutant(NO_SLEEP_FENCE wakeup_lost)
+model_mutant(NO_ARM_FENCE wakeup_lost DOORBELL=1)
+model_mutant(NO_PASS_FENCE publisher_starved LOSSLESS=1)
 model_mutant(NO_STALL_FENCE publisher_starved LOSSLESS=1)

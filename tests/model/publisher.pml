@@ -166,10 +166,13 @@ inline publish() {
 #endif
   d_step { contents[slot] = head + 1; ring_slot[(head + 1) % RING] = slot }
   ring_sequence[(head + 1) % RING] = head + 1;
-#ifdef MUTANT_NO_PUBLISH_FENCE
+#if defined(MUTANT_NO_PUBLISH_FENCE)
   EACH_SEAT(ring, applied);
+  head++;
+#elif defined(MUTANT_NO_SCAN_FENCE)
   look_ahead(head + 1);
   head++;
+  EACH_SEAT(ring, applied);
 #else
   head++;
   EACH_SEAT(ring, applied);

@@ -35,27 +35,23 @@ inline sleep() {
 
 /* arm(), then the caller's poll of the fd. */
 inline arm_and_poll() {
-#ifdef MUTANT_ARM_BEFORE_EMPTYING
+#if defined(MUTANT_ARM_BEFORE_EMPTYING)
   armed[me] = true;
   doorbell[me] = false;
+#elif defined(MUTANT_NO_ARM_FENCE)
+  doorbell[me] = CHANGED;
+  armed[me] = true;
 #else
   doorbell[me] = false;
   armed[me] = true;
 #endif
-#ifndef MUTANT_NO_ARM_RECHECK
+#if !defined(MUTANT_NO_ARM_RECHECK) && !defined(MUTANT_NO_ARM_FENCE)
   doorbell[me] = doorbell[me] || CHANGED;
 #endif
   d_step { doorbell[me] -> forget() }
 }
 
-/* The cursor moves past a frame that was due, whether it was had or not. */
-inline pass() {
-  d_step {
-    FAULT(frame_lost, HAS(LOSSLESS, me) && (sequence != WANTED(me) || given[claim] == 0));
-    cursor[me] = sequence + 1;
-    forget()
-  }
-#if LOSSLESS != 0
+inline wake_stalled() {
   if
   :: HAS(LOSSLESS, me) && stalled[me] ->
      if
@@ -65,6 +61,21 @@ inline pass() {
      fi
   :: else
   fi
+}
+
+/* The cursor moves past a frame that was due, whether it was had or not. */
+inline pass() {
+#ifdef MUTANT_NO_PASS_FENCE
+  wake_stalled();
+  skip;
+#endif
+  d_step {
+    FAULT(frame_lost, HAS(LOSSLESS, me) && (sequence != WANTED(me) || given[claim] == 0));
+    cursor[me] = sequence + 1;
+    forget()
+  }
+#if LOSSLESS != 0 && !defined(MUTANT_NO_PASS_FENCE)
+  wake_stalled()
 #endif
 }
 

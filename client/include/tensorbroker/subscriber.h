@@ -20,7 +20,7 @@ class SubscriberCore;
 }  // namespace internal
 
 enum class Delivery {
-  kQueue,     // In order, dropping what has left the window.
+  kQueue,     // In order, dropping what leaves the window, or is about to when it is outrun.
   kLatest,    // The newest frame.
   kLossless,  // Every frame: Publish waits. The publisher must allow it.
 };

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "gtest/gtest.h"
 #include "shm/stream/reader.h"
 #include "shm/stream/writer.h"
@@ -69,15 +71,20 @@ TEST_F(ProtocolTest, RingsForEachFrameIfTheSleeperCountsNoNaps) {
 TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
   const Reader reader = Admit(/*lossless=*/true);
   SeatWords& words = reader.seat().words();
-  words.stalled = 1;
   const auto wakes_in_three_frames = [&] {
     const uint32_t before = words.progress;
     for (int frame = 0; frame < 3; ++frame) reader.Pass(reader.seat().Cursor(), /*delivered=*/true);
     return words.progress - before;
   };
-  EXPECT_EQ(wakes_in_three_frames(), 3);  // This one counts no stalls.
-  writer_.listeners().front()->AwaitCursor(/*wanted=*/1, Deadline::Never());
-  EXPECT_EQ(wakes_in_three_frames(), 1);
+  for (int stall = 0; stall < 2; ++stall) {
+    const std::jthread publisher([this, wanted = reader.seat().Cursor() + 100] {
+      writer_.listeners().front()->AwaitCursor(wanted, Deadline::Never());
+    });
+    while (words.stalled == 0) std::this_thread::yield();
+    EXPECT_EQ(wakes_in_three_frames(), 1);
+  }
+  words.stalled = 1;  // A publisher that counts no stalls has taken over.
+  EXPECT_EQ(wakes_in_three_frames(), 3);
 }
 
 TEST_F(ProtocolTest, OneLostRaceDropsOnlyWhatLeftTheWindow) {
