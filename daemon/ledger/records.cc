@@ -150,7 +150,9 @@ void Records::IndexAttachment(const v1::HoldRecord& hold, int sign) {
   const HoldKey key{hold.client(), hold.id()};
   Attached& attached = attached_[StreamOf(hold)];
   if (hold.has_publisher()) {
-    attached.publisher = sign > 0 ? std::optional(key) : std::nullopt;
+    // Only damaged state has a second publisher, whose going must leave the first.
+    if (sign > 0 && !attached.publisher) attached.publisher = key;
+    if (sign < 0 && attached.publisher == key) attached.publisher.reset();
   } else if (sign > 0) {
     attached.subscribers.insert(key);
   } else {

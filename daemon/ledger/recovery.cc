@@ -21,6 +21,8 @@ struct Soundness {
   bool Of(const v1::NameRecord& name) const { return tables.views.contains(name.view()); }
 
   bool Of(const v1::ViewRecord& view) const {
+    if (tables.objects.contains(view.id()))
+      return false;  // They would share a count of references.
     return !view.buffers().empty() && absl::c_all_of(view.buffers(), [this](ObjectId id) {
       return Has(id, v1::ObjectRecord::BUFFER);
     });
@@ -36,14 +38,19 @@ struct Soundness {
   bool Of(const v1::HoldRecord& hold) const {
     if (!tables.clients.contains(hold.client())) return false;
     if (hold.has_handle()) return tables.views.contains(hold.handle().view());
+    if (!tables.streams.contains(StreamOf(hold))) return false;
+    if (hold.has_publisher()) {
+      return records.AttachedTo(StreamOf(hold)).publisher == HoldKey{hold.client(), hold.id()};
+    }
     const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
-    return tables.streams.contains(StreamOf(hold)) &&
-           (hold.has_publisher() || (Has(subscriber.seat(), v1::ObjectRecord::SEAT) &&
-                                     Has(subscriber.doorbell(), v1::ObjectRecord::DOORBELL) &&
-                                     Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL)));
+    return stream::CheckMaxHeld(subscriber.max_held()).ok() &&
+           Has(subscriber.seat(), v1::ObjectRecord::SEAT) &&
+           Has(subscriber.doorbell(), v1::ObjectRecord::DOORBELL) &&
+           Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL);
   }
 
-  const Tables& tables;
+  const Records& records;
+  const Tables& tables = records.tables();
 };
 
 }  // namespace
@@ -60,7 +67,7 @@ void Ledger::Replay(const v1::Transaction& transaction) {
 }
 
 void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
-  const auto unsound = [sound = Soundness{tables()}](const auto& record) {
+  const auto unsound = [sound = Soundness{records_}](const auto& record) {
     return !sound.Of(record);
   };
   const auto unused = [this](const auto& record) { return !records_.IsReferenced(record.id()); };

@@ -9,6 +9,7 @@
 #include "google/protobuf/text_format.h"
 #include "shm/os/unique_fd.h"
 #include "tests/unit/daemon/ledger_driver.h"
+#include "tests/unit/daemon/recovery.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -29,15 +30,6 @@ std::string ContentsOf(const std::string& path) {
 
 std::string ContentsOf(const UniqueFd& fd) {
   return ContentsOf("/proc/self/fd/" + std::to_string(fd.get()));
-}
-
-absl::StatusOr<Ledger> Recover(const UniqueFd& fd) {
-  std::vector<v1::Transaction> history;
-  if (const auto journal = Journal::Open(fd.get(), history); !journal.ok()) return journal.status();
-  Ledger ledger({}, 0, [] { return 0; });
-  for (const v1::Transaction& transaction : history) ledger.Replay(transaction);
-  ledger.Repair([](const v1::ObjectRecord&) { return true; });
-  return ledger;
 }
 
 std::string StateOf(const Ledger& ledger) { return ledger.Snapshot().SerializeAsString(); }

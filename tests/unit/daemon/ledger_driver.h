@@ -28,6 +28,7 @@ class LedgerDriver {
 
   // One operation, which must succeed just when the model says so.
   void Step() {
+    refused_ = false;
     const ClientId client = Pick(3);
     const HoldKey fresh{client, ++last_hold_};
     const HoldKey old = SomeHoldOf(client);
@@ -58,14 +59,26 @@ class LedgerDriver {
     }
   }
 
+  bool refused() const { return refused_; }  // In the last step.
+
+  // The objects whose descriptors a hold entitles its client to, by the model.
+  std::set<ObjectId> ReachOf(HoldKey key) const {
+    const Hold& hold = holds_.at(key);
+    std::set<ObjectId> reach(hold.objects.begin(), hold.objects.end());
+    if (hold.stream.empty()) return reach;
+    reach.insert(streams_.at(hold.stream).objects.begin(), streams_.at(hold.stream).objects.end());
+    for (const auto& [other_key, other] : holds_) {
+      // A publisher gets each seat and doorbell, and not the doorbell's ear.
+      if (hold.max_held != 0 || other.max_held == 0 || other.stream != hold.stream) continue;
+      reach.insert({other.objects[0], other.objects[1]});
+    }
+    return reach;
+  }
+
   // Every object that something holds, by the model.
   std::set<ObjectId> HeldObjects() const {
     std::set<ObjectId> held;
-    for (const auto& [key, hold] : holds_) {
-      held.insert(hold.objects.begin(), hold.objects.end());
-      if (hold.stream.empty()) continue;
-      held.insert(streams_.at(hold.stream).objects.begin(), streams_.at(hold.stream).objects.end());
-    }
+    for (const auto& [key, hold] : holds_) held.merge(ReachOf(key));
     for (const auto& [key, ticket] : tickets_) held.insert(ticket.buffer);
     for (const auto& [key, name] : names_) held.insert(name.objects[0]);
     return held;
@@ -97,7 +110,8 @@ class LedgerDriver {
     return {client, found == holds_.end() ? 0 : found->first.id};  // Sometimes another's id.
   }
 
-  static bool Expect(bool allowed, const absl::Status& status) {
+  bool Expect(bool allowed, const absl::Status& status) {
+    refused_ = !allowed;
     EXPECT_EQ(status.ok(), allowed) << status;
     return allowed;
   }
@@ -244,6 +258,7 @@ class LedgerDriver {
   const Layout layout_ =
       test::Must(Layout::Create(LayoutOf({.dtype = DType::kUint8, .shape = {8}})));
   uint64_t last_hold_ = 0;
+  bool refused_ = false;
   std::vector<ObjectId> made_;
   std::vector<std::string> secrets_ = {"never issued"};
 

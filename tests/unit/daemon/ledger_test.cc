@@ -1,4 +1,5 @@
 #include "tests/unit/daemon/ledger_driver.h"
+#include "tests/unit/daemon/recovery.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -15,7 +16,10 @@ void FollowModel(uint32_t seed, int64_t start) {
   Ledger replica({}, 0, [] { return 0; });
   for (int step = 0; step < 300 && !testing::Test::HasFailure(); ++step) {
     driver.Step();
-    replica.Replay(driver.ledger().TakeChanges());
+    const v1::Transaction changes = driver.ledger().TakeChanges();
+    // The first step's changes include the connections.
+    ASSERT_FALSE(step > 0 && driver.refused() && !changes.changes().empty()) << "step " << step;
+    replica.Replay(changes);
     ASSERT_EQ(ObjectsOf(driver.ledger()), driver.HeldObjects()) << "after step " << step;
   }
   replica.Repair([](const v1::ObjectRecord&) { return true; });
@@ -24,6 +28,22 @@ void FollowModel(uint32_t seed, int64_t start) {
 
 TEST(LedgerTest, AnObjectLivesExactlyAsLongAsItsHolders) {
   for (uint32_t seed = 0; seed < 200; ++seed) FollowModel(seed, 0);
+}
+
+TEST(LedgerTest, AHoldReachesWhatItWasGivenAndNothingElse) {
+  for (uint32_t seed = 0; seed < 50; ++seed) {
+    LedgerDriver driver(seed);
+    for (int step = 0; step < 150; ++step) driver.Step();
+    const Ledger& ledger = driver.ledger();
+    for (const auto& [key, hold] : ledger.tables().holds) {
+      std::set<ObjectId> reach;
+      for (const ObjectId object : ObjectsOf(ledger)) {
+        if (ledger.Authorize(key, object).ok()) reach.insert(object);
+        ASSERT_FALSE(ledger.Authorize({(key.client + 1) % 3, key.id}, object).ok());
+      }
+      ASSERT_EQ(reach, driver.ReachOf(key)) << "seed " << seed;
+    }
+  }
 }
 
 TEST(LedgerTest, TicketsRunOutOnTimeAsUptimePassesTwoToThe31And32Milliseconds) {
@@ -46,13 +66,37 @@ TEST(LedgerTest, RepairLeavesASoundLedgerWhateverIsLost) {
     Ledger ledger({}, 0, [] { return INT64_MAX; });
     ledger.Replay(saved);
     ledger.Repair([&random](const v1::ObjectRecord&) { return random() % 20 != 0; });
-    // Letting everything go follows every reference, and throws at one that leads nowhere.
-    while (!ledger.tables().clients.empty())
-      ledger.Disconnect(ledger.tables().clients.begin()->first);
-    for (const char* name : {"a", "b", "c"}) ledger.Unbind({}, name).IgnoreError();
-    ledger.ExpireTickets();
-    ledger.TakeChanges();
+    LetEverythingGo(ledger);
     ASSERT_EQ(ledger.Snapshot().changes_size(), 0) << "seed " << seed;
+  }
+}
+
+// Repairs `saved` with one more record, and lets everything go.
+template <typename Record>
+void ExpectRepairOf(v1::Transaction saved, Record clashing) {
+  *saved.add_changes() = ChangeOf(std::move(clashing));
+  Ledger ledger({}, 0, [] { return 0; });
+  ledger.Replay(saved);
+  ledger.Repair([](const v1::ObjectRecord&) { return true; });
+  LetEverythingGo(ledger);
+  EXPECT_EQ(ledger.Snapshot().changes_size(), 0) << saved.changes().rbegin()->DebugString();
+}
+
+TEST(LedgerTest, RepairDropsASecondPublisherAndAViewWithItsBuffersId) {
+  for (uint32_t seed = 0; seed < 10; ++seed) {
+    LedgerDriver driver(seed);
+    for (int step = 0; step < 50; ++step) driver.Step();
+    driver.ledger().TakeChanges();
+    const v1::Transaction saved = driver.ledger().Snapshot();
+    for (v1::Change change : saved.changes()) {
+      if (change.hold().has_publisher()) {
+        change.mutable_hold()->set_id(1000);
+        ExpectRepairOf(saved, change.hold());
+      } else if (change.has_view()) {
+        change.mutable_view()->set_id(change.view().buffers(0));
+        ExpectRepairOf(saved, change.view());
+      }
+    }
   }
 }
 
