@@ -19,6 +19,8 @@
 #include "daemon/services/link_server.h"
 #include "daemon/services/stream_keeper.h"
 #include "daemon/sockets.h"
+#include "google/protobuf/stubs/logging.h"
+#include "grpc/support/log.h"
 #include "shm/runtime_dir.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -36,6 +38,20 @@ absl::StatusOr<UniqueFd> TakeSignals() {
   sigaddset(&stopping, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
   return OwnFd(signalfd(-1, &stopping, SFD_CLOEXEC), "signalfd");
+}
+
+// A client's garbage makes both libraries complain, so they get the log's limit on warnings too.
+void TakeLibrariesLogs() {
+  namespace pb = google::protobuf;
+  pb::SetLogHandler([](pb::LogLevel level, const char*, int, const std::string& message) {
+    Log(level == pb::LOGLEVEL_FATAL ? Priority::kError : Priority::kWarning,
+        "Protobuf: " + message);
+  });
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    // Only GRPC_VERBOSITY brings any but errors.
+    Log(line->severity == GPR_LOG_SEVERITY_ERROR ? Priority::kWarning : Priority::kInfo,
+        absl::StrFormat("gRPC: %s:%d: %s", line->file, line->line, line->message));
+  });
 }
 
 void RaiseFileLimit() {
@@ -135,6 +151,7 @@ absl::Status Serve(const std::string& runtime_dir, const Settings& settings) {
   setenv("GRPC_POLL_STRATEGY", "epoll1", /*overwrite=*/1);  // GrpcServer needs its one shared set.
   // Debian's Abseil has this on, and gRPC then takes a global lock for each of its own.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  TakeLibrariesLogs();
   TB_ASSIGN_OR_RETURN(const UniqueFd signals, TakeSignals());
   TB_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
   TB_RETURN_IF_ERROR(loop->Add(signals.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); }));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "google/protobuf/stubs/logging.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 
@@ -169,6 +170,13 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
     spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
   }
   return Layout::Create(std::move(spec));
+}
+
+absl::StatusOr<Layout> ParseLayout(const std::string& encoded) {
+  const google::protobuf::LogSilencer quiet;  // Or each string that is not UTF-8 prints a line.
+  v1::Layout message;
+  if (!message.ParseFromString(encoded)) return absl::DataLossError("its layout cannot be parsed");
+  return FromProto(message);
 }
 
 }  // namespace tensorbroker

@@ -3,6 +3,8 @@
 #ifndef TENSORBROKER_PROTO_LAYOUT_CODEC_H_
 #define TENSORBROKER_PROTO_LAYOUT_CODEC_H_
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/v1/layout.pb.h"
@@ -14,6 +16,9 @@ v1::BufferSpec ToProto(const BufferSpec& buffer);
 
 // Trusts nothing in `message`: it goes through Layout::Create.
 absl::StatusOr<Layout> FromProto(const v1::Layout& message);
+
+// The same from a peer's bytes. It writes nothing to stderr, whatever they are.
+absl::StatusOr<Layout> ParseLayout(const std::string& encoded);
 
 }  // namespace tensorbroker
 

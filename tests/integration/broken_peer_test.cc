@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -16,6 +17,9 @@ namespace tensorbroker::test {
 namespace {
 
 using BrokenPeerTest = DaemonTest;
+
+// A string field with this number, whose one byte is not UTF-8.
+std::string BadText(int field) { return {static_cast<char>(field << 3 | 2), 1, '\xff'}; }
 
 // Writes random words, often small ones, which get past more checks.
 std::jthread Scribble(const UniqueFd& fd, size_t size) {
@@ -35,11 +39,7 @@ TEST_F(BrokenPeerTest, SeatFullOfNonsenseHurtsNobodyElse) {
   Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(256))}));
   Subscriber sound = Must(client.Subscribe("s"));
   const RawClient raw;
-  v1::SubscribeRequest request;
-  request.set_hold(1);
-  request.set_name("s");
-  request.set_max_held(6);
-  const v1::Seat seat = Must(raw.Call(&BrokerStub::Subscribe, request)).seat();
+  const v1::Seat seat = raw.Subscribe(1, "s", 6);
   Must(publisher.WaitForSubscribers(2, kPatience));
   const std::jthread vandal = Scribble(Must(raw.Fetch(1, seat.id())), 320);
   for (uint64_t stamp = 1; stamp < 20000; ++stamp) {
@@ -51,36 +51,24 @@ TEST_F(BrokenPeerTest, SeatFullOfNonsenseHurtsNobodyElse) {
 
 TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
   const RawClient raw;
-  v1::CreateStreamRequest request;
-  request.set_hold(1);
-  request.set_name("s");
-  *request.mutable_layout() = BytesMessage(256);
-  request.mutable_geometry()->set_depth(2);
-  request.mutable_geometry()->set_loans(1);
-  request.mutable_geometry()->set_slots(8);
-  const v1::Attachment attachment = Must(raw.Call(&BrokerStub::CreateStream, request));
-  const UniqueFd fd = Must(raw.Fetch(1, attachment.board()));
-  const stream::Geometry geometry = Must(wire::ToGeometry(attachment.geometry()));
+  const stream::Geometry geometry = Must(stream::Geometry::Create(2, 1, 8));
+  const UniqueFd fd = Must(raw.Fetch(1, raw.CreateStream(1, "s", 256, geometry).board()));
   const stream::Board board = Must(stream::Board::Map(fd.get(), geometry, /*writable=*/true));
   // This publisher admits nobody, so it goes, and the daemon does.
-  v1::SubscribeRequest keep;
-  keep.set_hold(3);
-  keep.set_name("s");
-  keep.set_max_held(1);
-  Must(raw.Call(&BrokerStub::Subscribe, keep));
-  v1::ReleaseRequest release;
-  release.add_holds(1);
-  Must(raw.Call(&BrokerStub::Release, release));
+  raw.Subscribe(3, "s", 1);
+  raw.Release(1);
   Subscriber subscriber = Must(Connect().Subscribe("s"));
 
   std::mt19937_64 random(4);
   int frames = 0;
+  testing::internal::CaptureStderr();
   for (uint64_t sequence = 1; sequence < 5000; ++sequence) {
     stream::FrameHeader& header = board.header(sequence % 8);
     header.generation = random() % 8 == 0 ? random() : 1;
     header.layout_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
     header.user_size = random();
     for (size_t at = 0; at < 64; ++at) header.layout[at] = static_cast<char>(random());
+    if (sequence % 16 == 0) header.layout_size = BadText(5).copy(header.layout.data(), 3);
     board.WriteEntry(sequence, random() % 4 == 0 ? random() : sequence % 8);
     board.head() = sequence;
     const absl::StatusOr<Frame> frame = subscriber.Receive(absl::ZeroDuration());
@@ -90,6 +78,7 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
     const Mapping mapping = Must(frame->Map(MapMode::kRead));
     EXPECT_EQ(std::ranges::count(mapping.bytes(), std::byte{0}), 256);
   }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_GT(frames, 0);
   const std::jthread vandal = Scribble(fd, stream::Board::SizeFor(geometry));
   for (int round = 0; round < 50; ++round) {
@@ -111,6 +100,61 @@ TEST_F(BrokenPeerTest, GarbageAndStrayDescriptorsCostOnlyTheSendersAnswers) {
       Eventually([&] { return daemon_.Log().find("no longer answering") != std::string::npos; }));
   EXPECT_OK(Connect().CreateTensor(Bytes(8)));
   EXPECT_TRUE(Eventually([&] { return daemon_.Stats().holds() == 1; }));  // Its own hold stays.
+}
+
+TEST_F(BrokenPeerTest, GarbageOnEverySocketCannotFloodTheLog) {
+  const std::string hello = "\x0a\x05\x0a\x03" + BadText(3);
+  const RawClient raw;
+  v1::UnbindRequest unbind;
+  unbind.GetReflection()->MutableUnknownFields(&unbind)->AddLengthDelimited(1, "\xff");
+  for (int round = 0; round < 200; ++round) {
+    EXPECT_FALSE(raw.Call(&BrokerStub::Unbind, unbind).ok());
+    for (const auto& [name, type] : {std::pair{kFdSocket, SOCK_SEQPACKET},
+                                     {kBrokerSocket, SOCK_STREAM},
+                                     {kAdminSocket, SOCK_STREAM}}) {
+      const UniqueFd socket = Must(ConnectUnix(daemon_.dir() + name, type));
+      Must(SendPacket(socket.get(), hello));
+      pollfd hang_up{socket.get(), POLLRDHUP, 0};
+      ASSERT_EQ(poll(&hang_up, 1, 60000), 1) << name;
+    }
+  }
+  // The daemon allows itself 20 warnings, and a count of the rest, every 10 seconds.
+  const double periods = 1 + daemon_.Stats().uptime_seconds() / 10;
+  EXPECT_LE(std::ranges::count(daemon_.Log(), '\n'), 1 + 21 * periods);
+}
+
+int64_t HeapKibibytes(pid_t pid) {
+  std::ifstream status(absl::StrCat("/proc/", pid, "/status"));
+  std::string word;
+  while (status >> word && word != "RssAnon:") {
+  }
+  status >> word;
+  return std::stoll(word);
+}
+
+TEST_F(BrokenPeerTest, FloodsLeaveTheDaemonsMemoryBounded) {
+  const RawClient raw;
+  const uint64_t buffer = Must(raw.Allocate(1, BytesMessage(64))).buffers(0).id();
+  v1::ClientPacket packet;
+  packet.mutable_fetch()->mutable_objects()->Resize(400, buffer);
+  const std::string fetch = packet.SerializeAsString();
+  v1::UnbindRequest unbind;
+  unbind.set_name(std::string(64 << 10, 'x'));
+  const auto flood = [&](int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+      pollfd room{raw.socket(), POLLOUT, 0};
+      for (int sent = 0; sent < 20 && poll(&room, 1, 60000) == 1; ++sent) {
+        Must(SendPacket(raw.socket(), fetch));
+      }
+      EXPECT_FALSE(raw.Call(&BrokerStub::Unbind, unbind).ok());
+      Must(Connect().CreateTensor(Bytes(8)));  // Others are served meanwhile.
+    }
+    return HeapKibibytes(daemon_.process().pid());
+  };
+  const int64_t before = flood(50);
+  const int64_t growth = flood(250) - before;  // Keeping either kind would take 15 MiB.
+  if (kSanitized) GTEST_SKIP() << "a sanitizer keeps freed memory, so its size says nothing";
+  EXPECT_LT(growth, 4 << 10);
 }
 
 // A loopback connection with unsent bytes. Closing `sender` blocks for as long as `listener` lives.

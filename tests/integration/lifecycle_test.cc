@@ -107,7 +107,11 @@ TB_ROLE(ForkWithHandles) {
             }),
             0);
   const Mapping mapping = Must(frame->Map(MapMode::kRead));
-  EXPECT_NE(InChild([&] { Say(std::to_string(static_cast<int>(mapping.bytes()[0]))); }), 0);
+  EXPECT_EQ(InChild([&] {
+              std::signal(SIGSEGV, SIG_DFL);  // Not a sanitizer's handler, which would report it.
+              Say(std::to_string(static_cast<int>(mapping.bytes()[0])));
+            }),
+            128 + SIGSEGV);
   for (uint64_t stamp = 2; stamp < 100; ++stamp) PublishStamped(*publisher, stamp);
   EXPECT_EQ(StampOf(*frame), 1);
   EXPECT_OK(tensor->Share());
@@ -165,6 +169,9 @@ TB_ROLE(ExitWithGlobals) {
   (args[0] == "first" ? destroyed_first : destroyed_last) =
       Must(global_client->CreateTensor(Bytes(8)));
   for (int signal = 1; signal < SIGRTMIN; ++signal) {
+    const bool is_crash =
+        signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGABRT;
+    if (kSanitized && is_crash) continue;
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
     EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) << signal;

@@ -19,6 +19,10 @@ inline std::shared_ptr<grpc::Channel> ChannelTo(const std::string& socket) {
   return grpc::CreateCustomChannel("unix:" + socket, grpc::InsecureChannelCredentials(), arguments);
 }
 
+inline std::unique_ptr<v1::Admin::Stub> AdminStub(const std::string& dir) {
+  return v1::Admin::NewStub(ChannelTo(dir + "/admin.sock"));
+}
+
 // `Stub` is any generated one.
 template <typename Stub, typename Request, typename Response>
 absl::StatusOr<Response> CallStub(Stub& stub,
@@ -40,7 +44,7 @@ absl::StatusOr<Response> CallAdmin(const std::string& dir,
                                                                            const Request&,
                                                                            Response*),
                                    const std::type_identity_t<Request>& request = {}) {
-  return CallStub(*v1::Admin::NewStub(ChannelTo(dir + "/admin.sock")), method, request);
+  return CallStub(*AdminStub(dir), method, request);
 }
 
 }  // namespace tensorbroker::test

@@ -92,6 +92,12 @@ Process::~Process() {
   waitpid(pid_, nullptr, 0);
 }
 
+bool Process::ended() const {
+  siginfo_t info{};
+  return pid_ > 0 && waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid != 0;
+}
+
 bool Process::ReadMore() {
   pollfd readable{channel_.get(), POLLIN, 0};
   if (TEMP_FAILURE_RETRY(poll(&readable, 1, kPatienceSeconds * 1000)) == 0) {

@@ -18,6 +18,12 @@ namespace tensorbroker::test {
 
 using Args = std::vector<std::string>;
 
+#ifdef TENSORBROKER_SANITIZED
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 struct SpawnOptions {
   std::optional<uid_t> uid;  // Its gid too. It needs root.
   std::vector<gid_t> groups;
@@ -35,7 +41,8 @@ class Process {
   Process& operator=(Process&& other) noexcept;
   ~Process();
 
-  pid_t pid() const { return pid_; }
+  pid_t pid() const { return pid_; }  // Negative once it has been waited for.
+  bool ended() const;                 // And is yet to be waited for.
 
   std::string ReadLine();  // Without its end. Throws at the end of the output, or after 60 s.
   std::string ReadAll();

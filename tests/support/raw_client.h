@@ -54,6 +54,34 @@ class RawClient {
     return Call(&BrokerStub::Allocate, request);
   }
 
+  v1::Attachment CreateStream(uint64_t hold, const std::string& name, int64_t frame_bytes,
+                              stream::Geometry geometry) const {
+    v1::CreateStreamRequest request;
+    request.set_hold(hold);
+    request.set_name(name);
+    *request.mutable_layout() = BytesMessage(frame_bytes);
+    request.mutable_geometry()->set_depth(geometry.depth());
+    request.mutable_geometry()->set_loans(geometry.loans());
+    request.mutable_geometry()->set_slots(geometry.slots());
+    return Must(Call(&BrokerStub::CreateStream, request));
+  }
+
+  v1::Seat Subscribe(uint64_t hold, const std::string& name, uint32_t max_held,
+                     v1::Delivery delivery = v1::DELIVERY_QUEUE) const {
+    v1::SubscribeRequest request;
+    request.set_hold(hold);
+    request.set_name(name);
+    request.set_max_held(max_held);
+    request.set_delivery(delivery);
+    return Must(Call(&BrokerStub::Subscribe, request)).seat();
+  }
+
+  void Release(uint64_t hold) const {
+    v1::ReleaseRequest request;
+    request.add_holds(hold);
+    Must(Call(&BrokerStub::Release, request));
+  }
+
   absl::Status AskFor(uint64_t hold, uint64_t object) const {
     v1::ClientPacket packet;
     packet.mutable_fetch()->set_hold(hold);

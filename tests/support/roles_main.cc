@@ -70,6 +70,11 @@ Process Spawn(const std::string& role, const Args& args, const SpawnOptions& opt
 
 }  // namespace tensorbroker::test
 
+// A forked child has lost the threads that point to what it inherited, so all of that looks leaked.
+static const pid_t kFirstProcess = getpid();
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer calls it.
+extern "C" int __lsan_is_turned_off() { return getpid() != kFirstProcess ? 1 : 0; }
+
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (argc > 1 && argv[1] == tensorbroker::test::kRoleFlag) {
     return tensorbroker::test::PlayRole({argv + 2, argv + argc});

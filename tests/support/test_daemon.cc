@@ -106,7 +106,7 @@ testing::AssertionResult TestDaemon::BecomesEmpty() const {
 
 void DaemonTest::TearDown() {
   if (HasFailure() || daemon_.process().pid() < 0) return;
-  const auto admin = v1::Admin::NewStub(ChannelTo(daemon_.dir() + "/admin.sock"));
+  const auto admin = AdminStub(daemon_.dir());
   for (bool more = true; more;) {
     const auto page = Must(CallStub(*admin, &v1::Admin::Stub::ListNames, v1::PageRequest()));
     for (const v1::NameInfo& name : page.names()) {

@@ -28,9 +28,7 @@ absl::StatusOr<FrameFormat::Shared> FrameFormat::Encode(std::shared_ptr<const Po
 absl::StatusOr<FrameFormat::Shared> FrameFormat::Decode(std::shared_ptr<const Pool> pool,
                                                         std::string encoded) {
   if (encoded.empty()) return Of(pool);
-  v1::Layout message;
-  if (!message.ParseFromString(encoded)) return absl::DataLossError("its layout cannot be parsed");
-  TB_ASSIGN_OR_RETURN(Layout layout, FromProto(message));
+  TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(encoded));
   TB_RETURN_IF_ERROR(pool->CheckFit(layout));
   return std::make_shared<const FrameFormat>(
       FrameFormat{std::move(pool), std::move(layout), std::move(encoded)});
