@@ -1,0 +1,170 @@
+#include "tests/chaos/conductor.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "tests/chaos/worker.h"
+#include "tests/support/admin_client.h"
+
+namespace tensorbroker::chaos {
+namespace {
+
+// It is only ever stopped, so its holds must last through every death of the daemon.
+constexpr int kSurvivor = 0;
+// A thread that is stuck must be noticed before a kill hides it.
+constexpr uint64_t kKillsBetweenRollCalls = 50;
+
+std::string NameOf(int victim) {
+  return victim < kWorkers ? absl::StrCat("worker ", victim) : "the daemon";
+}
+
+// With one connection open, whose answer shows that the daemon has finished starting.
+size_t DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
+  Must(test::CallStub(admin, &v1::Admin::Stub::GetStats, v1::GetStatsRequest()));
+  const std::string folder = absl::StrCat("/proc/", daemon.process().pid(), "/fd");
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+}  // namespace
+
+void Conductor::Run(uint64_t kills) {
+  Start(kDaemon);
+  Await("the daemon's start", [this] { return absl::StrContains(daemon_.Log(), "serving"); });
+  const size_t descriptors = DescriptorsOf(daemon_, *test::AdminStub(daemon_.dir()));
+  const std::vector<std::string> stored = daemon_.store().Names();
+  BindLastingNames(test::Connect());
+  for (int worker = 0; worker < kWorkers; ++worker) Start(worker);
+
+  for (uint64_t done = 0; done < kills; done = worker_kills_ + daemon_kills_) {
+    if (done % kKillsBetweenRollCalls == 0) AwaitEveryThread();
+    Strike();
+  }
+  AwaitEveryThread();
+  for (int work = 0; work < kKindsOfWork; ++work) {
+    Await(kWorkNames[work], [&] { return arena_.scores().work[work] > kills / 10; });
+  }
+
+  DismissWorkers();
+  const auto admin = test::AdminStub(daemon_.dir());
+  test::Eventually([&] {
+    return DescriptorsOf(daemon_, *admin) == descriptors && daemon_.store().Names() == stored;
+  });
+  const size_t left = DescriptorsOf(daemon_, *admin);
+  Require(left == descriptors, "the daemon began with ", descriptors, " descriptors and has ",
+          left);
+  Require(daemon_.store().Names() == stored, "the store still has ",
+          absl::StrJoin(daemon_.store().Names(), " "));
+  Require(daemon_.Kill(SIGTERM) == 0, "the daemon did not stop cleanly");
+}
+
+test::Process& Conductor::ProcessOf(int victim) {
+  return victim == kDaemon ? daemon_.process() : *workers_[victim];
+}
+
+void Conductor::Start(int victim) {
+  if (victim == kDaemon) return daemon_.Launch();
+  arena_.scores().loaded[victim] = false;
+  workers_[victim].emplace(
+      test::Args{test::ProgramPath("tensorbroker_chaos"), absl::StrCat("--seed=", dice_.Any()),
+                 absl::StrCat("--worker=", victim), "--folder=" + daemon_.Scratch("")});
+}
+
+// Blows are paced by work done and not by time, so a slow machine does as much between two.
+void Conductor::Strike() {
+  const std::atomic<uint64_t>& work = arena_.scores().work[kAllocated];
+  const uint64_t wanted = work + dice_.Below(4);
+  Await("an allocation", [&] { return work >= wanted; });
+  usleep(dice_.Below(1000));
+  const int victim = dice_.OneIn(12) ? kDaemon : static_cast<int>(dice_.Below(kWorkers));
+  const bool stop = dice_.OneIn(8);
+  Await(NameOf(victim), [&] {
+    return victim == kDaemon ? daemon_.process().pid() > 0 : arena_.scores().loaded[victim].load();
+  });
+  if (stop) return Stop(victim);
+  if (victim != kSurvivor) Kill(victim);
+}
+
+void Conductor::Kill(int victim) {
+  const int status = ProcessOf(victim).Kill();
+  Require(status == 128 + SIGKILL, NameOf(victim), " had ended by itself, with status ", status);
+  if (victim == kDaemon) {
+    ++daemon_kills_;
+    due_[victim] = Deadline::After(absl::Milliseconds(dice_.Below(10)));
+  } else {
+    ++worker_kills_;
+    due_[victim].reset();
+    Start(victim);
+  }
+}
+
+void Conductor::Stop(int victim) {
+  ProcessOf(victim).Signal(SIGSTOP);
+  ++stops_;
+  due_[victim] = Deadline::After(absl::Milliseconds(1 << dice_.Below(8)));
+}
+
+void Conductor::Tend() {
+  Require(!arena_.scores().failed, "a worker found a promise broken");
+  for (int victim = 0; victim <= kDaemon; ++victim) {
+    if (victim != kDaemon && !workers_[victim]) continue;
+    test::Process& process = ProcessOf(victim);
+    if (process.ended()) Require(false, NameOf(victim), " ended with status ", process.Wait());
+    if (!due_[victim] || !due_[victim]->passed()) continue;
+    due_[victim].reset();
+    process.pid() > 0 ? process.Signal(SIGCONT) : Start(victim);
+  }
+}
+
+void Conductor::Await(std::string_view what, const std::function<bool()>& condition) {
+  const bool came = test::Eventually([&] {
+    Tend();
+    return condition();
+  });
+  Require(came, "waited a minute for ", std::string(what));
+}
+
+void Conductor::AwaitEveryThread() {
+  Await("all to run", [this] { return due_ == decltype(due_){}; });
+  std::vector<uint64_t> before;
+  for (const auto& threads : arena_.scores().steps) {
+    before.insert(before.end(), threads.begin(), threads.end());
+  }
+  for (size_t index = 0; index < before.size(); ++index) {
+    const size_t worker = index / kThreads;
+    const size_t thread = index % kThreads;
+    // Two, since a new thread counts one before it has done anything.
+    Await(absl::StrCat("thread ", thread, " of worker ", worker),
+          [&] { return arena_.scores().steps[worker][thread] >= before[index] + 2; });
+  }
+}
+
+void Conductor::DismissWorkers() {
+  for (auto& worker : workers_) worker->WriteLine("finish");
+  for (auto& worker : workers_) worker->ReadLine();
+  UnbindEveryName(test::Connect());
+  // While they are still connected, or their going would hide a hold that they never released.
+  const testing::AssertionResult empty = daemon_.BecomesEmpty();
+  Require(empty, empty.message());
+  for (auto& worker : workers_) {
+    worker->CloseInput();
+    Require(worker->Wait() == 0, "a worker did not end cleanly");
+  }
+}
+
+std::string Conductor::Summary() const {
+  std::string text =
+      absl::StrFormat("%d kills (%d of workers, %d of the daemon) and %d stops in %.1f s\n",
+                      worker_kills_ + daemon_kills_, worker_kills_, daemon_kills_, stops_,
+                      absl::ToDoubleSeconds(absl::Nanoseconds(NowNanos() - began_)));
+  for (int work = 0; work < kKindsOfWork; ++work) {
+    absl::StrAppendFormat(&text, "%12d %s\n", arena_.scores().work[work].load(), kWorkNames[work]);
+  }
+  return text;
+}
+
+}  // namespace tensorbroker::chaos

@@ -1,0 +1,58 @@
+// Runs a daemon and workers, kills and stops them at random, and checks what is left at the end.
+
+#ifndef TENSORBROKER_TESTS_CHAOS_CONDUCTOR_H_
+#define TENSORBROKER_TESTS_CHAOS_CONDUCTOR_H_
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shm/os/clock.h"
+#include "tests/chaos/arena.h"
+#include "tests/support/test_daemon.h"
+
+namespace tensorbroker::chaos {
+
+class Conductor {
+ public:
+  explicit Conductor(uint64_t seed) : dice_(seed) {}
+
+  // Throws if a promise is broken.
+  void Run(uint64_t kills);
+
+  std::string Summary() const;
+  std::string DaemonLog() const { return daemon_.Log(); }
+
+ private:
+  // A victim is a worker's index, or this.
+  static constexpr int kDaemon = kWorkers;
+
+  test::Process& ProcessOf(int victim);
+  void Start(int victim);
+  void Strike();
+  void Kill(int victim);
+  void Stop(int victim);
+  // Continues or restarts those whose time has come, and throws if a process has failed.
+  void Tend();
+  void Await(std::string_view what, const std::function<bool()>& condition);
+  void AwaitEveryThread();
+  void DismissWorkers();
+
+  Dice dice_;
+  test::TestDaemon daemon_{{.store_size = 4096, .start = false}};
+  Arena arena_{daemon_.Scratch("")};
+  std::array<std::optional<test::Process>, kWorkers> workers_;
+  // When each that is stopped goes on, or a dead daemon comes back.
+  std::array<std::optional<Deadline>, kWorkers + 1> due_;
+  uint64_t worker_kills_ = 0;
+  uint64_t daemon_kills_ = 0;
+  uint64_t stops_ = 0;
+  const int64_t began_ = NowNanos();
+};
+
+}  // namespace tensorbroker::chaos
+
+#endif  // TENSORBROKER_TESTS_CHAOS_CONDUCTOR_H_

@@ -1,0 +1,51 @@
+// A client of the chaos program. It has a thread for each activity, and they share one connection.
+// No call may fail for a kill or a stop: only errors that other workers' calls explain are allowed.
+
+#ifndef TENSORBROKER_TESTS_CHAOS_WORKER_H_
+#define TENSORBROKER_TESTS_CHAOS_WORKER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <stop_token>
+#include <string>
+
+#include "absl/time/time.h"
+#include "tensorbroker/client.h"
+#include "tests/chaos/arena.h"
+
+namespace tensorbroker::chaos {
+
+// What one thread works with.
+struct Shift {
+  // Notes that the thread is not stuck. False once it should let go of everything and return.
+  bool Next() {
+    steps.fetch_add(1, std::memory_order_relaxed);
+    return !stop.stop_requested();
+  }
+
+  // Leaves the cores to the others for a moment.
+  void Rest(int most_micros) { usleep(dice.Below(most_micros)); }
+
+  const Client& client;
+  const Arena& arena;
+  Dice dice;
+  std::atomic<uint64_t>& steps;
+  std::stop_token stop;
+};
+
+// The activities. Each throws if a promise is broken.
+void HoldBuffers(Shift& shift);
+void PublishFrames(Shift& shift);
+void ReceiveFrames(Shift& shift);
+
+// Before the first worker starts, and after the last has finished.
+void BindLastingNames(const Client& client);
+void UnbindEveryName(const Client& client);
+
+// Works until a line comes on stdin, lets go of everything, answers, and stays connected until
+// stdin ends.
+void RunWorker(const std::string& folder, int index, uint64_t seed);
+
+}  // namespace tensorbroker::chaos
+
+#endif  // TENSORBROKER_TESTS_CHAOS_WORKER_H_
