@@ -11,8 +11,11 @@ option(TENSORBROKER_GSTREAMER "Build the GStreamer plugin and library" OFF)
 option(TENSORBROKER_VULKAN "Support Vulkan memory, which needs its headers" ON)
 option(TENSORBROKER_OPENCL "Build the OpenCL library" OFF)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
+option(TENSORBROKER_FUZZ "Build the fuzzers, which need Clang and a sanitizer" OFF)
+set(TENSORBROKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/settings.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/integration.cmake)
 include(GNUInstallDirs)
 

@@ -1,12 +1,21 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
+if(TENSORBROKER_SANITIZE)
+  # ctest runs each program that is built here through this, though nothing is cross-compiled.
+  set(CMAKE_CROSSCOMPILING_EMULATOR ${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/watch)
+  add_compile_definitions(TENSORBROKER_SANITIZED)
+endif()
+
+set(no_coverage $<$<BOOL:${TENSORBROKER_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
+# Tests are many and short, so compiling them costs more than running them.
+set(test_options -O0 ${no_coverage})
+
 # tensorbroker_test(NAME SOURCES file... LIBRARIES target...): one GoogleTest program.
 function(tensorbroker_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
-  # Tests are many and short, so compiling them costs more than running them.
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE ${test_options})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 180)
@@ -21,14 +30,14 @@ target_link_libraries(tensorbroker_broker_stub PUBLIC tensorbroker tensorbroker_
 # Child processes and a private daemon, for tests and benchmarks that link the library.
 add_library(tensorbroker_test_support STATIC
   support/process.cc support/store_stand_in.cc support/test_daemon.cc)
-target_compile_options(tensorbroker_test_support PRIVATE -O0)
+target_compile_options(tensorbroker_test_support PRIVATE ${test_options})
 target_link_libraries(tensorbroker_test_support
   PUBLIC tensorbroker tensorbroker_admin_proto tensorbroker_broker_stub GTest::gmock)
 add_dependencies(tensorbroker_test_support tensorbrokerd)
 
 # The same, with a main function that also runs roles.
 add_library(tensorbroker_test_roles OBJECT support/roles_main.cc)
-target_compile_options(tensorbroker_test_roles PRIVATE -O0)
+target_compile_options(tensorbroker_test_roles PRIVATE ${test_options})
 target_link_libraries(tensorbroker_test_roles PUBLIC tensorbroker_test_support)
 
 add_subdirectory(unit)
@@ -37,6 +46,9 @@ add_subdirectory(docs)
 add_subdirectory(chaos)
 add_subdirectory(guest)
 add_subdirectory(model)
+if(TENSORBROKER_FUZZ)
+  add_subdirectory(fuzz)
+endif()
 if(TENSORBROKER_GSTREAMER)
   add_subdirectory(gstreamer)
 endif()

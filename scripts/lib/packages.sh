@@ -20,6 +20,7 @@ GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd ud
 BENCH_PACKAGES=(
   "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy
 )
+SANITIZER_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
 
 as_root() {

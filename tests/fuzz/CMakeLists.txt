@@ -1,0 +1,28 @@
+add_library(tensorbroker_fuzzer OBJECT fuzzer.cc)
+target_compile_options(tensorbroker_fuzzer PRIVATE ${test_options})
+target_link_libraries(tensorbroker_fuzzer PUBLIC GTest::gmock)
+target_link_options(tensorbroker_fuzzer INTERFACE -fsanitize=fuzzer)
+add_custom_target(fuzzers)
+
+# tensorbroker_fuzzer(NAME RUNS library...): NAME_fuzzer, and a test that tries RUNS inputs.
+function(tensorbroker_fuzzer name runs)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc)
+  target_link_libraries(${name}_fuzzer PRIVATE tensorbroker_fuzzer ${ARGN})
+  add_dependencies(fuzzers ${name}_fuzzer)
+  add_test(NAME Fuzz.${name} COMMAND ${name}_fuzzer -seed=1 -runs=${runs} -timeout=120 -verbosity=0
+                                     -print_final_stats=1)
+  set_tests_properties(Fuzz.${name} PROPERTIES TIMEOUT 600 LABELS fuzz)
+endfunction()
+
+tensorbroker_fuzzer(board 150 tensorbroker_test_support)
+tensorbroker_fuzzer(seat 500 tensorbroker_test_support)
+tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto_headers)
+tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
+
+tensorbroker_fuzzer(npy 15000 tensorbroker_files)
+target_compile_definitions(npy_fuzzer PRIVATE NPY_SAMPLES="${PROJECT_SOURCE_DIR}/tests/unit/cli/data")
+
+# The whole daemon but its main function, since coverage is only seen within one process.
+tensorbroker_fuzzer(link 300 tensorbroker_daemon tensorbroker_health_proto gRPC::grpc++_reflection)
+target_sources(link_fuzzer PRIVATE $<FILTER:$<TARGET_OBJECTS:tensorbrokerd>,EXCLUDE,main.cc>)
+target_include_directories(link_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/client/include)

@@ -1,0 +1,80 @@
+#include "tests/fuzz/fuzzer.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <list>
+
+namespace tensorbroker::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Folder {
+  Folder() { Check(mkdtemp(path.data()) != nullptr); }
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  std::string path = fs::temp_directory_path() / "tensorbroker-fuzz-XXXXXX";
+};
+
+std::string WriteSeeds() {
+  const std::string folder = NewFolder();
+  int count = 0;
+  for (const std::string& seed : Seeds()) {
+    std::ofstream(folder + "/" + std::to_string(++count)) << seed;
+  }
+  return folder;
+}
+
+}  // namespace
+
+void Check(bool kept, std::source_location where) {
+  if (kept) return;
+  std::cerr << where.file_name() << ':' << where.line() << ": a check failed\n";
+  std::abort();
+}
+
+std::string NewFolder() {
+  static std::list<Folder> folders;
+  return folders.emplace_back().path;
+}
+
+std::vector<Step> StepsOf(std::string_view script) {
+  constexpr size_t kMostSteps = 64;
+  std::vector<Step> steps;
+  while (script.size() >= 2 && steps.size() < kMostSteps) {
+    steps.push_back(
+        {static_cast<uint8_t>(script[0]), script.substr(2, static_cast<uint8_t>(script[1]))});
+    script.remove_prefix(2 + steps.back().bytes.size());
+  }
+  return steps;
+}
+
+std::string EncodeStep(uint8_t action, std::string_view bytes) {
+  Check(bytes.size() <= UINT8_MAX);
+  return std::string{static_cast<char>(action), static_cast<char>(bytes.size())}.append(bytes);
+}
+
+}  // namespace tensorbroker::fuzz
+
+// Adds a folder of seeds to the arguments, unless they name a file to replay.
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  static std::vector<char*> arguments(*argv, *argv + *argc);
+  const auto is_file = [](const char* path) { return std::filesystem::is_regular_file(path); };
+  if (std::any_of(arguments.begin() + 1, arguments.end(), is_file)) return 0;
+  static std::string seeds = tensorbroker::fuzz::WriteSeeds();
+  arguments.insert(arguments.end(), {seeds.data(), nullptr});
+  ++*argc;
+  *argv = arguments.data();
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  tensorbroker::fuzz::Try({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
