@@ -65,8 +65,9 @@ TEST_F(RestartTest, NoCallFailsAndNoFrameIsLostWhileItIsKilledAtRandom) {
   const Process publisher = Spawn("Flood", {"s"});
   Subscriber subscriber = Must(Connect().Subscribe("s", {.delivery = Delivery::kLossless}));
   std::atomic<bool> done = false;
+  std::atomic<bool> called = false;
   auto streaming = std::async(std::launch::async, [&] {
-    for (uint64_t next = Must(subscriber.Receive(kPatience)).sequence() + 1; !done; ++next) {
+    for (uint64_t next = Must(subscriber.Receive(kPatience)).sequence() + 1; !called; ++next) {
       ASSERT_EQ(Must(subscriber.Receive(kPatience)).sequence(), next);
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
@@ -89,6 +90,8 @@ TEST_F(RestartTest, NoCallFailsAndNoFrameIsLostWhileItIsKilledAtRandom) {
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 60000));
   }
   done = true;
+  calling.wait();  // It may want a frame, which needs the lossless subscriber to keep up.
+  called = true;
   streaming.get();
   calling.get();
 }
