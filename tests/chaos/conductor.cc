@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <iterator>
+#include <fstream>
+#include <sstream>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -23,11 +24,30 @@ std::string NameOf(int victim) {
   return victim < kWorkers ? absl::StrCat("worker ", victim) : "the daemon";
 }
 
+std::vector<std::string> OpenFiles(pid_t pid) {
+  std::vector<std::string> files;
+  for (const auto& fd : std::filesystem::directory_iterator(absl::StrCat("/proc/", pid, "/fd"))) {
+    std::error_code closed;
+    files.push_back(std::filesystem::read_symlink(fd, closed));
+  }
+#ifdef TENSORBROKER_SANITIZED
+  // A sanitizer opens two to its symbolizer when it first matches a suppression.
+  std::erase_if(files, [](const std::string& file) { return file.starts_with("pipe:"); });
+#endif
+  return files;
+}
+
 // With one connection open, whose answer shows that the daemon has finished starting.
-size_t DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
+std::vector<std::string> DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
   Must(test::CallStub(admin, &v1::Admin::Stub::GetStats, v1::GetStatsRequest()));
-  const std::string folder = absl::StrCat("/proc/", daemon.process().pid(), "/fd");
-  return std::distance(std::filesystem::directory_iterator(folder), {});
+  return OpenFiles(daemon.process().pid());
+}
+
+bool HasDaemonsMemory(pid_t pid) {
+  std::ostringstream names;
+  names << absl::StrJoin(OpenFiles(pid), " ")
+        << std::ifstream(absl::StrCat("/proc/", pid, "/maps")).rdbuf();
+  return absl::StrContains(names.str(), "memfd:tensorbroker:");
 }
 
 }  // namespace
@@ -35,31 +55,36 @@ size_t DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
 void Conductor::Run(uint64_t kills) {
   Start(kDaemon);
   Await("the daemon's start", [this] { return absl::StrContains(daemon_.Log(), "serving"); });
-  const size_t descriptors = DescriptorsOf(daemon_, *test::AdminStub(daemon_.dir()));
+  const size_t descriptors = DescriptorsOf(daemon_, *test::AdminStub(daemon_.dir())).size();
   const std::vector<std::string> stored = daemon_.store().Names();
   BindLastingNames(test::Connect());
   for (int worker = 0; worker < kWorkers; ++worker) Start(worker);
 
-  for (uint64_t done = 0; done < kills; done = worker_kills_ + daemon_kills_) {
+  for (uint64_t done = 0; done < kills || !DidAllKindsOfWork(kills / 10);
+       done = worker_kills_ + daemon_kills_) {
+    Require(done < 10 * kills + 1000, "some kind of work is hardly done");
     if (done % kKillsBetweenRollCalls == 0) AwaitEveryThread();
     Strike();
   }
   AwaitEveryThread();
-  for (int work = 0; work < kKindsOfWork; ++work) {
-    Await(kWorkNames[work], [&] { return arena_.scores().work[work] > kills / 10; });
-  }
 
   DismissWorkers();
   const auto admin = test::AdminStub(daemon_.dir());
   test::Eventually([&] {
-    return DescriptorsOf(daemon_, *admin) == descriptors && daemon_.store().Names() == stored;
+    return DescriptorsOf(daemon_, *admin).size() == descriptors &&
+           daemon_.store().Names() == stored;
   });
-  const size_t left = DescriptorsOf(daemon_, *admin);
-  Require(left == descriptors, "the daemon began with ", descriptors, " descriptors and has ",
-          left);
+  const std::vector<std::string> left = DescriptorsOf(daemon_, *admin);
+  Require(left.size() == descriptors, "the daemon began with ", descriptors,
+          " descriptors and has ", absl::StrJoin(left, " "));
   Require(daemon_.store().Names() == stored, "the store still has ",
           absl::StrJoin(daemon_.store().Names(), " "));
   Require(daemon_.Kill(SIGTERM) == 0, "the daemon did not stop cleanly");
+}
+
+bool Conductor::DidAllKindsOfWork(uint64_t least) const {
+  return daemon_kills_ > 0 &&
+         std::ranges::all_of(arena_.scores().work, [least](uint64_t done) { return done > least; });
 }
 
 test::Process& Conductor::ProcessOf(int victim) {
@@ -151,6 +176,8 @@ void Conductor::DismissWorkers() {
   const testing::AssertionResult empty = daemon_.BecomesEmpty();
   Require(empty, empty.message());
   for (auto& worker : workers_) {
+    Require(test::Eventually([&] { return !HasDaemonsMemory(worker->pid()); }),
+            "an idle worker has the daemon's memory open or mapped");
     worker->CloseInput();
     Require(worker->Wait() == 0, "a worker did not end cleanly");
   }

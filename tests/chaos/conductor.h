@@ -30,6 +30,7 @@ class Conductor {
   // A victim is a worker's index, or this.
   static constexpr int kDaemon = kWorkers;
 
+  bool DidAllKindsOfWork(uint64_t least) const;
   test::Process& ProcessOf(int victim);
   void Start(int victim);
   void Strike();

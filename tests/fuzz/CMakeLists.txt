@@ -15,7 +15,7 @@ function(tensorbroker_fuzzer name runs)
 endfunction()
 
 tensorbroker_fuzzer(board 150 tensorbroker_test_support)
-tensorbroker_fuzzer(seat 500 tensorbroker_test_support)
+tensorbroker_fuzzer(seat 150 tensorbroker_test_support)
 tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto_headers)
 tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
 

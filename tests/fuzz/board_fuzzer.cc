@@ -107,7 +107,7 @@ void Try(std::string_view input) {
         Write(stage.board, bytes);
         break;
       case kReceive:
-        Inspect(subscriber.Receive(absl::ZeroDuration()), held);
+        Inspect(subscriber.Receive(absl::Microseconds(100)), held);
         break;
       case kTake:
         Inspect(subscriber.Take(bytes.empty() ? 0 : bytes[0]), held);

@@ -98,12 +98,15 @@ std::vector<std::string> Seeds() {
   fetch.mutable_fetch()->set_serial(1);
   fetch.mutable_fetch()->set_hold(1);
   fetch.mutable_fetch()->add_objects(kOwnBuffer);
+  v1::ClientPacket theft = fetch;
+  theft.mutable_fetch()->set_objects(0, kOthersBuffer);
   v1::ClientPacket offer;
   offer.mutable_offer()->set_serial(2);
   offer.mutable_offer()->set_id(1);
   const std::string first_offer = EncodeStep(2, offer.SerializeAsString());
   offer.mutable_offer()->set_first(2);
   return {EncodeStep(kPidfds | 1, hello.SerializeAsString()) + first_offer,
+          EncodeStep(kGreeted, theft.SerializeAsString()),
           EncodeStep(kGreeted, fetch.SerializeAsString()) + first_offer +
               EncodeStep(kDeaf | 1, offer.SerializeAsString())};
 }

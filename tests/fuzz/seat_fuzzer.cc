@@ -21,20 +21,17 @@ constexpr uint32_t kSlots = 2 + 1 + 2 + kMaxHeld;  // None to spare.
 class Stream {
  public:
   Stream(const Client& client, const std::string& name, v1::Delivery delivery)
-      : lossless_(delivery == v1::DELIVERY_LOSSLESS),
+      : name_(name),
+        delivery_(delivery),
         publisher_(Must(client.CreateStream(name, {.layout = LayoutOf(test::Bytes(64)),
                                                    .depth = 2,
                                                    .loans = 1,
                                                    .slots = kSlots,
                                                    .allow_lossless = true}))),
-        sound_(Must(client.Subscribe(name, {.max_held = 2}))) {
-    const v1::Seat seat = broken_.Subscribe(1, name, kMaxHeld, delivery);
-    seat_ = Must(Region::Map(Must(broken_.Fetch(1, seat.id())).get(), sizeof(stream::SeatWords),
-                             {.writable = true}));
-    Must(publisher_.WaitForSubscribers(2, test::kPatience));
-  }
+        sound_(Must(client.Subscribe(name, {.max_held = 2}))) {}
 
   void PublishPast(std::string bytes) {
+    TakeNewSeat();
     bytes.resize(sizeof(stream::SeatWords));
     std::ranges::copy(bytes, reinterpret_cast<char*>(seat_.data()));
     std::optional<Frame> held;
@@ -42,8 +39,9 @@ class Stream {
       Loan loan = Must(publisher_.Acquire(absl::ZeroDuration()));
       test::Stamp(loan, stamp);
       const absl::Status published =
-          publisher_.Publish(std::move(loan), {.timeout = absl::ZeroDuration()}).status();
-      if (lossless_ && absl::IsDeadlineExceeded(published)) return;  // The publisher allowed that.
+          publisher_.Publish(std::move(loan), {.timeout = absl::Microseconds(100)}).status();
+      // The publisher allowed that.
+      if (delivery_ == v1::DELIVERY_LOSSLESS && absl::IsDeadlineExceeded(published)) return;
       Must(published);
       const Frame frame = Must(sound_.Receive(absl::ZeroDuration()));
       if (!held) held = frame;
@@ -52,10 +50,23 @@ class Stream {
   }
 
  private:
-  const bool lossless_;
+  // Or the publisher would go by what it remembers of an earlier input's cursor.
+  void TakeNewSeat() {
+    if (hold_ != 0) broken_.Release(hold_);
+    const v1::Seat seat = broken_.Subscribe(++hold_, name_, kMaxHeld, delivery_);
+    seat_ = Must(Region::Map(Must(broken_.Fetch(hold_, seat.id())).get(), sizeof(stream::SeatWords),
+                             {.writable = true}));
+    const auto& words = *reinterpret_cast<stream::SeatWords*>(seat_.data());
+    Check(test::Eventually([&words] { return words.admitted != 0; }));
+    publisher_.subscriber_count();  // It takes the lock, so the whole list has been applied.
+  }
+
+  const std::string name_;
+  const v1::Delivery delivery_;
   Publisher publisher_;
   Subscriber sound_;
   test::RawClient broken_;
+  uint64_t hold_ = 0;
   Region seat_;
 };
 
