@@ -26,6 +26,10 @@ inline void InitGStreamer() {
   setenv("GST_REGISTRY", ProgramPath("../gstreamer-registry.bin").c_str(), 1);
   setenv("G_DEBUG", "fatal-criticals", 1);
   g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL);
+#ifdef TENSORBROKER_SANITIZED
+  // Finding the plugins loads each one that is installed, and some leak. Another process does that.
+  Process({"gst-launch-1.0", "--quiet", "fakesrc", "num-buffers=0", "!", "fakesink"}).Wait();
+#endif
   gst_init(nullptr, nullptr);
 }
 
