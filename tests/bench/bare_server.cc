@@ -60,6 +60,7 @@ void ServeBare(const std::string& dir, size_t bytes, const Child::Report& report
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0).RegisterService(&service);
   const std::unique_ptr<grpc::ServerCompletionQueue> queue = builder.AddCompletionQueue();
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server == nullptr) throw std::runtime_error("gRPC did not start");
   report({});
   while (true) {
     grpc::ServerContext context;

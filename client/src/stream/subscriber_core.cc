@@ -153,7 +153,7 @@ absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> se
         return AllHeld();
       }
       if (const stream::Claimed claimed = reader_.TakeNext(newest, frame->claim_)) {
-        const absl::Status followed = FollowFormat(claimed, *frame);
+        absl::Status followed = FollowFormat(claimed, *frame);
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
         if (followed.ok() || absl::IsDataLoss(followed) || absl::IsAborted(followed)) {
           reader_.Pass(claimed.sequence, /*delivered=*/followed.ok());
