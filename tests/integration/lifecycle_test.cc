@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <thread>
 
 #include "tests/support/stamp.h"
@@ -169,9 +170,7 @@ TB_ROLE(ExitWithGlobals) {
   (args[0] == "first" ? destroyed_first : destroyed_last) =
       Must(global_client->CreateTensor(Bytes(8)));
   for (int signal = 1; signal < SIGRTMIN; ++signal) {
-    const bool is_crash =
-        signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGABRT;
-    if (kSanitized && is_crash) continue;
+    if (kSanitized && std::set{SIGSEGV, SIGBUS, SIGFPE, SIGABRT}.contains(signal)) continue;
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
     EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) << signal;
