@@ -30,10 +30,10 @@ std::vector<std::string> OpenFiles(pid_t pid) {
     std::error_code closed;
     files.push_back(std::filesystem::read_symlink(fd, closed));
   }
-#ifdef TENSORBROKER_SANITIZED
-  // A sanitizer opens two to its symbolizer when it first matches a suppression.
-  std::erase_if(files, [](const std::string& file) { return file.starts_with("pipe:"); });
-#endif
+  if (test::kSanitized) {
+    // A sanitizer opens two to its symbolizer when it first matches a suppression.
+    std::erase_if(files, [](const std::string& file) { return file.starts_with("pipe:"); });
+  }
   return files;
 }
 

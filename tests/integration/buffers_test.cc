@@ -159,7 +159,7 @@ TEST_F(BuffersTest, ThreadsShareOneClient) {
   std::vector<std::future<void>> threads(8);
   for (uint64_t thread = 0; thread < threads.size(); ++thread) {
     threads[thread] = std::async(std::launch::async, [&client, thread] {
-      for (uint64_t stamp = thread * 100; stamp < thread * 100 + 40; ++stamp) {
+      for (uint64_t stamp = thread * 100; stamp < thread * 100 + 100; ++stamp) {
         const Tensor tensor = Must(client.CreateTensor(Bytes(256)));
         Stamp(tensor, stamp);
         EXPECT_EQ(StampOf(Must(client.Redeem(Must(tensor.Share())))), stamp);

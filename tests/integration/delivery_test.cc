@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <future>
-
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 
@@ -48,21 +46,6 @@ TEST_F(DeliveryTest, ADeafClientIsSentOneAndCanFetchTheRest) {
   EXPECT_TRUE(Must(ReceivePacket(raw.socket())).has_value());
   EXPECT_FALSE(Must(ReceivePacket(raw.socket())).has_value());
   EXPECT_OK(raw.Fetch(5, buffer));
-}
-
-TEST_F(DeliveryTest, ThreadsOfOneClientEachGetTheirOwnBuffer) {
-  const Client client = Connect();
-  std::vector<std::future<void>> threads(4);
-  for (uint64_t thread = 0; thread < threads.size(); ++thread) {
-    threads[thread] = std::async(std::launch::async, [&client, thread] {
-      for (uint64_t stamp = thread * 100; stamp < thread * 100 + 100; ++stamp) {
-        const Tensor tensor = Must(client.CreateTensor(Bytes(64)));
-        Stamp(tensor, stamp);
-        EXPECT_EQ(StampOf(Must(client.Redeem(Must(tensor.Share())))), stamp);
-      }
-    });
-  }
-  for (std::future<void>& thread : threads) thread.get();
 }
 
 }  // namespace
