@@ -1,9 +1,8 @@
-cmake_minimum_required(VERSION 3.25)
-project(tensorbroker VERSION 0.1.0 LANGUAGES C CXX
+cmake_minimum_required(VERSION 3.22)
+project(tensorbroker VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Zero-copy tensors between the processes of one Linux board")
 
 option(TENSORBROKER_PYTHON "Build the Python package" OFF)
-option(TENSORBROKER_PRIVATE_GRPC "Hide gRPC inside the library, which needs its static archives" ON)
 option(TENSORBROKER_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORBROKER_BENCH "Build the benchmark, which needs its peers" OFF)
@@ -12,19 +11,15 @@ option(TENSORBROKER_VULKAN "Support Vulkan memory, which needs its headers" ON)
 option(TENSORBROKER_OPENCL "Build the OpenCL library" OFF)
 option(TENSORBROKER_WERROR "Treat compiler warnings as errors" OFF)
 option(TENSORBROKER_FUZZ "Build the fuzzers, which need Clang and a sanitizer" OFF)
+set(TENSORBROKER_PRIVATE_ARCHIVES "" CACHE PATH
+    "The folder with libprotobuf-lite.a and libabsl.a to hide in the libraries; see docs/compatibility.md")
 set(TENSORBROKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/settings.cmake)
 include(cmake/sanitizers.cmake)
-include(cmake/integration.cmake)
+include(cmake/libraries.cmake)
+include(cmake/dependencies.cmake)
 include(GNUInstallDirs)
-
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Boost 1.74 REQUIRED)
-find_package(absl CONFIG REQUIRED)
-find_package(Protobuf MODULE REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
 
 add_subdirectory(shm)
 add_subdirectory(proto)

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "google/protobuf/stubs/logging.h"
+#include "layout_text.pb.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
+#include "shm/text.h"
 
 namespace tensorbroker {
 namespace {
@@ -120,6 +121,23 @@ BufferSpec Decode(const v1::BufferSpec& message) {
           .memory_flags = message.memory_flags()};
 }
 
+bool HasOnlyPlainText(const std::string& encoded) {
+  internal::LayoutText text;
+  bool plain = text.ParseFromString(encoded);
+  const auto check = [&plain](const auto& strings) {
+    for (const std::string& each : strings) plain = plain && IsPlainText(each);
+  };
+  for (const internal::LayoutText::Tensor& tensor : text.tensors()) {
+    check(tensor.name());
+    check(tensor.backend_name());
+    check(tensor.segment_name());
+    for (const internal::LayoutText::Tiling& tiling : tensor.tiling()) check(tiling.tag());
+  }
+  for (const internal::LayoutText::Segment& segment : text.segments()) check(segment.name());
+  check(text.name_table());
+  return plain;
+}
+
 }  // namespace
 
 v1::BufferSpec ToProto(const BufferSpec& buffer) {
@@ -173,9 +191,10 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
 }
 
 absl::StatusOr<Layout> ParseLayout(const std::string& encoded) {
-  const google::protobuf::LogSilencer quiet;  // Or each string that is not UTF-8 prints a line.
   v1::Layout message;
-  if (!message.ParseFromString(encoded)) return absl::DataLossError("its layout cannot be parsed");
+  if (!HasOnlyPlainText(encoded) || !message.ParseFromString(encoded)) {
+    return absl::DataLossError("its layout cannot be parsed");
+  }
   return FromProto(message);
 }
 

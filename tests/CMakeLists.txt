@@ -21,18 +21,12 @@ function(tensorbroker_test name)
                        PROPERTIES TIMEOUT 180)
 endfunction()
 
-# The library keeps its Broker stub to itself, since it may be for another copy of gRPC.
-add_library(tensorbroker_broker_stub STATIC
-  $<FILTER:$<TARGET_OBJECTS:tensorbroker_proto>,INCLUDE,broker.grpc.pb>)
-set_target_properties(tensorbroker_broker_stub PROPERTIES LINKER_LANGUAGE CXX)
-target_link_libraries(tensorbroker_broker_stub PUBLIC tensorbroker tensorbroker_proto_headers)
-
 # Child processes and a private daemon, for tests and benchmarks that link the library.
 add_library(tensorbroker_test_support STATIC
   support/process.cc support/store_stand_in.cc support/test_daemon.cc)
 target_compile_options(tensorbroker_test_support PRIVATE ${test_options})
 target_link_libraries(tensorbroker_test_support
-  PUBLIC tensorbroker tensorbroker_admin_proto tensorbroker_broker_stub GTest::gmock)
+  PUBLIC tensorbroker tensorbroker_admin_proto GTest::gmock)
 add_dependencies(tensorbroker_test_support tensorbrokerd)
 
 # The same, with a main function that also runs roles.

@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 #include <map>
+#include <string>
 
 #include "or_exit.h"
 #include "tensorbroker/client.h"
@@ -23,9 +25,13 @@ constexpr uint32_t kDepth = 2;
 constexpr uint32_t kQueued = 3;
 constexpr uint32_t kSlots = 9;
 
+absl::Status ErrnoError(const std::string& what) {
+  return absl::UnavailableError(what + ": " + std::strerror(errno));
+}
+
 void Control(int camera, unsigned long request, void* argument, const char* what) {
   if (TEMP_FAILURE_RETRY(ioctl(camera, request, argument)) != 0) {
-    OrExit(absl::ErrnoToStatus(errno, what));
+    OrExit(ErrnoError(what));
   }
 }
 
@@ -50,7 +56,7 @@ int main(int argc, char** argv) {
     OrExit(absl::InvalidArgumentError("usage: example_v4l2_camera /dev/video0 heap:NAME|udmabuf"));
   }
   const int camera = open(argv[1], O_RDWR | O_CLOEXEC);
-  if (camera < 0) OrExit(absl::ErrnoToStatus(errno, argv[1]));
+  if (camera < 0) OrExit(ErrnoError(argv[1]));
   const tb::Client client = OrExit(tb::Client::Connect());
   tb::Publisher stream = OrExit(client.CreateStream("camera", {.layout = ChooseFormat(camera),
                                                                .depth = kDepth,

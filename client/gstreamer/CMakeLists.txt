@@ -2,10 +2,15 @@ pkg_check_modules(GStreamer REQUIRED IMPORTED_TARGET GLOBAL gstreamer-video-1.0>
 pkg_check_modules(GStreamerPlugin REQUIRED IMPORTED_TARGET GLOBAL
   gstreamer-allocators-1.0 gstreamer-base-1.0)
 
+# Layouts to and from GStreamer's video formats, for both of the following.
+add_library(tensorbroker_gst_video OBJECT video.cc)
+tensorbroker_hide_symbols(tensorbroker_gst_video)
+target_link_libraries(tensorbroker_gst_video PUBLIC tensorbroker tensorbroker_shm PkgConfig::GStreamer)
+
 # For applications: tensorbroker/gstreamer.h. Once installed, it finds GStreamer under a name of its
 # own, since an application may have a PkgConfig::GStreamer with other modules in it.
 tensorbroker_integration(gstreamer
-  SOURCES sample.cc video.cc
+  SOURCES sample.cc $<TARGET_OBJECTS:tensorbroker_gst_video>
   LIBRARIES $<BUILD_INTERFACE:PkgConfig::GStreamer> $<INSTALL_INTERFACE:PkgConfig::tensorbroker_gst>)
 
 # The plugin. GStreamer takes its name from the file's.
@@ -13,9 +18,9 @@ add_library(gsttensorbroker MODULE
   element.cc inlet.cc memory.cc outlet.cc plugin.cc pool.cc sender.cc sink.cc source.cc)
 set_target_properties(gsttensorbroker PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 CXX_VISIBILITY_PRESET hidden
-  INSTALL_RPATH $ORIGIN/..)
-set_target_properties(gsttensorbroker tensorbroker_gstreamer PROPERTIES UNITY_BUILD ON)
+  INSTALL_RPATH $ORIGIN/.. UNITY_BUILD ON)
 target_compile_definitions(gsttensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gsttensorbroker PRIVATE tensorbroker_gstreamer PkgConfig::GStreamerPlugin)
+target_link_libraries(gsttensorbroker PRIVATE
+  tensorbroker_gst_video PkgConfig::GStreamerPlugin)
 install(TARGETS gsttensorbroker DESTINATION ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0
         COMPONENT gstreamer)

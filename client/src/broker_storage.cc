@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "client/src/convert.h"
 #include "client/src/mapped_buffer.h"
+#include "client/src/out_of_memory.h"
+#include "client/src/session/connector.h"
 #include "proto/layout_codec.h"
 
 namespace tensorbroker::internal {
@@ -28,7 +30,7 @@ class BrokerStorage final : public Storage {
   uint64_t generation() const override { return generation_; }
 
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) override {
-    TB_RETURN_IF_ERROR(CheckNotForked());
+    TB_RETURN_IF_ERROR(buffers_[buffer].CheckReachable());
     return buffers_[buffer].BeginAccess(mode);
   }
 
@@ -37,7 +39,13 @@ class BrokerStorage final : public Storage {
   }
 
   absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) override {
-    return AllocateInBroker(session(), session().UsualTimes(), layout, {});
+    const auto allocate = [&layout](Session& session, CallTimes times) {
+      return AllocateInBroker(session, times, layout, {});
+    };
+    return CatchOutOfMemory([&] {
+      return session().inherited() ? session().heir().Run(absl::ZeroDuration(), allocate)
+                                   : allocate(session(), session().UsualTimes());
+    });
   }
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "client/src/broker_storage.h"
 #include "client/src/convert.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/publisher_core.h"
 #include "client/src/stream/subscriber_core.h"
@@ -100,80 +101,98 @@ absl::StatusOr<std::vector<ListEntry>> ListAll(Connector& connector, std::string
 
 Client::Client(std::shared_ptr<Connector> connector) : connector_(std::move(connector)) {}
 
-absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) {
+absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) try {
   // Absolute, so that reconnecting does not depend on the working directory.
   std::error_code error;
   const std::string directory = std::filesystem::absolute(RuntimeDir(options.runtime_dir), error);
-  if (error) return absl::ErrnoToStatus(error.value(), "finding the runtime directory");
+  if (error) return SystemError("finding the runtime directory", error.value());
   auto connector = std::make_shared<Connector>(directory, options.timeout);
   TB_RETURN_IF_ERROR(connector->LiveSession(Deadline::After(options.timeout)).status());
   return Client(std::move(connector));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::CreateTensor(TensorSpec spec, const AllocateOptions& options) const {
+absl::StatusOr<Tensor> Client::CreateTensor(TensorSpec spec, const AllocateOptions& options) const
+    try {
   return OnlyTensor(CreateSet(LayoutOf(std::move(spec)), options));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::CreateSet(LayoutSpec spec, const AllocateOptions& options) const {
+absl::StatusOr<TensorSet> Client::CreateSet(LayoutSpec spec, const AllocateOptions& options) const
+    try {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
   const auto allocate = std::bind_front(AllocatorFor(connector_, options), layout);
   if (!options.lazy) return AsSet(allocate());
   return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kBroker, allocate));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Import(TensorSpec spec, int fd) const {
+absl::StatusOr<Tensor> Client::Import(TensorSpec spec, int fd) const try {
   return OnlyTensor(ImportSet(LayoutOf(std::move(spec)), {fd}));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::ImportSet(LayoutSpec spec, absl::Span<const int> fds) const {
+absl::StatusOr<TensorSet> Client::ImportSet(LayoutSpec spec, absl::Span<const int> fds) const try {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
   return AsSet(connector_->Run(kNoWait, [&](Session& session, CallTimes times) {
     return internal::ImportIntoBroker(session, times, layout, fds);
   }));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Clone(const Tensor& tensor, const AllocateOptions& options) const {
+absl::StatusOr<Tensor> Client::Clone(const Tensor& tensor, const AllocateOptions& options) const
+    try {
   return internal::CloneInto(tensor, AllocatorFor(connector_, options));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::Clone(const TensorSet& set,
-                                        const AllocateOptions& options) const {
+absl::StatusOr<TensorSet> Client::Clone(const TensorSet& set, const AllocateOptions& options) const
+    try {
   return internal::CloneInto(set, AllocatorFor(connector_, options));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Redeem(std::string_view ticket) const {
+absl::StatusOr<Tensor> Client::Redeem(std::string_view ticket) const try {
   return OnlyTensor(RedeemTicket(*connector_, ticket, /*single_tensor=*/true));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::RedeemSet(std::string_view ticket) const {
+absl::StatusOr<TensorSet> Client::RedeemSet(std::string_view ticket) const try {
   return RedeemTicket(*connector_, ticket, /*single_tensor=*/false);
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Open(std::string_view name, const OpenOptions& options) const {
+absl::StatusOr<Tensor> Client::Open(std::string_view name, const OpenOptions& options) const try {
   return OnlyTensor(OpenName(*connector_, name, options, /*single_tensor=*/true));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::OpenSet(std::string_view name, const OpenOptions& options) const {
+absl::StatusOr<TensorSet> Client::OpenSet(std::string_view name, const OpenOptions& options) const
+    try {
   return OpenName(*connector_, name, options, /*single_tensor=*/false);
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::Status Client::Unbind(std::string_view name) const {
+absl::Status Client::Unbind(std::string_view name) const try {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
   v1::UnbindRequest request;
   request.set_name(std::string(name));
   return CallDaemon(*connector_, request).status();
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<std::vector<ListEntry>> Client::ListNames(std::string_view prefix) const {
+absl::StatusOr<std::vector<ListEntry>> Client::ListNames(std::string_view prefix) const try {
   return ListAll(*connector_, prefix, /*streams=*/false);
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<std::vector<ListEntry>> Client::ListStreams(std::string_view prefix) const {
+absl::StatusOr<std::vector<ListEntry>> Client::ListStreams(std::string_view prefix) const try {
   return ListAll(*connector_, prefix, /*streams=*/true);
 }
+TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<Publisher> Client::CreateStream(std::string_view name,
-                                               const StreamOptions& options) const {
+                                               const StreamOptions& options) const try {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
   TB_ASSIGN_OR_RETURN(auto core,
                       connector_->Run(options.wait, [&](Session& session, CallTimes times) {
@@ -181,9 +200,10 @@ absl::StatusOr<Publisher> Client::CreateStream(std::string_view name,
                       }));
   return Publisher(std::move(core));
 }
+TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<Subscriber> Client::Subscribe(std::string_view name,
-                                             const SubscribeOptions& options) const {
+                                             const SubscribeOptions& options) const try {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
   TB_ASSIGN_OR_RETURN(auto core,
                       connector_->Run(options.wait, [&](Session& session, CallTimes times) {
@@ -191,5 +211,6 @@ absl::StatusOr<Subscriber> Client::Subscribe(std::string_view name,
                       }));
   return Subscriber(std::move(core));
 }
+TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace tensorbroker

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/unix_socket.h"
 #include "shm/vulkan/memory.h"
@@ -25,7 +26,22 @@ uint64_t SyncDirection(MapMode mode) {
   return mode == MapMode::kRead ? DMA_BUF_SYNC_READ : DMA_BUF_SYNC_RW;
 }
 
+// A mapping that a forked child does not get.
+struct UnforkedRegion {
+  UnforkedRegion(Region mapped, size_t size)
+      : region(std::move(mapped)), hole(region.data(), size) {}
+
+  const Region region;
+  const ForkCleanup hole;
+};
+
 }  // namespace
+
+absl::Status InheritedStreamError() {
+  return absl::FailedPreconditionError(
+      "a forked child cannot use its parent's publishers, subscribers, loans or frames; create the "
+      "stream or subscribe in the child, or Clone the frame before the fork");
+}
 
 absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buffer& message,
                                                 UniqueFd fd, RegionOptions options) {
@@ -37,77 +53,99 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buff
   const bool read_only_import = options.writable && backing.imported() != 0 &&
                                 (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
   if (read_only_import) options.writable = false;
+  // Whoever imported it writes it again when the last hold has gone, as a pool's publisher does.
+  if (backing.imported() != 0) options.dont_fork = true;
   MappedBuffer buffer;
   buffer.type_ = static_cast<FdType>(backing.type());
   buffer.rest_ = std::make_unique<Rest>(hold.session(), hold.id(), message, options);
   Rest& rest = *buffer.rest_;
-  rest.fd = std::move(fd);
   if (buffer.type_ == FdType::kVulkanOpaque) rest.vulkan = wire::FromMessage(backing.vulkan());
   if (buffer.type_ == FdType::kMemfd) {
-    TB_RETURN_IF_ERROR(buffer.MapNow());
-    rest.fd = UniqueFd();
-    if (!read_only_import) buffer.plain_ = rest.address;
+    TB_ASSIGN_OR_RETURN(rest.memfd_mapping, buffer.Map(fd.get()));
+    if (!read_only_import) buffer.plain_ = rest.memfd_mapping.get();
+  } else {
+    rest.device_fd = std::move(fd);
   }
   return buffer;
 }
 
-absl::Status MappedBuffer::MapNow() const {
-  Rest& rest = *rest_;
-  if (rest.vulkan) {
-    TB_ASSIGN_OR_RETURN(rest.mapping, vulkan::Map(rest.fd.get(), *rest.vulkan));
-    const size_t alignment = std::max<size_t>(rest.options.alignment, 1);
-    if (reinterpret_cast<uintptr_t>(rest.mapping.get()) % alignment != 0) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "Vulkan did not map this at a multiple of %d bytes; ask for less alignment", alignment));
-    }
-  } else {
-    TB_ASSIGN_OR_RETURN(Region mapped,
-                        Region::Map(rest.fd.get(), std::max<uint64_t>(size(), 1), rest.options));
-    const auto region = std::make_shared<Region>(std::move(mapped));
-    rest.mapping = {region, region->data()};
+absl::Status MappedBuffer::CheckInheritable() const {
+  if (imported_inode() != 0 || rest_->vulkan) {
+    return absl::FailedPreconditionError(
+        "a forked child cannot use imported or Vulkan memory through its parent's handle; open or "
+        "redeem it in the child");
   }
-  rest.address.store(rest.mapping.get(), std::memory_order_release);
-  return absl::OkStatus();
+  return rest_->options.dont_fork ? InheritedStreamError() : absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<std::byte>> MappedBuffer::Map(int fd) const {
+  const RegionOptions& options = rest_->options;
+  if (rest_->vulkan) {
+    TB_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> mapping, vulkan::Map(fd, *rest_->vulkan));
+    const size_t alignment = std::max<size_t>(options.alignment, 1);
+    if (reinterpret_cast<uintptr_t>(mapping.get()) % alignment == 0) return mapping;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "Vulkan did not map this at a multiple of %d bytes; ask for less alignment", alignment));
+  }
+  const uint64_t bytes = std::max<uint64_t>(size(), 1);
+  TB_ASSIGN_OR_RETURN(Region region, Region::Map(fd, bytes, options));
+  std::byte* const start = region.data();
+  std::shared_ptr<void> owner;
+  if (options.dont_fork) {
+    owner = MakeUninheritable<UnforkedRegion>(std::move(region), bytes);
+  } else {
+    owner = std::make_shared<Region>(std::move(region));
+  }
+  return std::shared_ptr<std::byte>(owner, start);
 }
 
 absl::StatusOr<std::byte*> MappedBuffer::Address() const {
-  TB_RETURN_IF_ERROR(CheckNotForked());
-  if (std::byte* const address = rest_->address.load(std::memory_order_acquire)) return address;
-  const std::lock_guard lock(rest_->mutex);
-  if (rest_->address == nullptr) TB_RETURN_IF_ERROR(MapNow());
-  return rest_->mapping.get();
+  TB_RETURN_IF_ERROR(CheckReachable());
+  if (type_ == FdType::kMemfd) return rest_->memfd_mapping.get();
+  OnDemand& made = rest_->on_demand.get();
+  if (std::byte* const address = made.address.load(std::memory_order_acquire)) return address;
+  const std::lock_guard lock(made.mutex);
+  if (made.address == nullptr) {
+    TB_ASSIGN_OR_RETURN(made.device_mapping, Map(rest_->device_fd.get()));
+    made.address.store(made.device_mapping.get(), std::memory_order_release);
+  }
+  return made.device_mapping.get();
 }
 
 absl::StatusOr<int> MappedBuffer::Fd() const {
-  TB_RETURN_IF_ERROR(CheckNotForked());
-  if (type_ != FdType::kMemfd) return rest_->fd.get();
-  const std::lock_guard lock(rest_->mutex);
-  if (!rest_->fd.valid()) {
-    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, rest_->session.Fetch(rest_->hold, {id()}));
-    rest_->fd = std::move(fds[0]);
+  TB_RETURN_IF_ERROR(CheckReachable());
+  if (type_ != FdType::kMemfd) return rest_->device_fd.get();
+  OnDemand& made = rest_->on_demand.get();
+  const std::lock_guard lock(made.mutex);
+  if (!made.memfd.valid()) {
+    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, CatchOutOfMemory([this] {
+                          return rest_->session.Fetch(rest_->hold, {id()});
+                        }));
+    made.memfd = std::move(fds[0]);
   }
-  return rest_->fd.get();
+  return made.memfd.get();
 }
 
 absl::StatusOr<std::shared_ptr<void>> MappedBuffer::Cached(
     const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const {
-  TB_RETURN_IF_ERROR(CheckNotForked());
-  const std::lock_guard lock(rest_->mutex);
-  if (const auto found = rest_->cache.find(key); found != rest_->cache.end()) return found->second;
-  TB_ASSIGN_OR_RETURN(std::shared_ptr<void> made, make());
-  return rest_->cache[key] = std::move(made);
+  TB_RETURN_IF_ERROR(CheckReachable());
+  OnDemand& made = rest_->on_demand.get();
+  const std::lock_guard lock(made.mutex);
+  if (const auto found = made.cache.find(key); found != made.cache.end()) return found->second;
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<void> value, make());
+  return made.cache[key] = std::move(value);
 }
 
 absl::Status MappedBuffer::AwaitFences(MapMode mode, Deadline deadline) const {
   if (!is_dma_buf()) return absl::OkStatus();
-  return AwaitDmaBuf(rest_->fd.get(), mode != MapMode::kRead, deadline);
+  return AwaitDmaBuf(rest_->device_fd.get(), mode != MapMode::kRead, deadline);
 }
 
 absl::Status MappedBuffer::AddFence(int sync_file, MapMode mode, Deadline deadline) const {
-  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckReachable());
   TB_RETURN_IF_ERROR(CheckFence(sync_file));
   if (is_dma_buf()) {
-    absl::Status attached = AttachFence(rest_->fd.get(), sync_file, mode != MapMode::kRead);
+    absl::Status attached = AttachFence(rest_->device_fd.get(), sync_file, mode != MapMode::kRead);
     if (!absl::IsUnimplemented(attached)) return attached;
   }
   TB_RETURN_IF_ERROR(AwaitFence(sync_file, deadline));
@@ -130,14 +168,15 @@ absl::StatusOr<std::byte*> MappedBuffer::BeginDeviceAccess(MapMode mode) const {
   TB_RETURN_IF_ERROR(Prepare(mode));  // The sync would wait too, but with no deadline.
   TB_ASSIGN_OR_RETURN(std::byte* const address, Address());
   if (is_dma_buf()) {
-    TB_RETURN_IF_ERROR(SyncDmaBuf(rest_->fd.get(), DMA_BUF_SYNC_START | SyncDirection(mode)));
+    TB_RETURN_IF_ERROR(
+        SyncDmaBuf(rest_->device_fd.get(), DMA_BUF_SYNC_START | SyncDirection(mode)));
   }
   return address;
 }
 
 absl::Status MappedBuffer::EndSync(MapMode mode) const {
-  if (InForkedChild()) return absl::OkStatus();  // The access is the parent's to end.
-  return SyncDmaBuf(rest_->fd.get(), DMA_BUF_SYNC_END | SyncDirection(mode));
+  if (!CheckReachable().ok()) return absl::OkStatus();  // The access is the parent's to end.
+  return SyncDmaBuf(rest_->device_fd.get(), DMA_BUF_SYNC_END | SyncDirection(mode));
 }
 
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(

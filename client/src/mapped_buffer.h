@@ -39,7 +39,13 @@ class MappedBuffer {
   // Its first byte if the CPU may touch that at any time, else null.
   std::byte* plain() const { return plain_; }
 
-  // One CPU access. An end is due only if the start succeeded.
+  // Fails in a forked child that has inherited memory which it cannot use. A buffer that the daemon
+  // allocated is safe there with no hold, since it is never reused once it is freed.
+  absl::Status CheckReachable() const {
+    return rest_->session.inherited() ? CheckInheritable() : absl::OkStatus();
+  }
+
+  // One CPU access, once CheckReachable has passed. An end is due only if the start succeeded.
   absl::StatusOr<std::byte*> BeginAccess(MapMode mode) const {
     if (plain_ != nullptr) [[likely]]
       return plain_;
@@ -61,6 +67,15 @@ class MappedBuffer {
   absl::Status Prepare(MapMode mode) const;
 
  private:
+  // What is made at first use.
+  struct OnDemand {
+    std::recursive_mutex mutex;  // What Cached calls may call the rest.
+    UniqueFd memfd;
+    std::shared_ptr<std::byte> device_mapping;
+    std::atomic<std::byte*> address = nullptr;
+    std::map<const void*, std::shared_ptr<void>> cache;  // Last, so that it goes first.
+  };
+
   // What the fast path does not need.
   struct Rest {
     Session& session;
@@ -68,15 +83,13 @@ class MappedBuffer {
     v1::Buffer message;
     RegionOptions options;
     std::optional<VulkanMemory> vulkan;
-
-    std::recursive_mutex mutex;  // What Cached calls may call the rest.
-    UniqueFd fd;                 // Constant unless it is a memfd.
-    std::shared_ptr<std::byte> mapping;
-    std::atomic<std::byte*> address = nullptr;
-    std::map<const void*, std::shared_ptr<void>> cache;  // Last, so that it goes first.
+    UniqueFd device_fd;
+    std::shared_ptr<std::byte> memfd_mapping;
+    PerProcess<OnDemand> on_demand;
   };
 
-  absl::Status MapNow() const;
+  absl::Status CheckInheritable() const;
+  absl::StatusOr<std::shared_ptr<std::byte>> Map(int fd) const;
   absl::StatusOr<std::byte*> BeginDeviceAccess(MapMode mode) const;
   absl::Status EndSync(MapMode mode) const;
 
@@ -84,6 +97,9 @@ class MappedBuffer {
   FdType type_ = FdType::kMemfd;
   std::unique_ptr<Rest> rest_;
 };
+
+// FAILED_PRECONDITION, for a forked child that uses any part of its parent's streams.
+absl::Status InheritedStreamError();
 
 // Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(

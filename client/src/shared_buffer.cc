@@ -23,12 +23,12 @@ absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
     return absl::NotFoundError(
         absl::StrFormat("there is no buffer number %d; the set has %d", buffer, count));
   }
-  TB_RETURN_IF_ERROR(internal::CheckNotForked());
   if (kind() != StorageKind::kBroker) {
     return absl::FailedPreconditionError(
         "only the daemon's memory has a descriptor; copy this there with Client::Clone");
   }
   TB_RETURN_IF_ERROR(storage_->EnsureAllocated());
+  TB_RETURN_IF_ERROR(storage_->mapped(buffer)->CheckReachable());
   return SharedBuffer(storage_, *storage_->mapped(buffer));
 }
 

@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # Configuring and building, for scripts that have set `root` to the project's folder.
 
+# What is downloaded, or built from others' sources, is kept outside the checkout for the next one.
+# shellcheck disable=SC2034
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorbroker
+
 # So that builds in other copies of the checkout, such as pip's, find these objects in ccache.
 export CCACHE_BASEDIR=${CCACHE_BASEDIR:-${root:?}}
 

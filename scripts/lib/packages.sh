@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034
-# The Debian 12 packages that each job needs, and how they are installed. Scripts source this.
+# The Debian packages that each job needs, and how they are installed. Scripts source this.
 
 BUILD_PACKAGES=(
-  ccache cmake g++ grpc-proto libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libprotobuf-dev
-  libstb-dev libsystemd-dev libvulkan-dev ninja-build pkg-config protobuf-compiler
+  ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libnghttp2-dev
+  libprotobuf-dev libstb-dev libsystemd-dev libvulkan-dev ninja-build pkg-config protobuf-compiler
   protobuf-compiler-grpc zlib1g-dev
 )
 TEST_PACKAGES=(

@@ -1,16 +1,15 @@
 # shellcheck shell=bash disable=SC2034
-# Python for the scripts. What is downloaded is kept outside the checkout, for the next one.
+# Python for the scripts. They source this after build.sh.
 
 # Debian's, which has the headers and NumPy that apt installs. The one on the PATH may be another.
 PYTHON=${TENSORBROKER_PYTHON_EXECUTABLE:-/usr/bin/python3}
 PYTHON_OPTIONS=(-DTENSORBROKER_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON")
-CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorbroker
 
 PYTEST_REQUIREMENTS=(grpcio pytest)
 
 # venv NAME REQUIREMENT...: makes $CACHE/NAME, unless it was made with the same arguments.
 venv() {
-  local folder=$CACHE/$1
+  local folder=${CACHE:?}/$1
   [[ $(cat "$folder/made-with" 2>/dev/null) != "$PYTHON $*" ]] || return 0
   echo "Installing ${*:2} into $folder" >&2
   "$PYTHON" -m venv --clear "$folder"

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "shm/empty.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
@@ -216,10 +217,7 @@ absl::StatusOr<Layout> Layout::Create(LayoutSpec spec) {
   return Layout(std::make_shared<const LayoutSpec>(std::move(spec)));
 }
 
-const LayoutSpec& Layout::EmptySpec() {
-  static const auto* const empty = new LayoutSpec;
-  return *empty;
-}
+const LayoutSpec& Layout::EmptySpec() { return internal::Empty<LayoutSpec>(); }
 
 uint64_t Layout::total_bytes() const {
   uint64_t total = 0;

@@ -1,1 +1,2 @@
-target_sources(tensorbroker_shm PRIVATE clock.cc dma_buf.cc futex.cc region.cc unique_fd.cc unix_socket.cc)
+target_sources(tensorbroker_shm PRIVATE
+  clock.cc dma_buf.cc errors.cc futex.cc region.cc unique_fd.cc unix_socket.cc)

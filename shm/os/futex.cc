@@ -7,16 +7,29 @@
 #include <climits>
 
 namespace tensorbroker {
+namespace {
+
+// On a 32-bit system, SYS_futex reads a timespec of two 32-bit words. One whose time_t has 64 bits
+// must use the call that Linux 5.1 added for it.
+#if defined(SYS_futex_time64) && defined(SYS_futex)
+constexpr auto kFutexCall = sizeof(time_t) > sizeof(long) ? SYS_futex_time64 : SYS_futex;
+#elif defined(SYS_futex_time64)
+constexpr auto kFutexCall = SYS_futex_time64;
+#else
+constexpr auto kFutexCall = SYS_futex;
+#endif
+
+}  // namespace
 
 void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) {
   // FUTEX_WAIT_BITSET takes an absolute time of CLOCK_MONOTONIC.
   const timespec until = deadline.as_timespec();
-  syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, seen,
+  syscall(kFutexCall, &word, FUTEX_WAIT_BITSET, seen,
           deadline == Deadline::Never() ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
 void FutexWake(std::atomic<uint32_t>& word, int sleepers) {
-  syscall(SYS_futex, &word, FUTEX_WAKE, sleepers, nullptr, nullptr, 0);
+  syscall(kFutexCall, &word, FUTEX_WAKE, sleepers, nullptr, nullptr, 0);
 }
 
 void FutexBump(std::atomic<uint32_t>& word) {

@@ -23,11 +23,31 @@ struct Mappable {
   int fd;
 };
 
+// Whether vm.max_map_count is reached. This asks for a page that is in use already, and the kernel
+// looks at the count before it finds that out.
+bool MappingsAreUsedUp() {
+  const uintptr_t page = RoundToPages(1);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed.
+  void* const in_use = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(&page) & -page);
+  void* const mapped =
+      mmap(in_use, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  if (mapped == MAP_FAILED) return errno == ENOMEM;
+  munmap(mapped, page);  // Emulators may take the address as a hint.
+  return false;
+}
+
+absl::Status MappingError(uint64_t size, int number) {
+  const std::string what = absl::StrFormat("mapping %d bytes", size);
+  if (number != ENOMEM) return SystemError(what, number);
+  if (MappingsAreUsedUp()) return OutOfMappings(what);
+  return absl::ResourceExhaustedError(what + ": there is no room in the address space (RLIMIT_AS)");
+}
+
 // Reserves `size` bytes of address space, aligned, for MAP_FIXED to replace.
 absl::StatusOr<void*> ReserveAligned(size_t size, size_t alignment) {
   void* const start =
       mmap(nullptr, size + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return SystemError("mmap");
+  if (start == MAP_FAILED) return MappingError(size, errno);
   const size_t lead = -reinterpret_cast<uintptr_t>(start) % alignment;
   std::byte* const aligned = static_cast<std::byte*>(start) + lead;
   if (lead > 0) munmap(start, lead);
@@ -51,7 +71,7 @@ absl::StatusOr<Region> Region::Map(int fd, uint64_t size, const RegionOptions& o
         absl::StrFormat("cannot map %d bytes of a file that has %d", size, file.st_size));
   }
   void* address = nullptr;
-  int flags = options.streaming ? MAP_POPULATE : 0;
+  int flags = options.populate ? MAP_POPULATE : 0;
   if (options.alignment > RoundToPages(1)) {
     TB_ASSIGN_OR_RETURN(address, ReserveAligned(RoundToPages(size), options.alignment));
     flags |= MAP_FIXED;
@@ -59,15 +79,15 @@ absl::StatusOr<Region> Region::Map(int fd, uint64_t size, const RegionOptions& o
   try {
     ipc::mapped_region region(Mappable{fd}, options.writable ? ipc::read_write : ipc::read_only, 0,
                               size, address, flags);
-    if (options.streaming && madvise(region.get_address(), size, MADV_DONTFORK) != 0) {
+    if (options.dont_fork && madvise(region.get_address(), size, MADV_DONTFORK) != 0) {
       return SystemError("madvise");
     }
-    return Region(std::move(region));
+    if (!MappingsAreUsedUp()) return Region(std::move(region));
   } catch (const ipc::interprocess_exception& error) {
     if (address != nullptr) munmap(address, size);
-    errno = error.get_native_error();
-    return SystemError(absl::StrFormat("mapping %d bytes", size));
+    return MappingError(size, error.get_native_error());
   }
+  return OutOfMappings(absl::StrFormat("mapping %d bytes", size));
 }
 
 }  // namespace tensorbroker

@@ -12,9 +12,9 @@ namespace tensorbroker {
 
 struct RegionOptions {
   bool writable = false;
-  // For memory that a stream recycles. Its pages are mapped at once, so that no frame faults, and
-  // a forked child does not inherit them, since it would read frames that it has no claim on.
-  bool streaming = false;
+  bool populate = false;  // Maps its pages at once, so that no frame faults.
+  // Keeps it from a forked child, which would read frames that it has no claim on.
+  bool dont_fork = false;
   size_t alignment = 0;  // A power of two, or 0. A page at least, whatever it says.
 };
 
@@ -23,7 +23,8 @@ class Region {
  public:
   Region() = default;
 
-  // Fails if the file is shorter than `size`, which is not 0.
+  // Fails if the file is shorter than `size`, which is not 0. It never takes the last mapping that
+  // the process may have, since without that one malloc fails too.
   static absl::StatusOr<Region> Map(int fd, uint64_t size, const RegionOptions& options);
 
   std::byte* data() const { return static_cast<std::byte*>(region_.get_address()); }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "shm/os/errors.h"
 
 namespace tensorbroker {
 
@@ -32,9 +33,6 @@ class UniqueFd {
   int fd_ = -1;
 };
 
-// The error in errno, after `what` failed. Running out of descriptors names the limit.
-absl::Status SystemError(std::string_view what);
-
 // Takes what a system call returned: a new descriptor, or -1 with errno set.
 inline absl::StatusOr<UniqueFd> OwnFd(int result, std::string_view what) {
   if (result < 0) return SystemError(what);
@@ -43,9 +41,6 @@ inline absl::StatusOr<UniqueFd> OwnFd(int result, std::string_view what) {
 
 // Another descriptor for the same open file.
 absl::StatusOr<UniqueFd> Duplicate(int fd);
-
-// RESOURCE_EXHAUSTED, with this process's RLIMIT_NOFILE.
-absl::Status OutOfDescriptors(std::string_view what);
 
 }  // namespace tensorbroker
 

@@ -49,7 +49,7 @@ absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
     return fd;
   }
   const int cause = errno;
-  absl::Status error = absl::ErrnoToStatus(cause, "connecting to " + Quote(path));
+  absl::Status error = SystemError("connecting to " + Quote(path), cause);
   // A missing file, a stale one and a full backlog all pass.
   if (cause == ENOENT || cause == ECONNREFUSED || cause == EAGAIN) {
     return absl::UnavailableError(error.message());

@@ -26,8 +26,9 @@ size_t Board::SizeFor(Geometry geometry) {
 }
 
 absl::StatusOr<Board> Board::Map(int fd, Geometry geometry, bool writable) {
-  TB_ASSIGN_OR_RETURN(
-      Region region, Region::Map(fd, SizeFor(geometry), {.writable = writable, .streaming = true}));
+  TB_ASSIGN_OR_RETURN(Region region,
+                      Region::Map(fd, SizeFor(geometry),
+                                  {.writable = writable, .populate = true, .dont_fork = true}));
   return Board(std::move(region), geometry);
 }
 

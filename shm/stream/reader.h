@@ -44,6 +44,7 @@ class Reader {
 
   const Board& board() const { return parts_.board; }
   const Seat& seat() const { return parts_.seat; }
+  int doorbell() const { return parts_.doorbell.get(); }
   int doorbell_ear() const { return parts_.doorbell_ear.get(); }
 
   uint64_t head() const { return board().head().load(std::memory_order_acquire); }  // [publish]

@@ -11,8 +11,9 @@ namespace tensorbroker::stream {
 
 absl::StatusOr<Seat> Seat::Map(int fd, uint32_t max_held) {
   TB_RETURN_IF_ERROR(CheckMaxHeld(max_held));
-  TB_ASSIGN_OR_RETURN(Region region,
-                      Region::Map(fd, sizeof(SeatWords), {.writable = true, .streaming = true}));
+  TB_ASSIGN_OR_RETURN(
+      Region region,
+      Region::Map(fd, sizeof(SeatWords), {.writable = true, .populate = true, .dont_fork = true}));
   return Seat(std::move(region), max_held);
 }
 

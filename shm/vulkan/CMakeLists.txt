@@ -2,7 +2,7 @@
 if(TENSORBROKER_VULKAN)
   find_package(Vulkan REQUIRED)
   target_sources(tensorbroker_shm PRIVATE device.cc memory.cc)
-  target_link_libraries(tensorbroker_shm PRIVATE Vulkan::Headers absl::cleanup ${CMAKE_DL_LIBS})
+  target_link_libraries(tensorbroker_shm PRIVATE Vulkan::Headers ${CMAKE_DL_LIBS})
 else()
   target_sources(tensorbroker_shm PRIVATE absent.cc)
 endif()

@@ -1,7 +1,7 @@
 #include "shm/vulkan/memory.h"
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "shm/vulkan/device.h"
@@ -99,7 +99,7 @@ absl::Status Zero(Device& device, VkBuffer buffer) {
   VkCommandPool pool = VK_NULL_HANDLE;
   TB_RETURN_IF_ERROR(Check(vk.CreateCommandPool(device.handle, &pool_info, nullptr, &pool),
                            "vkCreateCommandPool"));
-  const absl::Cleanup destroy = [&] { vk.DestroyCommandPool(device.handle, pool, nullptr); };
+  const ScopeExit destroy([&] { vk.DestroyCommandPool(device.handle, pool, nullptr); });
   const VkCommandBufferAllocateInfo one{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
                                         pool, VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
   VkCommandBuffer commands = VK_NULL_HANDLE;

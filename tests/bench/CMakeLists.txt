@@ -13,7 +13,7 @@ add_executable(tensorbroker_bench ${sections}
   bare_server.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc process.cc roles.cc servers.cc
   tensorbroker_topic.cc ../support/process.cc ../support/store_stand_in.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
-  tensorbroker_admin_proto tensorbroker iceoryx_posh::iceoryx_posh)
+  tensorbroker tensorbroker_admin_proto iceoryx_posh::iceoryx_posh)
 if(TENSORBROKER_OPENCL)
   target_link_libraries(tensorbroker_bench PRIVATE tensorbroker::opencl)
 endif()

@@ -16,7 +16,7 @@ endfunction()
 
 tensorbroker_fuzzer(board 150 tensorbroker_test_support)
 tensorbroker_fuzzer(seat 150 tensorbroker_test_support)
-tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto_headers)
+tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto)
 tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
 
 tensorbroker_fuzzer(npy 15000 tensorbroker_files)

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "shm/os/region.h"
 #include "tests/guest/devices.h"
 
 namespace tensorbroker::test {
@@ -113,8 +114,10 @@ TEST_F(ImportTest, APoolFollowsItsPublishersAndNeverHasOneBufferInTwoSlots) {
 
 TEST_F(DmaBufImportTest, OneImportedTwiceIsStoredOnceAndSurvivesARestart) {
   {
-    const UniqueFd fd = HeapBuffer(4096);
-    EXPECT_ERROR(client_.Import(Bytes(4097), fd.get()), kInvalidArgument, "it has 4096 bytes");
+    const auto page = static_cast<int64_t>(RoundToPages(1));
+    const UniqueFd fd = HeapBuffer(page);
+    EXPECT_ERROR(client_.Import(Bytes(page + 1), fd.get()), kInvalidArgument,
+                 "it has " + std::to_string(page) + " bytes");
     const Tensor first = Must(client_.Import(Bytes(4096), fd.get()));
     Stamp(first, 9);
     Must(Must(client_.Import(Bytes(4096), fd.get())).Bind("t"));
@@ -139,7 +142,7 @@ TEST_F(DmaBufImportTest, TheDaemonsOwnStaysChargedWhileItIsImportedBack) {
   // No client has it open now, so the kernel's count is as if nobody used it.
   ASSERT_TRUE(Eventually([this] { return daemon_.Stats().holds() == 0; }));
   EXPECT_EQ(daemon_.Stats().buffers(), 1);
-  EXPECT_EQ(daemon_.Stats().lingering_bytes(), 4096);
+  EXPECT_EQ(daemon_.Stats().lingering_bytes(), RoundToPages(4096));
   EXPECT_EQ(StampOf(Must(client_.Open("t"))), 9);
 
   Must(client_.Unbind("t"));

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "shm/os/dma_buf.h"
+#include "shm/os/region.h"
 #include "tests/guest/devices.h"
 
 namespace tensorbroker::test {
@@ -161,6 +162,7 @@ TEST_F(DmaBufSyncTest, AFrameReleasedWithAFenceStaysClaimed) {
   Frame frame = Must(subscriber.Receive(kPatience));
   EXPECT_OK(frame.ReleaseAfter(fence.fd()));
   EXPECT_FALSE(frame);
+  EXPECT_EQ(frame.sequence(), 0);
   EXPECT_EQ(PublishSome(publisher).size(), 2);
   EXPECT_ERROR(subscriber.Receive(kBriefly), kResourceExhausted, "max_held");
   const auto late = FinishLate(fence, [] {});
@@ -202,10 +204,10 @@ TEST_F(DmaBufSyncTest, AKeptDescriptorStaysChargedAndErrorsNameTheCure) {
     return client.CreateTensor(Bytes(bytes), {.memory = {kind}});
   };
   {
-    const UniqueFd kept =
-        Must(Duplicate(Must(Must(create(client_, 8192, "heap:system")).Export(MapMode::kRead)).fd));
+    const UniqueFd kept = Must(Duplicate(
+        Must(Must(create(client_, RoundToPages(8192), "heap:system")).Export(MapMode::kRead)).fd));
     ASSERT_TRUE(Eventually([this] { return daemon_.Stats().buffers() == 0; }));
-    EXPECT_EQ(daemon_.Stats().lingering_bytes(), 8192);
+    EXPECT_EQ(daemon_.Stats().lingering_bytes(), RoundToPages(8192));
   }
   EXPECT_ERROR(create(client_, (64 << 20) + 1, "udmabuf"), kResourceExhausted, "size_limit_mb");
   EXPECT_ERROR(create(client_, 1, "heap:linux,cma"), kFailedPrecondition, "the heaps are system");

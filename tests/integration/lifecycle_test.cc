@@ -1,6 +1,4 @@
-// Starting, stopping, forking and exiting, in any order, with no descriptor store.
-
-#include <sys/wait.h>
+// Starting, stopping and exiting, in any order, with no descriptor store.
 
 #include <algorithm>
 #include <filesystem>
@@ -74,72 +72,6 @@ TEST_F(LifecycleTest, StreamsAndMappingsOutliveTheDaemonAndOldHandlesSaySo) {
   EXPECT_ERROR(old.Share(), kUnavailable, "restarted");
   EXPECT_EQ(StampOf(old), 3);
   EXPECT_OK(client.CreateStream("s", {.layout = LayoutOf(Bytes(4096))}));
-}
-
-// Runs `body` in a forked child, which then unwinds and exits as its parent would.
-int InChild(const std::function<void()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    body();
-    std::exit(testing::UnitTest::GetInstance()->Failed() ? 1 : 0);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
-
-TB_ROLE(ForkWithHandles) {
-  EXPECT_EQ(InChild([] { Must(Connect().CreateTensor(Bytes(8))); }), 0);  // Before any connect.
-  std::optional<Client> client = Connect();
-  std::optional<Tensor> tensor = Must(client->CreateTensor(Bytes(4096)));
-  std::optional<Publisher> publisher =
-      Must(client->CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
-  std::optional<Subscriber> subscriber = Must(client->Subscribe("s"));
-  PublishStamped(*publisher, 1);
-  std::optional<Frame> frame = Must(subscriber->Receive(kPatience));
-  EXPECT_EQ(InChild([&] {
-              EXPECT_ERROR(client->CreateTensor(Bytes(8)), kFailedPrecondition, "fork before");
-              EXPECT_ERROR(Client::Connect(), kFailedPrecondition, "fork before");
-              EXPECT_ERROR(tensor->Share(), kFailedPrecondition, "forked");
-              EXPECT_ERROR(frame->Map(MapMode::kRead), kFailedPrecondition, "forked");
-              EXPECT_ERROR(publisher->Acquire(), kFailedPrecondition, "forked");
-              EXPECT_ERROR(subscriber->Receive(kPatience), kFailedPrecondition, "forked");
-              client.reset(), tensor.reset(), publisher.reset(), subscriber.reset(), frame.reset();
-            }),
-            0);
-  const Mapping mapping = Must(frame->Map(MapMode::kRead));
-  EXPECT_EQ(InChild([&] {
-              std::signal(SIGSEGV, SIG_DFL);  // Not a sanitizer's handler, which would report it.
-              Say(std::to_string(static_cast<int>(mapping.bytes()[0])));
-            }),
-            128 + SIGSEGV);
-  for (uint64_t stamp = 2; stamp < 100; ++stamp) PublishStamped(*publisher, stamp);
-  EXPECT_EQ(StampOf(*frame), 1);
-  EXPECT_OK(tensor->Share());
-  EXPECT_EQ(InChild([] {
-              execlp("sh", "sh", "-c",
-                     "! ls -l /proc/$$/fd | grep -v ' [012] -> ' | grep -E 'socket|memfd|anon'",
-                     nullptr);
-            }),
-            0);
-}
-
-TEST_F(LifecycleTest, ForkedChildIsInertAndReleasesNothing) {
-  EXPECT_EQ(Spawn("ForkWithHandles").Wait(), 0);
-}
-
-TB_ROLE(LeaveAChildBehind) {
-  const Tensor tensor = Must(Connect().CreateTensor(Bytes(4096)));
-  if (fork() != 0) Say("forked");
-  Listen();
-}
-
-TEST_F(LifecycleTest, DeathIsSeenThoughAChildHasTheSocket) {
-  Process parent = Spawn("LeaveAChildBehind");
-  ASSERT_EQ(parent.ReadLine(), "forked");
-  parent.Kill();
-  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().buffers() == 0; }));
-  EXPECT_GT(daemon_.Stats().lingering_bytes(), 0);  // The child's mapping, until it reads the end.
 }
 
 TB_ROLE(WaitForSignal) {

@@ -264,5 +264,36 @@ TEST_F(StreamsTest, LargerLayoutStartsAGenerationAndTheOldOneGoesWithItsLastFram
   }));
 }
 
+TEST_F(StreamsTest, FrameOrLoanThatHoldsSomethingElseSaysSo) {
+  const Client client = Connect();
+  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
+  Subscriber subscriber = Must(client.Subscribe("s"));
+  Loan loan = Must(publisher.Acquire());
+  const TensorSet published = loan;
+  Must(publisher.Publish(std::move(loan), {.timestamp_ns = 5, .source = {1, 2}, .user_data = "x"}));
+  const Frame received = Must(subscriber.Receive(kPatience));
+  const TensorSet plain = Must(client.CreateSet(LayoutOf(Bytes(8))));
+
+  for (const TensorSet& other : {TensorSet(), plain, published}) {
+    Frame frame = received;
+    static_cast<TensorSet&>(frame) = other;
+    EXPECT_EQ(frame.sequence(), 0);
+    EXPECT_EQ(frame.timestamp_ns(), 0);
+    EXPECT_EQ(frame.source(), FrameId{});
+    EXPECT_EQ(frame.user_data(), "");
+    EXPECT_ERROR(frame.ReleaseAfter(0), kFailedPrecondition, "empty");
+  }
+  for (const TensorSet& other : {TensorSet(), plain, TensorSet(received), published}) {
+    loan = Must(publisher.Acquire());
+    static_cast<TensorSet&>(loan) = other;
+    if (other.storage().get() != published.storage().get()) {
+      EXPECT_EQ(loan.slot(), UINT32_MAX);
+    }
+    EXPECT_ERROR(loan.SetLayout(plain.layout()), kFailedPrecondition, "loan");
+    EXPECT_ERROR(publisher.Publish(std::move(loan)), kInvalidArgument, "this loan is empty");
+  }
+  EXPECT_EQ(received.user_data(), "x");
+}
+
 }  // namespace
 }  // namespace tensorbroker::test

@@ -111,7 +111,7 @@ absl::Status WriteWholeFile(const std::string& path, absl::Span<const std::strin
   if (!S_ISREG(old.st_mode)) return WriteAll(file.get(), pieces);
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot follow it");
+  if (error) return SystemError("cannot follow it", error.value());
   return Replace(target, &old, pieces);
 }
 

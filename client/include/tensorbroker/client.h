@@ -14,6 +14,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tensorbroker/access.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/image.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/publisher.h"
@@ -60,9 +61,9 @@ struct ListEntry {
 // connection's timeout plus its own `wait`, and reconnects if the daemon was restarted. What a
 // Client gives out stays valid after the Client has gone.
 //
-// A child process cannot use the library if its parent had connected before the fork: every call
-// fails, and inherited handles are inert. Fork first, or exec.
-class Client {
+// In a forked child, a Client makes a connection of its own at its first call. docs/api.md says
+// what the child can do with the other handles that it inherits.
+class TENSORBROKER_EXPORT Client {
  public:
   // Waits for the daemon to be there; UNAVAILABLE if it is not.
   static absl::StatusOr<Client> Connect(const ConnectOptions& options = {});
@@ -105,7 +106,7 @@ class Client {
                                        const SubscribeOptions& options = {}) const;
 
  private:
-  explicit Client(std::shared_ptr<internal::Connector> connector);
+  TENSORBROKER_NO_EXPORT explicit Client(std::shared_ptr<internal::Connector> connector);
 
   std::shared_ptr<internal::Connector> connector_;
 };

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor_set.h"
 
 namespace tensorbroker {
@@ -27,12 +28,15 @@ struct FrameId {
 };
 
 // CLOCK_MONOTONIC in nanoseconds: the conventional timestamp, the same in every process.
-int64_t MonotonicNanos();
+TENSORBROKER_EXPORT int64_t MonotonicNanos();
 
 // A read-only set of tensors in a slot of the stream's pool. The slot is not reused until this
 // frame, its copies, and every view and mapping made from them have gone. Share and Bind fail:
-// Clone it first. Threads may share a Frame. One that was moved from may only be assigned to.
-class Frame : public TensorSet {
+// Clone it first. Threads may share a Frame.
+//
+// One that holds no frame gives zeros and no user data. That is so after ReleaseAfter, a move, or
+// an assignment of something else through its base.
+class TENSORBROKER_EXPORT Frame : public TensorSet {
  public:
   // From 1, and continued by a publisher that takes over.
   uint64_t sequence() const;

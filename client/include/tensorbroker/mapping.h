@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tensorbroker/dtype.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/internal/geometry.h"
 #include "tensorbroker/internal/storage_ref.h"
 
@@ -22,7 +23,7 @@ enum class MapMode { kRead, kWrite, kReadWrite };
 
 // Keeps its memory alive, beyond the tensor and the Client. Any number may be open at once.
 // Threads may share its const calls; ordering their accesses to the bytes is up to them.
-class Mapping {
+class TENSORBROKER_EXPORT Mapping {
  public:
   Mapping() = default;
   Mapping(Mapping&& other) noexcept
@@ -68,8 +69,8 @@ class Mapping {
     storage_ = storage;
     access_ = {bytes, nullptr, kPlain, mode};
   }
-  absl::Status Open(const internal::StorageRef& storage, size_t buffer, uint64_t offset,
-                    uint64_t size, MapMode mode);
+  TENSORBROKER_NO_EXPORT absl::Status Open(const internal::StorageRef& storage, size_t buffer,
+                                           uint64_t offset, uint64_t size, MapMode mode);
 
   internal::StorageRef storage_;
   OpenAccess access_;
@@ -78,7 +79,7 @@ class Mapping {
 // A mapping of one tensor, view or patch, whose bytes start at its first element. Its checked calls
 // refuse a tiled tensor, a wrong type, a misaligned address, and a T that is not const in a kRead
 // mapping. The pointers that they give last as long as the mapping.
-class TensorMapping : public Mapping {
+class TENSORBROKER_EXPORT TensorMapping : public Mapping {
  public:
   TensorMapping() = default;
 

@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/mapping.h"
 
 namespace tensorbroker {
@@ -29,7 +30,7 @@ enum class StorageKind {
 };
 
 // "broker", "device_handle".
-std::string_view StorageKindName(StorageKind kind);
+TENSORBROKER_EXPORT std::string_view StorageKindName(StorageKind kind);
 
 // With kOnFirstUse, the first map, copy, Share or Bind allocates, and may block and fail.
 enum class Allocation { kNow, kOnFirstUse };

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tensorbroker/access.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/frame.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/tensor_set.h"
@@ -59,7 +60,7 @@ struct PublishOptions {
 
 // A slot to write one frame in. It holds what an earlier frame left there. Dropping it publishes
 // nothing. Share and Bind fail: Clone it first.
-class Loan : public TensorSet {
+class TENSORBROKER_EXPORT Loan : public TensorSet {
  public:
   Loan(Loan&&) = default;
   Loan& operator=(Loan&&) = default;
@@ -69,7 +70,7 @@ class Loan : public TensorSet {
   absl::Status SetLayout(const Layout& layout);
 
   // Its place in the pool, from 0; for imported memory, its index in StreamOptions::pool. A slot is
-  // lent again only after its last holder has let go. The loan must not be empty.
+  // lent again only after its last holder has let go. UINT32_MAX if this holds no loan.
   uint32_t slot() const;
 
  private:
@@ -80,7 +81,7 @@ class Loan : public TensorSet {
 // Threads may share a Publisher. It stays attached until it and its last loan, view and mapping
 // have gone. Acquire and Publish make no RPC and allocate nothing, and make no system call unless
 // a subscriber sleeps or the pool is dma-bufs. One that was moved from may only be assigned to.
-class Publisher {
+class TENSORBROKER_EXPORT Publisher {
  public:
   Publisher(Publisher&&) = default;
   Publisher& operator=(Publisher&&) = default;

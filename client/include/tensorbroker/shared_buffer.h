@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/internal/storage_ref.h"
 #include "tensorbroker/mapping.h"
 #include "tensorbroker/tensor_spec.h"
@@ -27,7 +28,7 @@ enum class FdType { kMemfd, kDmaBuf, kVulkanOpaque };
 
 // One whole buffer, from Tensor::shared_buffer. It holds the buffer, or a frame's slot, as a view
 // does, and making or copying one allocates nothing. Threads may share it.
-class SharedBuffer {
+class TENSORBROKER_EXPORT SharedBuffer {
  public:
   // The same in every process and for every frame in one slot, and never used again.
   uint64_t id() const;

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/frame.h"
 #include "tensorbroker/layout.h"
 
@@ -46,7 +47,7 @@ struct SubscriberStats {
 // its last frame, view and mapping have gone. Taking a frame makes no RPC or system call and
 // allocates nothing, unless the layout has changed. One that was moved from may only be assigned
 // to.
-class Subscriber {
+class TENSORBROKER_EXPORT Subscriber {
  public:
   Subscriber(Subscriber&&) = default;
   Subscriber& operator=(Subscriber&&) = default;
@@ -82,7 +83,8 @@ class Subscriber {
 
  private:
   friend class Client;
-  friend absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const>, absl::Duration);
+  friend TENSORBROKER_EXPORT absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const>,
+                                                            absl::Duration);
   explicit Subscriber(std::shared_ptr<internal::SubscriberCore> core) : core_(std::move(core)) {}
 
   std::shared_ptr<internal::SubscriberCore> core_;
@@ -90,7 +92,8 @@ class Subscriber {
 
 // Sleeps until one of up to 1,024 subscribers has news for Receive, and gives its index. Busy ones
 // take turns. DEADLINE_EXCEEDED if none has.
-absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::Duration timeout);
+TENSORBROKER_EXPORT absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers,
+                                                   absl::Duration timeout);
 
 }  // namespace tensorbroker
 

@@ -16,6 +16,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tensorbroker/access.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/internal/geometry.h"
 #include "tensorbroker/internal/storage_ref.h"
 #include "tensorbroker/layout.h"
@@ -41,7 +42,7 @@ struct PrintOptions {
 // A const handle can write to the memory, as a const pointer can. Threads may share the const
 // calls; ordering their accesses to the bytes is up to them. Only calls that say so block, and the
 // first use of a tensor made with Allocation::kOnFirstUse.
-class Tensor {
+class TENSORBROKER_EXPORT Tensor {
  public:
   // Empty: it is false, and whatever returns a status fails.
   Tensor() = default;
@@ -195,14 +196,15 @@ class Tensor {
     int64_t step = 1;
   };
 
-  Tensor(internal::StorageRef storage, const TensorSpec& origin);
+  TENSORBROKER_NO_EXPORT Tensor(internal::StorageRef storage, const TensorSpec& origin);
 
-  const TensorSpec& origin() const;
-  absl::Status CheckViewable() const;
-  absl::Status Narrow(size_t axis, int64_t start, int64_t count, int64_t step);
-  Tensor WithAxes(absl::Span<const size_t> order) const;
-  Tensor WithPadding() const;
-  bool OwnsItsGaps() const;
+  TENSORBROKER_NO_EXPORT const TensorSpec& origin() const;
+  TENSORBROKER_NO_EXPORT absl::Status CheckViewable() const;
+  TENSORBROKER_NO_EXPORT absl::Status Narrow(size_t axis, int64_t start, int64_t count,
+                                             int64_t step);
+  TENSORBROKER_NO_EXPORT Tensor WithAxes(absl::Span<const size_t> order) const;
+  TENSORBROKER_NO_EXPORT Tensor WithPadding() const;
+  TENSORBROKER_NO_EXPORT bool OwnsItsGaps() const;
 
   internal::StorageRef storage_;
   const TensorSpec* origin_ = nullptr;  // In the storage's layout.

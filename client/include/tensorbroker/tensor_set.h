@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tensorbroker/access.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/internal/storage_ref.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/mapping.h"
@@ -25,7 +26,7 @@ namespace tensorbroker {
 // A handle to one or several buffers and the tensors in them. Copies, tensors and mappings keep
 // all of the buffers alive, and making one allocates nothing. Threads and blocking are as for
 // Tensor, and so are the calls that have no comment here.
-class TensorSet {
+class TENSORBROKER_EXPORT TensorSet {
  public:
   TensorSet() = default;
 

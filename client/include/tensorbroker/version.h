@@ -3,10 +3,12 @@
 
 #include <string_view>
 
+#include "tensorbroker/export.h"
+
 namespace tensorbroker {
 
-// The release of the library that is loaded, such as "0.1.0".
-std::string_view Version();
+// The release of the library that is loaded, such as "0.2.0".
+TENSORBROKER_EXPORT std::string_view Version();
 
 }  // namespace tensorbroker
 

@@ -39,7 +39,7 @@ def _kinds(memory: MemoryKinds) -> list[str]:
 
 
 class Client(Closing[_native.Client]):
-    """Made by connect(). Threads may share it; a forked child cannot use it.
+    """Made by connect(). Threads may share it, and in a forked child it connects again by itself.
 
     `memory` lists the kinds of memory that will do, best first, such as "shm". Times are in
     seconds, and None is for ever.

@@ -50,7 +50,7 @@ def check_installed(site):
         print(*{line.split()[-1] for line in open("/proc/self/maps") if "libtensorbroker" in line})
     """
     printed = run(python(code), env=os.environ | {"PYTHONPATH": str(site)}, cwd=site)
-    library = site / "tensorbroker/libtensorbroker.so.0"
+    library = site / "tensorbroker/libtensorbroker.so.1"
     assert printed == f"{tensorbroker.__version__} 3\n{library}"
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(site / "tensorbroker"))
 

@@ -20,12 +20,13 @@ def double(tensor):
     return tensor[1:]
 
 
-def test_multiprocessing_sends_tickets(client, monkeypatch):
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_multiprocessing_sends_tickets(client, monkeypatch, method):
     tensor = client.clone([1, 2, 3])
     client.put("fixed", [1])
     fixed = client.open("fixed")
     monkeypatch.setenv("TENSORBROKER_DIR", os.environ["TENSORBROKER_DIR"] + "/absent")
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    with multiprocessing.get_context(method).Pool(1) as pool:
         tail = pool.apply_async(double, [tensor]).get(PATIENCE)
         with pytest.raises(ValueError, match="read-only"):
             pool.apply_async(double, [fixed]).get(PATIENCE)
@@ -56,22 +57,26 @@ def test_an_expired_ticket_fails_its_task_and_not_the_pool(client, monkeypatch):
         client.clone(returned)
 
 
-def test_a_forked_child_is_told_the_cure():
+def test_a_forked_child_uses_the_client_and_buffers_and_is_told_the_cure_for_streams():
     code = """
         import os
         client = tb.connect()
+        tensor = client.clone([1, 2])
         publisher = client.create_stream("s", tb.TensorSpec([], "int8"))
         subscriber = client.subscribe("s")
         if os.fork() == 0:
-            for call in client.list_names, subscriber.receive:
+            np.asarray(tensor)[0] = 5
+            client.put("child", tensor)
+            for call in publisher.acquire, subscriber.receive:
                 try:
                     call()
                 except tb.Error as error:
                     print(error)
         else:
             assert os.wait()[1] == 0
+            assert np.asarray(tensor).tolist() == np.asarray(client.open("child")).tolist() == [5, 2]
     """
-    assert run(python(code)).count("fork before connecting") == 2
+    assert run(python(code)).count("subscribe in the child") == 2
 
 
 @pytest.mark.parametrize(

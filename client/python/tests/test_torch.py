@@ -2,7 +2,7 @@ import importlib
 
 import numpy as np
 import pytest
-from support import address
+from support import PATIENCE, address
 
 pytestmark = pytest.mark.models
 
@@ -42,3 +42,24 @@ def test_frombuffer_of_raw_outlives_the_handle(client, torch):
     with client.clone(np.arange(4, dtype=np.uint8)) as tensor:
         view = torch.frombuffer(tensor.raw(), dtype=torch.uint8)
     assert view.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("source", ["array", "handle", "client"])
+def test_forked_dataloader_workers_read_shared_rows(client, torch, source):
+    data = np.arange(64, dtype=np.float32).reshape(16, 4)
+    client.put("rows", data)
+    handle = client.open("rows")
+    array = np.asarray(handle)
+    rows = {"array": lambda: array, "handle": lambda: handle, "client": lambda: client.open("rows")}
+
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(data)
+
+        def __getitem__(self, index):
+            return np.asarray(rows[source]())[index].copy()
+
+    loader = torch.utils.data.DataLoader(
+        Rows(), batch_size=4, num_workers=2, timeout=PATIENCE, multiprocessing_context="fork"
+    )
+    assert torch.cat(list(loader)).tolist() == data.tolist()

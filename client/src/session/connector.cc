@@ -3,17 +3,17 @@
 namespace tensorbroker::internal {
 
 absl::StatusOr<std::shared_ptr<Session>> Connector::LiveSession(Deadline deadline) {
-  TB_RETURN_IF_ERROR(CheckNotForked());
-  const auto usable = [this] { return session_ != nullptr && !session_->lost(); };
-  std::unique_lock lock(mutex_);
-  if (usable()) return session_;
+  Current& current = current_.get();
+  const auto usable = [&] { return current.session != nullptr && !current.session->lost(); };
+  std::unique_lock lock(current.mutex);
+  if (usable()) return current.session;
   // Without the lock, so that each thread keeps its own deadline. The first to connect wins.
   lock.unlock();
   TB_ASSIGN_OR_RETURN(std::shared_ptr<Session> fresh,
                       Session::Open(runtime_dir_, timeout_, deadline));
-  lock.lock();
-  if (!usable()) session_.swap(fresh);
-  return session_;
+  const std::lock_guard again(current.mutex);  // It is let go before `fresh` is closed.
+  if (!usable()) current.session.swap(fresh);
+  return current.session;
 }
 
 }  // namespace tensorbroker::internal

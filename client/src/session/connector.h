@@ -36,10 +36,14 @@ class Connector {
   absl::StatusOr<std::shared_ptr<Session>> LiveSession(Deadline deadline);
 
  private:
+  struct Current {
+    std::mutex mutex;
+    std::shared_ptr<Session> session;
+  };
+
   const std::string runtime_dir_;
   const absl::Duration timeout_;
-  std::mutex mutex_;
-  std::shared_ptr<Session> session_;
+  PerProcess<Current> current_;  // So a forked child makes a session of its own.
 };
 
 }  // namespace tensorbroker::internal

@@ -10,9 +10,11 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
 #include "proto/wire.h"
 #include "shm/os/unix_socket.h"
 #include "shm/runtime_dir.h"
+#include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -30,15 +32,15 @@ absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
 }
 
 absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline deadline) {
-  TB_ASSIGN_OR_RETURN(UniqueFd socket, ConnectUnix(runtime_dir + kFdSocket, SOCK_SEQPACKET));
+  TB_ASSIGN_OR_RETURN(auto socket, Socket::Connect(runtime_dir + kFdSocket, SOCK_SEQPACKET));
   TB_ASSIGN_OR_RETURN(const UniqueFd pidfd,
                       OwnFd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)), "pidfd_open"));
   v1::ClientPacket hello;
   *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
   // A daemon that refuses us may have hung up already, and its reason is still there to read.
-  absl::Status sent = SendPacket(socket.get(), hello.SerializeAsString(), {pidfd.get()});
+  absl::Status sent = SendPacket(socket->fd(), hello.SerializeAsString(), {pidfd.get()});
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
-  TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket.get(), deadline));
+  TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket->fd(), deadline));
   v1::DaemonPacket answer;
   const bool parsed = answer.ParseFromString(packet.bytes);
   if (answer.has_resumed()) return absl::UnavailableError("it was restarted during the hello");
@@ -82,16 +84,19 @@ absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, Dead
 }
 
 void Link::Listen() {
-  for (pollfd readable{socket_.get(), POLLIN, 0}; !lost_;) {
+  for (pollfd readable{socket_->fd(), POLLIN, 0}; !lost_;) {
     poll(&readable, 1, -1);
     const std::lock_guard lock(mutex_);
-    lost_ = !ReadPacket();
+    try {
+      lost_ = !ReadPacket();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its call will time out.
+    }
   }
   changed_.notify_all();
 }
 
 bool Link::ReadPacket() {
-  absl::StatusOr<std::optional<Packet>> received = ReceivePacket(socket_.get());
+  absl::StatusOr<std::optional<Packet>> received = ReceivePacket(socket_->fd());
   v1::DaemonPacket message;
   if (!received.ok() || !received->has_value() || !message.ParseFromString((*received)->bytes)) {
     return !absl::IsUnavailable(received.status());
@@ -103,7 +108,7 @@ bool Link::ReadPacket() {
                                    std::move(packet.fds)};
   }
   if (request_.empty()) return true;
-  if (message.has_resumed()) SendPacket(socket_.get(), request_, request_fds_).IgnoreError();
+  if (message.has_resumed()) SendPacket(socket_->fd(), request_, request_fds_).IgnoreError();
   if (message.has_fetched() && message.fetched().serial() == serial_) {
     answer_ = FetchedFds(message.fetched(), std::move(packet));
     changed_.notify_all();
@@ -167,9 +172,11 @@ absl::Status Link::Offer(uint64_t id, absl::Span<const int> fds, Deadline deadli
 }
 
 void Link::Withdraw() {
-  v1::ClientPacket packet;
-  packet.mutable_offer();
-  SendPacket(socket_.get(), packet.SerializeAsString()).IgnoreError();  // The next offer does too.
+  CatchOutOfMemory([this] {
+    v1::ClientPacket packet;
+    packet.mutable_offer();
+    return SendPacket(socket_->fd(), packet.SerializeAsString());
+  }).IgnoreError();  // The next offer withdraws it too.
 }
 
 absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
@@ -184,17 +191,16 @@ absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
   }
   request_ = compose(++serial_);
   request_fds_ = fds;
+  const ScopeExit make_way([this] {
+    request_.clear();
+    changed_.notify_all();
+  });
   // After a hang-up, wait for the listener to see it too.
-  const absl::Status sent = SendPacket(socket_.get(), request_, fds);
+  const absl::Status sent = SendPacket(socket_->fd(), request_, fds);
   if (!sent.ok() && !absl::IsUnavailable(sent)) answer_ = sent;
   changed_.wait_until(lock, deadline.as_time_point(), [this] { return answer_ || lost_; });
-  request_.clear();
-  changed_.notify_all();
   if (!answer_) return lost_ ? DaemonLostError() : late();
   return *std::exchange(answer_, std::nullopt);
 }
-
-// A forked child may have the socket too, so closing it would not be enough.
-void Link::HangUp() { shutdown(socket_.get(), SHUT_RDWR); }
 
 }  // namespace tensorbroker::internal

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -17,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "client/src/session/socket.h"
 #include "shm/os/clock.h"
 #include "shm/os/unique_fd.h"
 
@@ -29,7 +31,7 @@ absl::Status DaemonLostError();
 class Link {
  public:
   struct Greeted {
-    UniqueFd socket;
+    std::unique_ptr<Socket> socket;
     std::string token;
   };
 
@@ -37,7 +39,7 @@ class Link {
   static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, Deadline deadline);
 
   // `seats_changed` may run on any thread that calls the link, and must not call it.
-  Link(UniqueFd socket, std::function<void(uint64_t hold)> seats_changed)
+  Link(std::unique_ptr<Socket> socket, std::function<void(uint64_t hold)> seats_changed)
       : socket_(std::move(socket)), seats_changed_(std::move(seats_changed)) {}
 
   // Reads the socket until it hangs up. One thread runs this.
@@ -55,7 +57,7 @@ class Link {
   absl::Status Offer(uint64_t id, absl::Span<const int> fds, Deadline deadline);
   void Withdraw();
 
-  void HangUp();
+  void HangUp() const { socket_->HangUp(); }
   bool lost() const { return lost_; }
 
  private:
@@ -72,7 +74,7 @@ class Link {
   absl::StatusOr<std::vector<UniqueFd>> Exchange(absl::FunctionRef<std::string(uint64_t)> compose,
                                                  absl::Span<const int> fds, Deadline deadline);
 
-  UniqueFd socket_;
+  const std::unique_ptr<Socket> socket_;
   const std::function<void(uint64_t)> seats_changed_;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;

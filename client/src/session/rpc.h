@@ -1,12 +1,18 @@
-// Calls to the Broker service. Only rpc.cc includes gRPC, which is slow to compile.
+// Calls to the Broker service, which outlast a restart of the daemon.
 
 #ifndef TENSORBROKER_CLIENT_SRC_SESSION_RPC_H_
 #define TENSORBROKER_CLIENT_SRC_SESSION_RPC_H_
 
+#include <condition_variable>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/src/session/grpc_channel.h"
 #include "proto/wire.h"
 #include "shm/os/clock.h"
 #include "tensorbroker/v1/broker.pb.h"
@@ -21,8 +27,8 @@ struct CallTimes {
 // Thread-safe. A call that finds the daemon away is sent again until its deadline.
 class Rpc {
  public:
-  Rpc(std::string socket_path, std::string token);
-  ~Rpc();
+  Rpc(std::string socket_path, std::string token)
+      : path_(std::move(socket_path)), token_(std::move(token)) {}
 
 #define TB_DECLARE(method, Response) \
   absl::StatusOr<v1::Response> Call(v1::method##Request& request, CallTimes times);
@@ -33,8 +39,20 @@ class Rpc {
   void Close();
 
  private:
-  class Channel;
-  std::unique_ptr<Channel> channel_;
+  using Send = absl::FunctionRef<absl::Status(GrpcChannel&)>;
+
+  template <typename Response, typename Request>
+  absl::StatusOr<Response> CallMethod(std::string_view method, Request& request, CallTimes times);
+  absl::Status Retry(Deadline deadline, Send send);
+  absl::Status SendOnce(std::unique_lock<std::mutex>& lock, Send send);
+
+  const std::string path_;
+  const std::string token_;
+  std::mutex mutex_;
+  std::condition_variable closing_;
+  std::shared_ptr<GrpcChannel> channel_;  // For new calls. Older ones may still be on another.
+  std::vector<GrpcChannel*> busy_;        // That of each call that is under way.
+  bool closed_ = false;
 };
 
 }  // namespace tensorbroker::internal

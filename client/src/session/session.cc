@@ -8,6 +8,8 @@
 #include <system_error>
 
 #include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
+#include "client/src/session/connector.h"
 #include "client/src/session/signals_blocked.h"
 #include "shm/runtime_dir.h"
 
@@ -22,26 +24,29 @@ constexpr std::chrono::seconds kOrphanPeriod{1};
 }  // namespace
 
 Hold::~Hold() {
-  if (session_ != nullptr && !InForkedChild()) session_->Release(id_);
+  if (session_ != nullptr && !session_->inherited()) session_->Release(id_);
 }
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& runtime_dir,
                                                        absl::Duration timeout, Deadline deadline) {
   TB_ASSIGN_OR_RETURN(Link::Greeted greeted, Link::Connect(runtime_dir, deadline));
-  WatchForks();
   const SignalsBlocked quiet;
   auto session = MakeUninheritable<Session>(runtime_dir, timeout, std::move(greeted));
   try {
     session->listener_ = std::thread(&Session::Listen, session.get());
     session->worker_ = std::thread(&Session::Work, session.get());
   } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrFormat("starting a thread: %s", error.what()));
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "a connection needs two threads, and one did not start (%s); a limit is reached: "
+        "RLIMIT_NPROC, the cgroup's pids.max (TasksMax=), or for its stack vm.max_map_count",
+        error.what()));
   }
   return session;
 }
 
 Session::Session(const std::string& runtime_dir, absl::Duration timeout, Link::Greeted greeted)
     : timeout_(timeout),
+      heir_(std::make_unique<Connector>(runtime_dir, timeout)),
       link_(std::move(greeted.socket), std::bind_front(&Session::SeatsChanged, this)),
       rpc_(runtime_dir + kBrokerSocket, std::move(greeted.token)) {}
 
@@ -56,14 +61,25 @@ Session::~Session() {
   if (worker_.joinable()) worker_.join();
 }
 
+absl::Status Session::CheckNotInherited() const {
+  if (!inherited()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this handle was inherited through a fork, and its hold is the parent's; to share, bind or "
+      "export it, open or redeem it in the child, or Clone it");
+}
+
 absl::StatusOr<Hold> Session::BeginHold() {
-  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckNotInherited());
   const std::lock_guard lock(mutex_);
   if (pending_.size() == wire::kMaxPendingCalls) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "this client has %d calls under way, which is the limit", wire::kMaxPendingCalls));
   }
+  if (releases_.size() + hold_count_ >= releases_.capacity()) {
+    releases_.reserve(2 * (releases_.size() + hold_count_ + 1));
+  }
   pending_.insert(next_hold_);
+  ++hold_count_;
   return Hold(shared_from_this(), next_hold_++);
 }
 
@@ -77,6 +93,7 @@ void Session::Release(uint64_t hold) {
   {
     const std::lock_guard lock(mutex_);
     watchers_.erase(hold);
+    --hold_count_;
     if (lost()) return;
     releases_.push_back(hold);
     ++release_count_;
@@ -140,12 +157,15 @@ bool Session::SendReleases(std::unique_lock<std::mutex>& lock) {
   if (releases_.empty()) return true;
   const auto count = static_cast<std::ptrdiff_t>(std::min(releases_.size(), wire::kMaxReleases));
   v1::ReleaseRequest request;
-  request.mutable_holds()->Add(releases_.begin(), releases_.begin() + count);
-  request.set_next_hold(next_hold_);
-  request.mutable_pending()->Add(pending_.begin(), pending_.end());
-  lock.unlock();
-  const bool sent = rpc_.Call(request, {Deadline::Never(), Deadline::Never()}).ok();
-  lock.lock();
+  const auto send = [&] {
+    request.mutable_holds()->Add(releases_.begin(), releases_.begin() + count);
+    request.set_next_hold(next_hold_);
+    request.mutable_pending()->Add(pending_.begin(), pending_.end());
+    lock.unlock();
+    const ScopeExit relock([&lock] { lock.lock(); });
+    return rpc_.Call(request, {Deadline::Never(), Deadline::Never()}).status();
+  };
+  const bool sent = CatchOutOfMemory(send).ok();
   if (sent) releases_.erase(releases_.begin(), releases_.begin() + count);
   released_.notify_all();
   return sent;
@@ -153,28 +173,30 @@ bool Session::SendReleases(std::unique_lock<std::mutex>& lock) {
 
 bool Session::SyncSeats(std::unique_lock<std::mutex>& lock) {
   bool all_synced = true;
-  for (const uint64_t hold : std::exchange(stale_seats_, {})) {
-    const auto found = watchers_.find(hold);
+  for (std::set<uint64_t> stale = std::exchange(stale_seats_, {}); !stale.empty();) {
+    auto hold = stale.extract(stale.begin());  // So that putting it back allocates nothing.
+    const auto found = watchers_.find(hold.value());
     std::shared_ptr<StreamWatcher> watcher =
         found == watchers_.end() ? nullptr : found->second.lock();
     if (watcher == nullptr) continue;
     lock.unlock();
-    const bool synced = watcher->SyncSeats(*this).ok();
+    const bool synced = CatchOutOfMemory([&] { return watcher->SyncSeats(*this); }).ok();
     watcher.reset();
     lock.lock();
-    if (!synced) stale_seats_.insert(hold);
+    if (!synced) stale_seats_.insert(std::move(hold));
     all_synced &= synced;
   }
   return all_synced;
 }
 
 void Session::TellOrphans(std::unique_lock<std::mutex>& lock) {
-  const auto watchers = watchers_;
-  lock.unlock();
-  for (const auto& [hold, weak] : watchers) {
+  for (auto next = watchers_.begin(); next != watchers_.end();) {
+    const auto [hold, weak] = *next;
+    lock.unlock();
     if (const std::shared_ptr<StreamWatcher> watcher = weak.lock()) watcher->Orphaned();
+    lock.lock();
+    next = watchers_.upper_bound(hold);
   }
-  lock.lock();
 }
 
 }  // namespace tensorbroker::internal

@@ -1,12 +1,12 @@
 // One client, as the daemon counts them: a link, a gRPC channel and the holds taken through them.
-// It lasts until its last hold has gone. If the daemon forgets it, it is lost for good.
+// It lasts until its last hold has gone. If the daemon forgets it, it is lost for good. A forked
+// child can neither use nor end it.
 
 #ifndef TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
 #define TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
 
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,14 +16,15 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
-#include "client/src/session/fork.h"
+#include "client/src/fork.h"
 #include "client/src/session/link.h"
 #include "client/src/session/rpc.h"
+#include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
+class Connector;
 class Session;
 
 // What the session's own thread does for a stream. It must not own the session.
@@ -53,6 +54,9 @@ class Hold {
   uint64_t id_;
 };
 
+template <typename Request>
+concept CanDeliver = requires(Request request) { request.deliver(); };
+
 template <typename Response>
 struct Held {
   Hold hold;
@@ -73,11 +77,14 @@ class Session : public std::enable_shared_from_this<Session> {
   ~Session();
 
   bool lost() const { return link_.lost(); }
+  bool inherited() const { return creator_.is_ancestor(); }
+  // For a forked child that needs the daemon and has only a handle of this session.
+  Connector& heir() const { return *heir_; }
   CallTimes UsualTimes() const { return {Deadline::At(0), Deadline::After(timeout_)}; }
 
   template <typename Request>
   absl::StatusOr<ResponseTo<Request>> Call(Request& request, CallTimes times) {
-    TB_RETURN_IF_ERROR(CheckNotForked());
+    TB_RETURN_IF_ERROR(CheckNotInherited());
     // What the caller has dropped must not count against it, though the daemon has yet to hear.
     const uint64_t unsent = UnsentReleases();
     absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
@@ -90,13 +97,13 @@ class Session : public std::enable_shared_from_this<Session> {
   template <typename Request>
   absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times) {
     TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
+    const ScopeExit settle([this, id = hold.id()] { Settle(id); });
     request.set_hold(hold.id());
-    if constexpr (requires { request.deliver(); }) {
+    if constexpr (CanDeliver<Request>) {
       request.set_deliver(true);
       link_.Expect(hold.id());
     }
     absl::StatusOr<ResponseTo<Request>> response = Call(request, times);
-    Settle(hold.id());
     if (!response.ok()) return response.status();
     return Held<ResponseTo<Request>>{std::move(hold), *std::move(response)};
   }
@@ -106,9 +113,9 @@ class Session : public std::enable_shared_from_this<Session> {
   auto WithOffer(absl::Span<const int> fds, Request& request, CallTimes times, Send call)
       -> decltype(call()) {
     if (fds.empty()) return call();
-    TB_RETURN_IF_ERROR(CheckNotForked());
+    TB_RETURN_IF_ERROR(CheckNotInherited());
     const std::lock_guard lock(offer_mutex_);
-    const absl::Cleanup withdraw = [this] { link_.Withdraw(); };
+    const ScopeExit withdraw([this] { link_.Withdraw(); });
     while (true) {
       request.set_offer(++last_offer_);
       const absl::Status offered = link_.Offer(last_offer_, fds, times.answer);
@@ -119,6 +126,7 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects) {
+    TB_RETURN_IF_ERROR(CheckNotInherited());
     return link_.Fetch(hold, objects, UsualTimes().answer);
   }
 
@@ -128,6 +136,7 @@ class Session : public std::enable_shared_from_this<Session> {
  private:
   friend Hold;
 
+  absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();
   void Settle(uint64_t hold);
   void Release(uint64_t hold);
@@ -143,7 +152,9 @@ class Session : public std::enable_shared_from_this<Session> {
   bool SyncSeats(std::unique_lock<std::mutex>& lock);
   void TellOrphans(std::unique_lock<std::mutex>& lock);
 
+  const Creator creator_;
   const absl::Duration timeout_;
+  const std::unique_ptr<Connector> heir_;
   Link link_;
   Rpc rpc_;
 
@@ -155,8 +166,10 @@ class Session : public std::enable_shared_from_this<Session> {
   std::condition_variable released_;
   uint64_t next_hold_ = 1;
   std::set<uint64_t> pending_;
-  std::deque<uint64_t> releases_;  // Until the daemon has answered.
-  uint64_t release_count_ = 0;     // Ever queued.
+  // Until the daemon has answered. It has room for every hold, so dropping one allocates nothing.
+  std::vector<uint64_t> releases_;
+  size_t hold_count_ = 0;       // Not yet dropped.
+  uint64_t release_count_ = 0;  // Ever queued.
   std::map<uint64_t, std::weak_ptr<StreamWatcher>> watchers_;
   std::set<uint64_t> stale_seats_;
   bool resting_ = false;  // The worker lets releases gather, and need not be woken for them.

@@ -7,8 +7,7 @@
 
 namespace tensorbroker::internal {
 
-// Threads that start in its scope, ours and gRPC's, inherit a full mask. So the program's signals
-// go to its own threads.
+// Threads that start in its scope inherit a full mask, so the program's signals go to its own.
 class SignalsBlocked {
  public:
   SignalsBlocked() {

@@ -6,25 +6,36 @@
 namespace tensorbroker {
 
 using internal::FrameStorage;
+using internal::StorageAs;
 
 int64_t MonotonicNanos() { return NowNanos(); }
 
 uint64_t Frame::sequence() const { return id().sequence; }
 
-FrameId Frame::id() const { return storage_.get<FrameStorage>()->id; }
+FrameId Frame::id() const {
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  return frame == nullptr ? FrameId{} : frame->id;
+}
 
-int64_t Frame::timestamp_ns() const { return storage_.get<FrameStorage>()->timestamp_ns; }
+int64_t Frame::timestamp_ns() const {
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  return frame == nullptr ? 0 : frame->timestamp_ns;
+}
 
-FrameId Frame::source() const { return storage_.get<FrameStorage>()->source; }
+FrameId Frame::source() const {
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  return frame == nullptr ? FrameId{} : frame->source;
+}
 
 std::string_view Frame::user_data() const {
-  const FrameStorage& frame = *storage_.get<FrameStorage>();
-  return {frame.user.data(), frame.user_size};
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  return frame == nullptr ? "" : std::string_view(frame->user.data(), frame->user_size);
 }
 
 absl::Status Frame::ReleaseAfter(int sync_file, absl::Duration timeout) {
-  if (!storage_) return internal::EmptyHandleError();
-  TB_RETURN_IF_ERROR(storage_.get<FrameStorage>()->HoldUntil(sync_file, timeout));
+  auto* const frame = StorageAs<FrameStorage>(storage_);
+  if (frame == nullptr) return internal::EmptyHandleError();
+  TB_RETURN_IF_ERROR(frame->HoldUntil(sync_file, timeout));
   storage_.reset();
   return absl::OkStatus();
 }

@@ -55,6 +55,8 @@ class Lookout final : public StreamWatcher {
   const stream::Reader reader;
 
  private:
+  const ForkCleanup close_doorbell_{reader.doorbell()};
+  const ForkCleanup close_ear_{reader.doorbell_ear()};
   std::atomic<Outlook> reported_;
   std::atomic<uint32_t> silences_ = 0;
   std::atomic<uint64_t> silent_at_ = 0;

@@ -8,7 +8,6 @@ void OpenWrites::Begun(size_t buffer) {
 }
 
 absl::Status OpenWrites::End(absl::Span<const MappedBuffer> slot, size_t buffer) {
-  if (InForkedChild()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
   if (counts_[buffer] == 0) return absl::OkStatus();
   --counts_[buffer];

@@ -20,9 +20,9 @@ absl::StatusOr<std::shared_ptr<const Pool>> Pool::Map(const Hold& hold, const v1
   if (std::cmp_not_equal(message.buffers_size(), each * slots)) {
     return absl::DataLossError("tensorbrokerd's pool has the wrong number of buffers");
   }
-  TB_ASSIGN_OR_RETURN(
-      std::vector<MappedBuffer> buffers,
-      MapBuffers(hold, message.buffers(), layout, {.writable = writable, .streaming = true}));
+  TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
+                      MapBuffers(hold, message.buffers(), layout,
+                                 {.writable = writable, .populate = true, .dont_fork = true}));
   const bool has_dma_bufs = std::ranges::any_of(buffers, &MappedBuffer::is_dma_buf);
   return std::make_shared<const Pool>(
       Pool{message.generation(), std::move(layout), each, std::move(buffers), has_dma_bufs});

@@ -1,15 +1,20 @@
 #include "tensorbroker/publisher.h"
 
+#include "client/src/out_of_memory.h"
 #include "client/src/stream/publisher_core.h"
 
 namespace tensorbroker {
 
 absl::Status Loan::SetLayout(const Layout& layout) {
-  if (!storage_) return absl::FailedPreconditionError("this loan is empty");
-  return storage_.get<internal::LoanStorage>()->SetLayout(layout);
+  auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
+  if (loan == nullptr) return absl::FailedPreconditionError("this loan is empty");
+  return internal::CatchOutOfMemory([&] { return loan->SetLayout(layout); });
 }
 
-uint32_t Loan::slot() const { return storage_.get<internal::LoanStorage>()->slot(); }
+uint32_t Loan::slot() const {
+  const auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
+  return loan == nullptr ? UINT32_MAX : loan->slot();
+}
 
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
   return core_->Acquire(core_, timeout);
@@ -20,8 +25,10 @@ absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& o
 }
 
 absl::Status Publisher::SetLayout(LayoutSpec spec) {
-  TB_ASSIGN_OR_RETURN(const Layout checked, Layout::Create(std::move(spec)));
-  return core_->SetLayout(checked);
+  return internal::CatchOutOfMemory([&] {
+    const absl::StatusOr<Layout> checked = Layout::Create(std::move(spec));
+    return checked.ok() ? core_->SetLayout(*checked) : checked.status();
+  });
 }
 
 Layout Publisher::layout() const { return core_->layout(); }

@@ -15,6 +15,7 @@ namespace tensorbroker::internal {
 static_assert(kMaxUserData == stream::kUserBytes);
 
 absl::Status LoanStorage::SetLayout(const Layout& layout) {
+  if (inherited()) return InheritedStreamError();
   if (!unique()) {
     return absl::FailedPreconditionError(
         "a loan's layout cannot change while it has views or mappings; drop them first");
@@ -42,7 +43,7 @@ void LoanStorage::WriteHeader(stream::FrameHeader& header, const PublishOptions&
 Session& LoanStorage::session() const { return core_->hold_.session(); }
 
 void LoanStorage::OnLastRef() {
-  if (InForkedChild()) return;
+  if (inherited()) return;
   const std::shared_ptr<PublisherCore> core = std::move(core_);  // It may be the last, and own us.
   const std::lock_guard lock(core->roster_->mutex);
   core->Return(*this);
@@ -95,7 +96,7 @@ PublisherCore::PublisherCore(Hold hold, const v1::CreateStreamRequest& request, 
 
 absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>& self,
                                             absl::Duration timeout) {
-  if (InForkedChild()) return ForkedError();
+  if (inherited()) return InheritedStreamError();
   stream::Writer& writer = roster_->writer;
   PrefetchToWrite(&writer.board().head());  // A small frame is written before the line can come.
   std::unique_lock lock(roster_->mutex);
@@ -108,7 +109,7 @@ absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>
   loan.core_ = self;
   loan.slot_ = writer.Lend(format_->pool->generation);
   loan.writable_.store(true, std::memory_order_relaxed);
-  return Loan(StorageRef::First(&loan));
+  return Loan(loan.Revive());
 }
 
 absl::Status PublisherCore::AwaitRoom(std::unique_lock<LightMutex>& lock, absl::Duration timeout) {
@@ -146,10 +147,14 @@ void PublisherCore::Return(LoanStorage& loan) {
   idle_loans_.push_back(&loan);
 }
 
+absl::Status PublisherCore::CheckNotInherited() const {
+  return inherited() ? InheritedStreamError() : absl::OkStatus();
+}
+
 absl::Status PublisherCore::CheckPublishable(const LoanStorage* loan,
                                              const PublishOptions& options) const {
-  TB_RETURN_IF_ERROR(CheckNotForked());
-  if (loan == nullptr || loan->core_.get() != this) [[unlikely]] {
+  TB_RETURN_IF_ERROR(CheckNotInherited());
+  if (loan == nullptr || loan->core_.get() != this || !loan->writable()) [[unlikely]] {
     return absl::InvalidArgumentError(
         absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
   }
@@ -161,7 +166,7 @@ absl::Status PublisherCore::CheckPublishable(const LoanStorage* loan,
 }
 
 absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions& options) {
-  LoanStorage* const storage = loan.storage_.get<LoanStorage>();
+  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   TB_RETURN_IF_ERROR(CheckPublishable(storage, options));
   stream::Writer& writer = roster_->writer;
   PrefetchToWrite(&writer.board().head());  // A polling subscriber may have taken it back.
@@ -186,7 +191,8 @@ absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions
     PrefetchToWrite(&writer.board().header(writer.free_slot()));
     PrefetchToWrite(pool.buffer(writer.free_slot(), 0).plain());
   }
-  if (loan.storage_.ReclaimIfUnique()) {
+  if (storage->unique()) {  // Do what OnLastRef would, under the lock that we have.
+    loan.storage_.release();
     storage->core_.reset();  // Never the last: our caller has one.
     Return(*storage);
   }
@@ -215,7 +221,7 @@ absl::Status PublisherCore::AwaitLossless(std::unique_lock<LightMutex>& lock,
 }
 
 absl::Status PublisherCore::SetLayout(const Layout& layout) {
-  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckNotInherited());
   const std::lock_guard lock(layout_mutex_);
   const std::shared_ptr<const Pool>& pool = format_->pool;  // Only this lock's holder changes it.
   const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
@@ -250,20 +256,20 @@ void PublisherCore::UseFormat(FrameFormat::Shared format) {
 }
 
 Layout PublisherCore::layout() const {
-  if (InForkedChild()) return {};
+  if (inherited()) return {};
   const std::lock_guard lock(roster_->mutex);
   return format_->layout;
 }
 
 absl::Status PublisherCore::End() {
-  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckNotInherited());
   const std::lock_guard lock(roster_->mutex);
   if (!std::exchange(ended_, true)) roster_->writer.End();
   return absl::OkStatus();
 }
 
 absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration timeout) {
-  TB_RETURN_IF_ERROR(CheckNotForked());
+  TB_RETURN_IF_ERROR(CheckNotInherited());
   std::unique_lock lock(roster_->mutex);
   const stream::Listeners& listeners = roster_->writer.listeners();
   roster_->changed.wait_until(lock, Deadline::After(timeout).as_time_point(),
@@ -275,7 +281,7 @@ absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration time
 }
 
 size_t PublisherCore::subscriber_count() const {
-  if (InForkedChild()) return 0;
+  if (inherited()) return 0;
   const std::lock_guard lock(roster_->mutex);
   return roster_->writer.listeners().size();
 }

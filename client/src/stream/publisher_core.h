@@ -17,6 +17,10 @@ namespace tensorbroker::internal {
 
 class LoanStorage final : public SlotStorage {
  public:
+  static constexpr Role kRole = Role::kLoan;
+
+  LoanStorage() : SlotStorage(kRole) {}
+
   absl::Status SetLayout(const Layout& layout);
 
  private:
@@ -52,6 +56,8 @@ class PublisherCore {
  private:
   friend LoanStorage;
 
+  bool inherited() const { return creator_.is_ancestor(); }
+  absl::Status CheckNotInherited() const;
   absl::Status ReplacePool(const Layout& layout);
   void UseFormat(FrameFormat::Shared format);
   absl::Status AwaitLossless(std::unique_lock<LightMutex>& lock, absl::Duration timeout);
@@ -63,6 +69,7 @@ class PublisherCore {
   Hold hold_;               // First, so that it is released after everything is unmapped.
   const std::string name_;  // Quoted.
   const uint64_t stream_id_;
+  const Creator creator_;
   const google::protobuf::RepeatedPtrField<std::string> memory_;
   const std::shared_ptr<Roster> roster_;
 

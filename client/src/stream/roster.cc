@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace tensorbroker::internal {
+namespace {
+
+struct OwnListener {
+  stream::Listener listener;
+  const ForkCleanup close_in_child{listener.doorbell.get()};
+};
+
+}  // namespace
 
 absl::Status Roster::SyncSeats(Session& session) {
   v1::GetSeatsRequest request;
@@ -36,12 +44,13 @@ absl::StatusOr<std::shared_ptr<stream::Listener>> Roster::MapSeat(Session& sessi
   TB_ASSIGN_OR_RETURN(auto fds, session.Fetch(hold_, {seat.id(), seat.doorbell()}));
   TB_ASSIGN_OR_RETURN(stream::Seat mapped, stream::Seat::Map(fds[0].get(), seat.max_held()));
   // NOLINTNEXTLINE(modernize-make-shared): it cannot take designated initialisers.
-  return std::shared_ptr<stream::Listener>(
-      new stream::Listener{.id = seat.id(),
-                           .seat = std::move(mapped),
-                           .doorbell = std::move(fds[1]),
-                           .lossless = seat.delivery() == v1::DELIVERY_LOSSLESS,
-                           .process = seat.process()});
+  const std::shared_ptr<OwnListener> own(
+      new OwnListener{.listener = {.id = seat.id(),
+                                   .seat = std::move(mapped),
+                                   .doorbell = std::move(fds[1]),
+                                   .lossless = seat.delivery() == v1::DELIVERY_LOSSLESS,
+                                   .process = seat.process()}});
+  return std::shared_ptr<stream::Listener>(own, &own->listener);
 }
 
 void Roster::Orphaned() {

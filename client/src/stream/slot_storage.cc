@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/src/broker_storage.h"
+#include "client/src/out_of_memory.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -23,14 +24,14 @@ void SlotStorage::SetFormat(FrameFormat::Shared format) {
 
 absl::Span<std::byte> SlotStorage::PlainBytes(size_t buffer, MapMode mode) const {
   const absl::Span<const BufferSpec> buffers = layout_.buffers();
-  if (InForkedChild() || buffer >= buffers.size() || (mode != MapMode::kRead && !writable())) {
+  if (inherited() || buffer >= buffers.size() || (mode != MapMode::kRead && !writable())) {
     return {};
   }
   return {mapped(buffer)->plain(), buffers[buffer].size};
 }
 
 absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
-  if (InForkedChild()) return ForkedError();
+  if (inherited()) return InheritedStreamError();
   const MappedBuffer& memory = *mapped(buffer);
   absl::StatusOr<std::byte*> start = memory.BeginAccess(mode);
   if (start.ok() && memory.is_dma_buf() && mode != MapMode::kRead) open_writes_.Begun(buffer);
@@ -38,13 +39,15 @@ absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode)
 }
 
 absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
-  if (!pool().has_dma_bufs) return absl::OkStatus();
+  if (!pool().has_dma_bufs || inherited()) return absl::OkStatus();
   if (mode != MapMode::kRead) return open_writes_.End(pool().slot(slot_), buffer);
   return mapped(buffer)->EndAccess(mode);
 }
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {
-  return AllocateInBroker(session(), session().UsualTimes(), layout, {});
+  if (inherited()) return InheritedStreamError();
+  return CatchOutOfMemory(
+      [&] { return AllocateInBroker(session(), session().UsualTimes(), layout, {}); });
 }
 
 absl::StatusOr<std::string> SlotStorage::Share(const Selection& /*selection*/, Access /*access*/,

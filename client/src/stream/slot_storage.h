@@ -34,10 +34,13 @@ class SlotStorage : public Storage {
                                 const Permissions& permissions) final;
 
  protected:
+  using Storage::Storage;
+
+  bool inherited() const { return creator_.is_ancestor(); }
   virtual Session& session() const = 0;
 
   const Pool& pool() const { return *format_->pool; }
-  // Null while it is idle lets an old pool be unmapped.
+  // Cleared while idle, so that it does not keep a replaced pool mapped.
   void SetFormat(FrameFormat::Shared format);
 
   FrameFormat::Shared format_;
@@ -46,6 +49,7 @@ class SlotStorage : public Storage {
   OpenWrites open_writes_;
 
  private:
+  const Creator creator_;
   Layout layout_;  // A copy, since a caller's reference must outlast Loan::SetLayout.
 };
 

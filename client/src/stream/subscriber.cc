@@ -32,11 +32,13 @@ bool Subscriber::orphaned() const { return core_->orphaned(); }
 uint64_t Subscriber::stream_id() const { return core_->stream_id(); }
 
 absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::Duration timeout) {
-  TB_RETURN_IF_ERROR(internal::CheckNotForked());
   const size_t count = subscribers.size();
   if (count == 0 || count > kMaxWaitAny || std::ranges::count(subscribers, nullptr) != 0) {
     return absl::InvalidArgumentError(
         absl::StrFormat("WaitAny takes 1 to %d subscribers, none of them null", kMaxWaitAny));
+  }
+  for (const Subscriber* subscriber : subscribers) {
+    if (subscriber->core_->inherited()) return internal::InheritedStreamError();
   }
   const Deadline deadline = Deadline::After(timeout);
   while (true) {

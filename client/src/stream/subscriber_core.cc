@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/stream/patience.h"
 #include "shm/os/cpu.h"
 #include "shm/os/dma_buf.h"
@@ -28,6 +29,7 @@ v1::Delivery DeliveryToWire(Delivery delivery) {
 Session& FrameStorage::session() const { return core_->hold_.session(); }
 
 absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
+  if (inherited()) return InheritedStreamError();
   TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
   if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
   // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
@@ -40,7 +42,7 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
 }
 
 void FrameStorage::OnLastRef() {
-  if (InForkedChild()) return;
+  if (inherited()) return;
   const std::shared_ptr<SubscriberCore> core = std::move(core_);  // It may be the last, and own us.
   if (fences_.empty()) return LetGo(*core);
   parked_.store(true, std::memory_order_release);
@@ -140,7 +142,7 @@ absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) const {
 
 absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> self,
                                               absl::Duration timeout) {
-  if (InForkedChild()) return ForkedError();
+  if (inherited()) return InheritedStreamError();
   for (Patience patience(*lookout_, spin_, timeout);;) {
     PrefetchDue();
     // Before the head, so that the last frames come before the news that they were the last.
@@ -170,7 +172,7 @@ absl::StatusOr<Frame> SubscriberCore::Receive(std::shared_ptr<SubscriberCore> se
 
 absl::StatusOr<Frame> SubscriberCore::Take(std::shared_ptr<SubscriberCore> self,
                                            uint64_t sequence) {
-  if (InForkedChild()) return ForkedError();
+  if (inherited()) return InheritedStreamError();
   const std::lock_guard lock(mutex_);
   FrameStorage* const frame = IdleFrame();
   if (frame == nullptr) return AllHeld();
@@ -228,7 +230,8 @@ absl::Status SubscriberCore::FollowFormat(stream::Claimed claimed, const FrameSt
   if (generation == format_->pool->generation && encoded == format_->encoded) [[likely]] {
     return absl::OkStatus();
   }
-  absl::Status learnt = LearnFormat(generation, std::string(encoded));
+  absl::Status learnt =
+      CatchOutOfMemory([&] { return LearnFormat(generation, std::string(encoded)); });
   if (!learnt.ok()) reader_.Release(frame.claim_);
   return learnt;
 }
@@ -270,7 +273,7 @@ Frame SubscriberCore::Load(std::shared_ptr<SubscriberCore> self, stream::Claimed
   frame.user_size = std::min<size_t>(header.user_size.load(kRelaxed), stream::kUserBytes);
   std::copy_n(header.user.begin(), frame.user_size, frame.user.begin());
   frame.held_.store(true, kRelaxed);
-  return Frame(StorageRef::First(&frame));
+  return Frame(frame.Revive());
 }
 
 absl::Status SubscriberCore::NoFrame(Lookout::Outlook outlook) const {
@@ -296,19 +299,19 @@ void SubscriberCore::Arm() const {
 }
 
 int SubscriberCore::fd() {
-  if (InForkedChild()) return -1;
+  if (inherited()) return -1;
   if (!fd_in_use_.exchange(true)) Arm();
   return doorbell();
 }
 
 Layout SubscriberCore::layout() const {
-  if (InForkedChild()) return {};
+  if (inherited()) return {};
   const std::lock_guard lock(mutex_);
   return format_->layout;
 }
 
 SubscriberStats SubscriberCore::stats() const {
-  if (InForkedChild()) return {};
+  if (inherited()) return {};
   const std::lock_guard lock(mutex_);
   const stream::Tally tally = reader_.seat().Count(reader_.head(), reader_.board().geometry());
   return {.delivered = tally.delivered, .dropped = tally.dropped, .pending = tally.pending};

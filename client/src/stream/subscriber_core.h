@@ -21,6 +21,10 @@ namespace tensorbroker::internal {
 // One claim word, and a private copy of the header of the frame that it is on.
 class FrameStorage final : public SlotStorage {
  public:
+  static constexpr Role kRole = Role::kFrame;
+
+  FrameStorage() : SlotStorage(kRole) {}
+
   // Keeps the claim, after the last reference has gone, until the fence has signalled.
   absl::Status HoldUntil(int sync_file, absl::Duration timeout);
 
@@ -57,6 +61,7 @@ class SubscriberCore {
   absl::StatusOr<Frame> Receive(std::shared_ptr<SubscriberCore> self, absl::Duration timeout);
   absl::StatusOr<Frame> Take(std::shared_ptr<SubscriberCore> self, uint64_t sequence);
 
+  bool inherited() const { return creator_.is_ancestor(); }
   bool HasNews() const { return lookout_->HasNews(); }
   // Makes the doorbell readable just while there is news.
   void Arm() const;
@@ -93,6 +98,7 @@ class SubscriberCore {
   Hold hold_;               // First, so that it is released after everything is unmapped.
   const std::string name_;  // Quoted.
   const uint64_t stream_id_;
+  const Creator creator_;
   const absl::Duration spin_;
   const std::shared_ptr<Lookout> lookout_;
   const stream::Reader& reader_;

@@ -1,9 +1,11 @@
 #include "client/src/tensor/lazy_storage.h"
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <utility>
 
+#include "client/src/fork.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -11,8 +13,12 @@ namespace {
 
 class LazyStorage final : public Storage {
  public:
-  LazyStorage(Layout layout, StorageKind kind, std::function<absl::StatusOr<StorageRef>()> allocate)
-      : layout_(std::move(layout)), kind_(kind), allocate_(std::move(allocate)) {}
+  using Allocate = std::function<absl::StatusOr<StorageRef>()>;
+
+  LazyStorage(Layout layout, StorageKind kind, Allocate allocate)
+      : layout_(std::move(layout)),
+        kind_(kind),
+        allocate_(std::make_unique<Allocate>(std::move(allocate))) {}
 
   const Layout& layout() const override { return layout_; }
   StorageKind kind() const override { return kind_; }
@@ -33,11 +39,12 @@ class LazyStorage final : public Storage {
 
   absl::Status EnsureAllocated() override {
     if (allocated()) return absl::OkStatus();
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_.get());
     if (allocated()) return absl::OkStatus();
-    TB_ASSIGN_OR_RETURN(real_, allocate_());
-    allocate_ = nullptr;
-    allocated_.store(true, std::memory_order_release);
+    // Each step changes one word, so a child that is forked between two can carry on from there.
+    TB_ASSIGN_OR_RETURN(real_, (*allocate_)());
+    allocated_.store(true);
+    allocate_.reset();
     return absl::OkStatus();
   }
 
@@ -70,8 +77,8 @@ class LazyStorage final : public Storage {
  private:
   const Layout layout_;
   const StorageKind kind_;
-  std::mutex mutex_;
-  std::function<absl::StatusOr<StorageRef>()> allocate_;
+  PerProcess<std::mutex> mutex_;
+  std::unique_ptr<Allocate> allocate_;
   StorageRef real_;  // Never changes once `allocated_` is set.
   std::atomic<bool> allocated_ = false;
 };

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "client/src/fork.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
@@ -68,19 +69,22 @@ class ProcessStorage final : public internal::Storage {
       RunUnmap(mapped).IgnoreError();
       return Annotate(usable, "from the map function");
     }
-    const std::lock_guard lock(mutex_);
-    open_.push_back({buffer, mode, std::move(mapped)});
-    return static_cast<std::byte*>(open_.back().mapped.data);
+    auto& [mutex, maps] = open_.get();
+    const std::lock_guard lock(mutex);
+    maps.push_back({buffer, mode, std::move(mapped)});
+    return static_cast<std::byte*>(maps.back().mapped.data);
   }
 
   absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) override {
     if (!buffers_[buffer].map) return absl::OkStatus();
-    std::unique_lock lock(mutex_);
-    const auto found = std::ranges::find_if(open_, [&](const OpenMap& open) {
+    auto& [mutex, maps] = open_.get();
+    std::unique_lock lock(mutex);
+    const auto found = std::ranges::find_if(maps, [&](const OpenMap& open) {
       return open.buffer == buffer && open.mode == mode && open.mapped.data == start;
     });
+    if (found == maps.end()) return absl::OkStatus();  // Inherited, and the parent's to end.
     const MappedMemory mapped = std::move(found->mapped);
-    open_.erase(found);
+    maps.erase(found);
     lock.unlock();
     return RunUnmap(mapped);
   }
@@ -104,6 +108,10 @@ class ProcessStorage final : public internal::Storage {
     MapMode mode;
     MappedMemory mapped;
   };
+  struct OpenMaps {
+    std::mutex mutex;
+    std::vector<OpenMap> maps;
+  };
 
   static absl::StatusOr<std::byte*> Reachable(void* data, const BufferSpec& spec) {
     if (data != nullptr || spec.size == 0) return static_cast<std::byte*>(data);
@@ -120,8 +128,7 @@ class ProcessStorage final : public internal::Storage {
   const Layout layout_;
   const std::vector<ExternalMemory> buffers_;
   const bool writable_;
-  std::mutex mutex_;
-  std::vector<OpenMap> open_;
+  internal::PerProcess<OpenMaps> open_;
 };
 
 absl::StatusOr<StorageRef> AllocateLocal(const Layout& layout) {

@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
 #define TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -30,8 +31,22 @@ struct Selection {
 };
 
 // One or several physical buffers and the layout that they came with. Thread-safe.
-class Storage : public RefCounted {
+class Storage {
  public:
+  // A Frame or a Loan can be assigned any storage through its base, so it checks this.
+  enum class Role : uint8_t { kPlain, kLoan, kFrame };
+
+  // It starts with one reference, for a StorageRef to take over.
+  explicit Storage(Role role = Role::kPlain) : role_(role) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  Role role() const { return role_; }
+
+  // Whether the caller's reference is the only one.
+  bool unique() const { return references_.load(std::memory_order_acquire) == 1; }
+
   virtual const Layout& layout() const = 0;
   virtual StorageKind kind() const = 0;
   virtual bool writable() const = 0;
@@ -71,7 +86,28 @@ class Storage : public RefCounted {
   // Gives the name's new generation.
   virtual absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                         const Permissions& permissions) = 0;
+
+ protected:
+  // Runs when the last reference has gone. An override may keep the object, to Revive it.
+  virtual void OnLastRef() { delete this; }
+
+  StorageRef Revive() {
+    references_.store(1, std::memory_order_relaxed);
+    return StorageRef(this);
+  }
+
+ private:
+  friend StorageRef;
+
+  std::atomic<size_t> references_ = 1;
+  const Role role_;
 };
+
+// The storage as a T, which has a kRole, or null if it is empty or something else.
+template <typename T>
+T* StorageAs(const StorageRef& storage) {
+  return storage && storage->role() == T::kRole ? static_cast<T*>(storage.get()) : nullptr;
+}
 
 }  // namespace tensorbroker::internal
 

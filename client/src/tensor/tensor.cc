@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/empty.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/validate.h"
 #include "shm/text.h"
@@ -58,9 +60,7 @@ Tensor::Tensor(internal::StorageRef storage, const TensorSpec& origin)
 }
 
 const TensorSpec& Tensor::origin() const {
-  if (storage_) return *origin_;
-  static const auto* const empty = new TensorSpec;
-  return *empty;
+  return storage_ ? *origin_ : internal::Empty<TensorSpec>();
 }
 
 const std::string& Tensor::name() const { return origin().name; }
@@ -188,12 +188,14 @@ absl::StatusOr<TensorMapping> Tensor::Map(MapMode mode) const {
 
 absl::StatusOr<std::string> Tensor::Share(Access access, absl::Duration lifetime) const {
   if (!storage_) return internal::EmptyHandleError();
-  return storage_->Share({layout(), {origin_->buffer}}, access, lifetime);
+  return internal::CatchOutOfMemory(
+      [&] { return storage_->Share({layout(), {origin_->buffer}}, access, lifetime); });
 }
 
 absl::StatusOr<uint64_t> Tensor::Bind(std::string_view name, const Permissions& permissions) const {
   if (!storage_) return internal::EmptyHandleError();
-  return storage_->Bind({layout(), {origin_->buffer}}, name, permissions);
+  return internal::CatchOutOfMemory(
+      [&] { return storage_->Bind({layout(), {origin_->buffer}}, name, permissions); });
 }
 
 }  // namespace tensorbroker

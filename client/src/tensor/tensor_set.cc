@@ -4,8 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/empty.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -47,9 +49,7 @@ internal::Selection SelectAll(const Layout& layout) {
 }  // namespace
 
 const Layout& TensorSet::layout() const {
-  if (storage_) return storage_->layout();
-  static const auto* const empty = new Layout;
-  return *empty;
+  return storage_ ? storage_->layout() : internal::Empty<Layout>();
 }
 
 absl::StatusOr<Tensor> TensorSet::tensor(size_t index) const {
@@ -124,13 +124,15 @@ absl::StatusOr<Mapping> TensorSet::MapSegment(std::string_view name, MapMode mod
 
 absl::StatusOr<std::string> TensorSet::Share(Access access, absl::Duration lifetime) const {
   if (!storage_) return internal::EmptyHandleError();
-  return storage_->Share(SelectAll(layout()), access, lifetime);
+  return internal::CatchOutOfMemory(
+      [&] { return storage_->Share(SelectAll(layout()), access, lifetime); });
 }
 
 absl::StatusOr<uint64_t> TensorSet::Bind(std::string_view name,
                                          const Permissions& permissions) const {
   if (!storage_) return internal::EmptyHandleError();
-  return storage_->Bind(SelectAll(layout()), name, permissions);
+  return internal::CatchOutOfMemory(
+      [&] { return storage_->Bind(SelectAll(layout()), name, permissions); });
 }
 
 }  // namespace tensorbroker

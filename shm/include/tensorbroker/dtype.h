@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 
 namespace tensorbroker {
 
@@ -37,13 +38,13 @@ enum class DType {
 };
 
 // The width of one element, or 0 if `dtype` is not a type.
-int BitsOf(DType dtype);
+TENSORBROKER_EXPORT int BitsOf(DType dtype);
 
 // "float32", "uint8": NumPy's name, where it has one.
-std::string_view DTypeName(DType dtype);
+TENSORBROKER_EXPORT std::string_view DTypeName(DType dtype);
 
 // Takes DTypeName's names and vendors' tokens, such as "FP32" and "EVXX_INT8", in any letter case.
-absl::StatusOr<DType> ParseDType(std::string_view token);
+TENSORBROKER_EXPORT absl::StatusOr<DType> ParseDType(std::string_view token);
 
 // The dtype of a C++ type, or kUnknown.
 template <typename T>

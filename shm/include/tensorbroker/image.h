@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorbroker/export.h"
 #include "tensorbroker/layout.h"
 
 namespace tensorbroker {
@@ -36,19 +37,24 @@ struct ImageOptions {
   BufferSpec buffer;  // For each buffer: its device, flags and alignment.
 };
 
-LayoutSpec ImageLayout(PixelFormat format, int64_t width, int64_t height,
-                       const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec ImageLayout(PixelFormat format, int64_t width, int64_t height,
+                                           const ImageOptions& options = {});
 
-LayoutSpec Nv12(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec I420(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec Yuyv(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec Rgb(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec Bgr(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec Rgba(int64_t width, int64_t height, const ImageOptions& options = {});
-LayoutSpec Gray8(int64_t width, int64_t height, const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Nv12(int64_t width, int64_t height,
+                                    const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec I420(int64_t width, int64_t height,
+                                    const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Yuyv(int64_t width, int64_t height,
+                                    const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Rgb(int64_t width, int64_t height, const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Bgr(int64_t width, int64_t height, const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Rgba(int64_t width, int64_t height,
+                                    const ImageOptions& options = {});
+TENSORBROKER_EXPORT LayoutSpec Gray8(int64_t width, int64_t height,
+                                     const ImageOptions& options = {});
 
 // "NV12", "GRAY8".
-std::string_view PixelFormatName(PixelFormat format);
+TENSORBROKER_EXPORT std::string_view PixelFormatName(PixelFormat format);
 
 }  // namespace tensorbroker
 

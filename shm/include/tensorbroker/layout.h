@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tensorbroker/dtype.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor_spec.h"
 
 namespace tensorbroker {
@@ -35,7 +36,7 @@ inline constexpr uint64_t kMaxAlignment = 2 << 20;
 enum class DeviceType { kCpu, kGpu, kNpu, kDsp, kMla, kCvu };
 
 // The processor that a buffer is meant for.
-struct Device {
+struct TENSORBROKER_EXPORT Device {
   DeviceType type = DeviceType::kCpu;
   int32_t index = 0;
 
@@ -93,10 +94,10 @@ struct LayoutSpec {
 };
 
 // One tensor in a buffer of its own.
-LayoutSpec LayoutOf(TensorSpec tensor);
+TENSORBROKER_EXPORT LayoutSpec LayoutOf(TensorSpec tensor);
 
 // Immutable, so threads may share it. A copy allocates nothing.
-class Layout {
+class TENSORBROKER_EXPORT Layout {
  public:
   // No buffer and no tensor.
   Layout() = default;

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor_spec.h"
 
 namespace tensorbroker {
@@ -17,7 +18,7 @@ namespace tensorbroker {
 using Dims = absl::InlinedVector<int64_t, kMaxRank>;
 
 // The elements from `start` up to, but without, `end`.
-struct Patch {
+struct TENSORBROKER_EXPORT Patch {
   Dims start;
   Dims end;
 

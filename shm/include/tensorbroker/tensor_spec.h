@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensorbroker/dtype.h"
+#include "tensorbroker/export.h"
 
 namespace tensorbroker {
 
@@ -30,7 +31,7 @@ struct Padding {
 };
 
 // real = (stored - zero point) * scale.
-struct Quantization {
+struct TENSORBROKER_EXPORT Quantization {
   std::vector<double> scales;        // None, one, or one for each index of `axis`. Positive.
   std::vector<int64_t> zero_points;  // As many as scales. Empty means zeros.
   int axis = -1;                     // -1 if one scale serves the whole tensor.

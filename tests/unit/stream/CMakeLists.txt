@@ -1,1 +1,2 @@
-tensorbroker_test(stream_test SOURCES light_mutex_test.cc protocol_test.cc LIBRARIES tensorbroker)
+tensorbroker_test(stream_test
+  SOURCES light_mutex_test.cc protocol_test.cc LIBRARIES tensorbroker_shm)

@@ -10,6 +10,7 @@
 #include <gst/gst.h>
 
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
 #include "tensorbroker/tensor_set.h"
 
@@ -17,11 +18,11 @@ namespace tensorbroker {
 
 // Raw video in a format of image.h, with the strides and offsets of its GstVideoMeta if it has one.
 // Each GstMemory is one buffer of the set.
-absl::StatusOr<TensorSet> WrapSample(GstSample* sample);
+TENSORBROKER_EXPORT absl::StatusOr<TensorSet> WrapSample(GstSample* sample);
 
 // Any sample, whatever its caps, as the tensor that `spec` describes. `spec.buffer` picks the
 // GstMemory.
-absl::StatusOr<Tensor> WrapSample(GstSample* sample, TensorSpec spec);
+TENSORBROKER_EXPORT absl::StatusOr<Tensor> WrapSample(GstSample* sample, TensorSpec spec);
 
 }  // namespace tensorbroker
 

@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
 
 namespace cl {
@@ -36,7 +37,7 @@ enum class ClImportPath {
 };
 
 // "none", "external_memory", "arm_import", "host_pointer".
-std::string_view ClImportPathName(ClImportPath path);
+TENSORBROKER_EXPORT std::string_view ClImportPathName(ClImportPath path);
 
 struct ClMapOptions {
   cl_command_queue queue = nullptr;  // Null means the tensor's own.
@@ -46,7 +47,7 @@ struct ClMapOptions {
 // A tensor in a cl_mem. All of Tensor works on it, and whatever maps it first waits for its queue.
 // `As<ClTensor>()` turns a view of it back into one. Its parameters() include "cl_context",
 // "cl_mem" and "cl_import". Threads are as for Tensor.
-class ClTensor : public Tensor {
+class TENSORBROKER_EXPORT ClTensor : public Tensor {
  public:
   ClTensor() = default;
 
@@ -93,7 +94,7 @@ class ClTensor : public Tensor {
 
 // Gives tensors to one OpenCL queue. It imports each buffer of the daemon's once, so keep it for
 // as long as a stream runs. Copies share the imports, and threads may share it.
-class ClImporter {
+class TENSORBROKER_EXPORT ClImporter {
  public:
   // Retains `queue`.
   static absl::StatusOr<ClImporter> Create(cl_command_queue queue);
@@ -122,8 +123,10 @@ struct ClPatchMemory {
 
 // As Tensor::CopyPatchTo and CopyPatchFrom, for any tensor. They copy after the commands that are
 // in the queue, and block until that is done.
-absl::Status CopyPatchToCl(const Tensor& tensor, const Patch& patch, const ClPatchMemory& to);
-absl::Status CopyPatchFromCl(const Tensor& tensor, const Patch& patch, const ClPatchMemory& from);
+TENSORBROKER_EXPORT absl::Status CopyPatchToCl(const Tensor& tensor, const Patch& patch,
+                                               const ClPatchMemory& to);
+TENSORBROKER_EXPORT absl::Status CopyPatchFromCl(const Tensor& tensor, const Patch& patch,
+                                                 const ClPatchMemory& from);
 
 }  // namespace tensorbroker
 

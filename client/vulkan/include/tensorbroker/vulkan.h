@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
 
 namespace tensorbroker {
@@ -22,7 +23,7 @@ class VulkanImporterCore;
 // A tensor's whole buffer on one VkDevice. It holds the tensor, and so a frame's slot: keep it
 // until the commands that use it have finished. Threads may share it, and copies share the
 // VkBuffer.
-class VulkanBuffer {
+class TENSORBROKER_EXPORT VulkanBuffer {
  public:
   VulkanBuffer() = default;
 
@@ -50,7 +51,7 @@ class VulkanBuffer {
 
 // Gives tensors to one VkDevice. It imports each buffer once, so keep it for as long as a stream
 // runs. Copies share the imports, and threads may share it.
-class VulkanImporter {
+class TENSORBROKER_EXPORT VulkanImporter {
  public:
   // Borrows `device`, which must outlive the importer and its VulkanBuffers. It needs Vulkan 1.1,
   // in its instance too, and VK_KHR_external_memory_fd enabled.
@@ -68,7 +69,8 @@ class VulkanImporter {
 };
 
 // OK if `physical_device` can import `tensor`: a way to choose one, before creating its VkDevice.
-absl::Status CheckVulkanDevice(VkPhysicalDevice physical_device, const Tensor& tensor);
+TENSORBROKER_EXPORT absl::Status CheckVulkanDevice(VkPhysicalDevice physical_device,
+                                                   const Tensor& tensor);
 
 }  // namespace tensorbroker
 

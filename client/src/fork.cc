@@ -1,0 +1,67 @@
+#include "client/src/fork.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <boost/intrusive/list.hpp>
+#include <mutex>
+
+namespace tensorbroker::internal {
+
+std::atomic<uint32_t> fork_depth = 0;
+
+namespace {
+
+struct Cleanups {
+  std::mutex mutex;
+  boost::intrusive::list<ForkCleanup> list;
+};
+
+Cleanups& AllCleanups() {
+  static auto& cleanups = *new Cleanups;  // Never destroyed, since handles may be globals.
+  return cleanups;
+}
+
+void BeforeFork() { AllCleanups().mutex.lock(); }
+
+void InParent() { AllCleanups().mutex.unlock(); }
+
+void InChild() {
+  Cleanups& cleanups = AllCleanups();
+  ++fork_depth;
+  for (const ForkCleanup& cleanup : cleanups.list) cleanup.Run();
+  cleanups.list.clear();
+  cleanups.mutex.unlock();
+}
+
+// As the library loads, so that no fork can come between a first call and this.
+[[maybe_unused]] const int kHandlersInstalled = pthread_atfork(BeforeFork, InParent, InChild);
+
+}  // namespace
+
+ForkCleanup::ForkCleanup(int fd) : ForkCleanup(fd, nullptr, 0) {}
+
+ForkCleanup::ForkCleanup(void* address, size_t size) : ForkCleanup(-1, address, size) {}
+
+ForkCleanup::ForkCleanup(int fd, void* address, size_t size)
+    : fd_(fd), address_(address), size_(size) {
+  const std::lock_guard lock(AllCleanups().mutex);
+  AllCleanups().list.push_back(*this);
+}
+
+ForkCleanup::~ForkCleanup() {
+  Cleanups& cleanups = AllCleanups();
+  const std::lock_guard lock(cleanups.mutex);
+  cleanups.list.erase(cleanups.list.iterator_to(*this));
+}
+
+void ForkCleanup::Run() const {
+  if (fd_ >= 0) close(fd_);
+  if (size_ == 0) return;
+  // It fails only if another library's fork handler has taken the place already.
+  mmap(address_, size_, PROT_NONE,
+       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+}  // namespace tensorbroker::internal

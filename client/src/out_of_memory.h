@@ -1,0 +1,35 @@
+// A process that has no mapping to spare cannot grow its heap either, so any allocation can fail.
+// That must end a call, and not the process.
+
+#ifndef TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
+#define TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
+
+#include <new>
+
+#include "absl/status/status.h"
+
+namespace tensorbroker::internal {
+
+// Made as the library loads. A copy allocates nothing.
+inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaustedError(
+    "this process cannot allocate memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
+
+// `call` gives a Status or a StatusOr.
+template <typename Call>
+auto CatchOutOfMemory(const Call& call) -> decltype(call()) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+  }
+}
+
+}  // namespace tensorbroker::internal
+
+// The same for a whole function, after its body in a `try` block.
+#define TB_CATCH_OUT_OF_MEMORY                     \
+  catch (const std::bad_alloc&) {                  \
+    return ::tensorbroker::internal::kOutOfMemory; \
+  }
+
+#endif  // TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_

@@ -1,0 +1,94 @@
+// The library's gRPC calls against gRPC's server, and gRPC's own client against the Broker service.
+
+#include <future>
+#include <thread>
+
+#include "tests/support/raw_client.h"
+#include "tests/support/test_daemon.h"
+
+namespace tensorbroker::test {
+namespace {
+
+using CallsTest = DaemonTest;
+
+// It takes about 300 KiB on the wire, which is more than a socket or an HTTP/2 window holds.
+LayoutSpec LargeLayout() {
+  TensorSpec tensor = {.dtype = DType::kInt8, .shape = {kMaxScales}};
+  tensor.quantization = {.scales = std::vector<double>(kMaxScales, 0.5), .axis = 0};
+  return LayoutOf(tensor);
+}
+
+TEST_F(CallsTest, GrpcsOwnStubSharesBuffersWithTheLibrary) {
+  const RawClient stub;
+  const v1::Grant grant = Must(stub.Allocate(1, BytesMessage(64)));
+  ASSERT_EQ(pwrite(Must(stub.Fetch(1, grant.buffers(0).id())).get(), "stub", 4, 0), 4);
+  v1::BindRequest bind;
+  bind.set_name("a");
+  bind.mutable_selection()->set_hold(1);
+  bind.mutable_selection()->add_buffers(0);
+  *bind.mutable_selection()->mutable_layout() = grant.layout();
+  const uint64_t generation = Must(stub.Call(&BrokerStub::Bind, bind)).generation();
+
+  const Tensor opened = Must(Connect().Open("a"));
+  EXPECT_EQ(opened.generation(), generation);
+  EXPECT_STREQ(reinterpret_cast<const char*>(Must(opened.Map(MapMode::kRead)).data()), "stub");
+  v1::RedeemRequest redeem;
+  redeem.set_hold(2);
+  redeem.set_ticket(Must(opened.Share()));
+  EXPECT_EQ(Must(stub.Call(&BrokerStub::Redeem, redeem)).buffers(0).id(), grant.buffers(0).id());
+}
+
+TEST_F(CallsTest, AnErrorsTextArrivesAsItWasSent) {
+  EXPECT_ERROR(Connect().Open("50% of ü %41"), kNotFound, "\"50% of ü %41\"");
+}
+
+TEST_F(CallsTest, LargeCallsOfManyThreadsPassOneThatWaits) {
+  const Client client = Connect();
+  auto waiting =
+      std::async(std::launch::async, [&] { return client.Open("late", {.wait = kPatience}); });
+  const Layout large = Must(Layout::Create(LargeLayout()));
+  std::vector<std::future<void>> threads(4);
+  for (std::future<void>& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      for (int round = 0; round < 5; ++round) {
+        EXPECT_TRUE(Must(client.CreateSet(large.spec())).layout() == large);
+      }
+    });
+  }
+  for (std::future<void>& thread : threads) thread.get();
+  Must(Must(client.CreateTensor(Bytes(8))).Bind("late"));
+  EXPECT_OK(waiting.get());
+}
+
+TEST_F(CallsTest, EveryWaitingCallIsAnsweredWhicheverLeavesFirst) {
+  const Client client = Connect();
+  const Tensor tensor = Must(client.CreateTensor(Bytes(8)));
+  std::vector<std::future<absl::StatusOr<Tensor>>> calls(150);
+  for (size_t index = 0; index < calls.size(); ++index) {
+    calls[index] = std::async(std::launch::async, [&client, index] {
+      return client.Open(std::to_string(index), {.wait = kPatience});
+    });
+  }
+  const Client binder = Connect();
+  const Tensor bound = Must(binder.Redeem(Must(tensor.Share())));
+  for (size_t step = 0; step < calls.size(); ++step) {
+    const size_t index = step * 7 % calls.size();
+    Must(bound.Bind(std::to_string(index)));
+    EXPECT_OK(calls[index].get());
+  }
+}
+
+TEST_F(CallsTest, CallsThatTimeOutHalfSentLeaveTheConnectionUsable) {
+  const Client client = Must(Client::Connect({.timeout = absl::Seconds(kSanitized ? 5 : 1)}));
+  Must(client.ListNames());
+  daemon_.process().Stop();
+  auto other = std::async(std::launch::async, [&] { return client.CreateSet(LargeLayout()); });
+  EXPECT_ERROR(client.CreateSet(LargeLayout()), kDeadlineExceeded, "did not answer");
+  EXPECT_ERROR(other.get(), kDeadlineExceeded, "did not answer");
+  daemon_.process().Signal(SIGCONT);
+  EXPECT_TRUE(Eventually([&] { return client.CreateSet(LargeLayout()).ok(); }));
+  EXPECT_EQ(daemon_.Stats().clients(), 1);
+}
+
+}  // namespace
+}  // namespace tensorbroker::test
