@@ -5,22 +5,22 @@ pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
 # All of the daemon but gRPC, so that unit tests can link it.
 add_library(tensorbroker_daemon STATIC
   config.cc core.cc machine.cc sockets.cc
-  io/acceptor.cc io/event_loop.cc io/log.cc io/workers.cc
-  ledger/ledger.cc ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc
-  ledger/streams.cc
-  memory/allocators.cc memory/depot.cc memory/dma_buf_allocators.cc memory/imports.cc
-  memory/memfd_allocator.cc memory/quota.cc
-  services/admin.cc services/answers.cc services/broker.cc services/errands.cc services/link.cc
-  services/link_server.cc services/reports.cc services/stream_keeper.cc services/stream_report.cc
+  io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/log.cc io/signals.cc io/workers.cc
+  ledger/features.cc ledger/ledger.cc ledger/records.cc ledger/recovery.cc ledger/rights.cc
+  ledger/sharing.cc ledger/streams.cc
+  memory/allocators.cc memory/dma_buf_allocators.cc memory/imports.cc memory/memfd_allocator.cc
+  memory/object_manager.cc memory/quota.cc
+  services/admin.cc services/answers.cc services/broker.cc services/link.cc services/link_server.cc
+  services/pending_calls.cc services/reports.cc services/stream_keeper.cc services/stream_report.cc
   services/watchers.cc
   state/fd_store.cc state/journal.cc state/object_store.cc)
 target_link_libraries(tensorbroker_daemon PUBLIC
-  tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto absl::cleanup
+  tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto
   PkgConfig::Systemd ZLIB::ZLIB)
 
 add_executable(tensorbrokerd
-  daemon.cc main.cc services/admin_server.cc services/broker_server.cc services/grpc_server.cc
-  services/health.cc)
+  daemon.cc main.cc io/library_logs.cc services/admin_server.cc services/broker_server.cc
+  services/grpc_server.cc services/health.cc)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
 target_link_libraries(tensorbrokerd PRIVATE
   tensorbroker_daemon tensorbroker_health_proto CLI11::CLI11 gRPC::grpc++_reflection)

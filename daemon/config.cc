@@ -36,7 +36,11 @@ constexpr uint64_t kOwnDescriptors = 64;
 // Keeps the parser's first complaint.
 class FirstError final : public pb::io::ErrorCollector {
  public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int /*column*/, absl::string_view message) override {
+#else
   void AddError(int line, int /*column*/, const std::string& message) override {
+#endif
     if (text.empty()) text = absl::StrFormat("%d: %s", line + 1, message);
   }
   std::string text;

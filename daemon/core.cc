@@ -18,23 +18,22 @@ uint64_t FirstId() { return NowNanos() / 1000; }
 
 }  // namespace
 
-Core::Turn::~Turn() {
-  core_.Commit();
-  const std::vector<std::function<void()>> answers = std::exchange(core_.answers_, {});
+Transaction::~Transaction() {
+  core_.Commit(*this);
   lock_.unlock();
-  for (const auto& answer : answers) answer();
+  for (const auto& answer : answers_) answer();
 }
 
-Core::Core(const Limits& limits, Depot& depot, FdStore& store)
-    : depot_(depot), store_(store), ledger_(limits, FirstId(), NowNanos) {}
+Core::Core(const Limits& limits, ObjectManager& object_manager, FdStore& store)
+    : object_manager_(object_manager), store_(store), ledger_(limits, FirstId(), NowNanos) {}
 
 absl::Status Core::Start(EventLoop& loop) {
   TB_RETURN_IF_ERROR(expiry_timer_.Start(loop, [this] {
-    const Turn turn(*this);
+    const Transaction transaction(*this);
     next_expiry_ = Deadline::Never();
     ledger_.ExpireTickets();
   }));
-  const Turn turn(*this);
+  const Transaction transaction(*this);
   if (store_.enabled()) TB_RETURN_IF_ERROR(OpenJournal());
   const size_t saved = ledger_.tables().objects.size();
   ledger_.Repair([this](const v1::ObjectRecord& object) {
@@ -43,17 +42,26 @@ absl::Status Core::Start(EventLoop& loop) {
   if (const size_t lost = saved - ledger_.tables().objects.size(); lost > 0) {
     Log(Priority::kError, absl::StrCat(lost, " saved objects are lost: the store lacks some"));
   }
-  for (const auto& [id, object] : ledger_.tables().objects) depot_.Restore(object);
+  for (const auto& [id, object] : ledger_.tables().objects) object_manager_.Restore(object);
   return absl::OkStatus();
+}
+
+Registration Core::Observe(Observer observer) {
+  const std::lock_guard lock(mutex_);
+  const auto place = observers_.insert(observers_.end(), std::move(observer));
+  return Registration([this, place] {
+    const std::lock_guard erasing(mutex_);
+    observers_.erase(place);
+  });
 }
 
 absl::Status Core::OpenJournal() {
   journal_fd_ = store_.Take(kJournalKey);
   if (journal_fd_.valid()) {
-    std::vector<v1::Transaction> history;
+    std::vector<v1::ChangeSet> history;
     const absl::StatusOr<Journal> journal = Journal::Open(journal_fd_.get(), history);
     if (journal.ok()) {
-      for (const v1::Transaction& transaction : history) ledger_.Replay(transaction);
+      for (const v1::ChangeSet& change_set : history) ledger_.Replay(change_set);
       journal_ = *journal;
       return absl::OkStatus();
     }
@@ -68,9 +76,9 @@ absl::Status Core::OpenJournal() {
   return store_.Barrier();
 }
 
-void Core::Save(const v1::Transaction& transaction) {
+void Core::Save(const v1::ChangeSet& change_set) {
   if (!journal_) return;
-  absl::Status status = journal_->Append(transaction);
+  absl::Status status = journal_->Append(change_set);
   if (status.ok() && journal_->bloated()) status = journal_->Compact(ledger_.Snapshot());
   if (status.ok()) return;
   // A journal with a gap would bring back holds that have gone, and lose ones that have not.
@@ -79,13 +87,13 @@ void Core::Save(const v1::Transaction& transaction) {
   Log(Priority::kError, absl::StrCat("nothing will survive the next restart: ", status.message()));
 }
 
-void Core::Commit() {
-  for (v1::Transaction changes; !(changes = ledger_.TakeChanges()).changes().empty();) {
+void Core::Commit(Transaction& transaction) {
+  for (v1::ChangeSet changes; !(changes = ledger_.TakeChanges()).changes().empty();) {
     Save(changes);
     for (const v1::Change& change : changes.changes()) {
-      if (change.erase() && change.has_object()) depot_.Free(change.object().id());
+      if (change.erase() && change.has_object()) object_manager_.Free(change.object().id());
     }
-    for (const Observer& observer : observers_) observer(changes);
+    for (const Observer& observer : observers_) observer(transaction, changes);
   }
   ScheduleExpiry();
 }

@@ -4,58 +4,51 @@
 #define TENSORBROKER_DAEMON_CORE_H_
 
 #include <functional>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "daemon/io/event_loop.h"
+#include "daemon/io/registration.h"
 #include "daemon/ledger/ledger.h"
-#include "daemon/memory/depot.h"
+#include "daemon/memory/object_manager.h"
 #include "daemon/state/fd_store.h"
 #include "daemon/state/journal.h"
 
 namespace tensorbroker::daemon {
 
+class Transaction;
+
+// The ledger is private to it, and is reached only through a Transaction.
 class Core {
  public:
-  // Holds the daemon's one lock, and so must never wait for a client or for memory. When it ends,
-  // the ledger's changes are saved, then observed, and only then are callers answered.
-  class Turn {
-   public:
-    explicit Turn(Core& core) : core_(core), lock_(core.mutex_) {}
-    ~Turn();
+  // Runs as a transaction ends, and may change the ledger again.
+  using Observer = std::function<void(Transaction&, const v1::ChangeSet&)>;
 
-   private:
-    Core& core_;
-    std::unique_lock<std::mutex> lock_;
-  };
-
-  // Runs within the turn, and may change the ledger again.
-  using Observer = std::function<void(const v1::Transaction&)>;
-
-  Core(const Limits& limits, Depot& depot, FdStore& store);
+  Core(const Limits& limits, ObjectManager& object_manager, FdStore& store);
 
   // Rebuilds what an earlier daemon left in the store. State that cannot be read is dropped.
   absl::Status Start(EventLoop& loop);
 
-  // Observers are called in the order in which they were added.
-  void Observe(Observer observer) { observers_.push_back(std::move(observer)); }
+  // Observers are called in the order in which they were added. Both this and the end of the
+  // registration take the lock, so neither may happen in a transaction, and no call is under way
+  // once the registration has ended.
+  Registration Observe(Observer observer);
 
-  Depot& depot() { return depot_; }
-
-  // These need a Turn.
-  Ledger& ledger() { return ledger_; }
-  void AfterTurn(std::function<void()> answer) { answers_.push_back(std::move(answer)); }
-  bool saving() const { return journal_.has_value(); }
+  ObjectManager& object_manager() { return object_manager_; }
 
  private:
+  friend Transaction;
+
+  // These need the lock.
   absl::Status OpenJournal();
-  void Save(const v1::Transaction& transaction);
-  void Commit();
+  void Save(const v1::ChangeSet& change_set);
+  void Commit(Transaction& transaction);
   void ScheduleExpiry();
 
-  Depot& depot_;
+  ObjectManager& object_manager_;
   FdStore& store_;
   std::mutex mutex_;
   Ledger ledger_;
@@ -63,7 +56,31 @@ class Core {
   std::optional<Journal> journal_;
   Timer expiry_timer_;
   Deadline next_expiry_ = Deadline::Never();
-  std::vector<Observer> observers_;
+  std::list<Observer> observers_;
+};
+
+// Holds the daemon's one lock, and so must never wait for a client or for memory. When it ends, the
+// ledger's changes are saved, then observed, and only then are callers answered. A function that
+// needs the lock takes a Transaction, or the Ledger that came from one, and keeps neither.
+class Transaction {
+ public:
+  explicit Transaction(Core& core) : core_(core), lock_(core.mutex_) {}
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  // Not on a temporary, whose lock would be gone by the time that the ledger is used.
+  Ledger& ledger() & { return core_.ledger_; }
+
+  // Whether changes survive a restart.
+  bool durable() const { return core_.journal_.has_value(); }
+
+  // Runs `answer` once the changes are saved and the lock is released.
+  void AfterCommit(std::function<void()> answer) { answers_.push_back(std::move(answer)); }
+
+ private:
+  Core& core_;
+  std::unique_lock<std::mutex> lock_;
   std::vector<std::function<void()>> answers_;
 };
 

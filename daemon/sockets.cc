@@ -17,17 +17,24 @@
 
 namespace tensorbroker::daemon {
 
-Sockets::~Sockets() {
-  for (const std::string& path : made_) unlink(path.c_str());
+void Sockets::RemoveFiles() {
+  for (const File& made : std::exchange(made_, {})) {
+    struct stat now{};
+    if (lstat(made.path.c_str(), &now) == 0 && now.st_dev == made.device &&
+        now.st_ino == made.inode) {
+      unlink(made.path.c_str());
+    }
+  }
 }
 
 absl::Status Sockets::Lock() {
   // Under socket activation, systemd sees to it that there is one daemon, and owns the directory.
   if (!activated_.empty()) return absl::OkStatus();
   const auto unusable = [this](int cause) {
-    return absl::ErrnoToStatus(
-        cause, absl::StrFormat("cannot use %s (give --runtime-dir or set TENSORBROKER_DIR)",
-                               Quote(directory_)));
+    const std::string what = absl::StrFormat(
+        "cannot use %s (give --runtime-dir or set TENSORBROKER_DIR)", Quote(directory_));
+    errno = cause;
+    return SystemError(what);
   };
   umask(022);  // Every user must be able to reach the sockets.
   std::error_code error;
@@ -50,7 +57,8 @@ absl::StatusOr<UniqueFd> Sockets::Listen(const char* name, int type, mode_t mode
   const std::string path = directory_ + name;
   if (activated_.empty()) {
     TB_ASSIGN_OR_RETURN(UniqueFd listener, ListenUnix(path, type, mode, group));
-    made_.push_back(path);
+    struct stat file{};
+    if (lstat(path.c_str(), &file) == 0) made_.push_back({path, file.st_dev, file.st_ino});
     return listener;
   }
   for (UniqueFd& listener : activated_) {

@@ -21,9 +21,6 @@ class Sockets {
   Sockets(std::string directory, std::vector<UniqueFd> activated)
       : directory_(std::move(directory)), activated_(std::move(activated)) {}
 
-  // Removes the socket files that it made. The directory stays, since containers have it mounted.
-  ~Sockets();
-
   // Makes the directory. Fails, and touches nothing, if another daemon has it.
   absl::Status Lock();
 
@@ -31,11 +28,22 @@ class Sockets {
   absl::StatusOr<UniqueFd> Listen(const char* name, int type, mode_t mode,
                                   std::optional<gid_t> group = std::nullopt);
 
+  // Removes the socket files that it made, unless others have taken their place: if they were
+  // deleted, a later daemon may be serving there. Call it while the listeners are open, which keeps
+  // their inode numbers from being reused. The directory stays, since containers have it mounted.
+  void RemoveFiles();
+
  private:
+  struct File {
+    std::string path;
+    dev_t device;
+    ino_t inode;
+  };
+
   std::string directory_;
   std::vector<UniqueFd> activated_;
   UniqueFd lock_;
-  std::vector<std::string> made_;
+  std::vector<File> made_;
 };
 
 }  // namespace tensorbroker::daemon

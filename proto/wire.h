@@ -4,6 +4,8 @@
 #define TENSORBROKER_PROTO_WIRE_H_
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -39,7 +41,19 @@ inline constexpr size_t kMaxReleases = 16384;
 // Descriptors that one call may import.
 inline constexpr size_t kMaxImports = 1024;
 
+// A set of v1::Feature, with one bit for each.
+using Features = uint64_t;
+
+constexpr Features FeatureBit(v1::Feature feature) { return Features{1} << feature; }
+
+// Such as "negotiation, bit 7": a feature of a later release has only its number. Empty for none.
+std::string FeatureNames(Features features);
+
+// This release, with every feature that it has.
 v1::Versions OwnVersions();
+
+// The release that a peer states, cut short and escaped so that it is fit to keep and to print.
+std::string ReleaseOf(const v1::Versions& versions);
 
 // FAILED_PRECONDITION, naming both, unless they can work together.
 absl::Status CheckVersions(const v1::Versions& library, const v1::Versions& daemon);

@@ -41,8 +41,11 @@ absl::Status Acceptor::Start(EventLoop& loop, UniqueFd listener, Handler handler
   listener_ = std::move(listener);
   if (fcntl(listener_.get(), F_SETFL, O_NONBLOCK) != 0) return SystemError("fcntl");
   TB_RETURN_IF_ERROR(resume_.Start(loop, [this, &loop] { loop.Modify(listener_.get(), EPOLLIN); }));
-  return loop.Add(listener_.get(), EPOLLIN,
-                  [this, &loop, handler = std::move(handler)](uint32_t) { Accept(loop, handler); });
+  const auto on_readable = [this, &loop, handler = std::move(handler)](uint32_t) {
+    Accept(loop, handler);
+  };
+  TB_ASSIGN_OR_RETURN(registration_, loop.Add(listener_.get(), EPOLLIN, on_readable));
+  return absl::OkStatus();
 }
 
 void Acceptor::Accept(EventLoop& loop, const Handler& handler) {

@@ -24,6 +24,7 @@ class Acceptor {
 
   UniqueFd listener_;
   Timer resume_;
+  Registration registration_;
 };
 
 // All that the kernel says of the process at the other end of `socket`.

@@ -15,20 +15,19 @@ absl::StatusOr<std::unique_ptr<EventLoop>> EventLoop::Create() {
   return absl::WrapUnique(new EventLoop(std::move(epoll)));
 }
 
-absl::Status EventLoop::Add(int fd, uint32_t events, Handler handler) {
+absl::StatusOr<Registration> EventLoop::Add(int fd, uint32_t events, Handler handler) {
   epoll_event event{.events = events, .data = {.fd = fd}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) return SystemError("epoll_ctl");
   handlers_[fd] = std::move(handler);
-  return absl::OkStatus();
+  return Registration([this, fd] {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+    handlers_.erase(fd);
+  });
 }
 
 void EventLoop::Modify(int fd, uint32_t events) {
   epoll_event event{.events = events, .data = {.fd = fd}};
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
-}
-
-void EventLoop::Remove(int fd) {
-  if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
 void EventLoop::Run() {
@@ -43,10 +42,12 @@ void EventLoop::Run() {
 absl::Status Timer::Start(EventLoop& loop, std::function<void()> expired) {
   TB_ASSIGN_OR_RETURN(
       fd_, OwnFd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
-  return loop.Add(fd_.get(), EPOLLIN, [fd = fd_.get(), expired = std::move(expired)](uint32_t) {
+  const auto on_readable = [fd = fd_.get(), expired = std::move(expired)](uint32_t) {
     uint64_t count = 0;
     if (read(fd, &count, sizeof(count)) > 0) expired();
-  });
+  };
+  TB_ASSIGN_OR_RETURN(registration_, loop.Add(fd_.get(), EPOLLIN, on_readable));
+  return absl::OkStatus();
 }
 
 void Timer::Set(Deadline deadline) const {

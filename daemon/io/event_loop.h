@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "daemon/io/registration.h"
 #include "shm/os/clock.h"
 #include "shm/os/unique_fd.h"
 
@@ -21,10 +22,9 @@ class EventLoop {
 
   static absl::StatusOr<std::unique_ptr<EventLoop>> Create();
 
-  // `events` are epoll's. Remove a descriptor before closing it; a handler may remove its own.
-  absl::Status Add(int fd, uint32_t events, Handler handler);
+  // `events` are epoll's. End the registration before closing `fd`; a handler may end its own.
+  absl::StatusOr<Registration> Add(int fd, uint32_t events, Handler handler);
   void Modify(int fd, uint32_t events);
-  void Remove(int fd);
 
   void Run();
   void Stop() { stopped_ = true; }
@@ -37,7 +37,7 @@ class EventLoop {
   bool stopped_ = false;
 };
 
-// Calls a function on the loop's thread, once for each Set.
+// Calls a function on the loop's thread, once for each Set, until it is destroyed.
 class Timer {
  public:
   absl::Status Start(EventLoop& loop, std::function<void()> expired);
@@ -47,6 +47,7 @@ class Timer {
 
  private:
   UniqueFd fd_;
+  Registration registration_;
 };
 
 }  // namespace tensorbroker::daemon

@@ -69,6 +69,15 @@ void Workers::Drain() {
   draining_ = true;
   posted_.notify_all();
   ended_.wait(lock, [this] { return threads_ == 0; });
+  // Jobs for which no thread could be started must not outlive what they use either.
+  if (!unserved_.empty()) {
+    ++threads_;
+    ++free_threads_;
+    lock.unlock();
+    Work();
+    lock.lock();
+    ended_.wait(lock, [this] { return threads_ == 0; });
+  }
   draining_ = false;
 }
 

@@ -12,11 +12,11 @@ namespace tensorbroker::daemon {
 namespace {
 
 // More than the calls that the daemon lets wait: a client counts those on their way too.
-constexpr size_t kMaxFencePending = 4 * wire::kMaxPendingCalls;
+constexpr size_t kMaxWatermarkPending = 4 * wire::kMaxPendingCalls;
 
-bool IsOpen(const v1::FenceRecord* fence, uint64_t hold) {
-  return fence == nullptr || hold >= fence->next_hold() ||
-         absl::c_linear_search(fence->pending(), hold);
+bool IsOpen(const v1::HoldWatermark* watermark, uint64_t hold) {
+  return watermark == nullptr || hold >= watermark->next_hold() ||
+         absl::c_linear_search(watermark->pending(), hold);
 }
 
 }  // namespace
@@ -49,24 +49,27 @@ void Ledger::Collect() {
   }
 }
 
-v1::Transaction Ledger::TakeChanges() {
+v1::ChangeSet Ledger::TakeChanges() {
   Collect();
   changes_.set_next_id(next_id_);
   return std::exchange(changes_, {});
 }
 
-void Ledger::Connect(ClientId client, std::string token, v1::Process process) {
+void Ledger::Connect(ClientId client, std::string token, v1::Process process,
+                     const v1::Versions& versions) {
   v1::ClientRecord record;
   record.set_id(client);
   record.set_token(std::move(token));
   *record.mutable_process() = std::move(process);
   record.set_since(Now());
+  record.set_release(wire::ReleaseOf(versions));
+  record.set_features(versions.features());
   Put(std::move(record));
 }
 
 void Ledger::Disconnect(ClientId client) {
   for (const HoldKey key : records_.HoldsOf(client)) DropHold(key);
-  if (const v1::FenceRecord* fence = Find(tables().fences, client)) Erase(*fence);
+  if (const v1::HoldWatermark* watermark = Find(tables().watermarks, client)) Erase(*watermark);
   Erase(tables().clients.at(client));
 }
 
@@ -75,7 +78,7 @@ absl::Status Ledger::CheckNewHold(HoldKey hold) const {
   if (tables().holds.contains(hold)) {
     return absl::InvalidArgumentError(absl::StrFormat("hold %d is in use", hold.id));
   }
-  if (!IsOpen(Find(tables().fences, hold.client), hold.id)) {
+  if (!IsOpen(Find(tables().watermarks, hold.client), hold.id)) {
     return absl::CancelledError(absl::StrFormat("hold %d has been released", hold.id));
   }
   const uid_t uid = ProcessOf(hold.client).uid();
@@ -150,22 +153,23 @@ absl::Status Ledger::Allocate(HoldKey hold, const Layout& layout, NewObjects buf
 
 absl::Status Ledger::Release(ClientId client, const v1::ReleaseRequest& request) {
   if (std::cmp_greater(request.holds_size(), wire::kMaxReleases) ||
-      std::cmp_greater(request.pending_size(), kMaxFencePending)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "a release may name %d holds and %d pending ones", wire::kMaxReleases, kMaxFencePending));
+      std::cmp_greater(request.pending_size(), kMaxWatermarkPending)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a release may name %d holds and %d pending ones", wire::kMaxReleases,
+                        kMaxWatermarkPending));
   }
   for (const uint64_t hold : request.holds()) DropHold({client, hold});
 
   // A release that timed out may arrive after a later one. It must not open an id again.
-  const v1::FenceRecord* old = Find(tables().fences, client);
+  const v1::HoldWatermark* old = Find(tables().watermarks, client);
   if (old != nullptr && request.next_hold() < old->next_hold()) return absl::OkStatus();
-  v1::FenceRecord fence;
-  fence.set_client(client);
-  fence.set_next_hold(request.next_hold());
+  v1::HoldWatermark watermark;
+  watermark.set_client(client);
+  watermark.set_next_hold(request.next_hold());
   for (const uint64_t hold : request.pending()) {
-    if (IsOpen(old, hold)) fence.add_pending(hold);
+    if (IsOpen(old, hold)) watermark.add_pending(hold);
   }
-  Put(std::move(fence));
+  Put(std::move(watermark));
   return absl::OkStatus();
 }
 

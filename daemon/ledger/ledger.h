@@ -21,6 +21,7 @@
 #include "daemon/limits.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/v1/broker.pb.h"
+#include "tensorbroker/v1/link.pb.h"
 
 namespace tensorbroker::daemon {
 
@@ -43,11 +44,12 @@ class Ledger {
   uint64_t NewId() { return next_id_++; }
 
   // What has changed since the last call.
-  v1::Transaction TakeChanges();
+  v1::ChangeSet TakeChanges();
 
   // Clients and their holds: ledger.cc.
 
-  void Connect(ClientId client, std::string token, v1::Process process);
+  void Connect(ClientId client, std::string token, v1::Process process,
+               const v1::Versions& versions);
   void Disconnect(ClientId client);
   // Whether `hold`, which does not exist, may be taken. Every call that takes one checks this.
   absl::Status CheckNewHold(HoldKey hold) const;
@@ -89,8 +91,8 @@ class Ledger {
 
   // Saved state: recovery.cc.
 
-  v1::Transaction Snapshot() const;
-  void Replay(const v1::Transaction& transaction);
+  v1::ChangeSet Snapshot() const;
+  void Replay(const v1::ChangeSet& change_set);
   // After replaying: drops the objects that are not `present`, and every record that makes no
   // sense without them or by itself. The rest of this class then finds what a record names.
   void Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present);
@@ -130,6 +132,8 @@ class Ledger {
   absl::StatusOr<Selected> Select(ClientId client, const v1::Selection& selection) const;
 
   void PutPublisher(HoldKey key, const std::string& stream);
+  absl::Status CheckTakeOverFeatures(const v1::ClientRecord& publisher,
+                                     const v1::CreateStreamRequest& request) const;
   absl::Status CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const;
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
@@ -139,7 +143,7 @@ class Ledger {
   uint64_t next_id_;
   Clock clock_;
   Records records_;
-  v1::Transaction changes_;
+  v1::ChangeSet changes_;
 };
 
 // RESOURCE_EXHAUSTED for a uid that has `limit` of `what` already.

@@ -13,7 +13,9 @@ v1::Change Wrap(Record& record, Record* (v1::Change::*field)()) {
 }  // namespace
 
 v1::Change ChangeOf(v1::ClientRecord record) { return Wrap(record, &v1::Change::mutable_client); }
-v1::Change ChangeOf(v1::FenceRecord record) { return Wrap(record, &v1::Change::mutable_fence); }
+v1::Change ChangeOf(v1::HoldWatermark record) {
+  return Wrap(record, &v1::Change::mutable_watermark);
+}
 v1::Change ChangeOf(v1::ObjectRecord record) { return Wrap(record, &v1::Change::mutable_object); }
 v1::Change ChangeOf(v1::ViewRecord record) { return Wrap(record, &v1::Change::mutable_view); }
 v1::Change ChangeOf(v1::HoldRecord record) { return Wrap(record, &v1::Change::mutable_hold); }
@@ -25,9 +27,9 @@ const std::string& StreamOf(const v1::HoldRecord& hold) {
   return hold.has_publisher() ? hold.publisher().stream() : hold.subscriber().stream();
 }
 
-std::set<std::string> ChangedStreams(const v1::Transaction& transaction) {
+std::set<std::string> ChangedStreams(const v1::ChangeSet& change_set) {
   std::set<std::string> names;
-  for (const v1::Change& change : transaction.changes()) {
+  for (const v1::Change& change : change_set.changes()) {
     if (change.has_stream()) names.insert(change.stream().name());
   }
   return names;
@@ -49,8 +51,8 @@ void Records::Apply(const v1::Change& change) {
   switch (change.record_case()) {
     case v1::Change::kClient:
       return Update(tables_.clients, change.client().id(), change.client(), erase);
-    case v1::Change::kFence:
-      return Update(tables_.fences, change.fence().client(), change.fence(), erase);
+    case v1::Change::kWatermark:
+      return Update(tables_.watermarks, change.watermark().client(), change.watermark(), erase);
     case v1::Change::kObject:
       return Update(tables_.objects, change.object().id(), change.object(), erase);
     case v1::Change::kView:
@@ -69,15 +71,15 @@ void Records::Apply(const v1::Change& change) {
   }
 }
 
-v1::Transaction Records::Snapshot() const {
-  v1::Transaction all;
+v1::ChangeSet Records::Snapshot() const {
+  v1::ChangeSet all;
   const auto add = [&all](const auto&... tables) {
     const auto add_table = [&all](const auto& table) {
       for (const auto& [key, record] : table) *all.add_changes() = ChangeOf(record);
     };
     (add_table(tables), ...);
   };
-  add(tables_.clients, tables_.fences, tables_.objects, tables_.views, tables_.streams,
+  add(tables_.clients, tables_.watermarks, tables_.objects, tables_.views, tables_.streams,
       tables_.holds, tables_.tickets, tables_.names);
   return all;
 }

@@ -40,12 +40,12 @@ const typename Map::mapped_type* Find(const Map& map, const Key& key) {
 // The stream that `hold` is attached to; empty for a hold on buffers.
 const std::string& StreamOf(const v1::HoldRecord& hold);
 
-// The names of the streams that `transaction` changes, each once.
-std::set<std::string> ChangedStreams(const v1::Transaction& transaction);
+// The names of the streams that `change_set` changes, each once.
+std::set<std::string> ChangedStreams(const v1::ChangeSet& change_set);
 
 // Wraps any record in a Change that puts it.
 v1::Change ChangeOf(v1::ClientRecord record);
-v1::Change ChangeOf(v1::FenceRecord record);
+v1::Change ChangeOf(v1::HoldWatermark record);
 v1::Change ChangeOf(v1::ObjectRecord record);
 v1::Change ChangeOf(v1::ViewRecord record);
 v1::Change ChangeOf(v1::HoldRecord record);
@@ -55,7 +55,7 @@ v1::Change ChangeOf(v1::StreamRecord record);
 
 struct Tables {
   std::map<ClientId, v1::ClientRecord> clients;
-  std::map<ClientId, v1::FenceRecord> fences;
+  std::map<ClientId, v1::HoldWatermark> watermarks;
   std::map<ObjectId, v1::ObjectRecord> objects;
   std::map<ViewId, v1::ViewRecord> views;
   std::map<HoldKey, v1::HoldRecord> holds;
@@ -82,7 +82,7 @@ class Records {
   void Apply(const v1::Change& change);
 
   // Changes that make these tables from nothing.
-  v1::Transaction Snapshot() const;
+  v1::ChangeSet Snapshot() const;
 
   // Views and objects whose count of references has touched zero since the last call.
   std::vector<uint64_t> TakeUnreferenced() { return std::exchange(unreferenced_, {}); }
@@ -104,7 +104,7 @@ class Records {
 
   // Each adds a record to the indexes (`sign` 1) or takes it out (-1).
   void Index(const v1::ClientRecord& client, int sign);
-  void Index(const v1::FenceRecord& /*fence*/, int /*sign*/) {}
+  void Index(const v1::HoldWatermark& /*watermark*/, int /*sign*/) {}
   void Index(const v1::ObjectRecord& object, int sign);
   void Index(const v1::ViewRecord& view, int sign);
   void Index(const v1::HoldRecord& hold, int sign);

@@ -16,7 +16,9 @@ struct Soundness {
     return object != nullptr && object->role() == role;
   }
 
-  bool Of(const v1::FenceRecord& fence) const { return tables.clients.contains(fence.client()); }
+  bool Of(const v1::HoldWatermark& watermark) const {
+    return tables.clients.contains(watermark.client());
+  }
   bool Of(const v1::TicketRecord& ticket) const { return tables.views.contains(ticket.view()); }
   bool Of(const v1::NameRecord& name) const { return tables.views.contains(name.view()); }
 
@@ -55,15 +57,15 @@ struct Soundness {
 
 }  // namespace
 
-v1::Transaction Ledger::Snapshot() const {
-  v1::Transaction snapshot = records_.Snapshot();
+v1::ChangeSet Ledger::Snapshot() const {
+  v1::ChangeSet snapshot = records_.Snapshot();
   snapshot.set_next_id(next_id_);
   return snapshot;
 }
 
-void Ledger::Replay(const v1::Transaction& transaction) {
-  for (const v1::Change& change : transaction.changes()) records_.Apply(change);
-  next_id_ = std::max(next_id_, transaction.next_id());
+void Ledger::Replay(const v1::ChangeSet& change_set) {
+  for (const v1::Change& change : change_set.changes()) records_.Apply(change);
+  next_id_ = std::max(next_id_, change_set.next_id());
 }
 
 void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
@@ -75,7 +77,7 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   EraseIf(tables().views, unsound);
   EraseIf(tables().streams, unsound);
   EraseIf(tables().holds, unsound);
-  EraseIf(tables().fences, unsound);
+  EraseIf(tables().watermarks, unsound);
   EraseIf(tables().tickets, unsound);
   EraseIf(tables().names, unsound);
   EraseIf(tables().streams, [this](const v1::StreamRecord& stream) {

@@ -5,6 +5,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
+#include "daemon/ledger/features.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/ledger/rights.h"
 #include "proto/wire.h"
@@ -62,6 +63,7 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
                                         const v1::CreateStreamRequest& request) const {
   TB_RETURN_IF_ERROR(CheckNewHold({client, request.hold()}));
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
+  TB_RETURN_IF_ERROR(CheckRequestedFeatures(request, tables().clients.at(client)));
   TB_RETURN_IF_ERROR(CheckPermissions(request.permissions()));
   return wire::ToGeometry(request.geometry()).status();
 }
@@ -82,6 +84,8 @@ absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest
   stream.set_owner(uid);
   *stream.mutable_permissions() = request.permissions();
   *stream.mutable_geometry() = request.geometry();
+  stream.set_features(request.features());
+  stream.set_release(RecordedRelease(tables().clients.at(client)));
   TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, objects.subspan(1)));
   stream.set_id(NewId());
   stream.set_since(Now());
@@ -109,11 +113,25 @@ absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& re
         "stream %s has %s, and this asks for %s; ask for the same, or end its subscribers first",
         Quote(old.name()), has, wanted));
   }
+  const v1::ClientRecord& successor = tables().clients.at(client);
+  TB_RETURN_IF_ERROR(CheckTakeOverFeatures(successor, request));
   v1::StreamRecord stream = old;
+  // No need is ever dropped, since an earlier publisher's frames may still be in the window.
+  stream.set_features(old.features() | request.features());
+  if (stream.features() != old.features()) stream.set_release(RecordedRelease(successor));
   TB_ASSIGN_OR_RETURN(*stream.mutable_permissions(),
                       rights.Updated(ProcessOf(client), request.permissions()));
   Put(std::move(stream));
   PutPublisher({client, request.hold()}, request.name());
+  return absl::OkStatus();
+}
+
+absl::Status Ledger::CheckTakeOverFeatures(const v1::ClientRecord& publisher,
+                                           const v1::CreateStreamRequest& request) const {
+  TB_RETURN_IF_ERROR(CheckJoinerFeatures(tables().streams.at(request.name()), publisher));
+  for (const HoldKey key : records_.AttachedTo(request.name()).subscribers) {
+    TB_RETURN_IF_ERROR(CheckSeatedFeatures(request, publisher, tables().clients.at(key.client)));
+  }
   return absl::OkStatus();
 }
 
@@ -146,6 +164,7 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
   TB_RETURN_IF_ERROR(Rights(*stream).Require(ProcessOf(client), v1::ACCESS_READ, "subscribe to"));
+  TB_RETURN_IF_ERROR(CheckJoinerFeatures(*stream, tables().clients.at(client)));
   if (request.delivery() == v1::DELIVERY_LOSSLESS && !stream->geometry().allow_lossless()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "stream %s does not allow lossless delivery, which could stall its publisher; create it "
@@ -162,6 +181,7 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
   subscriber.set_doorbell_ear(objects[2].id());
   subscriber.set_delivery(request.delivery());
   subscriber.set_max_held(request.max_held());
+  subscriber.set_features(tables().clients.at(client).features());
   Put(std::move(hold));
   AttachmentsChanged(request.name());
   return absl::OkStatus();

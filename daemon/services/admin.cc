@@ -80,54 +80,66 @@ void AddUsage(google::protobuf::RepeatedPtrField<v1::Usage>& list, std::string o
 
 }  // namespace
 
-absl::StatusOr<v1::ListBuffersResponse> Admin::ListBuffers(const v1::PageRequest& request) {
-  TB_ASSIGN_OR_RETURN(const auto ids, PageKeys(ledger_.tables().objects, request, IsBuffer));
-  std::map<ObjectId, v1::BufferInfo> infos = ReportBuffers(ledger_, ids, /*with_layouts=*/false);
+absl::StatusOr<v1::ListBuffersResponse> Admin::ListBuffers(Transaction& transaction,
+                                                           const v1::PageRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  TB_ASSIGN_OR_RETURN(const auto ids, PageKeys(ledger.tables().objects, request, IsBuffer));
+  std::map<ObjectId, v1::BufferInfo> infos = ReportBuffers(ledger, ids, /*with_layouts=*/false);
   return FillPage(ids, request, &v1::ListBuffersResponse::add_buffers,
                   [&infos](ObjectId id) { return std::move(infos.at(id)); });
 }
 
-absl::StatusOr<v1::BufferInfo> Admin::GetBuffer(const v1::GetBufferRequest& request) {
-  const v1::ObjectRecord* object = Find(ledger_.tables().objects, request.id());
+absl::StatusOr<v1::BufferInfo> Admin::GetBuffer(Transaction& transaction,
+                                                const v1::GetBufferRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  const v1::ObjectRecord* object = Find(ledger.tables().objects, request.id());
   if (object == nullptr || !IsBuffer(*object)) {
     return absl::NotFoundError(absl::StrCat("there is no buffer ", request.id()));
   }
-  return ReportBuffers(ledger_, {request.id()}, /*with_layouts=*/true).at(request.id());
+  return ReportBuffers(ledger, {request.id()}, /*with_layouts=*/true).at(request.id());
 }
 
-absl::StatusOr<v1::ListNamesResponse> Admin::ListNames(const v1::PageRequest& request) {
-  const auto& table = ledger_.tables().names;
+absl::StatusOr<v1::ListNamesResponse> Admin::ListNames(Transaction& transaction,
+                                                       const v1::PageRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  const auto& table = ledger.tables().names;
   TB_ASSIGN_OR_RETURN(const auto names, PageKeys(table, request, kEveryRecord));
   return FillPage(names, request, &v1::ListNamesResponse::add_names,
-                  [&](const std::string& name) { return ReportName(ledger_, table.at(name)); });
+                  [&](const std::string& name) { return ReportName(ledger, table.at(name)); });
 }
 
-absl::StatusOr<v1::ListClientsResponse> Admin::ListClients(const v1::PageRequest& request) {
-  const auto& table = ledger_.tables().clients;
+absl::StatusOr<v1::ListClientsResponse> Admin::ListClients(Transaction& transaction,
+                                                           const v1::PageRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  const auto& table = ledger.tables().clients;
   TB_ASSIGN_OR_RETURN(const auto ids, PageKeys(table, request, kEveryRecord));
   return FillPage(ids, request, &v1::ListClientsResponse::add_clients,
-                  [&](ClientId id) { return ReportClient(ledger_, table.at(id)); });
+                  [&](ClientId id) { return ReportClient(ledger, table.at(id)); });
 }
 
-absl::StatusOr<v1::ListStreamsResponse> Admin::ListStreams(const v1::PageRequest& request) {
-  streams_.Prune();
-  const auto& table = ledger_.tables().streams;
+absl::StatusOr<v1::ListStreamsResponse> Admin::ListStreams(Transaction& transaction,
+                                                           const v1::PageRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  streams_.Prune(ledger);
+  const auto& table = ledger.tables().streams;
   TB_ASSIGN_OR_RETURN(const auto names, PageKeys(table, request, kEveryRecord));
   return FillPage(names, request, &v1::ListStreamsResponse::add_streams,
-                  [&](const std::string& name) { return streams_.Report(table.at(name)); });
+                  [&](const std::string& name) { return streams_.Report(ledger, table.at(name)); });
 }
 
-absl::StatusOr<v1::Stats> Admin::GetStats(const v1::GetStatsRequest& /*request*/) {
-  const Tables& tables = ledger_.tables();
+absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
+                                          const v1::GetStatsRequest& /*request*/) {
+  const Ledger& ledger = transaction.ledger();
+  const Tables& tables = ledger.tables();
   v1::Stats stats;
-  stats.set_buffers(ledger_.records().buffer_count());
-  stats.set_bytes(ledger_.records().buffer_bytes());
+  stats.set_buffers(ledger.records().buffer_count());
+  stats.set_bytes(ledger.records().buffer_bytes());
   stats.set_clients(tables.clients.size());
   stats.set_streams(tables.streams.size());
   stats.set_names(tables.names.size());
   stats.set_tickets(tables.tickets.size());
   stats.set_holds(tables.holds.size());
-  stats.set_lingering_bytes(core_.depot().lingering_bytes());
+  stats.set_lingering_bytes(object_manager_.lingering_bytes());
   const Limits& limits = quota_.limits();
   const Quota::Accounts spent = quota_.spent();
   stats.set_charged_bytes(spent.total.bytes);
@@ -141,27 +153,30 @@ absl::StatusOr<v1::Stats> Admin::GetStats(const v1::GetStatsRequest& /*request*/
   }
   stats.set_release(wire::OwnVersions().release());
   stats.set_uptime_seconds(SecondsSince(started_));
-  stats.set_survives_restart(core_.saving());
+  stats.set_survives_restart(transaction.durable());
   return stats;
 }
 
-absl::StatusOr<v1::AdminUnbindResponse> Admin::Unbind(const v1::AdminUnbindRequest& request) {
+absl::StatusOr<v1::AdminUnbindResponse> Admin::Unbind(Transaction& transaction,
+                                                      const v1::AdminUnbindRequest& request) {
+  Ledger& ledger = transaction.ledger();
   v1::Process root;
   root.set_uid(0);
-  TB_RETURN_IF_ERROR(ledger_.Unbind(root, request.name()));
+  TB_RETURN_IF_ERROR(ledger.Unbind(root, request.name()));
   Log(Priority::kInfo, "an operator unbound " + Quote(request.name()));
   return v1::AdminUnbindResponse();
 }
 
 absl::StatusOr<v1::RevokeTicketsResponse> Admin::RevokeTickets(
-    const v1::RevokeTicketsRequest& request) {
+    Transaction& transaction, const v1::RevokeTicketsRequest& request) {
+  Ledger& ledger = transaction.ledger();
   if (!request.has_buffer() && !request.has_uid() && !request.all()) {
     return absl::InvalidArgumentError("say which tickets: give buffer, uid or all");
   }
   v1::RevokeTicketsResponse response;
-  response.set_revoked(ledger_.RevokeTickets([&](const v1::TicketRecord& ticket) {
+  response.set_revoked(ledger.RevokeTickets([&](const v1::TicketRecord& ticket) {
     if (request.has_uid()) return ticket.owner() == request.uid();
-    const v1::ViewRecord& view = ledger_.tables().views.at(ticket.view());
+    const v1::ViewRecord& view = ledger.tables().views.at(ticket.view());
     return request.all() || absl::c_linear_search(view.buffers(), request.buffer());
   }));
   Log(Priority::kInfo, absl::StrCat("an operator revoked ", response.revoked(), " tickets"));

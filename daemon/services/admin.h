@@ -9,24 +9,29 @@
 
 namespace tensorbroker::daemon {
 
-// Every method needs a Turn.
 class Admin {
  public:
-  Admin(Core& core, const Quota& quota)
-      : core_(core), ledger_(core.ledger()), quota_(quota), streams_(core) {}
+  Admin(ObjectManager& object_manager, const Quota& quota)
+      : object_manager_(object_manager), quota_(quota), streams_(object_manager) {}
 
-  absl::StatusOr<v1::ListBuffersResponse> ListBuffers(const v1::PageRequest& request);
-  absl::StatusOr<v1::BufferInfo> GetBuffer(const v1::GetBufferRequest& request);
-  absl::StatusOr<v1::ListNamesResponse> ListNames(const v1::PageRequest& request);
-  absl::StatusOr<v1::ListClientsResponse> ListClients(const v1::PageRequest& request);
-  absl::StatusOr<v1::ListStreamsResponse> ListStreams(const v1::PageRequest& request);
-  absl::StatusOr<v1::Stats> GetStats(const v1::GetStatsRequest& request);
-  absl::StatusOr<v1::AdminUnbindResponse> Unbind(const v1::AdminUnbindRequest& request);
-  absl::StatusOr<v1::RevokeTicketsResponse> RevokeTickets(const v1::RevokeTicketsRequest& request);
+  absl::StatusOr<v1::ListBuffersResponse> ListBuffers(Transaction& transaction,
+                                                      const v1::PageRequest& request);
+  absl::StatusOr<v1::BufferInfo> GetBuffer(Transaction& transaction,
+                                           const v1::GetBufferRequest& request);
+  absl::StatusOr<v1::ListNamesResponse> ListNames(Transaction& transaction,
+                                                  const v1::PageRequest& request);
+  absl::StatusOr<v1::ListClientsResponse> ListClients(Transaction& transaction,
+                                                      const v1::PageRequest& request);
+  absl::StatusOr<v1::ListStreamsResponse> ListStreams(Transaction& transaction,
+                                                      const v1::PageRequest& request);
+  absl::StatusOr<v1::Stats> GetStats(Transaction& transaction, const v1::GetStatsRequest& request);
+  absl::StatusOr<v1::AdminUnbindResponse> Unbind(Transaction& transaction,
+                                                 const v1::AdminUnbindRequest& request);
+  absl::StatusOr<v1::RevokeTicketsResponse> RevokeTickets(Transaction& transaction,
+                                                          const v1::RevokeTicketsRequest& request);
 
  private:
-  Core& core_;
-  Ledger& ledger_;
+  ObjectManager& object_manager_;
   const Quota& quota_;
   StreamReporter streams_;
   const int64_t started_ = NowNanos();

@@ -13,7 +13,10 @@ namespace tensorbroker::daemon {
 class AdminServer::Service final : public v1::Admin::Service {
  public:
   Service(Core& core, const Quota& quota)
-      : core_(core), admin_(core, quota), watchers_(core), server_(quota.limits()) {}
+      : core_(core),
+        admin_(core.object_manager(), quota),
+        watchers_(core),
+        server_(quota.limits()) {}
 
   ~Service() override {
     watchers_.Stop();
@@ -51,10 +54,10 @@ class AdminServer::Service final : public v1::Admin::Service {
 
  private:
   template <typename Request, typename Response>
-  grpc::Status Forward(absl::StatusOr<Response> (Admin::*method)(const Request&),
+  grpc::Status Forward(absl::StatusOr<Response> (Admin::*method)(Transaction&, const Request&),
                        const Request& request, Response& response) {
-    const Core::Turn turn(core_);
-    absl::StatusOr<Response> result = (admin_.*method)(request);
+    Transaction transaction(core_);
+    absl::StatusOr<Response> result = (admin_.*method)(transaction, request);
     if (!result.ok()) return ToGrpc(result.status());
     response = *std::move(result);
     return grpc::Status::OK;

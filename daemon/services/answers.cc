@@ -40,6 +40,7 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   seat.set_delivery(hold.subscriber().delivery());
   seat.set_max_held(hold.subscriber().max_held());
   seat.set_process(Describe(ledger.ProcessOf(hold.client())));
+  seat.set_features(hold.subscriber().features());
   return seat;
 }
 
@@ -90,6 +91,7 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   attachment.set_stream(stream->id());
   *attachment.mutable_geometry() = stream->geometry();
   attachment.set_board(stream->board());
+  attachment.set_features(stream->features());
   *attachment.mutable_pool() = PoolFrom(ledger.tables(), *stream->pools().rbegin());
   const v1::HoldRecord& record = ledger.tables().holds.at(hold);
   if (record.has_subscriber()) *attachment.mutable_seat() = SeatFrom(ledger, record);

@@ -89,18 +89,19 @@ class Call final : public Completion {
     // Parts of a request are kept, and fields that we do not know would be outside every limit.
     request_.DiscardUnknownFields();
     Request(request_).Swap(&request_);  // The copy has no spare capacity.
-    const Core::Turn turn(serving_.core);
-    const absl::StatusOr<ClientId> client = IdentifyCaller(context_, serving_.core.ledger());
-    if (!client.ok()) return Answer(client.status());
-    if constexpr (std::is_invocable_v<decltype(kMethod), Broker&, ClientId, Request>) {
-      Answer((serving_.broker.*kMethod)(*client, request_));
+    Transaction transaction(serving_.core);
+    const absl::StatusOr<ClientId> client = IdentifyCaller(context_, transaction.ledger());
+    if (!client.ok()) return Answer(transaction, client.status());
+    if constexpr (std::is_invocable_v<decltype(kMethod), Broker&, Ledger&, ClientId, Request>) {
+      Answer(transaction, (serving_.broker.*kMethod)(transaction.ledger(), *client, request_));
     } else {
-      (serving_.broker.*kMethod)(*client, request_, std::bind_front(&Call::Answer, this));
+      (serving_.broker.*kMethod)(transaction, *client, request_,
+                                 std::bind_front(&Call::Answer, this));
     }
   }
 
-  void Answer(absl::StatusOr<Response> result) {
-    serving_.core.AfterTurn([this, result = std::move(result)] {
+  void Answer(Transaction& transaction, absl::StatusOr<Response> result) {
+    transaction.AfterCommit([this, result = std::move(result)] {
       Completion* const tag = this;
       if (result.ok()) return writer_.Finish(*result, grpc::Status::OK, tag);
       writer_.FinishWithError(ToGrpc(result.status()), tag);

@@ -15,7 +15,7 @@ namespace tensorbroker::daemon {
 class BrokerServer {
  public:
   BrokerServer(Core& core, Broker& broker, const Limits& limits);
-  // Every errand must have finished.
+  // Every pending call must have finished.
   ~BrokerServer();
 
   absl::Status Start(EventLoop& loop, UniqueFd listener);

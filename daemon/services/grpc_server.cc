@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_format.h"
 #include "daemon/io/log.h"
-#include "daemon/services/health.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/server_posix.h"
@@ -29,13 +28,13 @@ ino_t SocketInode(int fd) {
 
 }  // namespace
 
-GrpcServer::GrpcServer(const Limits& limits) : limits_(limits), health_(NewHealthService()) {
+GrpcServer::GrpcServer(const Limits& limits) : limits_(limits) {
   // It applies to the builders that are made afterwards.
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 
 absl::Status GrpcServer::Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener) {
-  builder.RegisterService(health_.get());
+  builder.RegisterService(&health_);
   queue_ = builder.AddCompletionQueue();
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.SetResourceQuota(
@@ -70,6 +69,7 @@ void GrpcServer::Adopt(UniqueFd socket, const ucred& peer) {
 }
 
 void GrpcServer::Stop() {
+  health_.Stop();
   if (server_ != nullptr) server_->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC));
 }
 

@@ -11,6 +11,7 @@
 
 #include "daemon/io/acceptor.h"
 #include "daemon/limits.h"
+#include "daemon/services/health.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 
@@ -43,11 +44,11 @@ class GrpcServer {
   void Adopt(UniqueFd socket, const ucred& peer);
 
   const Limits& limits_;
-  std::unique_ptr<grpc::Service> health_;
+  HealthService health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  Acceptor acceptor_;
   std::map<uid_t, std::vector<Connection>> connections_;
+  Acceptor acceptor_;
 };
 
 inline grpc::Status ToGrpc(const absl::Status& status) {

@@ -1,11 +1,8 @@
 #include "daemon/services/health.h"
 
 #include <chrono>
-#include <semaphore>
-#include <thread>
 
 #include "absl/strings/str_format.h"
-#include "grpc/health/v1/health.grpc.pb.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -23,33 +20,39 @@ HealthCheckResponse HealthOf(const HealthCheckRequest& request) {
   return response;
 }
 
-class HealthService final : public grpc::health::v1::Health::Service {
- public:
-  grpc::Status Check(grpc::ServerContext* /*context*/, const HealthCheckRequest* request,
-                     HealthCheckResponse* response) override {
-    *response = HealthOf(*request);
-    if (response->status() == HealthCheckResponse::SERVING) return grpc::Status::OK;
-    return {grpc::StatusCode::NOT_FOUND, "leave the service empty, to ask about the whole daemon"};
-  }
-
-  grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,
-                     grpc::ServerWriter<HealthCheckResponse>* writer) override {
-    if (!room_.try_acquire()) {
-      return {grpc::StatusCode::RESOURCE_EXHAUSTED,
-              absl::StrFormat("%d are watching its health, the limit", kMaxHealthWatchers)};
-    }
-    writer->Write(HealthOf(*request));
-    while (!context->IsCancelled()) std::this_thread::sleep_for(kCancelPeriod);
-    room_.release();
-    return grpc::Status::CANCELLED;
-  }
-
- private:
-  std::counting_semaphore<kMaxHealthWatchers> room_{kMaxHealthWatchers};
-};
-
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewHealthService() { return std::make_unique<HealthService>(); }
+grpc::Status HealthService::Check(grpc::ServerContext* /*context*/, const Request* request,
+                                  Response* response) {
+  *response = HealthOf(*request);
+  if (response->status() == HealthCheckResponse::SERVING) return grpc::Status::OK;
+  return {grpc::StatusCode::NOT_FOUND, "leave the service empty, to ask about the whole daemon"};
+}
+
+grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* request,
+                                  grpc::ServerWriter<Response>* writer) {
+  std::unique_lock lock(mutex_);
+  if (watchers_ == kMaxHealthWatchers) {
+    return {grpc::StatusCode::RESOURCE_EXHAUSTED,
+            absl::StrFormat("%d are watching its health, the limit", kMaxHealthWatchers)};
+  }
+  ++watchers_;
+  lock.unlock();
+  writer->Write(HealthOf(*request));
+  for (bool stopped = false; !stopped && !context->IsCancelled();) {
+    lock.lock();
+    stopped = stopping_.wait_for(lock, kCancelPeriod, [this] { return stopped_; });
+    lock.unlock();
+  }
+  lock.lock();
+  --watchers_;
+  return grpc::Status::CANCELLED;
+}
+
+void HealthService::Stop() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  stopping_.notify_all();
+}
 
 }  // namespace tensorbroker::daemon

@@ -35,7 +35,8 @@ void SendWelcome(int socket, const absl::Status& outcome, const std::string& tok
   SendPacket(socket, packet.SerializeAsString()).IgnoreError();  // A hang-up shows by itself.
 }
 
-absl::StatusOr<std::vector<UniqueFd>> ExportAll(Core& core, HoldKey hold,
+absl::StatusOr<std::vector<UniqueFd>> ExportAll(const Ledger& ledger,
+                                                const ObjectManager& object_manager, HoldKey hold,
                                                 absl::Span<const ObjectId> objects) {
   if (objects.size() > kMaxPacketFds) {
     return absl::InvalidArgumentError(
@@ -43,9 +44,9 @@ absl::StatusOr<std::vector<UniqueFd>> ExportAll(Core& core, HoldKey hold,
   }
   std::vector<UniqueFd> fds;
   for (const ObjectId object : objects) {
-    TB_ASSIGN_OR_RETURN(const v1::Access access, core.ledger().Authorize(hold, object));
+    TB_ASSIGN_OR_RETURN(const v1::Access access, ledger.Authorize(hold, object));
     TB_ASSIGN_OR_RETURN(fds.emplace_back(),
-                        core.depot().Export(object, access == v1::ACCESS_READ_WRITE));
+                        object_manager.Export(object, access == v1::ACCESS_READ_WRITE));
   }
   return fds;
 }
@@ -81,21 +82,24 @@ Link::Link(LinkContext context, Parts parts, v1::Process process)
 absl::Status Link::Watch(std::function<void()> died) {
   died_ = std::move(died);
   events_ = WantedEvents();
-  TB_RETURN_IF_ERROR(context_.loop.Add(parts_.socket.get(), events_,
-                                       [this](uint32_t events) { OnSocket(events); }));
+  TB_ASSIGN_OR_RETURN(socket_events_,
+                      context_.loop.Add(parts_.socket.get(), events_,
+                                        [this](uint32_t events) { OnSocket(events); }));
   return parts_.pidfd.valid() ? WatchPidfd() : absl::OkStatus();
 }
 
 absl::Status Link::WatchPidfd() {
   // A forked child can keep the socket open after the client has died.
-  return context_.loop.Add(parts_.pidfd.get(), EPOLLIN, [died = died_](uint32_t) { died(); });
+  TB_ASSIGN_OR_RETURN(pidfd_events_, context_.loop.Add(parts_.pidfd.get(), EPOLLIN,
+                                                       [died = died_](uint32_t) { died(); }));
+  return absl::OkStatus();
 }
 
-Link::Parts Link::Close() {
+Link::Parts Link::Close(const Transaction& /*transaction*/) {
   alive_.reset();
-  context_.core.depot().offers().Withdraw(parts_.client);
-  context_.loop.Remove(parts_.socket.get());
-  context_.loop.Remove(parts_.pidfd.get());
+  context_.core.object_manager().offers().Withdraw(parts_.client);
+  socket_events_ = {};
+  pidfd_events_ = {};
   shutdown(parts_.socket.get(), SHUT_RDWR);  // The store has a copy, so closing would not do.
   return std::move(parts_);
 }
@@ -115,9 +119,9 @@ void Link::OnSocket(uint32_t events) {
     if (!packet.ok() || !packet->has_value()) break;
     Handle(**std::move(packet));
   }
-  const Core::Turn turn(context_.core);
+  Transaction transaction(context_.core);
   if (count == kPacketsAtOnce) events_ = 0;  // Asking again brings another edge for the rest.
-  Flush();
+  Flush(transaction.ledger());
 }
 
 void Link::Handle(Packet packet) {
@@ -136,10 +140,10 @@ void Link::Handle(Packet packet) {
   } else if (!parsed || !packet.fds.empty()) {
     Break(absl::InvalidArgumentError("it sent garbage or stray descriptors"));
   } else if (message.has_fetch()) {
-    const Core::Turn turn(context_.core);
+    Transaction transaction(context_.core);
     fetch_ = std::move(*message.mutable_fetch());
     refusal_ = absl::OkStatus();
-    Flush();
+    Flush(transaction.ledger());
   }
   if (packet.fds.empty()) return;
   if (context_.workers.Discard(parts_.uid, std::move(packet.fds)) > kMostUnclosed) {
@@ -159,31 +163,31 @@ absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
   packet.fds.clear();
   TB_RETURN_IF_ERROR(WatchPidfd());
   // systemd may be busy, and the loop must not wait for it.
-  context_.workers.Post(
-      parts_.client, [this, context = context_, token, alive = std::weak_ptr(alive_),
-                      process = *std::exchange(stranger_, std::nullopt)] {
-        const absl::Status stored = context.store.Barrier();
-        {
-          const Core::Turn turn(context.core);
-          if (alive.expired()) return;
-          if (!stored.ok()) return Refuse(parts_.socket.get(), stored);
-          context.core.ledger().Connect(parts_.client, token, process);
-        }
-        const Core::Turn turn(context.core);  // The last one has saved the client.
-        if (!alive.expired()) SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
-      });
+  context_.workers.Post(parts_.client, [this, context = context_, token,
+                                        versions = hello.versions(), alive = std::weak_ptr(alive_),
+                                        process = *std::exchange(stranger_, std::nullopt)] {
+    const absl::Status stored = context.store.Barrier();
+    {
+      Transaction transaction(context.core);
+      if (alive.expired()) return;
+      if (!stored.ok()) return Refuse(parts_.socket.get(), stored);
+      transaction.ledger().Connect(parts_.client, token, process, versions);
+    }
+    Transaction transaction(context.core);  // The last one has saved the client.
+    if (!alive.expired()) SendWelcome(parts_.socket.get(), absl::OkStatus(), token);
+  });
   return absl::OkStatus();
 }
 
 void Link::TakeOffer(const v1::Offer& offer, Packet& packet) {
-  Offers& offers = context_.core.depot().offers();
+  Offers& offers = context_.core.object_manager().offers();
   absl::Status outcome = packet.lost_fds ? OutOfDescriptors("receiving buffers to import")
                                          : offers.Add(parts_.client, parts_.uid, offer, packet.fds);
   if (offer.serial() == 0) return;
-  const Core::Turn turn(context_.core);
+  Transaction transaction(context_.core);
   fetch_.emplace().set_serial(offer.serial());
   refusal_ = std::move(outcome);
-  Flush();
+  Flush(transaction.ledger());
 }
 
 // A broken client may still have memory mapped, so it keeps its holds until it dies.
@@ -192,23 +196,24 @@ void Link::Break(const absl::Status& why) {
     Log(Priority::kWarning, absl::StrFormat("no longer answering client %d of uid %d: %s",
                                             parts_.client, parts_.uid, why.message()));
   }
-  const Core::Turn turn(context_.core);
+  Transaction transaction(context_.core);
   broken_ = true;
 }
 
-void Link::SeatsChanged(uint64_t hold) {
+void Link::SeatsChanged(const Ledger& ledger, uint64_t hold) {
   // Those of streams that it has since let go would pile up for a client that never reads.
-  std::erase_if(changed_seats_, [this](uint64_t old) {
-    return !context_.core.ledger().tables().holds.contains({parts_.client, old});
+  std::erase_if(changed_seats_, [&](uint64_t old) {
+    return !ledger.tables().holds.contains({parts_.client, old});
   });
   changed_seats_.insert(hold);
-  Flush();
+  Flush(ledger);
 }
 
-void Link::Deliver(uint64_t hold, absl::Span<const ObjectId> objects) {
+void Link::Deliver(const Ledger& ledger, uint64_t hold, absl::Span<const ObjectId> objects) {
   // What is waiting goes first, or a client that keeps calling would never hear of it.
   if (broken_ || HasBacklog() || HasUnreadPackets(parts_.socket.get())) return;
-  const auto fds = ExportAll(context_.core, {parts_.client, hold}, objects);
+  const auto fds =
+      ExportAll(ledger, context_.core.object_manager(), {parts_.client, hold}, objects);
   if (!fds.ok()) return;  // Its Fetch will be told why.
   v1::DaemonPacket packet;
   packet.mutable_delivered()->set_hold(hold);
@@ -216,18 +221,18 @@ void Link::Deliver(uint64_t hold, absl::Span<const ObjectId> objects) {
   SendWithFds(parts_.socket.get(), packet, *fds).IgnoreError();
 }
 
-void Link::Resumed() {
+void Link::Resumed(const Ledger& ledger) {
   resumed_ = true;
-  Flush();
+  Flush(ledger);
 }
 
-void Link::Flush() {
-  if ((WantedEvents() & EPOLLOUT) != 0 && !HasUnreadPackets(parts_.socket.get())) SendNext();
+void Link::Flush(const Ledger& ledger) {
+  if ((WantedEvents() & EPOLLOUT) != 0 && !HasUnreadPackets(parts_.socket.get())) SendNext(ledger);
   const uint32_t wanted = WantedEvents();
   if (std::exchange(events_, wanted) != wanted) context_.loop.Modify(parts_.socket.get(), wanted);
 }
 
-void Link::SendNext() {
+void Link::SendNext(const Ledger& ledger) {
   const int socket = parts_.socket.get();
   v1::DaemonPacket event;
   if (std::exchange(resumed_, false)) {
@@ -240,10 +245,10 @@ void Link::SendNext() {
 
   const v1::Fetch fetch = *std::exchange(fetch_, std::nullopt);
   const absl::Status sent =
-      !refusal_.ok()
-          ? refusal_
-          : SendFetched(socket, fetch.serial(),
-                        ExportAll(context_.core, {parts_.client, fetch.hold()}, fetch.objects()));
+      !refusal_.ok() ? refusal_
+                     : SendFetched(socket, fetch.serial(),
+                                   ExportAll(ledger, context_.core.object_manager(),
+                                             {parts_.client, fetch.hold()}, fetch.objects()));
   if (!sent.ok()) SendFetched(socket, fetch.serial(), sent).IgnoreError();
 }
 

@@ -45,14 +45,13 @@ class Link {
   // `died` is called on the loop's thread, and may destroy this link.
   absl::Status Watch(std::function<void()> died);
 
-  // Stops watching, and gives up the descriptors. It needs a Turn.
-  Parts Close();
+  // Stops watching, and gives up the descriptors.
+  Parts Close(const Transaction& transaction);
 
-  // These need a Turn.
-  void SeatsChanged(uint64_t hold);
+  void SeatsChanged(const Ledger& ledger, uint64_t hold);
   // Sends descriptors that the client has not had to fetch, if it can do so at once.
-  void Deliver(uint64_t hold, absl::Span<const ObjectId> objects);
-  void Resumed();
+  void Deliver(const Ledger& ledger, uint64_t hold, absl::Span<const ObjectId> objects);
+  void Resumed(const Ledger& ledger);
 
  private:
   absl::Status WatchPidfd();
@@ -61,9 +60,8 @@ class Link {
   absl::Status Greet(const v1::Hello& hello, Packet& packet);
   void TakeOffer(const v1::Offer& offer, Packet& packet);
   void Break(const absl::Status& why);
-  // These need a Turn.
-  void Flush();
-  void SendNext();
+  void Flush(const Ledger& ledger);
+  void SendNext(const Ledger& ledger);
   bool HasBacklog() const { return fetch_ || resumed_ || !changed_seats_.empty(); }
   uint32_t WantedEvents() const;
 
@@ -71,7 +69,7 @@ class Link {
   Parts parts_;
   std::optional<v1::Process> stranger_;  // Until its hello.
   std::function<void()> died_;
-  // Guarded by the turn.
+  // Guarded by the lock that a Transaction holds.
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // Until Close.
   bool broken_ = false;
   bool resumed_ = false;
@@ -80,6 +78,8 @@ class Link {
   absl::Status refusal_;  // Of the offer that `fetch_` stands for.
   std::set<uint64_t> changed_seats_;
   uint32_t events_ = 0;
+  Registration socket_events_;
+  Registration pidfd_events_;
 };
 
 // Tells a new connection why it will be closed.

@@ -11,13 +11,15 @@ namespace tensorbroker::daemon {
 absl::Status LinkServer::Start(UniqueFd listener) {
   Core& core = context_.core;
   TB_RETURN_IF_ERROR(sweep_timer_.Start(context_.loop, [this] { SweepUnread(); }));
-  core.Observe([this](const v1::Transaction& transaction) {
-    for (const std::string& name : ChangedStreams(transaction)) TellPublisher(name);
+  observer_ = core.Observe([this](Transaction& transaction, const v1::ChangeSet& change_set) {
+    for (const std::string& name : ChangedStreams(change_set)) TellPublisher(transaction, name);
   });
   {
-    const Core::Turn turn(core);
-    for (const auto& [id, client] : std::map(core.ledger().tables().clients)) Resume(client);
-    for (const auto& [name, stream] : core.ledger().tables().streams) TellPublisher(name);
+    Transaction transaction(core);
+    for (const auto& [id, client] : std::map(transaction.ledger().tables().clients))
+      Resume(transaction, client);
+    for (const auto& [name, stream] : transaction.ledger().tables().streams)
+      TellPublisher(transaction, name);
   }
   return acceptor_.Start(context_.loop, std::move(listener),
                          [this](UniqueFd socket, const ucred& peer) {
@@ -28,7 +30,7 @@ absl::Status LinkServer::Start(UniqueFd listener) {
                          });
 }
 
-void LinkServer::Resume(const v1::ClientRecord& client) {
+void LinkServer::Resume(Transaction& transaction, const v1::ClientRecord& client) {
   const uid_t uid = client.process().uid();
   Link::Parts parts{.client = client.id(),
                     .uid = uid,
@@ -36,10 +38,10 @@ void LinkServer::Resume(const v1::ClientRecord& client) {
                     .socket = context_.store.Take({StoreKey::kSocket, client.id()}),
                     .pidfd = context_.store.Take({StoreKey::kPidfd, client.id()})};
   // One that died meanwhile shows at once in the loop, as a hang-up or on its pidfd.
-  if (Add(client.id(), std::make_unique<Link>(context_, std::move(parts))).ok()) {
-    Of(client.id()).Resumed();
+  if (Add(transaction, client.id(), std::make_unique<Link>(context_, std::move(parts))).ok()) {
+    Of(transaction, client.id()).Resumed(transaction.ledger());
   } else {
-    context_.core.ledger().Disconnect(client.id());
+    transaction.ledger().Disconnect(client.id());
   }
 }
 
@@ -49,32 +51,34 @@ absl::Status LinkServer::Accept(const UniqueFd& socket, const ucred& peer) {
   TB_ASSIGN_OR_RETURN(parts.charge, quota_.Reserve({.uid = peer.uid, .clients = 1}));
   TB_ASSIGN_OR_RETURN(v1::Process process, IdentifyPeer(socket.get(), peer));
   const ClientId client = [this] {
-    const Core::Turn turn(context_.core);
-    return context_.core.ledger().NewId();
+    Transaction transaction(context_.core);
+    return transaction.ledger().NewId();
   }();
   parts.client = client;
   TB_ASSIGN_OR_RETURN(UniqueFd kept, OwnFd(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0), "accepting"));
   TB_ASSIGN_OR_RETURN(parts.socket,
                       context_.store.Put({StoreKey::kSocket, client}, std::move(kept)));
-  const Core::Turn turn(context_.core);
-  return Add(client, std::make_unique<Link>(context_, std::move(parts), std::move(process)));
+  Transaction transaction(context_.core);
+  return Add(transaction, client,
+             std::make_unique<Link>(context_, std::move(parts), std::move(process)));
 }
 
-absl::Status LinkServer::Add(ClientId client, std::unique_ptr<Link> link) {
+absl::Status LinkServer::Add(const Transaction& transaction, ClientId client,
+                             std::unique_ptr<Link> link) {
   absl::Status watched = link->Watch([this, client] { Drop(client); });
   if (watched.ok()) {
     links_[client] = std::move(link);
   } else {
-    link->Close();
+    link->Close(transaction);
   }
   return watched;
 }
 
 void LinkServer::Drop(ClientId client) {
   {
-    const Core::Turn turn(context_.core);
-    unread_.push_back(links_.extract(client).mapped()->Close());
-    Ledger& ledger = context_.core.ledger();
+    Transaction transaction(context_.core);
+    unread_.push_back(links_.extract(client).mapped()->Close(transaction));
+    Ledger& ledger = transaction.ledger();
     if (ledger.tables().clients.contains(client)) ledger.Disconnect(client);
   }
   SweepUnread();
@@ -90,10 +94,11 @@ void LinkServer::SweepUnread() {
   if (!unread_.empty()) sweep_timer_.Set(Deadline::After(absl::Seconds(1)));
 }
 
-void LinkServer::TellPublisher(const std::string& stream) {
+void LinkServer::TellPublisher(Transaction& transaction, const std::string& stream) {
   const std::optional<HoldKey> publisher =
-      context_.core.ledger().records().AttachedTo(stream).publisher;
-  if (publisher) Of(publisher->client).SeatsChanged(publisher->id);
+      transaction.ledger().records().AttachedTo(stream).publisher;
+  if (!publisher) return;
+  Of(transaction, publisher->client).SeatsChanged(transaction.ledger(), publisher->id);
 }
 
 }  // namespace tensorbroker::daemon

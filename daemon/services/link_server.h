@@ -19,26 +19,27 @@ class LinkServer {
   // Takes back the clients that an earlier daemon had, and drops those that it cannot.
   absl::Status Start(UniqueFd listener);
 
-  // Of a connected client. It needs a Turn.
-  Link& Of(ClientId client) const { return *links_.at(client); }
+  // Of a connected client.
+  Link& Of(const Transaction& /*transaction*/, ClientId client) const { return *links_.at(client); }
 
  private:
-  void Resume(const v1::ClientRecord& client);
+  void Resume(Transaction& transaction, const v1::ClientRecord& client);
   absl::Status Accept(const UniqueFd& socket, const ucred& peer);
-  absl::Status Add(ClientId client, std::unique_ptr<Link> link);
+  absl::Status Add(const Transaction& transaction, ClientId client, std::unique_ptr<Link> link);
   void Drop(ClientId client);
   void SweepUnread();
-  void TellPublisher(const std::string& stream);
+  void TellPublisher(Transaction& transaction, const std::string& stream);
 
   LinkContext context_;
   Quota& quota_;
-  Acceptor acceptor_;
-  // Changed on the loop's thread, in a turn.
+  // Changed on the loop's thread, in a transaction.
   std::map<ClientId, std::unique_ptr<Link>> links_;
   // Closed links whose peers have yet to read a packet, or to close. They stay charged, or a user
   // could leave any number of our descriptors in flight.
   std::list<Link::Parts> unread_;
   Timer sweep_timer_;
+  Acceptor acceptor_;
+  Registration observer_;
 };
 
 }  // namespace tensorbroker::daemon

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "daemon/ledger/features.h"
+
 namespace tensorbroker::daemon {
 namespace {
 
@@ -128,6 +130,8 @@ v1::ClientInfo ReportClient(const Ledger& ledger, const v1::ClientRecord& client
   info.set_holds(holds.size());
   info.set_bytes(TotalBytes(ledger.tables(), buffers));
   info.set_age_seconds(SecondsSince(client.since()));
+  info.set_release(RecordedRelease(client));
+  info.set_features(client.features());
   return info;
 }
 

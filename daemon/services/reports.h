@@ -1,4 +1,4 @@
-// The Admin service's listings. Each needs a Turn.
+// The Admin service's listings.
 
 #ifndef TENSORBROKER_DAEMON_SERVICES_REPORTS_H_
 #define TENSORBROKER_DAEMON_SERVICES_REPORTS_H_
@@ -25,12 +25,12 @@ v1::ClientInfo ReportClient(const Ledger& ledger, const v1::ClientRecord& client
 // wake up to sample.
 class StreamReporter {
  public:
-  explicit StreamReporter(Core& core) : core_(core) {}
+  explicit StreamReporter(const ObjectManager& object_manager) : object_manager_(object_manager) {}
 
-  absl::StatusOr<v1::StreamInfo> Report(const v1::StreamRecord& stream);
+  absl::StatusOr<v1::StreamInfo> Report(const Ledger& ledger, const v1::StreamRecord& stream);
 
   // Forgets the streams and subscribers that have gone.
-  void Prune();
+  void Prune(const Ledger& ledger);
 
  private:
   struct Sample {
@@ -40,9 +40,9 @@ class StreamReporter {
   };
 
   // `counter` is the board or seat that `count` was read from.
-  double Rate(ObjectId counter, uint64_t count);
+  double Rate(const Ledger& ledger, ObjectId counter, uint64_t count);
 
-  Core& core_;
+  const ObjectManager& object_manager_;
   std::map<ObjectId, Sample> samples_;
 };
 

@@ -27,16 +27,17 @@ std::set<uint32_t> GenerationsInUse(const MappedStream& mapped) {
 
 }  // namespace
 
-absl::StatusOr<MappedStream> MappedStream::Map(Core& core, const v1::StreamRecord& record) {
-  const Ledger& ledger = core.ledger();
+absl::StatusOr<MappedStream> MappedStream::Map(const Ledger& ledger,
+                                               const ObjectManager& object_manager,
+                                               const v1::StreamRecord& record) {
   TB_ASSIGN_OR_RETURN(const stream::Geometry geometry, wire::ToGeometry(record.geometry()));
-  TB_ASSIGN_OR_RETURN(stream::Board board, stream::Board::Map(core.depot().Borrow(record.board()),
+  TB_ASSIGN_OR_RETURN(stream::Board board, stream::Board::Map(object_manager.Borrow(record.board()),
                                                               geometry, /*writable=*/true));
   MappedStream mapped{.board = std::move(board)};
   for (const HoldKey key : ledger.records().AttachedTo(record.name()).subscribers) {
     const v1::HoldRecord& hold = ledger.tables().holds.at(key);
     TB_ASSIGN_OR_RETURN(stream::Seat seat,
-                        stream::Seat::Map(core.depot().Borrow(hold.subscriber().seat()),
+                        stream::Seat::Map(object_manager.Borrow(hold.subscriber().seat()),
                                           hold.subscriber().max_held()));
     mapped.subscribers.push_back({&hold, std::move(seat)});
   }
@@ -45,26 +46,27 @@ absl::StatusOr<MappedStream> MappedStream::Map(Core& core, const v1::StreamRecor
 
 absl::Status StreamKeeper::Start(EventLoop& loop) {
   TB_RETURN_IF_ERROR(timer_.Start(loop, [this] {
-    const Core::Turn turn(core_);
-    for (const std::string& name : std::exchange(unsettled_, {})) Tend(name);
+    Transaction transaction(core_);
+    for (const std::string& name : std::exchange(unsettled_, {})) Tend(transaction.ledger(), name);
   }));
-  core_.Observe([this](const v1::Transaction& transaction) {
-    for (const std::string& name : ChangedStreams(transaction)) Tend(name);
+  observer_ = core_.Observe([this](Transaction& transaction, const v1::ChangeSet& change_set) {
+    for (const std::string& name : ChangedStreams(change_set)) Tend(transaction.ledger(), name);
   });
   // An earlier daemon may have died halfway through any of this.
-  const Core::Turn turn(core_);
-  for (const auto& [name, record] : core_.ledger().tables().streams) Tend(name);
+  Transaction transaction(core_);
+  for (const auto& [name, record] : transaction.ledger().tables().streams)
+    Tend(transaction.ledger(), name);
   return absl::OkStatus();
 }
 
-void StreamKeeper::Tend(const std::string& name) {
-  Ledger& ledger = core_.ledger();
+void StreamKeeper::Tend(Ledger& ledger, const std::string& name) {
   const v1::StreamRecord* record = Find(ledger.tables().streams, name);
   if (record == nullptr) return;
   const bool has_publisher = ledger.records().AttachedTo(name).publisher.has_value();
   if (has_publisher && record->pools_size() == 1) return;
 
-  const absl::StatusOr<MappedStream> mapped = MappedStream::Map(core_, *record);
+  const absl::StatusOr<MappedStream> mapped =
+      MappedStream::Map(ledger, core_.object_manager(), *record);
   if (mapped.ok()) {
     if (!has_publisher) StandIn(*mapped);
     if (record->pools_size() > 1) ledger.TrimPools(name, GenerationsInUse(*mapped));
@@ -80,7 +82,7 @@ void StreamKeeper::StandIn(const MappedStream& mapped) {
   if (mapped.board.presence().live()) mapped.board.Announce(stream::Presence::kGone);
   for (const auto& [hold, seat] : mapped.subscribers) {
     seat.Admit(mapped.board.head().load());
-    seat.Ring(core_.depot().Borrow(hold->subscriber().doorbell()));
+    seat.Ring(core_.object_manager().Borrow(hold->subscriber().doorbell()));
   }
 }
 

@@ -14,14 +14,15 @@
 
 namespace tensorbroker::daemon {
 
-// Good for one turn.
+// Good for one transaction.
 struct MappedStream {
   struct Subscriber {
     const v1::HoldRecord* hold;
     stream::Seat seat;
   };
 
-  static absl::StatusOr<MappedStream> Map(Core& core, const v1::StreamRecord& record);
+  static absl::StatusOr<MappedStream> Map(const Ledger& ledger, const ObjectManager& object_manager,
+                                          const v1::StreamRecord& record);
 
   stream::Board board;
   std::vector<Subscriber> subscribers;
@@ -36,13 +37,14 @@ class StreamKeeper {
   absl::Status Start(EventLoop& loop);
 
  private:
-  void Tend(const std::string& name);
+  void Tend(Ledger& ledger, const std::string& name);
   void StandIn(const MappedStream& mapped);
 
   Core& core_;
   // Nothing tells the daemon when a frame is let go, so it looks at these again and again.
   std::set<std::string> unsettled_;
   Timer timer_;
+  Registration observer_;
 };
 
 }  // namespace tensorbroker::daemon

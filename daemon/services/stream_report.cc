@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "daemon/ledger/features.h"
 #include "daemon/services/reports.h"
 #include "daemon/services/stream_keeper.h"
 #include "shm/status_macros.h"
@@ -76,14 +77,17 @@ v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const stream::Board&
   seat.ForEachClaim(board.geometry().slots(),
                     [&](uint32_t slot) { info.add_held(board.header(slot).sequence.load()); });
   info.set_age_seconds(SecondsSince(hold->since()));
+  info.set_release(RecordedRelease(ledger.tables().clients.at(hold->client())));
+  info.set_features(hold->subscriber().features());
   return info;
 }
 
 }  // namespace
 
-absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const v1::StreamRecord& stream) {
-  const Ledger& ledger = core_.ledger();
-  TB_ASSIGN_OR_RETURN(const MappedStream mapped, MappedStream::Map(core_, stream));
+absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
+                                                      const v1::StreamRecord& stream) {
+  TB_ASSIGN_OR_RETURN(const MappedStream mapped,
+                      MappedStream::Map(ledger, object_manager_, stream));
   v1::StreamInfo info;
   info.set_name(stream.name());
   info.set_id(stream.id());
@@ -91,6 +95,8 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const v1::StreamRecord& st
   *info.mutable_permissions() = stream.permissions();
   *info.mutable_geometry() = stream.geometry();
   info.set_age_seconds(SecondsSince(stream.since()));
+  info.set_release(RecordedRelease(stream));
+  info.set_features(stream.features());
   if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
     *info.mutable_publisher() = ledger.ProcessOf(publisher->client);
   } else {
@@ -98,19 +104,20 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const v1::StreamRecord& st
   }
   if (mapped.board.presence().ended()) info.set_state(v1::StreamInfo::ENDED);
   info.set_published(mapped.board.head().load());
-  info.set_frames_per_second(Rate(stream.board(), info.published()));
+  info.set_frames_per_second(Rate(ledger, stream.board(), info.published()));
   DescribePools(ledger.tables(), stream, info);
   DescribeFrames(ledger, stream, mapped, info);
   for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
     v1::SubscriberInfo& added = *info.add_subscribers() =
         DescribeSubscriber(ledger, mapped.board, subscriber, info.published());
-    added.set_frames_per_second(Rate(subscriber.hold->subscriber().seat(), added.delivered()));
+    added.set_frames_per_second(
+        Rate(ledger, subscriber.hold->subscriber().seat(), added.delivered()));
   }
   return info;
 }
 
-double StreamReporter::Rate(ObjectId counter, uint64_t count) {
-  const int64_t made = core_.ledger().tables().objects.at(counter).since();
+double StreamReporter::Rate(const Ledger& ledger, ObjectId counter, uint64_t count) {
+  const int64_t made = ledger.tables().objects.at(counter).since();
   Sample& sample = samples_.try_emplace(counter, Sample{.time = made}).first->second;
   const double seconds = SecondsSince(sample.time);
   const double rate =
@@ -119,9 +126,9 @@ double StreamReporter::Rate(ObjectId counter, uint64_t count) {
   return sample.time == made ? rate : sample.rate;
 }
 
-void StreamReporter::Prune() {
-  std::erase_if(samples_, [this](const auto& sample) {
-    return !core_.ledger().tables().objects.contains(sample.first);
+void StreamReporter::Prune(const Ledger& ledger) {
+  std::erase_if(samples_, [&ledger](const auto& sample) {
+    return !ledger.tables().objects.contains(sample.first);
   });
 }
 

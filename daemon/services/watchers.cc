@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 
 namespace tensorbroker::daemon {
@@ -23,8 +22,8 @@ v1::Event NewEvent(v1::Event::Kind kind) {
 // Describes the changes of one transaction, which has been applied.
 class Narrator {
  public:
-  Narrator(const Tables& tables, const v1::Transaction& transaction) : tables_(tables) {
-    for (const v1::Change& change : transaction.changes()) {
+  Narrator(const Tables& tables, const v1::ChangeSet& change_set) : tables_(tables) {
+    for (const v1::Change& change : change_set.changes()) {
       if (change.has_client()) clients_[change.client().id()] = &change.client();
       if (change.has_view()) views_[change.view().id()] = &change.view();
       if (change.has_object() && !change.erase()) new_objects_.insert(change.object().id());
@@ -91,11 +90,11 @@ class Narrator {
 }  // namespace
 
 Watchers::Watchers(Core& core) {
-  core.Observe([this, &core](const v1::Transaction& transaction) {
+  observer_ = core.Observe([this](Transaction& transaction, const v1::ChangeSet& change_set) {
     const std::lock_guard lock(mutex_);
     if (queues_.empty()) return;
-    const Narrator narrator(core.ledger().tables(), transaction);
-    for (const v1::Change& change : transaction.changes()) {
+    const Narrator narrator(transaction.ledger().tables(), change_set);
+    for (const v1::Change& change : change_set.changes()) {
       const std::optional<v1::Event> event = narrator.Tell(change);
       for (std::vector<v1::Event>& queue : queues_) {
         if (event && queue.size() <= kMaxBacklog) queue.push_back(*event);
@@ -112,15 +111,21 @@ absl::Status Watchers::Watch(absl::FunctionRef<bool(const std::vector<v1::Event>
         absl::StrFormat("%d are watching, the limit", kMaxWatchers));
   }
   const auto queue = queues_.insert(queues_.end(), {NewEvent(v1::Event::WATCHING)});
-  const absl::Cleanup leave = [&] { queues_.erase(queue); };
+  absl::Status ending = Relay(lock, *queue, send);
+  queues_.erase(queue);
+  return ending;
+}
+
+absl::Status Watchers::Relay(std::unique_lock<std::mutex>& lock, std::vector<v1::Event>& queue,
+                             absl::FunctionRef<bool(const std::vector<v1::Event>&)> send) {
   for (bool wanted = true; wanted;) {
-    news_.wait_for(lock, std::chrono::seconds(1), [&] { return stopped_ || !queue->empty(); });
+    news_.wait_for(lock, std::chrono::seconds(1), [&] { return stopped_ || !queue.empty(); });
     if (stopped_) return absl::UnavailableError("the daemon is stopping");
-    if (queue->size() > kMaxBacklog) {
+    if (queue.size() > kMaxBacklog) {
       return absl::ResourceExhaustedError(
           absl::StrFormat("this watch has fallen more than %d events behind", kMaxBacklog));
     }
-    const std::vector<v1::Event> events = std::exchange(*queue, {});
+    const std::vector<v1::Event> events = std::exchange(queue, {});
     lock.unlock();
     wanted = send(events);
     lock.lock();

@@ -27,10 +27,15 @@ class Watchers {
   void Stop();
 
  private:
+  // Sends from `queue` until the watch ends. It lets go of `lock` only while it waits or sends.
+  absl::Status Relay(std::unique_lock<std::mutex>& lock, std::vector<v1::Event>& queue,
+                     absl::FunctionRef<bool(const std::vector<v1::Event>&)> send);
+
   std::mutex mutex_;
   std::condition_variable news_;
   std::list<std::vector<v1::Event>> queues_;
   bool stopped_ = false;
+  Registration observer_;
 };
 
 }  // namespace tensorbroker::daemon

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 
@@ -91,14 +92,17 @@ absl::StatusOr<StoredFd> FdStore::Put(StoreKey key, UniqueFd fd) {
   const std::string message = absl::StrFormat("FDSTORE=1\nFDPOLL=0\nFDNAME=%s", *stored.name_);
   const int raw = stored.get();
   if (const int sent = sd_pid_notify_with_fds(0, 0, message.c_str(), &raw, 1); sent < 0) {
-    return absl::ErrnoToStatus(-sent, "storing a descriptor with systemd");
+    errno = -sent;
+    return SystemError("storing a descriptor with systemd");
   }
   return stored;
 }
 
 absl::Status FdStore::Barrier() const {
   const int result = enabled() ? sd_notify_barrier(0, kBarrierMicros) : 0;
-  return result < 0 ? absl::ErrnoToStatus(-result, "waiting for systemd") : absl::OkStatus();
+  if (result >= 0) return absl::OkStatus();
+  errno = -result;
+  return SystemError("waiting for systemd");
 }
 
 }  // namespace tensorbroker::daemon

@@ -59,7 +59,7 @@ absl::Status Damaged(std::string_view how) {
 }
 
 // Reads the whole entries of `bytes`, and gives their length.
-absl::StatusOr<size_t> ParseEntries(std::string_view bytes, std::vector<v1::Transaction>& history) {
+absl::StatusOr<size_t> ParseEntries(std::string_view bytes, std::vector<v1::ChangeSet>& history) {
   size_t at = 0;
   for (EntryHeader header{}; bytes.size() - at >= sizeof(header);) {
     std::memcpy(&header, bytes.data() + at, sizeof(header));
@@ -82,7 +82,7 @@ absl::StatusOr<Journal> Journal::Create(int fd) {
   return Journal(fd, sizeof(FileHeader), sizeof(FileHeader));
 }
 
-absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::Transaction>& history) {
+absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::ChangeSet>& history) {
   FileHeader header;
   struct stat file{};
   if (fstat(fd, &file) != 0 || pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
@@ -111,8 +111,8 @@ absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::Transaction>& hist
   return Journal(fd, start, start + whole);
 }
 
-absl::Status Journal::Append(const v1::Transaction& transaction) {
-  std::string entry = transaction.SerializeAsString();
+absl::Status Journal::Append(const v1::ChangeSet& change_set) {
+  std::string entry = change_set.SerializeAsString();
   entry.insert(0, BytesOf(EntryHeader{static_cast<uint32_t>(entry.size()), Checksum(entry)}));
   TB_RETURN_IF_ERROR(WriteAt(fd_, end_, entry));
   end_ += entry.size();
@@ -121,7 +121,7 @@ absl::Status Journal::Append(const v1::Transaction& transaction) {
 
 bool Journal::bloated() const { return end_ - start_ > 2 * snapshot_size_ + kLeastBloat; }
 
-absl::Status Journal::Compact(const v1::Transaction& snapshot) {
+absl::Status Journal::Compact(const v1::ChangeSet& snapshot) {
   const uint64_t start = end_;
   TB_RETURN_IF_ERROR(Append(snapshot));
   TB_RETURN_IF_ERROR(WriteAt(fd_, 0, BytesOf(FileHeader{.start = start})));

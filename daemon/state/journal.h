@@ -1,7 +1,7 @@
-// The saved state: the ledger's transactions, appended to one memfd.
+// The saved state: the changes of each transaction, appended to one memfd.
 //
 //   "tbjournl"  u32 version  u32 0  u64 start      the header; integers are little-endian
-//   u32 size  u32 CRC-32  a Transaction            an entry; the first that counts is at `start`
+//   u32 size  u32 CRC-32  a ChangeSet              an entry; the first that counts is at `start`
 //
 // The daemon may die in any write, so an entry that the file's end cuts short never happened. To
 // compact, it appends a snapshot, points `start` at it and punches out what came before. A snapshot
@@ -28,13 +28,13 @@ class Journal {
 
   // Reads a journal into `history`, and carries on with it. DATA_LOSS if it is damaged, and
   // FAILED_PRECONDITION if it is of a later version.
-  static absl::StatusOr<Journal> Open(int fd, std::vector<v1::Transaction>& history);
+  static absl::StatusOr<Journal> Open(int fd, std::vector<v1::ChangeSet>& history);
 
-  absl::Status Append(const v1::Transaction& transaction);
+  absl::Status Append(const v1::ChangeSet& change_set);
 
   // Whether it has grown enough to pay for Compact.
   bool bloated() const;
-  absl::Status Compact(const v1::Transaction& snapshot);
+  absl::Status Compact(const v1::ChangeSet& snapshot);
 
   // Leaves a file that no daemon will open, after a write has failed.
   void Abandon() const;

@@ -23,7 +23,7 @@ UniqueFd JournalFrom(std::string_view script) {
   UniqueFd fd(memfd_create("journal", MFD_CLOEXEC));
   daemon::Journal journal = Must(daemon::Journal::Create(fd.get()));
   for (const auto [action, bytes] : StepsOf(script)) {
-    v1::Transaction entry;
+    v1::ChangeSet entry;
     if (action % 2 == kRawBytes) {
       Check(pwrite(fd.get(), bytes.data(), bytes.size(), action - 1) >= 0);
     } else if (entry.ParseFromString(std::string(bytes))) {
@@ -55,10 +55,10 @@ std::vector<std::string> Seeds() {
     daemon::LedgerDriver driver(seed);
     for (int step = 0; step < 25; ++step) driver.Step();
     driver.ledger().TakeChanges();
-    const v1::Transaction snapshot = driver.ledger().Snapshot();
+    const v1::ChangeSet snapshot = driver.ledger().Snapshot();
     std::string& script = seeds.emplace_back();
     for (const v1::Change& change : snapshot.changes()) {
-      v1::Transaction entry;
+      v1::ChangeSet entry;
       *entry.add_changes() = change;
       script += EncodeStep(kEntry, entry.SerializeAsString());
     }

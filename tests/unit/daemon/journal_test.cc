@@ -6,6 +6,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "daemon/ledger/features.h"
+#include "daemon/services/reports.h"
 #include "google/protobuf/text_format.h"
 #include "shm/os/unique_fd.h"
 #include "tests/unit/daemon/ledger_driver.h"
@@ -104,7 +106,7 @@ TEST_F(JournalTest, DamageAndLaterVersionsAreNamed) {
 TEST(SavedStateTest, OpensTheSampleOfVersion1Whole) {
   const std::string sample = SOURCE_DIR "/tests/unit/daemon/data/state-v1";
   const Ledger ledger = Must(Recover(FileWith(ContentsOf(sample + ".journal"))));
-  v1::Transaction expected;
+  v1::ChangeSet expected;
   ASSERT_TRUE(
       google::protobuf::TextFormat::ParseFromString(ContentsOf(sample + ".txtpb"), &expected));
   EXPECT_EQ(ledger.Snapshot().DebugString(), expected.DebugString());
@@ -113,6 +115,21 @@ TEST(SavedStateTest, OpensTheSampleOfVersion1Whole) {
     v1::Layout layout;
     ASSERT_TRUE(layout.ParseFromString(view.layout()));
     EXPECT_EQ(Must(FromProto(layout)).ToString(), view.description());
+  }
+}
+
+TEST(SavedStateTest, WhatTheFirstReleaseSavedIsOfThatReleaseAndHasNoFeatures) {
+  const Ledger ledger =
+      Must(Recover(FileWith(ContentsOf(SOURCE_DIR "/tests/unit/daemon/data/state-v1.journal"))));
+  ASSERT_FALSE(ledger.tables().clients.empty());
+  for (const auto& [id, client] : ledger.tables().clients) {
+    EXPECT_EQ(ReportClient(ledger, client).release(), "0.1.0");
+    EXPECT_EQ(ReportClient(ledger, client).features(), 0);
+  }
+  ASSERT_FALSE(ledger.tables().streams.empty());
+  for (const auto& [name, record] : ledger.tables().streams) {
+    EXPECT_EQ(RecordedRelease(record), "0.1.0");
+    EXPECT_EQ(record.features(), 0);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "daemon/ledger/ledger.h"
 #include "proto/layout_codec.h"
+#include "proto/wire.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorbroker::daemon {
@@ -136,7 +137,7 @@ class LedgerDriver {
   void Connect(ClientId client) {
     v1::Process process;
     process.set_uid(client);
-    ledger_.Connect(client, std::to_string(client), process);
+    ledger_.Connect(client, std::to_string(client), process, wire::OwnVersions());
   }
 
   void Allocate(HoldKey hold) {

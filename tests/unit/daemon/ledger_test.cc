@@ -16,7 +16,7 @@ void FollowModel(uint32_t seed, int64_t start) {
   Ledger replica({}, 0, [] { return 0; });
   for (int step = 0; step < 300 && !testing::Test::HasFailure(); ++step) {
     driver.Step();
-    const v1::Transaction changes = driver.ledger().TakeChanges();
+    const v1::ChangeSet changes = driver.ledger().TakeChanges();
     // The first step's changes include the connections.
     ASSERT_FALSE(step > 0 && driver.refused() && !changes.changes().empty()) << "step " << step;
     replica.Replay(changes);
@@ -59,7 +59,7 @@ TEST(LedgerTest, RepairLeavesASoundLedgerWhateverIsLost) {
     LedgerDriver driver(seed);
     for (int step = 0; step < 100; ++step) driver.Step();
     driver.ledger().TakeChanges();
-    v1::Transaction saved = driver.ledger().Snapshot();
+    v1::ChangeSet saved = driver.ledger().Snapshot();
     std::mt19937 random(seed);
     saved.mutable_changes()->DeleteSubrange(static_cast<int>(random() % saved.changes_size()), 1);
 
@@ -73,7 +73,7 @@ TEST(LedgerTest, RepairLeavesASoundLedgerWhateverIsLost) {
 
 // Repairs `saved` with one more record, and lets everything go.
 template <typename Record>
-void ExpectRepairOf(v1::Transaction saved, Record clashing) {
+void ExpectRepairOf(v1::ChangeSet saved, Record clashing) {
   *saved.add_changes() = ChangeOf(std::move(clashing));
   Ledger ledger({}, 0, [] { return 0; });
   ledger.Replay(saved);
@@ -87,7 +87,7 @@ TEST(LedgerTest, RepairDropsASecondPublisherAndAViewWithItsBuffersId) {
     LedgerDriver driver(seed);
     for (int step = 0; step < 50; ++step) driver.Step();
     driver.ledger().TakeChanges();
-    const v1::Transaction saved = driver.ledger().Snapshot();
+    const v1::ChangeSet saved = driver.ledger().Snapshot();
     for (v1::Change change : saved.changes()) {
       if (change.hold().has_publisher()) {
         change.mutable_hold()->set_id(1000);

@@ -15,10 +15,10 @@
 namespace tensorbroker::daemon {
 
 inline absl::StatusOr<Ledger> Recover(const UniqueFd& fd) {
-  std::vector<v1::Transaction> history;
+  std::vector<v1::ChangeSet> history;
   TB_RETURN_IF_ERROR(Journal::Open(fd.get(), history).status());
   Ledger ledger({}, 0, [] { return 0; });
-  for (const v1::Transaction& transaction : history) ledger.Replay(transaction);
+  for (const v1::ChangeSet& change_set : history) ledger.Replay(change_set);
   ledger.Repair([](const v1::ObjectRecord&) { return true; });
   return ledger;
 }

@@ -1,4 +1,4 @@
-#include "daemon/memory/depot.h"
+#include "daemon/memory/object_manager.h"
 
 #include <sys/socket.h>
 
@@ -26,7 +26,7 @@ Demand DemandOf(const v1::ObjectRecord& record) {
 
 }  // namespace
 
-absl::Status Depot::Start(EventLoop& loop) {
+absl::Status ObjectManager::Start(EventLoop& loop) {
   return sweep_timer_.Start(loop, [this] {
     const std::lock_guard lock(mutex_);
     Sweep();
@@ -34,7 +34,7 @@ absl::Status Depot::Start(EventLoop& loop) {
   });
 }
 
-absl::StatusOr<Charge> Depot::Reserve(const Demand& demand) {
+absl::StatusOr<Charge> ObjectManager::Reserve(const Demand& demand) {
   absl::StatusOr<Charge> charge = quota_.Reserve(demand);
   if (charge.ok()) return charge;
   const std::lock_guard lock(mutex_);
@@ -42,7 +42,8 @@ absl::StatusOr<Charge> Depot::Reserve(const Demand& demand) {
   return quota_.Reserve(demand);
 }
 
-absl::StatusOr<std::vector<v1::ObjectRecord>> Depot::Make(const std::vector<Order>& orders) {
+absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
+    const std::vector<Order>& orders) {
   // Refuse a pool that cannot fit before allocating any of it.
   Demand whole{.uid = orders.front().record.payer(), .objects = orders.size()};
   for (const Order& order : orders) whole.bytes += DemandOf(order.record).bytes;
@@ -64,7 +65,7 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> Depot::Make(const std::vector<Orde
   return status;
 }
 
-absl::Status Depot::MakeMemory(const Order& order, v1::ObjectRecord& record) {
+absl::Status ObjectManager::MakeMemory(const Order& order, v1::ObjectRecord& record) {
   if (order.offered) return Import(*order.offered, record);
   absl::Status failures;
   for (const std::string& kind : order.kinds) {
@@ -79,7 +80,7 @@ absl::Status Depot::MakeMemory(const Order& order, v1::ObjectRecord& record) {
   return failures;
 }
 
-absl::Status Depot::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record) {
+absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record) {
   TB_ASSIGN_OR_RETURN(Allocator* const allocator, allocators_.Of(record.memory()));
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
   TB_ASSIGN_OR_RETURN(Memory memory,
@@ -91,7 +92,7 @@ absl::Status Depot::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& recor
   return Keep(record, std::move(memory.fd), std::move(charge));
 }
 
-absl::Status Depot::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
+absl::Status ObjectManager::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
   // A file on a dead mount can hang the check, so its thread and descriptor are paid for meanwhile.
   TB_ASSIGN_OR_RETURN(Charge checking, Reserve({.uid = record.payer(), .objects = 1}));
   TB_ASSIGN_OR_RETURN(UniqueFd copy, offers_.Copy(offered));
@@ -102,7 +103,7 @@ absl::Status Depot::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
   return Keep(record, *std::move(fd), std::move(charge));
 }
 
-absl::Status Depot::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end) {
+absl::Status ObjectManager::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end) {
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
   UniqueFd end = std::move(other_end);
   if (!end.valid()) {
@@ -116,33 +117,33 @@ absl::Status Depot::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_en
   return Keep(record, std::move(end), std::move(charge));
 }
 
-absl::Status Depot::Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge) {
+absl::Status ObjectManager::Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge) {
   TB_ASSIGN_OR_RETURN(ObjectStore::Entry stored, object_store_.Put(record, std::move(fd)));
   const std::lock_guard lock(mutex_);
   objects_[record.id()] = ObjectOf(record, std::move(stored), std::move(charge));
   return absl::OkStatus();
 }
 
-void Depot::Restore(const v1::ObjectRecord& record) {
+void ObjectManager::Restore(const v1::ObjectRecord& record) {
   const std::lock_guard lock(mutex_);
   objects_[record.id()] =
       ObjectOf(record, object_store_.Take(record), quota_.Force(DemandOf(record)));
 }
 
-Depot::Object Depot::ObjectOf(const v1::ObjectRecord& record, ObjectStore::Entry fd,
-                              Charge charge) {
+ObjectManager::Object ObjectManager::ObjectOf(const v1::ObjectRecord& record, ObjectStore::Entry fd,
+                                              Charge charge) {
   Object object{std::move(fd), std::move(charge),
                 allocators_.Of(record.memory()).value_or(nullptr)};
   if (record.backing().imported() != 0) object.imported = record.backing().type();
   return object;
 }
 
-int Depot::Borrow(uint64_t id) const {
+int ObjectManager::Borrow(uint64_t id) const {
   const std::lock_guard lock(mutex_);
   return objects_.at(id).fd->get();
 }
 
-absl::StatusOr<UniqueFd> Depot::Export(uint64_t id, bool writable) const {
+absl::StatusOr<UniqueFd> ObjectManager::Export(uint64_t id, bool writable) const {
   const std::lock_guard lock(mutex_);
   const Object& object = objects_.at(id);
   if (object.allocator != nullptr) return object.allocator->Export(object.fd->get(), writable);
@@ -150,7 +151,7 @@ absl::StatusOr<UniqueFd> Depot::Export(uint64_t id, bool writable) const {
   return Duplicate(object.fd->get());
 }
 
-void Depot::Free(uint64_t id) {
+void ObjectManager::Free(uint64_t id) {
   const std::lock_guard lock(mutex_);
   auto node = objects_.extract(id);
   if (node.empty() || TryClose(node.mapped())) return;
@@ -158,7 +159,7 @@ void Depot::Free(uint64_t id) {
   lingering_.push_back(std::move(node.mapped()));
 }
 
-bool Depot::TryClose(Object& object) {
+bool ObjectManager::TryClose(Object& object) {
   if (object.charge->memory.empty()) {  // A doorbell stays charged until it is really closed.
     const uid_t payer = object.charge->uid;
     workers_.Discard(payer, std::pair(std::move(object.charge), std::move(object.fd)));
@@ -180,11 +181,11 @@ bool Depot::TryClose(Object& object) {
   return true;
 }
 
-void Depot::Sweep() {
+void ObjectManager::Sweep() {
   lingering_.remove_if([this](Object& object) { return TryClose(object); });
 }
 
-uint64_t Depot::lingering_bytes() {
+uint64_t ObjectManager::lingering_bytes() {
   const std::lock_guard lock(mutex_);
   Sweep();
   uint64_t bytes = 0;

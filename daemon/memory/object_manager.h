@@ -1,7 +1,7 @@
 // The descriptors behind the ledger's objects: making them, lending them out and freeing them.
 
-#ifndef TENSORBROKER_DAEMON_MEMORY_DEPOT_H_
-#define TENSORBROKER_DAEMON_MEMORY_DEPOT_H_
+#ifndef TENSORBROKER_DAEMON_MEMORY_OBJECT_MANAGER_H_
+#define TENSORBROKER_DAEMON_MEMORY_OBJECT_MANAGER_H_
 
 #include <cstdint>
 #include <list>
@@ -31,9 +31,9 @@ struct Order {
 };
 
 // Thread-safe.
-class Depot {
+class ObjectManager {
  public:
-  Depot(Allocators& allocators, Quota& quota, FdStore& store, Workers& workers)
+  ObjectManager(Allocators& allocators, Quota& quota, FdStore& store, Workers& workers)
       : allocators_(allocators), quota_(quota), store_(store), workers_(workers) {}
 
   absl::Status Start(EventLoop& loop);
@@ -92,4 +92,4 @@ class Depot {
 
 }  // namespace tensorbroker::daemon
 
-#endif  // TENSORBROKER_DAEMON_MEMORY_DEPOT_H_
+#endif  // TENSORBROKER_DAEMON_MEMORY_OBJECT_MANAGER_H_
