@@ -1,6 +1,7 @@
 #include "tests/chaos/conductor.h"
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -83,7 +84,7 @@ void Conductor::Run(uint64_t kills) {
 }
 
 bool Conductor::DidAllKindsOfWork(uint64_t least) const {
-  return daemon_kills_ > 0 &&
+  return terminations_ > 0 && daemon_kills_ > terminations_ &&
          std::ranges::all_of(arena_.scores().work, [least](uint64_t done) { return done > least; });
 }
 
@@ -92,11 +93,22 @@ test::Process& Conductor::ProcessOf(int victim) {
 }
 
 void Conductor::Start(int victim) {
-  if (victim == kDaemon) return daemon_.Launch();
+  if (victim == kDaemon) return LaunchDaemon();
   arena_.scores().loaded[victim] = false;
   workers_[victim].emplace(
       test::Args{test::ProgramPath("tensorbroker_chaos"), absl::StrCat("--seed=", dice_.Any()),
                  absl::StrCat("--worker=", victim), "--folder=" + daemon_.Scratch("")});
+}
+
+// A SIGTERM that came before the daemon's main function would kill it, so it starts with that
+// signal blocked, and finds it pending.
+void Conductor::LaunchDaemon() {
+  sigset_t term;
+  sigemptyset(&term);
+  sigaddset(&term, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &term, nullptr);
+  daemon_.Launch();
+  pthread_sigmask(SIG_UNBLOCK, &term, nullptr);
 }
 
 // Blows are paced by work done and not by time, so a slow machine does as much between two.
@@ -111,6 +123,7 @@ void Conductor::Strike() {
     return victim == kDaemon ? daemon_.process().pid() > 0 : arena_.scores().loaded[victim].load();
   });
   if (stop) return Stop(victim);
+  if (victim == kDaemon && dice_.OneIn(2)) return Terminate();
   if (victim != kSurvivor) Kill(victim);
 }
 
@@ -125,6 +138,15 @@ void Conductor::Kill(int victim) {
     due_[victim].reset();
     Start(victim);
   }
+}
+
+void Conductor::Terminate() {
+  daemon_.process().Signal(SIGTERM);
+  const int status = daemon_.Kill(SIGCONT);  // It may be stopped, and systemd sends both too.
+  Require(status == 0, "SIGTERM ended the daemon with status ", status);
+  ++daemon_kills_;
+  ++terminations_;
+  due_[kDaemon] = Deadline::After(absl::Milliseconds(dice_.Below(10)));
 }
 
 void Conductor::Stop(int victim) {
@@ -184,10 +206,10 @@ void Conductor::DismissWorkers() {
 }
 
 std::string Conductor::Summary() const {
-  std::string text =
-      absl::StrFormat("%d kills (%d of workers, %d of the daemon) and %d stops in %.1f s\n",
-                      worker_kills_ + daemon_kills_, worker_kills_, daemon_kills_, stops_,
-                      absl::ToDoubleSeconds(absl::Nanoseconds(NowNanos() - began_)));
+  std::string text = absl::StrFormat(
+      "%d kills (%d of workers, %d of the daemon, %d of those by SIGTERM) and %d stops in %.1f s\n",
+      worker_kills_ + daemon_kills_, worker_kills_, daemon_kills_, terminations_, stops_,
+      absl::ToDoubleSeconds(absl::Nanoseconds(NowNanos() - began_)));
   for (int work = 0; work < kKindsOfWork; ++work) {
     absl::StrAppendFormat(&text, "%12d %s\n", arena_.scores().work[work].load(), kWorkNames[work]);
   }

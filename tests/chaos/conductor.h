@@ -34,7 +34,10 @@ class Conductor {
   test::Process& ProcessOf(int victim);
   void Start(int victim);
   void Strike();
+  void LaunchDaemon();
   void Kill(int victim);
+  // Asks the daemon to stop, which it must do with status 0.
+  void Terminate();
   void Stop(int victim);
   // Continues or restarts those whose time has come, and throws if a process has failed.
   void Tend();
@@ -50,6 +53,7 @@ class Conductor {
   std::array<std::optional<Deadline>, kWorkers + 1> due_;
   uint64_t worker_kills_ = 0;
   uint64_t daemon_kills_ = 0;
+  uint64_t terminations_ = 0;  // Those of the daemon's kills that were by SIGTERM.
   uint64_t stops_ = 0;
   const int64_t began_ = NowNanos();
 };
