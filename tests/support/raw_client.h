@@ -27,17 +27,42 @@ inline v1::Layout BytesMessage(int64_t count) {
   return ToProto(Must(Layout::Create(LayoutOf(Bytes(count)))));
 }
 
+inline v1::CreateStreamRequest StreamRequest(uint64_t hold, const std::string& name,
+                                             int64_t frame_bytes, stream::Geometry geometry) {
+  v1::CreateStreamRequest request;
+  request.set_hold(hold);
+  request.set_name(name);
+  *request.mutable_layout() = BytesMessage(frame_bytes);
+  request.mutable_geometry()->set_depth(geometry.depth());
+  request.mutable_geometry()->set_loans(geometry.loans());
+  request.mutable_geometry()->set_slots(geometry.slots());
+  return request;
+}
+
+inline v1::SubscribeRequest SeatRequest(uint64_t hold, const std::string& name, uint32_t max_held,
+                                        v1::Delivery delivery = v1::DELIVERY_QUEUE) {
+  v1::SubscribeRequest request;
+  request.set_hold(hold);
+  request.set_name(name);
+  request.set_max_held(max_held);
+  request.set_delivery(delivery);
+  return request;
+}
+
 class RawClient {
  public:
   explicit RawClient(const v1::Versions& versions = wire::OwnVersions())
-      : socket_(Must(ConnectUnix(RuntimeDir("") + kFdSocket, SOCK_SEQPACKET))),
-        stub_(v1::Broker::NewStub(ChannelTo(RuntimeDir("") + kBrokerSocket))) {
+      : socket_(Must(ConnectUnix(RuntimeDir("") + kFdSocket, SOCK_SEQPACKET))) {
+    Redial();
     v1::ClientPacket hello;
     *hello.mutable_hello()->mutable_versions() = versions;
     const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
     Must(SendPacket(socket(), hello.SerializeAsString(), {pidfd.get()}));
     welcome_ = Read().first.welcome();
   }
+
+  // Makes a new gRPC connection, as a client must after the daemon has restarted.
+  void Redial() { stub_ = v1::Broker::NewStub(ChannelTo(RuntimeDir("") + kBrokerSocket)); }
 
   int socket() const { return socket_.get(); }
   const v1::Welcome& welcome() const { return welcome_; }
@@ -56,24 +81,12 @@ class RawClient {
 
   v1::Attachment CreateStream(uint64_t hold, const std::string& name, int64_t frame_bytes,
                               stream::Geometry geometry) const {
-    v1::CreateStreamRequest request;
-    request.set_hold(hold);
-    request.set_name(name);
-    *request.mutable_layout() = BytesMessage(frame_bytes);
-    request.mutable_geometry()->set_depth(geometry.depth());
-    request.mutable_geometry()->set_loans(geometry.loans());
-    request.mutable_geometry()->set_slots(geometry.slots());
-    return Must(Call(&BrokerStub::CreateStream, request));
+    return Must(Call(&BrokerStub::CreateStream, StreamRequest(hold, name, frame_bytes, geometry)));
   }
 
   v1::Seat Subscribe(uint64_t hold, const std::string& name, uint32_t max_held,
                      v1::Delivery delivery = v1::DELIVERY_QUEUE) const {
-    v1::SubscribeRequest request;
-    request.set_hold(hold);
-    request.set_name(name);
-    request.set_max_held(max_held);
-    request.set_delivery(delivery);
-    return Must(Call(&BrokerStub::Subscribe, request)).seat();
+    return Must(Call(&BrokerStub::Subscribe, SeatRequest(hold, name, max_held, delivery))).seat();
   }
 
   void Release(uint64_t hold) const {
