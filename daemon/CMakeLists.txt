@@ -17,6 +17,10 @@ add_library(tensorbroker_daemon STATIC
 target_link_libraries(tensorbroker_daemon PUBLIC
   tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto
   PkgConfig::Systemd ZLIB::ZLIB)
+if(TARGET absl::log_sink_registry)  # Where Abseil has logging, gRPC and Protobuf may use it.
+  target_link_libraries(tensorbroker_daemon PUBLIC
+    absl::log_globals absl::log_initialize absl::log_sink absl::log_sink_registry)
+endif()
 
 add_executable(tensorbrokerd
   daemon.cc main.cc io/library_logs.cc services/admin_server.cc services/broker_server.cc

@@ -36,6 +36,7 @@ target_link_libraries(tensorbroker_test_roles PUBLIC tensorbroker_test_support)
 
 add_subdirectory(unit)
 add_subdirectory(integration)
+add_subdirectory(compatibility)
 add_subdirectory(docs)
 add_subdirectory(chaos)
 add_subdirectory(guest)

@@ -39,7 +39,7 @@ TestDaemon::~TestDaemon() {
 }
 
 void TestDaemon::Launch() {
-  Args command = {ProgramPath("tensorbrokerd"), "--config", Scratch("config")};
+  Args command = {options_.program, "--config", Scratch("config")};
   SpawnOptions spawn;
   if (geteuid() == 0 && !options_.as_root) spawn.uid = kDaemonUid;
   std::function<void()> inherit;

@@ -28,6 +28,7 @@ struct DaemonOptions {
   bool as_root = false;   // For devices that only root may open.
   bool start = true;
   std::function<void()> set_up;  // As in SpawnOptions.
+  std::string program = ProgramPath("tensorbrokerd");
 };
 
 // It sets $TENSORBROKER_DIR, so Connect() and every child find it.
@@ -40,6 +41,8 @@ class TestDaemon {
   std::string Scratch(const std::string& name) const { return root_ + "/" + name; }
   Process& process() { return *process_; }
   StoreStandIn& store() { return *store_; }
+
+  void set_program(std::string path) { options_.program = std::move(path); }
 
   void Launch();  // Does not wait.
   void Start();   // Returns once it serves.
