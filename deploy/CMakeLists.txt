@@ -1,27 +1,15 @@
-# What `cmake --install` and `cpack` deliver. The component "core" is the daemon, tbctl, the
-# library and its headers; each integration installs itself.
+# What `cmake --install` delivers. Each of these components is also a package; see packages.cmake.
+# The component "core" is all of them together, and each integration installs itself.
+set(components service library c_library development)
+
 include(CMakePackageConfigHelpers)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME service)
 file(RELATIVE_PATH bin_to_lib /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 set_target_properties(tbctl PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME core)
-
 install(TARGETS tensorbrokerd tbctl)
-install(TARGETS tensorbroker EXPORT tensorbroker-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ../client/include/ ../shm/include/ TYPE INCLUDE)
 install(DIRECTORY ../proto/tensorbroker DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker/proto)
 install(DIRECTORY ../docs/ TYPE DOC)
-
-set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorbroker)
-write_basic_package_version_file(tensorbroker-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(EXPORT tensorbroker-targets NAMESPACE tensorbroker:: DESTINATION ${package_dir})
-install(FILES tensorbroker-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/tensorbroker-config-version.cmake
-        DESTINATION ${package_dir})
-
-file(RELATIVE_PATH pc_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
-configure_file(tensorbroker.pc.in tensorbroker.pc @ONLY)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorbroker.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-
 # The unit names the daemon by its whole path, and the prefix is known only when installing.
 install(CODE "
   set(bindir \"${CMAKE_INSTALL_BINDIR}\")
@@ -35,20 +23,35 @@ install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME tensorbrok
 install(FILES systemd/70-tensorbroker.rules DESTINATION lib/udev/rules.d)
 install(FILES systemd/gpu.conf tensorbrokerd.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
+install(DIRECTORY ../client/include/ ../client/c/include/ ../shm/include/ TYPE INCLUDE)
+file(RELATIVE_PATH pc_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
+
+# install_library(TARGET NAME COMPONENT): with its files for find_package(NAME) and pkg-config.
+function(install_library target name component)
+  install(TARGETS ${target} EXPORT ${name}-targets
+    LIBRARY COMPONENT ${component} NAMELINK_COMPONENT development
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/${name})
+  set(made ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  write_basic_package_version_file(${made}-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(EXPORT ${name}-targets NAMESPACE tensorbroker:: DESTINATION ${folder})
+  install(FILES ${name}-config.cmake ${made}-config-version.cmake DESTINATION ${folder})
+  configure_file(${name}.pc.in ${made}.pc @ONLY)
+  install(FILES ${made}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+install_library(tensorbroker tensorbroker library)
+install_library(tensorbroker_c tensorbroker-c c_library)
+
+foreach(component IN LISTS components)
+  install(CODE "
+    execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${CMAKE_COMMAND}\" -DCOMPONENT=${component}
+      \"-DCMAKE_INSTALL_PREFIX=\${CMAKE_INSTALL_PREFIX}\"
+      \"-DCMAKE_INSTALL_DO_STRIP=\${CMAKE_INSTALL_DO_STRIP}\"
+      -P \"${CMAKE_CURRENT_BINARY_DIR}/cmake_install.cmake\")"
+    COMPONENT core EXCLUDE_FROM_ALL)
+endforeach()
+
 if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR DEB)
-  set(CPACK_PACKAGE_CONTACT "The tensorbroker maintainers")
-  set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};core;/")
-  set(CPACK_OUTPUT_CONFIG_FILE ${PROJECT_BINARY_DIR}/CPackConfig.cmake)
-  set(CPACK_STRIP_FILES ON)
-  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-  set(CPACK_DEBIAN_PACKAGE_SECTION libs)
-  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "acl, init-system-helpers, systemd")
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS libabsl-dev)
-  set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-  foreach(file conffiles postinst postrm prerm)
-    list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/${file})
-  endforeach()
-  include(CPack)
+  include(packages.cmake)
 endif()

@@ -23,6 +23,12 @@ BENCH_PACKAGES=(
 SANITIZER_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
 LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
 
+BACKPORTED_PACKAGES=()
+if grep -qsx VERSION_CODENAME=bullseye /etc/os-release; then
+  # shellcheck source=scripts/lib/debian11.sh
+  source "${BASH_SOURCE[0]%/*}/debian11.sh"
+fi
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
@@ -33,18 +39,52 @@ install_missing() {
     echo "This is not Debian, so nothing is installed. It needs the like of: $*" >&2
     return
   fi
-  local package missing=()
+  local package missing=() backports=()
   for package; do
+    if [[ " ${BACKPORTED_PACKAGES[*]} " == *" $package "* ]]; then
+      backports+=("$package")
+      continue
+    fi
     [[ $(dpkg-query -W -f ' ${db:Status-Status}' "$package" 2>/dev/null) == *' installed'* ]] ||
       missing+=("$package")
   done
-  ((${#missing[@]} > 0)) || return 0
+  ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+  for package in "${backports[@]}"; do backport "$package"; done
+}
+
+install_packages() {
   if ((EUID != 0)) && ! command -v sudo >/dev/null; then
-    echo "Packages are missing and there is no sudo. As root: apt-get install ${missing[*]}" >&2
+    echo "Packages are missing and there is no sudo. As root: apt-get install $*" >&2
     return 1
   fi
-  echo "Installing ${missing[*]}" >&2
+  echo "Installing $*" >&2
   as_root apt-get -qq update >&2
   as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
+    apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" >&2
+}
+
+# origins_of PACKAGE [SUITE]: where apt gets PACKAGE from, each as "URL SUITE COMPONENT". With SUITE,
+# that suite of the first such mirror.
+origins_of() {
+  local origins
+  [[ $(apt-cache madison "$1") ]] || as_root apt-get -qq update >&2
+  origins=$(apt-cache madison "$1" | sed -En 's,.*\| *(\S+) (\S+)/(\S+) \S+ Packages$,\1 \2 \3,p')
+  awk -v suite="${2:-}" 'suite { $2 = suite; if (NR > 1) next } !seen[$0]++' <<<"$origins"
+}
+
+# apt_from deb|deb-src ORIGINS FOLDER COMMAND...: runs an apt command in FOLDER with only those
+# origins. It leaves apt's own configuration alone.
+apt_from() (
+  mkdir -p "$3/lists/partial"
+  cd "$3" || exit
+  awk -v type="$1" '{ print type, $0 }' <<<"$2" >sources.list
+  options=(-qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::Cache=$PWD" -o "Dir::State::Lists=$PWD/lists" -o "APT::Sandbox::User=$(id -un)")
+  apt-get "${options[@]}" update >&2 && "$4" "${options[@]}" "${@:5}"
+)
+
+# fetch_source PACKAGE FOLDER ORIGINS: unpacks the source of PACKAGE as FOLDER.
+fetch_source() {
+  apt_from deb-src "$3" "$2.apt" apt-get source --download-only "$1"
+  dpkg-source --no-check --extract "$2.apt"/*.dsc "$2" >/dev/null # apt has checked it.
 }

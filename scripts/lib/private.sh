@@ -4,20 +4,6 @@
 # static archives are not position-independent, so these are built from its source packages.
 # Scripts source this after packages.sh and build.sh.
 
-# fetch_source PACKAGE FOLDER: unpacks the source of PACKAGE as FOLDER, from where apt gets PACKAGE
-# itself. It leaves apt's own configuration alone, and needs no privilege.
-fetch_source() {
-  local lists=$2.apt options
-  mkdir -p "$lists/partial"
-  apt-cache madison "$1" | awk '$NF == "Packages" {
-    sub("/[^/]*$", " &", $6); sub(" /", " ", $6); print "deb-src", $5, $6 }' | sort -u >"$2.list"
-  options=(-qq -o "Dir::Etc::SourceList=$2.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$lists"
-    -o "Dir::State::Lists=$lists" -o APT::Sandbox::User="$(id -un)")
-  apt-get "${options[@]}" update
-  (cd "$lists" && apt-get "${options[@]}" source --download-only "$1")
-  dpkg-source --no-check --extract "$lists"/*.dsc "$2" >/dev/null
-}
-
 # build_archives SOURCE TARGETS [CMAKE_OPTION...]: builds them into SOURCE.build.
 build_archives() {
   local targets
@@ -40,17 +26,16 @@ private_archives() (
   exec >&2
   echo "Building private copies of Protobuf lite and Abseil in $folder"
   install_missing dpkg-dev
-  [[ -n $(apt-cache madison libprotobuf-dev) ]] || as_root apt-get -qq update
   mkdir -p "${folder%/*}"
   work=$(mktemp -d "$folder.XXXXXX")
   trap 'rm -rf "$work"' EXIT
   mkdir -m 755 "$work/archives"
 
-  fetch_source libprotobuf-dev "$work/protobuf"
+  fetch_source libprotobuf-dev "$work/protobuf" "$(origins_of libprotobuf-dev)"
   build_archives "$work/protobuf/cmake" libprotobuf-lite -Dprotobuf_BUILD_TESTS=OFF "${@:2}"
   cp "$work/protobuf/cmake.build/libprotobuf-lite.a" "$work/archives"
 
-  fetch_source libabsl-dev "$work/abseil"
+  fetch_source libabsl-dev "$work/abseil" "$(origins_of libabsl-dev)"
   build_archives "$work/abseil" "statusor time" -DCMAKE_CXX_STANDARD=17 -DBUILD_TESTING=OFF \
     -DABSL_ENABLE_INSTALL=ON "${@:2}"
   {

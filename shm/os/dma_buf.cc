@@ -53,16 +53,16 @@ absl::Status AwaitDmaBuf(int fd, bool writing, Deadline deadline) {
 }
 
 absl::Status AttachFence(int fd, int sync_file, bool writing) {
-  dma_buf_import_sync_file fence{FenceUsage(writing), sync_file};
-  if (TEMP_FAILURE_RETRY(ioctl(fd, DMA_BUF_IOCTL_IMPORT_SYNC_FILE, &fence)) != 0) {
+  SyncFileArgument fence{FenceUsage(writing), sync_file};
+  if (TEMP_FAILURE_RETRY(ioctl(fd, kImportSyncFile, &fence)) != 0) {
     return FenceError("attaching a fence");
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<UniqueFd> ExtractFence(int fd, bool writing) {
-  dma_buf_export_sync_file fence{FenceUsage(writing), -1};
-  if (TEMP_FAILURE_RETRY(ioctl(fd, DMA_BUF_IOCTL_EXPORT_SYNC_FILE, &fence)) != 0) {
+  SyncFileArgument fence{FenceUsage(writing), -1};
+  if (TEMP_FAILURE_RETRY(ioctl(fd, kExportSyncFile, &fence)) != 0) {
     return FenceError("exporting a fence");
   }
   return UniqueFd(fence.fd);

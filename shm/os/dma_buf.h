@@ -3,6 +3,9 @@
 #ifndef TENSORBROKER_SHM_OS_DMA_BUF_H_
 #define TENSORBROKER_SHM_OS_DMA_BUF_H_
 
+#include <linux/dma-buf.h>
+#include <sys/ioctl.h>
+
 #include <cstdint>
 
 #include "absl/status/statusor.h"
@@ -10,6 +13,19 @@
 #include "shm/os/unique_fd.h"
 
 namespace tensorbroker {
+
+// Linux 6.0's two calls, which share one argument. Older systems' headers lack them, and a program
+// that was built there may run on a newer kernel.
+struct SyncFileArgument {
+  uint32_t flags;
+  int32_t fd;
+};
+inline constexpr unsigned long kExportSyncFile = _IOWR(DMA_BUF_BASE, 2, SyncFileArgument);
+inline constexpr unsigned long kImportSyncFile = _IOW(DMA_BUF_BASE, 3, SyncFileArgument);
+#ifdef DMA_BUF_IOCTL_EXPORT_SYNC_FILE
+static_assert(kExportSyncFile == DMA_BUF_IOCTL_EXPORT_SYNC_FILE &&
+              kImportSyncFile == DMA_BUF_IOCTL_IMPORT_SYNC_FILE);
+#endif
 
 bool IsDmaBuf(int fd);
 

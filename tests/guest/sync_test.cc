@@ -105,7 +105,7 @@ TEST_F(DmaBufSyncTest, AFrameIsNotReadBeforeItsFence) {
     std::byte* const device = Must(Must(loan.shared_buffer()).address());
     const Fence fence;
     const auto late = FinishLate(fence, [device] { *device = std::byte{42}; });
-    if (kind == std::string("udmabuf")) FailNext(DMA_BUF_IOCTL_IMPORT_SYNC_FILE, ENOTTY);
+    if (kind == std::string("udmabuf")) FailNext(kImportSyncFile, ENOTTY);
     Must(publisher.Publish(std::move(loan), {.ready_fence = fence.fd(), .timeout = kPatience}));
     const Frame frame = Must(subscriber.Receive(kPatience));
     EXPECT_EQ(*Must(frame.Map(MapMode::kRead)).data(), std::byte{42}) << kind;

@@ -89,7 +89,10 @@ void Link::Listen() {
     const std::lock_guard lock(mutex_);
     try {
       lost_ = !ReadPacket();
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its call will time out.
+    } catch (const std::bad_alloc&) {  // The packet is gone, and it may have been the answer.
+      lost_ = (readable.revents & POLLHUP) != 0;
+      if (!request_.empty()) answer_ = kOutOfMemory;
+      changed_.notify_all();
     }
   }
   changed_.notify_all();
