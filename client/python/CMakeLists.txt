@@ -2,7 +2,6 @@
 # serves every version of NumPy.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 2.10 CONFIG REQUIRED)
-find_path(TENSORBROKER_DLPACK dlpack/dlpack.h REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 
 Python_add_library(tensorbroker_python MODULE WITH_SOABI
@@ -12,7 +11,6 @@ set_target_properties(tensorbroker_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN
   CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON)
 target_compile_options(tensorbroker_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-target_include_directories(tensorbroker_python SYSTEM PRIVATE ${TENSORBROKER_DLPACK})
 target_link_libraries(tensorbroker_python PRIVATE tensorbroker pybind11::headers)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorbroker

@@ -1,0 +1,185 @@
+// Export by DLPack. Its structs are repeated here, because the header of Debian 11 predates
+// DLDevice, and that of Debian 12 predates DLManagedTensorVersioned.
+
+#include "tensorbroker/dlpack.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "client/src/tensor/errors.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker {
+namespace {
+namespace dlpack {
+
+constexpr int32_t kCpu = 1;
+constexpr uint64_t kReadOnlyFlag = 1 << 0;
+constexpr uint64_t kCopiedFlag = 1 << 1;
+
+enum class TypeCode : uint8_t {
+  kInt = 0,
+  kUint = 1,
+  kFloat = 2,
+  kBfloat = 4,
+  kComplex = 5,
+  kBool = 6,
+  kFloat8E4M3 = 10,
+  kFloat8E5M2 = 12,
+};
+
+// DLTensor, with the fields of its DLDevice and DLDataType in line.
+struct Array {
+  void* data = nullptr;
+  int32_t device_type = kCpu;
+  int32_t device_id = 0;
+  int32_t ndim = 0;
+  TypeCode code = TypeCode::kInt;
+  uint8_t bits = 0;
+  uint16_t lanes = 1;
+  int64_t* shape = nullptr;
+  int64_t* strides = nullptr;  // In elements.
+  uint64_t byte_offset = 0;
+};
+static_assert(offsetof(Array, shape) == sizeof(void*) + 16);
+
+// DLManagedTensor.
+struct Legacy {
+  Array array;
+  void* manager_ctx = nullptr;
+  void (*deleter)(DLManagedTensor*) = DeleteDlpack;
+};
+
+// DLManagedTensorVersioned.
+struct Versioned {
+  uint32_t major = 1;
+  uint32_t minor = 1;
+  void* manager_ctx = nullptr;
+  void (*deleter)(DLManagedTensorVersioned*) = DeleteDlpack;
+  uint64_t flags = 0;
+  Array array;
+};
+static_assert(offsetof(Versioned, array) == 2 * sizeof(void*) + 16);
+
+std::optional<TypeCode> CodeOf(DType dtype) {
+  switch (dtype) {
+    case DType::kBool:
+      return TypeCode::kBool;
+    case DType::kInt8:
+    case DType::kInt16:
+    case DType::kInt32:
+    case DType::kInt64:
+      return TypeCode::kInt;
+    case DType::kUint8:
+    case DType::kUint16:
+    case DType::kUint32:
+    case DType::kUint64:
+      return TypeCode::kUint;
+    case DType::kFloat16:
+    case DType::kFloat32:
+    case DType::kFloat64:
+      return TypeCode::kFloat;
+    case DType::kBfloat16:
+      return TypeCode::kBfloat;
+    case DType::kComplex64:
+    case DType::kComplex128:
+      return TypeCode::kComplex;
+    case DType::kFloat8E4M3:
+      return TypeCode::kFloat8E4M3;
+    case DType::kFloat8E5M2:
+      return TypeCode::kFloat8E5M2;
+    default:
+      return std::nullopt;
+  }
+}
+
+// What a `Managed` points into. Its manager_ctx points back here.
+template <typename Managed>
+struct Owner {
+  Managed managed;
+  TensorMapping mapping;
+  std::array<int64_t, kMaxRank> shape = {};
+  std::array<int64_t, kMaxRank> strides = {};
+};
+
+template <typename Managed>
+absl::StatusOr<Managed*> Export(const Tensor& tensor) {
+  TB_RETURN_IF_ERROR(CheckDlpack(tensor));
+  auto owner = std::make_unique<Owner<Managed>>();
+  TB_ASSIGN_OR_RETURN(owner->mapping,
+                      tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead));
+  const int bits = BitsOf(tensor.dtype());
+  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+    owner->shape[axis] = tensor.shape()[axis];
+    owner->strides[axis] = tensor.strides()[axis] / (bits / 8);
+  }
+  // The offset is in `data`, since some versions of torch ignore byte_offset.
+  owner->managed.array = {.data = owner->mapping.data(),
+                          .ndim = static_cast<int32_t>(tensor.rank()),
+                          .code = *CodeOf(tensor.dtype()),
+                          .bits = static_cast<uint8_t>(bits),
+                          .shape = owner->shape.data(),
+                          .strides = owner->strides.data()};
+  owner->managed.manager_ctx = owner.get();
+  return &owner.release()->managed;
+}
+
+template <typename Managed>
+void Delete(Managed* managed) {
+  if (managed != nullptr) delete static_cast<Owner<Managed>*>(managed->manager_ctx);
+}
+
+}  // namespace dlpack
+}  // namespace
+
+// Each message is "cause; cure", and Python puts its own cure after the semicolon.
+absl::Status CheckDlpack(const Tensor& tensor) {
+  if (!tensor) return internal::EmptyHandleError();
+  if (!dlpack::CodeOf(tensor.dtype())) {
+    return absl::FailedPreconditionError(absl::StrCat("DLPack has no ",
+                                                      std::string(DTypeName(tensor.dtype())),
+                                                      " packed by rows; map it for the bytes"));
+  }
+  if (tensor.is_tiled()) {
+    return absl::FailedPreconditionError(
+        "strides cannot describe a tiled tensor; map it for the bytes");
+  }
+  const int item_size = BitsOf(tensor.dtype()) / 8;
+  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t stride = tensor.strides()[axis];
+    if (stride % item_size != 0 && tensor.shape()[axis] > 1) {
+      return absl::FailedPreconditionError(absl::StrCat("DLPack cannot step ", stride,
+                                                        " bytes between elements of ", item_size,
+                                                        "; export a clone, which is dense"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
+                                                       const DlpackOptions& options) {
+  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed, dlpack::Export<dlpack::Versioned>(tensor));
+  if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
+  if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
+  return reinterpret_cast<DLManagedTensorVersioned*>(managed);
+}
+
+absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor) {
+  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed, dlpack::Export<dlpack::Legacy>(tensor));
+  return reinterpret_cast<DLManagedTensor*>(managed);
+}
+
+void DeleteDlpack(DLManagedTensorVersioned* exported) {
+  dlpack::Delete(reinterpret_cast<dlpack::Versioned*>(exported));
+}
+
+void DeleteDlpack(DLManagedTensor* exported) {
+  dlpack::Delete(reinterpret_cast<dlpack::Legacy*>(exported));
+}
+
+}  // namespace tensorbroker
