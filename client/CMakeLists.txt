@@ -26,6 +26,7 @@ target_link_libraries(tensorbroker PUBLIC
   absl::time Threads::Threads)
 
 add_subdirectory(src/tensor)
+add_subdirectory(c)
 add_subdirectory(cli)
 if(TENSORBROKER_GSTREAMER)
   add_subdirectory(gstreamer)

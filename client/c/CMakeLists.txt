@@ -1,0 +1,13 @@
+# libtensorbroker_c. Its ABI only ever grows, so its SOVERSION stays 1.
+add_library(tensorbroker_c SHARED
+  call.cc client.cc enums.cc export.cc layout.cc mapping.cc options.cc publisher.cc sharing.cc
+  subscriber.cc tensor.cc)
+add_library(tensorbroker::c ALIAS tensorbroker_c)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(tensorbroker_c PROPERTIES
+  EXPORT_NAME c VERSION 1.${PROJECT_VERSION} SOVERSION 1 LINK_DEPENDS ${exports})
+target_include_directories(tensorbroker_c PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(tensorbroker_c PRIVATE tensorbroker)
+# The library's threads and DLPack's deleters may outlast a dlclose, so it is never unloaded.
+target_link_options(tensorbroker_c PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)

@@ -1,0 +1,96 @@
+// What every function of the C API does on its way in and out: it checks its arguments, and turns
+// a status or an exception into a code and this thread's error text.
+
+#ifndef TENSORBROKER_CLIENT_C_CALL_H_
+#define TENSORBROKER_CLIENT_C_CALL_H_
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorbroker/c.h"
+
+namespace tensorbroker::c {
+
+// Each sets this thread's error text, and gives the code. None allocates.
+[[gnu::cold]] tb_status Fail(const absl::Status& status);
+[[gnu::cold]] tb_status Fail(const std::exception& exception);
+[[gnu::cold]] tb_status NullArgument(const char* function, const char* argument);
+[[gnu::cold]] tb_status BadArgument(const char* function, const char* argument, int64_t value,
+                                    const char* wanted);
+
+// Runs `body`, which returns an absl::Status or nothing. The library throws only where the standard
+// library does, such as when it is out of memory.
+template <typename Body>
+tb_status Run(const Body& body) {
+  try {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return TB_OK;
+    } else {
+      const absl::Status status = body();
+      return status.ok() ? TB_OK : Fail(status);
+    }
+  } catch (const std::exception& exception) {
+    return Fail(exception);
+  }
+}
+
+// Runs `make`, which returns an absl::StatusOr, and writes its value to `out` unless that is null.
+template <typename Value, typename Make>
+tb_status GiveValue(Value* out, const Make& make) {
+  return Run([&] {
+    const auto result = make();
+    if (result.ok() && out != nullptr) *out = *result;
+    return result.status();
+  });
+}
+
+// The same for a new handle. `new` allocates before `make` runs, so a process that is out of memory
+// does not use up a ticket or a frame that it then cannot hand over.
+template <typename Handle, typename Make>
+tb_status GiveHandle(Handle** out, const Make& make) {
+  return Run([&] {
+    // NOLINTNEXTLINE(modernize-make-unique): that would allocate afterwards.
+    std::unique_ptr<Handle> handle(new Handle{make()});
+    if (!handle->value.ok()) return handle->value.status();
+    *out = handle.release();
+    return absl::OkStatus();
+  });
+}
+
+// A copy for tb_string_free to free.
+char* NewString(std::string_view text);
+
+}  // namespace tensorbroker::c
+
+// Each of these returns TB_INVALID_ARGUMENT from a function of the API, and names the argument.
+
+#define TB_REQUIRE(pointer) \
+  if ((pointer) == nullptr) return ::tensorbroker::c::NullArgument(__func__, #pointer)
+
+// It comes first in a function, so that `*out` is null after any error.
+#define TB_REQUIRE_OUT(out) \
+  TB_REQUIRE(out);          \
+  *(out) = nullptr
+
+#define TB_REQUIRE_ARRAY(pointer, count)    \
+  if ((pointer) == nullptr && (count) != 0) \
+  return ::tensorbroker::c::NullArgument(__func__, #pointer)
+
+#define TB_REQUIRE_THAT(condition, number, wanted) \
+  if (!(condition))                                \
+  return ::tensorbroker::c::BadArgument(__func__, #number, static_cast<int64_t>(number), wanted)
+
+// Elsewhere -1 often means for ever, and the C++ library would take it for 0.
+#define TB_REQUIRE_TIME(nanos) TB_REQUIRE_THAT((nanos) >= 0, nanos, "from 0 to TB_FOREVER")
+
+// The same check, in a function that returns a plain value.
+#define TB_REQUIRE_OR(pointer, otherwise) \
+  if ((pointer) == nullptr) return ::tensorbroker::c::NullArgument(__func__, #pointer), (otherwise)
+
+#endif  // TENSORBROKER_CLIENT_C_CALL_H_

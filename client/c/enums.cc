@@ -1,0 +1,120 @@
+#include "client/c/enums.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+
+namespace tensorbroker::c {
+namespace {
+
+template <typename Enum>
+struct Numbered {
+  int32_t number;
+  Enum value;
+};
+
+constexpr Numbered<DType> kDTypes[] = {
+    {TB_DTYPE_BOOL, DType::kBool},
+    {TB_DTYPE_INT8, DType::kInt8},
+    {TB_DTYPE_UINT8, DType::kUint8},
+    {TB_DTYPE_INT16, DType::kInt16},
+    {TB_DTYPE_UINT16, DType::kUint16},
+    {TB_DTYPE_INT32, DType::kInt32},
+    {TB_DTYPE_UINT32, DType::kUint32},
+    {TB_DTYPE_INT64, DType::kInt64},
+    {TB_DTYPE_UINT64, DType::kUint64},
+    {TB_DTYPE_FLOAT16, DType::kFloat16},
+    {TB_DTYPE_BFLOAT16, DType::kBfloat16},
+    {TB_DTYPE_FLOAT32, DType::kFloat32},
+    {TB_DTYPE_FLOAT64, DType::kFloat64},
+    {TB_DTYPE_COMPLEX64, DType::kComplex64},
+    {TB_DTYPE_COMPLEX128, DType::kComplex128},
+    {TB_DTYPE_FLOAT8_E4M3, DType::kFloat8E4M3},
+    {TB_DTYPE_FLOAT8_E5M2, DType::kFloat8E5M2},
+    {TB_DTYPE_INT4, DType::kInt4},
+    {TB_DTYPE_UINT4, DType::kUint4},
+};
+
+constexpr Numbered<PixelFormat> kPixelFormats[] = {
+    {TB_PIXEL_FORMAT_NV12, PixelFormat::kNv12},   {TB_PIXEL_FORMAT_I420, PixelFormat::kI420},
+    {TB_PIXEL_FORMAT_YUYV, PixelFormat::kYuyv},   {TB_PIXEL_FORMAT_RGB, PixelFormat::kRgb},
+    {TB_PIXEL_FORMAT_BGR, PixelFormat::kBgr},     {TB_PIXEL_FORMAT_RGBA, PixelFormat::kRgba},
+    {TB_PIXEL_FORMAT_GRAY8, PixelFormat::kGray8},
+};
+
+constexpr Numbered<MapMode> kMapModes[] = {
+    {TB_MAP_READ, MapMode::kRead},
+    {TB_MAP_WRITE, MapMode::kWrite},
+    {TB_MAP_READ_WRITE, MapMode::kReadWrite},
+};
+
+constexpr Numbered<Access> kAccesses[] = {
+    {TB_ACCESS_READ, Access::kRead},
+    {TB_ACCESS_READ_WRITE, Access::kReadWrite},
+};
+
+constexpr Numbered<Delivery> kDeliveries[] = {
+    {TB_DELIVERY_QUEUE, Delivery::kQueue},
+    {TB_DELIVERY_LATEST, Delivery::kLatest},
+    {TB_DELIVERY_LOSSLESS, Delivery::kLossless},
+};
+
+constexpr Numbered<FdType> kFdTypes[] = {
+    {TB_FD_TYPE_MEMFD, FdType::kMemfd},
+    {TB_FD_TYPE_DMA_BUF, FdType::kDmaBuf},
+    {TB_FD_TYPE_VULKAN_OPAQUE, FdType::kVulkanOpaque},
+};
+
+template <typename Enum, size_t kCount>
+std::optional<Enum> ValueOf(const Numbered<Enum> (&table)[kCount], int32_t number) {
+  for (const Numbered<Enum>& row : table) {
+    if (row.number == number) return row.value;
+  }
+  return std::nullopt;
+}
+
+template <typename Enum, size_t kCount>
+int32_t NumberOf(const Numbered<Enum> (&table)[kCount], Enum value) {
+  for (const Numbered<Enum>& row : table) {
+    if (row.value == value) return row.number;
+  }
+  return 0;
+}
+
+// By number. They are copied because a string_view need not end in a NUL.
+auto TerminatedDTypeNames() {
+  std::array<std::array<char, 32>, std::size(kDTypes) + 1> names = {};
+  for (const auto& [number, dtype] : kDTypes) {
+    DTypeName(dtype).copy(names[number].data(), names[number].size() - 1);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::optional<DType> ToDType(tb_dtype dtype) { return ValueOf(kDTypes, dtype); }
+std::optional<PixelFormat> ToPixelFormat(tb_pixel_format format) {
+  return ValueOf(kPixelFormats, format);
+}
+std::optional<MapMode> ToMapMode(tb_map_mode mode) { return ValueOf(kMapModes, mode); }
+std::optional<Access> ToAccess(tb_access access) { return ValueOf(kAccesses, access); }
+std::optional<Delivery> ToDelivery(tb_delivery delivery) { return ValueOf(kDeliveries, delivery); }
+
+tb_dtype FromDType(DType dtype) { return NumberOf(kDTypes, dtype); }
+tb_pixel_format FromPixelFormat(PixelFormat format) { return NumberOf(kPixelFormats, format); }
+tb_access FromAccess(Access access) { return NumberOf(kAccesses, access); }
+tb_fd_type FromFdType(FdType type) { return NumberOf(kFdTypes, type); }
+
+}  // namespace tensorbroker::c
+
+namespace c = tensorbroker::c;
+
+const char* tb_dtype_name(tb_dtype dtype) {
+  static const auto names = c::TerminatedDTypeNames();
+  return c::ToDType(dtype) ? names[dtype].data() : "unknown";
+}
+
+int tb_dtype_bits(tb_dtype dtype) {
+  return tensorbroker::BitsOf(c::ToDType(dtype).value_or(tensorbroker::DType::kUnknown));
+}

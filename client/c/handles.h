@@ -1,0 +1,113 @@
+// What the C API's opaque types are. None of this is ABI.
+
+#ifndef TENSORBROKER_CLIENT_C_HANDLES_H_
+#define TENSORBROKER_CLIENT_C_HANDLES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorbroker/c.h"
+#include "tensorbroker/client.h"
+
+// A handle is the result of the C++ call that made it, built in place by GiveHandle. One that the
+// caller has is always OK.
+
+struct tb_client {
+  absl::StatusOr<tensorbroker::Client> value;
+};
+
+struct tb_tensor {
+  absl::StatusOr<tensorbroker::Tensor> value;
+};
+
+// It either owns its set, or is part of a loan or a frame and points to that. A second reference to
+// a loan would stop its layout from changing, and cost the frame's path two locked instructions.
+struct tb_tensorset {
+  absl::StatusOr<tensorbroker::TensorSet> value;
+  const tensorbroker::TensorSet* borrowed = nullptr;
+
+  const tensorbroker::TensorSet& get() const { return borrowed != nullptr ? *borrowed : *value; }
+};
+
+struct tb_mapping {
+  absl::StatusOr<tensorbroker::Mapping> value;
+};
+
+struct tb_export {
+  absl::StatusOr<tensorbroker::ExportedTensor> value;
+};
+
+struct tb_list {
+  absl::StatusOr<std::vector<tensorbroker::ListEntry>> value;
+};
+
+struct tb_publisher {
+  absl::StatusOr<tensorbroker::Publisher> value;
+};
+
+struct tb_subscriber {
+  absl::StatusOr<tensorbroker::Subscriber> value;
+};
+
+struct tb_loan {
+  absl::StatusOr<tensorbroker::Loan> value;
+  tb_tensorset set = {tensorbroker::TensorSet(), value.ok() ? &*value : nullptr};
+};
+
+struct tb_frame {
+  absl::StatusOr<tensorbroker::Frame> value;
+  tb_tensorset set = {tensorbroker::TensorSet(), value.ok() ? &*value : nullptr};
+};
+
+// Layouts and options are the C++ library's own, so the defaults are written once.
+
+struct tb_layout {
+  tensorbroker::LayoutSpec value;
+};
+
+struct tb_connect_options {
+  tensorbroker::ConnectOptions value;
+};
+
+struct tb_image_options {
+  tensorbroker::ImageOptions value;
+};
+
+struct tb_allocate_options {
+  tensorbroker::AllocateOptions value;
+};
+
+struct tb_bind_options {
+  tensorbroker::Permissions value;
+};
+
+struct tb_open_options {
+  tensorbroker::OpenOptions value;
+};
+
+struct tb_stream_options {
+  tensorbroker::StreamOptions value;
+};
+
+struct tb_publish_options {
+  tensorbroker::PublishOptions value;
+  std::string user_data;  // What value.user_data points to.
+};
+
+struct tb_subscribe_options {
+  tensorbroker::SubscribeOptions value;
+};
+
+namespace tensorbroker::c {
+
+// A copy of the C++ options, or their defaults if `options` is null.
+template <typename Options>
+decltype(Options::value) ValueOrDefault(const Options* options) {
+  if (options == nullptr) return {};
+  return options->value;
+}
+
+}  // namespace tensorbroker::c
+
+#endif  // TENSORBROKER_CLIENT_C_HANDLES_H_

@@ -1,0 +1,628 @@
+// The C API of tensorbroker, in C99. Link libtensorbroker_c. docs/c.md is the introduction.
+//
+// These rules hold unless a function's comment says otherwise.
+//
+// Stability. A program that was built with this header runs with every later
+// libtensorbroker_c.so.1. Every type is opaque, and options grow by new setters. A later release
+// may give you a status, dtype, pixel format or descriptor type that is not listed here.
+//
+// Errors. A function that can fail returns a tb_status, and tb_last_error says why. A NULL
+// argument, a number that is not in its enum, or a negative time gives TB_INVALID_ARGUMENT.
+// `options` may always be NULL, for the defaults, except in a setter; so may an array of no
+// elements. A function that returns a plain value answers a NULL handle with 0 or NULL, or -1 for a
+// descriptor, and sets tb_last_error too.
+//
+// Ownership. What a function writes through `out` is yours, and is NULL after an error. Give it to
+// the _free function of its type, which takes NULL too and never waits for the daemon. Handles may
+// be freed in any order: a mapping outlives its tensor, and a tensor its set, frame and client. A
+// pointer that a function returns is borrowed from the handle, and lasts as long as that does.
+// Arguments are borrowed for the call only.
+//
+// Blocking. A function "calls the daemon" if its comment says so, and then blocks for at most the
+// connection's timeout for each exchange, plus its own wait. Other functions block only if they say
+// so. Times are nanoseconds on CLOCK_MONOTONIC.
+//
+// Threads. Any number of threads may use a handle at once through functions that take it as const,
+// and may share a publisher or a subscriber through all of theirs. Nothing else may use a handle
+// while it is changed or freed. Ordering accesses to the tensors' bytes is up to you. Do not cancel
+// a thread that is inside the library, or call the library from a signal handler.
+
+#ifndef TENSORBROKER_C_H_
+#define TENSORBROKER_C_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(modernize-use-using): this is C.
+
+// ---- Errors, time and version -------------------------------------------------------------------
+
+// The numbers are gRPC's.
+typedef int32_t tb_status;
+enum {
+  TB_OK = 0,
+  TB_CANCELLED = 1,
+  TB_UNKNOWN = 2,
+  TB_INVALID_ARGUMENT = 3,
+  TB_DEADLINE_EXCEEDED = 4,
+  TB_NOT_FOUND = 5,
+  TB_ALREADY_EXISTS = 6,
+  TB_PERMISSION_DENIED = 7,
+  TB_RESOURCE_EXHAUSTED = 8,  // Also when this process is out of memory.
+  TB_FAILED_PRECONDITION = 9,
+  TB_ABORTED = 10,
+  TB_OUT_OF_RANGE = 11,
+  TB_UNIMPLEMENTED = 12,
+  TB_INTERNAL = 13,
+  TB_UNAVAILABLE = 14,
+  TB_DATA_LOSS = 15,
+  TB_UNAUTHENTICATED = 16
+};
+
+// "NOT_FOUND", or "UNKNOWN" for a number that is no status. It lasts for ever.
+const char* tb_status_name(tb_status status);
+
+// The cause and the cure of this thread's last error, for people to read; empty before the first.
+// The thread's next error overwrites it, and a call that succeeds leaves it alone.
+const char* tb_last_error(void);
+
+// The release of the library that is loaded, such as "0.1.0". It lasts for ever.
+const char* tb_version(void);
+
+// Frees a string that a function wrote through `out`.
+void tb_string_free(char* string);
+
+#define TB_MILLISECOND INT64_C(1000000)
+#define TB_SECOND INT64_C(1000000000)
+#define TB_FOREVER INT64_MAX
+
+// CLOCK_MONOTONIC: the conventional timestamp of a frame, the same in every process.
+int64_t tb_monotonic_ns(void);
+
+// ---- Connecting ---------------------------------------------------------------------------------
+
+typedef struct tb_connect_options tb_connect_options;
+tb_status tb_connect_options_create(tb_connect_options** out);
+void tb_connect_options_free(tb_connect_options* options);
+
+// The daemon's directory. The default, or "", means $TENSORBROKER_DIR, else /run/tensorbroker.
+tb_status tb_connect_options_set_runtime_dir(tb_connect_options* options, const char* directory);
+
+// How long connecting, and each later exchange, waits for the daemon. The default is 10 s.
+tb_status tb_connect_options_set_timeout(tb_connect_options* options, int64_t timeout_ns);
+
+// A connection to tensorbrokerd. It reconnects by itself if the daemon was restarted.
+typedef struct tb_client tb_client;
+
+// Calls the daemon. TB_UNAVAILABLE if it is not there in time.
+tb_status tb_client_connect(const tb_connect_options* options, tb_client** out);
+void tb_client_free(tb_client* client);
+
+// ---- Layouts ------------------------------------------------------------------------------------
+
+// The type of a tensor's elements, in the machine's byte order.
+typedef int32_t tb_dtype;
+enum {
+  TB_DTYPE_UNKNOWN = 0,  // Never valid as an argument.
+  TB_DTYPE_BOOL = 1,     // One byte, 0 or 1.
+  TB_DTYPE_INT8 = 2,
+  TB_DTYPE_UINT8 = 3,
+  TB_DTYPE_INT16 = 4,
+  TB_DTYPE_UINT16 = 5,
+  TB_DTYPE_INT32 = 6,
+  TB_DTYPE_UINT32 = 7,
+  TB_DTYPE_INT64 = 8,
+  TB_DTYPE_UINT64 = 9,
+  TB_DTYPE_FLOAT16 = 10,
+  TB_DTYPE_BFLOAT16 = 11,
+  TB_DTYPE_FLOAT32 = 12,
+  TB_DTYPE_FLOAT64 = 13,
+  TB_DTYPE_COMPLEX64 = 14,
+  TB_DTYPE_COMPLEX128 = 15,
+  TB_DTYPE_FLOAT8_E4M3 = 16,  // With no infinity, and 448 as its largest value.
+  TB_DTYPE_FLOAT8_E5M2 = 17,
+  TB_DTYPE_INT4 = 18,  // Two to a byte along the last axis, low half first. Rows start a new byte.
+  TB_DTYPE_UINT4 = 19
+};
+
+// "float32", or "unknown" for a number that is no type. It lasts for ever.
+const char* tb_dtype_name(tb_dtype dtype);
+
+// The width of one element, or 0 for a number that is no type.
+int tb_dtype_bits(tb_dtype dtype);
+
+// Each plane of a picture is a uint8 tensor, with the name and shape given here. Halves round up.
+typedef int32_t tb_pixel_format;
+enum {
+  TB_PIXEL_FORMAT_NONE = 0,  // Not a picture. Never valid as an argument.
+  TB_PIXEL_FORMAT_NV12 = 1,  // "Y" [H, W], "UV" [H/2, W/2, 2]
+  TB_PIXEL_FORMAT_I420 = 2,  // "Y" [H, W], "U" and "V" [H/2, W/2]
+  TB_PIXEL_FORMAT_YUYV = 3,  // "pixels" [H, 2 * (W/2), 2]
+  TB_PIXEL_FORMAT_RGB = 4,   // "pixels" [H, W, 3]
+  TB_PIXEL_FORMAT_BGR = 5,   // "pixels" [H, W, 3]
+  TB_PIXEL_FORMAT_RGBA = 6,  // "pixels" [H, W, 4]
+  TB_PIXEL_FORMAT_GRAY8 = 7  // "pixels" [H, W]
+};
+
+// How a picture's planes lie. By default they are in one buffer, with no gap.
+typedef struct tb_image_options tb_image_options;
+tb_status tb_image_options_create(tb_image_options** out);
+void tb_image_options_free(tb_image_options* options);
+
+// Each row's stride is a multiple of `row_bytes`, there is room for a multiple of `rows` full-size
+// rows, and each plane's offset is a multiple of `plane_bytes`. Each is 1 by default.
+tb_status tb_image_options_set_alignment(tb_image_options* options, int64_t row_bytes, int64_t rows,
+                                         int64_t plane_bytes);
+
+// For memory that a driver laid out: each plane's row stride and offset, in bytes. They override
+// the alignments.
+tb_status tb_image_options_set_planes(tb_image_options* options, const int64_t* row_strides,
+                                      const uint64_t* offsets, size_t count);
+
+tb_status tb_image_options_set_buffer_per_plane(tb_image_options* options, bool buffer_per_plane);
+
+// Says which tensors lie where in one or several buffers. It owns no tensor memory, and the call
+// that uses it checks it as a whole.
+typedef struct tb_layout tb_layout;
+
+// A layout with no tensor yet, and that of a picture.
+tb_status tb_layout_create(tb_layout** out);
+tb_status tb_layout_create_image(tb_pixel_format format, int64_t width, int64_t height,
+                                 const tb_image_options* options, tb_layout** out);
+void tb_layout_free(tb_layout* layout);
+
+// Adds a dense tensor to buffer 0, after those before it, at a multiple of 64 bytes. `name` is
+// NULL, or unique in the layout. `shape` has the outermost axis first, and at most 8 axes.
+tb_status tb_layout_add_tensor(tb_layout* layout, const char* name, tb_dtype dtype,
+                               const int64_t* shape, size_t rank);
+
+// As an offset: after the tensors before this one in its buffer, at a multiple of 64 bytes.
+#define TB_NEXT_OFFSET UINT64_MAX
+
+// The same, at `offset` in the buffer of that number. `strides` has `rank` steps in bytes, none of
+// them negative, or is NULL for a dense tensor.
+tb_status tb_layout_add_tensor_at(tb_layout* layout, const char* name, tb_dtype dtype,
+                                  const int64_t* shape, size_t rank, const int64_t* strides,
+                                  size_t buffer, uint64_t offset);
+
+// ---- Tensors and sets ---------------------------------------------------------------------------
+
+// One tensor. It holds its memory, or its slot of a stream, until it is freed.
+typedef struct tb_tensor tb_tensor;
+
+// Tensors that travel as one, such as the planes of a picture or the outputs of a model.
+typedef struct tb_tensorset tb_tensorset;
+
+void tb_tensor_free(tb_tensor* tensor);
+void tb_tensorset_free(tb_tensorset* set);
+
+typedef struct tb_allocate_options tb_allocate_options;
+tb_status tb_allocate_options_create(tb_allocate_options** out);
+void tb_allocate_options_free(tb_allocate_options* options);
+
+// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME" or "vulkan". With
+// none, the daemon's config chooses.
+tb_status tb_allocate_options_add_memory(tb_allocate_options* options, const char* memory);
+
+// New memory, zeroed and fully committed; the single tensor is dense. These call the daemon.
+tb_status tb_client_create_tensor(const tb_client* client, tb_dtype dtype, const int64_t* shape,
+                                  size_t rank, const tb_allocate_options* options, tb_tensor** out);
+tb_status tb_client_create_tensorset(const tb_client* client, const tb_layout* layout,
+                                     const tb_allocate_options* options, tb_tensorset** out);
+
+// Gives the daemon memory that exists already, with no copy: a dma-buf, or a memfd with
+// F_SEAL_SHRINK, for each buffer of the layout. The descriptors stay yours. The set is read-only
+// if one of them is. It calls the daemon.
+tb_status tb_client_import_tensorset(const tb_client* client, const tb_layout* layout,
+                                     const int* fds, size_t count, tb_tensorset** out);
+
+// Writable copies in new memory, which can be shared even if the original is in a stream's slot.
+// The tensor's is dense, and the set's has the same layout. These call the daemon.
+tb_status tb_client_clone_tensor(const tb_client* client, const tb_tensor* tensor,
+                                 const tb_allocate_options* options, tb_tensor** out);
+tb_status tb_client_clone_tensorset(const tb_client* client, const tb_tensorset* set,
+                                    const tb_allocate_options* options, tb_tensorset** out);
+
+tb_dtype tb_tensor_dtype(const tb_tensor* tensor);
+size_t tb_tensor_rank(const tb_tensor* tensor);
+const int64_t* tb_tensor_shape(const tb_tensor* tensor);    // One for each axis, outermost first.
+const int64_t* tb_tensor_strides(const tb_tensor* tensor);  // One for each axis, in bytes.
+const char* tb_tensor_name(const tb_tensor* tensor);        // Empty if it has none.
+uint64_t tb_tensor_byte_size(const tb_tensor* tensor);      // Of its elements, less any gaps.
+uint64_t tb_tensor_generation(const tb_tensor* tensor);     // Of the name that opened it, or 0.
+bool tb_tensor_is_writable(const tb_tensor* tensor);
+bool tb_tensor_is_contiguous(const tb_tensor* tensor);
+
+// Whether its elements are in a device's own order, which its strides do not describe.
+bool tb_tensor_is_tiled(const tb_tensor* tensor);
+
+// The kind of memory that it is in, such as "shm".
+tb_status tb_tensor_memory(const tb_tensor* tensor, char** out);
+
+size_t tb_tensorset_tensor_count(const tb_tensorset* set);
+size_t tb_tensorset_buffer_count(const tb_tensorset* set);
+uint64_t tb_tensorset_generation(const tb_tensorset* set);  // Of the name that opened it, or 0.
+bool tb_tensorset_is_writable(const tb_tensorset* set);
+
+// The picture whose planes the tensors are. If there is none: TB_PIXEL_FORMAT_NONE, 0 and 0.
+tb_pixel_format tb_tensorset_pixel_format(const tb_tensorset* set);
+int64_t tb_tensorset_image_width(const tb_tensorset* set);
+int64_t tb_tensorset_image_height(const tb_tensorset* set);
+
+// One tensor of the set, in the same memory. TB_NOT_FOUND says what there is.
+tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor** out);
+tb_status tb_tensorset_find_tensor(const tb_tensorset* set, const char* name, tb_tensor** out);
+
+// ---- Reaching the bytes -------------------------------------------------------------------------
+
+typedef int32_t tb_map_mode;
+enum {
+  TB_MAP_READ = 1,   // A write may fault.
+  TB_MAP_WRITE = 2,  // Promises not to read. Bytes that are not written keep their values.
+  TB_MAP_READ_WRITE = 3
+};
+
+// The CPU's access to memory, which it holds. Any number may be open at once.
+typedef struct tb_mapping tb_mapping;
+
+// Map a tensor from its first element, and one whole buffer of a set. They block only for a
+// device's fence, up to the connection's timeout. TB_PERMISSION_DENIED if the mode writes and the
+// handle is read-only.
+tb_status tb_tensor_map(const tb_tensor* tensor, tb_map_mode mode, tb_mapping** out);
+tb_status tb_tensorset_map(const tb_tensorset* set, size_t buffer, tb_map_mode mode,
+                           tb_mapping** out);
+
+void* tb_mapping_data(const tb_mapping* mapping);
+size_t tb_mapping_size(const tb_mapping* mapping);
+
+// Ends the access, as freeing does, but reports a failure, such as of a cache sync. The mapping is
+// then empty, and must still be freed.
+tb_status tb_mapping_unmap(tb_mapping* mapping);
+void tb_mapping_free(tb_mapping* mapping);
+
+typedef int32_t tb_fd_type;
+enum {
+  TB_FD_TYPE_UNKNOWN = 0,
+  TB_FD_TYPE_MEMFD = 1,
+  TB_FD_TYPE_DMA_BUF = 2,
+  TB_FD_TYPE_VULKAN_OPAQUE = 3
+};
+
+// Where a tensor is in a descriptor, for a driver or a vendor's SDK. It holds the memory, so keep
+// it until the device has finished.
+typedef struct tb_export tb_export;
+
+// Waits for fences as tb_tensor_map does, but maps and syncs nothing. The first export of a memfd
+// calls the daemon.
+tb_status tb_tensor_export(const tb_tensor* tensor, tb_map_mode mode, tb_export** out);
+void tb_export_free(tb_export* exported);
+
+int tb_export_fd(const tb_export* exported);  // Borrowed: dup it for a call that would close it.
+tb_fd_type tb_export_fd_type(const tb_export* exported);
+uint64_t tb_export_offset(const tb_export* exported);         // Of the first element, in bytes.
+const int64_t* tb_export_strides(const tb_export* exported);  // As tb_tensor_strides.
+uint64_t tb_export_buffer_size(const tb_export* exported);
+
+// The same in every process and for every frame in one slot, and never used for another buffer. So
+// it is the key under which to remember the buffer's import into a device.
+uint64_t tb_export_buffer_id(const tb_export* exported);
+
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+// A CPU tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is writable. It
+// blocks as tb_tensor_map does, and holds the memory until you or its consumer call its deleter:
+// once, on any thread. TB_FAILED_PRECONDITION for a 4-bit type, a tiled tensor, or a stride that is
+// not a whole number of elements.
+tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTensorVersioned** out);
+
+// The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
+// and a write to such a tensor may fault.
+tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
+
+// ---- Tickets and names --------------------------------------------------------------------------
+
+// A frame or a loan cannot be shared or bound, since its slot is reused: clone it first. Whoever is
+// given one tensor of a set can reach that tensor's whole buffer.
+
+typedef int32_t tb_access;
+enum { TB_ACCESS_READ = 1, TB_ACCESS_READ_WRITE = 3 };
+
+// A ticket: a string that whoever has it can redeem, once, within `lifetime_ns`. It holds the
+// memory until then, so its sender may exit. These call the daemon.
+tb_status tb_tensor_share(const tb_tensor* tensor, tb_access access, int64_t lifetime_ns,
+                          char** out);
+tb_status tb_tensorset_share(const tb_tensorset* set, tb_access access, int64_t lifetime_ns,
+                             char** out);
+
+// The first refuses a set of several tensors, and the ticket stays good; the second takes either.
+// These call the daemon.
+tb_status tb_client_redeem_tensor(const tb_client* client, const char* ticket, tb_tensor** out);
+tb_status tb_client_redeem_tensorset(const tb_client* client, const char* ticket,
+                                     tb_tensorset** out);
+
+typedef struct tb_bind_options tb_bind_options;
+tb_status tb_bind_options_create(tb_bind_options** out);
+void tb_bind_options_free(tb_bind_options* options);
+
+// A name is for root, the user who first bound it, and whom these add. With TB_ACCESS_READ_WRITE
+// they may also open it for writing, rebind it and unbind it. Rebinding with nobody added keeps
+// those who were.
+tb_status tb_bind_options_allow_user(tb_bind_options* options, uint32_t uid, tb_access access);
+tb_status tb_bind_options_allow_group(tb_bind_options* options, uint32_t gid, tb_access access);
+
+// Point `name` at the tensor or set, atomically. The name holds the memory until it is unbound or
+// bound again. Each binding has a greater generation, which is written to `generation` unless that
+// is NULL. These call the daemon.
+tb_status tb_tensor_bind(const tb_tensor* tensor, const char* name, const tb_bind_options* options,
+                         uint64_t* generation);
+tb_status tb_tensorset_bind(const tb_tensorset* set, const char* name,
+                            const tb_bind_options* options, uint64_t* generation);
+
+// Removes a name. Whoever has opened it keeps what they have. It calls the daemon.
+tb_status tb_client_unbind(const tb_client* client, const char* name);
+
+typedef struct tb_open_options tb_open_options;
+tb_status tb_open_options_create(tb_open_options** out);
+void tb_open_options_free(tb_open_options* options);
+
+// The default is TB_ACCESS_READ.
+tb_status tb_open_options_set_access(tb_open_options* options, tb_access access);
+
+// Take only a later generation than this one; pass the one that you have.
+tb_status tb_open_options_set_newer_than(tb_open_options* options, uint64_t generation);
+
+// How long to wait for the name or that later generation, before TB_NOT_FOUND. The default is 0.
+tb_status tb_open_options_set_wait(tb_open_options* options, int64_t wait_ns);
+
+// What `name` is bound to now. The first refuses a set of several tensors; the second takes either.
+// These call the daemon.
+tb_status tb_client_open_tensor(const tb_client* client, const char* name,
+                                const tb_open_options* options, tb_tensor** out);
+tb_status tb_client_open_tensorset(const tb_client* client, const char* name,
+                                   const tb_open_options* options, tb_tensorset** out);
+
+// The names or the streams that this process may read, in byte order.
+typedef struct tb_list tb_list;
+
+// Those that start with `prefix`; "" gives all. These call the daemon.
+tb_status tb_client_list_names(const tb_client* client, const char* prefix, tb_list** out);
+tb_status tb_client_list_streams(const tb_client* client, const char* prefix, tb_list** out);
+void tb_list_free(tb_list* list);
+
+size_t tb_list_count(const tb_list* list);
+
+// An entry's name; its generation, or a stream's id; and the most that this process may ask for. An
+// index beyond the list is answered as a NULL handle is.
+const char* tb_list_name(const tb_list* list, size_t index);
+uint64_t tb_list_generation(const tb_list* list, size_t index);
+tb_access tb_list_access(const tb_list* list, size_t index);
+
+// ---- Publishing a stream ------------------------------------------------------------------------
+
+// A stream needs slots >= depth + loans + the sum of its subscribers' max_held, and refuses a
+// subscriber that would break that. A publisher that takes over must give the depth, loans, slots
+// and allow_lossless that the stream has.
+typedef struct tb_stream_options tb_stream_options;
+tb_status tb_stream_options_create(tb_stream_options** out);
+void tb_stream_options_free(tb_stream_options* options);
+
+// How many of the newest frames subscribers can take. The default is 6.
+tb_status tb_stream_options_set_depth(tb_stream_options* options, uint32_t depth);
+
+// How many frames the publisher can write at once. The default is 2.
+tb_status tb_stream_options_set_loans(tb_stream_options* options, uint32_t loans);
+
+// How many frames the pool has room for; at most 1,024. The default is 16.
+tb_status tb_stream_options_set_slots(tb_stream_options* options, uint32_t slots);
+
+// Lets subscribers ask for TB_DELIVERY_LOSSLESS, and so stall publishing. The default is false.
+tb_status tb_stream_options_set_allow_lossless(tb_stream_options* options, bool allow);
+
+// How long to wait for an earlier publisher to go, before TB_ALREADY_EXISTS. The default is 2 s.
+tb_status tb_stream_options_set_wait(tb_stream_options* options, int64_t wait_ns);
+
+// As tb_allocate_options_add_memory.
+tb_status tb_stream_options_add_memory(tb_stream_options* options, const char* memory);
+
+// Adds a slot of memory to import, such as a camera's: the descriptors that
+// tb_client_import_tensorset would take. The slots that are added are the whole pool, whatever
+// slots and memory say. The descriptors stay yours; keep them open until the stream has been
+// created.
+tb_status tb_stream_options_add_imported_slot(tb_stream_options* options, const int* fds,
+                                              size_t count);
+
+// As for a name. TB_ACCESS_READ lets them subscribe, and TB_ACCESS_READ_WRITE publish too.
+tb_status tb_stream_options_allow_user(tb_stream_options* options, uint32_t uid, tb_access access);
+tb_status tb_stream_options_allow_group(tb_stream_options* options, uint32_t gid, tb_access access);
+
+// The writing end of a stream. It stays attached until it, its loans, and all that was made from
+// them have been freed.
+typedef struct tb_publisher tb_publisher;
+
+// Creates a stream whose frames have `layout`, or takes over one whose publisher has gone and
+// continues its sequence. It calls the daemon.
+tb_status tb_client_create_stream(const tb_client* client, const char* name,
+                                  const tb_layout* layout, const tb_stream_options* options,
+                                  tb_publisher** out);
+void tb_publisher_free(tb_publisher* publisher);
+
+// A slot to write one frame in. It has what an earlier frame left there.
+typedef struct tb_loan tb_loan;
+
+// Waits only while every loan is out, and then gives TB_RESOURCE_EXHAUSTED; or while a device's
+// fence is on every free slot, and then gives TB_DEADLINE_EXCEEDED.
+tb_status tb_publisher_acquire(tb_publisher* publisher, int64_t timeout_ns, tb_loan** out);
+
+// Gives the slot back, and publishes nothing.
+void tb_loan_free(tb_loan* loan);
+
+// The loan's tensors. The set is borrowed: do not free it.
+const tb_tensorset* tb_loan_tensorset(const tb_loan* loan);
+
+// Its place in the pool, from 0. Imported slots count in the order in which they were added.
+uint32_t tb_loan_slot(const tb_loan* loan);
+
+// Gives this frame alone another layout, say for its count of detections. The layout must fit the
+// slot, and no tensor, mapping or export of the loan may exist.
+tb_status tb_loan_set_layout(tb_loan* loan, const tb_layout* layout);
+
+// What goes with a frame. One of these can serve every frame: each value stays until it is changed.
+typedef struct tb_publish_options tb_publish_options;
+tb_status tb_publish_options_create(tb_publish_options** out);
+void tb_publish_options_free(tb_publish_options* options);
+
+// By convention tb_monotonic_ns() at capture; any number is carried. The default is 0.
+tb_status tb_publish_options_set_timestamp(tb_publish_options* options, int64_t timestamp_ns);
+
+// The frame that this one was made from. The default, 0 and 0, means none.
+tb_status tb_publish_options_set_source(tb_publish_options* options, uint64_t stream_id,
+                                        uint64_t sequence);
+
+#define TB_MAX_USER_DATA 256
+
+// Bytes of any kind, which are copied. Publishing refuses more than TB_MAX_USER_DATA.
+tb_status tb_publish_options_set_user_data(tb_publish_options* options, const void* data,
+                                           size_t size);
+
+// A sync_file that signals when a device has written the frame; no map or export of the frame
+// returns sooner. Where the memory cannot carry a fence, publishing waits for it. It stays yours;
+// keep it open until the frame has been published. The default, -1, means none.
+tb_status tb_publish_options_set_ready_fence(tb_publish_options* options, int sync_file);
+
+// How long publishing waits for a lossless subscriber, and for that fence. The default is 1 s.
+tb_status tb_publish_options_set_timeout(tb_publish_options* options, int64_t timeout_ns);
+
+// Publishes `*loan`, frees it and sets it to NULL. The frame's number is written to `sequence`
+// unless that is NULL. After an error the loan is still yours; TB_DEADLINE_EXCEEDED names the
+// lossless subscriber that is behind. Tensors and mappings that are left keep the slot on loan, and
+// must not be written through any more.
+tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
+                               const tb_publish_options* options, uint64_t* sequence);
+
+// The layout of later loans. One that does not fit the slots calls the daemon for a new pool, or
+// fails if the pool was imported. Subscribers follow, and the frames that they hold stay valid.
+tb_status tb_publisher_set_layout(tb_publisher* publisher, const tb_layout* layout);
+
+// Tells subscribers that no frame follows. Publishing fails afterwards.
+tb_status tb_publisher_end(tb_publisher* publisher);
+
+// Blocks until `count` subscribers are admitted, or gives TB_DEADLINE_EXCEEDED.
+tb_status tb_publisher_wait_for_subscribers(tb_publisher* publisher, size_t count,
+                                            int64_t timeout_ns);
+
+size_t tb_publisher_subscriber_count(const tb_publisher* publisher);
+uint64_t tb_publisher_stream_id(const tb_publisher* publisher);
+
+// The daemon was restarted without its state. Present subscribers still get frames, but no other
+// can join: create the stream again.
+bool tb_publisher_is_orphaned(const tb_publisher* publisher);
+
+// ---- Subscribing to a stream --------------------------------------------------------------------
+
+typedef int32_t tb_delivery;
+enum {
+  TB_DELIVERY_QUEUE = 1,    // Frames in order, less those that leave the stream's depth first.
+  TB_DELIVERY_LATEST = 2,   // The newest frame.
+  TB_DELIVERY_LOSSLESS = 3  // Every frame: the publisher waits, and must allow that.
+};
+
+typedef struct tb_subscribe_options tb_subscribe_options;
+tb_status tb_subscribe_options_create(tb_subscribe_options** out);
+void tb_subscribe_options_free(tb_subscribe_options* options);
+
+// The default is TB_DELIVERY_QUEUE.
+tb_status tb_subscribe_options_set_delivery(tb_subscribe_options* options, tb_delivery delivery);
+
+// How many frames the subscriber can hold at once; at most 256. The default is 2.
+tb_status tb_subscribe_options_set_max_held(tb_subscribe_options* options, uint32_t max_held);
+
+// How long receiving polls, keeping a core busy, before it sleeps. The default is 0.
+tb_status tb_subscribe_options_set_spin(tb_subscribe_options* options, int64_t spin_ns);
+
+// How long to wait for the stream to exist, before TB_NOT_FOUND. The default is 10 s.
+tb_status tb_subscribe_options_set_wait(tb_subscribe_options* options, int64_t wait_ns);
+
+// The reading end of a stream. It stays attached until it, its frames, and all that was made from
+// them have been freed. If threads share it, each frame goes to one of them.
+typedef struct tb_subscriber tb_subscriber;
+
+// Returns once the subscriber is admitted: it is owed every frame published from then on. It calls
+// the daemon.
+tb_status tb_client_subscribe(const tb_client* client, const char* name,
+                              const tb_subscribe_options* options, tb_subscriber** out);
+void tb_subscriber_free(tb_subscriber* subscriber);
+
+// One published frame, which is read-only. Its slot is not reused until the frame, and every
+// tensor, mapping and export made from it, have been freed.
+typedef struct tb_frame tb_frame;
+
+// Waits for the next frame; a timeout of 0 polls once. The first frame of a new pool calls the
+// daemon. Pending frames come first; with none, the error is
+//   TB_DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
+//   TB_UNAVAILABLE         the publisher has gone; another may take over;
+//   TB_OUT_OF_RANGE        the publisher ended the stream;
+//   TB_ABORTED             the stream is orphaned, and has been quiet for a second.
+// The last three come at once the first time. Later calls wait for a frame until their timeout.
+// TB_RESOURCE_EXHAUSTED means that a frame is due and max_held are held already; TB_DATA_LOSS, that
+// the publisher wrote nonsense.
+tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, tb_frame** out);
+
+// The frame with this sequence number if it is still within the stream's depth, else TB_NOT_FOUND.
+// It never waits for a frame, and does not change which is received next.
+tb_status tb_subscriber_take(tb_subscriber* subscriber, uint64_t sequence, tb_frame** out);
+
+// For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable when
+// there is news to receive, and stays so until tb_subscriber_receive finds none.
+int tb_subscriber_fd(tb_subscriber* subscriber);
+
+// Sleeps until one of up to 1,024 subscribers has news to receive, and writes its place in the
+// array to `index`. Busy ones take turns. TB_DEADLINE_EXCEEDED if none has.
+tb_status tb_subscriber_wait_any(tb_subscriber* const* subscribers, size_t count,
+                                 int64_t timeout_ns, size_t* index);
+
+// Three counts of one moment, which add up to the frames published since the subscriber's
+// admission. Pass NULL for those that you do not want.
+tb_status tb_subscriber_stats(const tb_subscriber* subscriber, uint64_t* delivered,
+                              uint64_t* dropped, uint64_t* pending);
+
+uint64_t tb_subscriber_stream_id(const tb_subscriber* subscriber);
+
+// The daemon was restarted without its state. The present publisher's frames still arrive, but no
+// other can take over: subscribe again.
+bool tb_subscriber_is_orphaned(const tb_subscriber* subscriber);
+
+void tb_frame_free(tb_frame* frame);
+
+// Frees `*frame` and sets it to NULL, for a device that reads the frame until `sync_file` signals.
+// The slot is not reused sooner, even if this process dies, and counts against max_held until a
+// later receive or take finds it signalled. Where the memory cannot carry a fence, this waits for
+// it, up to `timeout_ns`. The descriptor stays yours, and after an error so does the frame.
+tb_status tb_frame_release_after(tb_frame** frame, int sync_file, int64_t timeout_ns);
+
+// The frame's tensors. The set is borrowed: do not free it.
+const tb_tensorset* tb_frame_tensorset(const tb_frame* frame);
+
+// Together these name the frame across processes. Sequence numbers start at 1.
+uint64_t tb_frame_stream_id(const tb_frame* frame);
+uint64_t tb_frame_sequence(const tb_frame* frame);
+
+// As the publisher gave them in its tb_publish_options.
+int64_t tb_frame_timestamp(const tb_frame* frame);
+uint64_t tb_frame_source_stream_id(const tb_frame* frame);
+uint64_t tb_frame_source_sequence(const tb_frame* frame);
+const void* tb_frame_user_data(const tb_frame* frame);  // It may not be aligned.
+size_t tb_frame_user_data_size(const tb_frame* frame);
+
+// NOLINTEND(modernize-use-using)
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // TENSORBROKER_C_H_

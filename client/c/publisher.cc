@@ -1,0 +1,100 @@
+// Publishers and their loans.
+
+#include <utility>
+
+#include "client/c/call.h"
+#include "client/c/handles.h"
+
+namespace c = tensorbroker::c;
+
+tb_status tb_client_create_stream(const tb_client* client, const char* name,
+                                  const tb_layout* layout, const tb_stream_options* options,
+                                  tb_publisher** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(client);
+  TB_REQUIRE(name);
+  TB_REQUIRE(layout);
+  return c::GiveHandle(out, [&] {
+    tensorbroker::StreamOptions stream = c::ValueOrDefault(options);
+    stream.layout = layout->value;
+    return client->value->CreateStream(name, stream);
+  });
+}
+
+void tb_publisher_free(tb_publisher* publisher) { delete publisher; }
+
+tb_status tb_publisher_acquire(tb_publisher* publisher, int64_t timeout_ns, tb_loan** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(publisher);
+  TB_REQUIRE_TIME(timeout_ns);
+  return c::GiveHandle(out,
+                       [&] { return publisher->value->Acquire(absl::Nanoseconds(timeout_ns)); });
+}
+
+tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
+                               const tb_publish_options* options, uint64_t* sequence) {
+  TB_REQUIRE(publisher);
+  TB_REQUIRE(loan);
+  TB_REQUIRE(*loan);
+  const tb_status status = c::GiveValue(sequence, [&] {
+    return publisher->value->Publish(std::move(*(*loan)->value), c::ValueOrDefault(options));
+  });
+  if (status == TB_OK) delete std::exchange(*loan, nullptr);
+  return status;
+}
+
+tb_status tb_publisher_set_layout(tb_publisher* publisher, const tb_layout* layout) {
+  TB_REQUIRE(publisher);
+  TB_REQUIRE(layout);
+  return c::Run([&] { return publisher->value->SetLayout(layout->value); });
+}
+
+tb_status tb_publisher_end(tb_publisher* publisher) {
+  TB_REQUIRE(publisher);
+  return c::Run([&] { return publisher->value->End(); });
+}
+
+tb_status tb_publisher_wait_for_subscribers(tb_publisher* publisher, size_t count,
+                                            int64_t timeout_ns) {
+  TB_REQUIRE(publisher);
+  TB_REQUIRE_TIME(timeout_ns);
+  return c::Run(
+      [&] { return publisher->value->WaitForSubscribers(count, absl::Nanoseconds(timeout_ns)); });
+}
+
+size_t tb_publisher_subscriber_count(const tb_publisher* publisher) {
+  TB_REQUIRE_OR(publisher, 0);
+  return publisher->value->subscriber_count();
+}
+
+uint64_t tb_publisher_stream_id(const tb_publisher* publisher) {
+  TB_REQUIRE_OR(publisher, 0);
+  return publisher->value->stream_id();
+}
+
+bool tb_publisher_is_orphaned(const tb_publisher* publisher) {
+  TB_REQUIRE_OR(publisher, false);
+  return publisher->value->orphaned();
+}
+
+void tb_loan_free(tb_loan* loan) { delete loan; }
+
+const tb_tensorset* tb_loan_tensorset(const tb_loan* loan) {
+  TB_REQUIRE_OR(loan, nullptr);
+  return &loan->set;
+}
+
+uint32_t tb_loan_slot(const tb_loan* loan) {
+  TB_REQUIRE_OR(loan, 0);
+  return loan->value->slot();
+}
+
+tb_status tb_loan_set_layout(tb_loan* loan, const tb_layout* layout) {
+  TB_REQUIRE(loan);
+  TB_REQUIRE(layout);
+  return c::Run([&] {
+    const absl::StatusOr<tensorbroker::Layout> checked =
+        tensorbroker::Layout::Create(layout->value);
+    return checked.ok() ? loan->value->SetLayout(*checked) : checked.status();
+  });
+}
