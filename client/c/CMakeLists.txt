@@ -8,6 +8,7 @@ set_target_properties(tensorbroker_c PROPERTIES
   EXPORT_NAME c VERSION 1.${PROJECT_VERSION} SOVERSION 1 LINK_DEPENDS ${exports})
 target_include_directories(tensorbroker_c PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(tensorbroker_c PRIVATE tensorbroker)
-# The library's threads and DLPack's deleters may outlast a dlclose, so it is never unloaded.
-target_link_options(tensorbroker_c PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+# It has the client inside, and does not load libtensorbroker, whose Abseil is the system's.
+tensorbroker_embed_client(tensorbroker_c libprotobuf-lite.a libabsl.a)
+target_include_directories(tensorbroker_c PRIVATE ../include)
+target_link_options(tensorbroker_c PRIVATE LINKER:--version-script=${exports})

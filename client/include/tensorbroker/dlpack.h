@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
 
 struct DLManagedTensor;
@@ -19,21 +20,21 @@ struct DlpackOptions {
 
 // FAILED_PRECONDITION if DLPack cannot describe `tensor`: it has a 4-bit type, is tiled, or has a
 // stride that is not a whole number of elements.
-absl::Status CheckDlpack(const Tensor& tensor);
+TENSORBROKER_EXPORT absl::Status CheckDlpack(const Tensor& tensor);
 
 // A CPU tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It owns a
 // mapping, so this blocks as Map does, and the memory stays until the caller or the consumer calls
 // the result's deleter: once, on any thread.
-absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
-                                                       const DlpackOptions& options = {});
+TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
+    const Tensor& tensor, const DlpackOptions& options = {});
 
 // The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
 // and a write to such a tensor may fault.
-absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor);
+TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor);
 
 // These call the deleter, for an export that no consumer took.
-void DeleteDlpack(DLManagedTensorVersioned* exported);
-void DeleteDlpack(DLManagedTensor* exported);
+TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
+TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);
 
 }  // namespace tensorbroker
 

@@ -26,6 +26,9 @@
 // and may share a publisher or a subscriber through all of theirs. Nothing else may use a handle
 // while it is changed or freed. Ordering accesses to the tensors' bytes is up to you. Do not cancel
 // a thread that is inside the library, or call the library from a signal handler.
+//
+// Fork. In a forked child a client connects again by itself, and tensors and sets can still be
+// mapped. Publishers, subscribers, loans, frames and imported memory give TB_FAILED_PRECONDITION.
 
 #ifndef TENSORBROKER_C_H_
 #define TENSORBROKER_C_H_
@@ -71,7 +74,7 @@ const char* tb_status_name(tb_status status);
 // The thread's next error overwrites it, and a call that succeeds leaves it alone.
 const char* tb_last_error(void);
 
-// The release of the library that is loaded, such as "0.1.0". It lasts for ever.
+// The release of the library that is loaded, such as "0.2.0". It lasts for ever.
 const char* tb_version(void);
 
 // Frees a string that a function wrote through `out`.
