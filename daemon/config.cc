@@ -51,8 +51,8 @@ template <typename Message>
 struct Located {
   absl::Status Error(const char* field, std::string_view problem) const {
     const int line = tree->GetLocation(Field(field), Field(field)->is_repeated() ? 0 : -1).line;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%d: %s %s", (line < 0 ? own_line : line) + 1, field, problem));
+    return absl::InvalidArgumentError(absl::StrFormat("%d: %s %s", (line < 0 ? own_line : line) + 1,
+                                                      field, std::string(problem)));
   }
 
   // `index` is -1 for a field that is not repeated.
@@ -274,7 +274,7 @@ std::string Describe(const Settings& settings) {
   for (const auto& [kind, bytes] : limits.bytes_by_memory) {
     absl::StrAppendFormat(&text, "budget for %s: %s\n", Quote(kind), FormatBytes(bytes));
   }
-  const auto describe_user = [&](std::string_view who, const UserLimits& user) {
+  const auto describe_user = [&](const std::string& who, const UserLimits& user) {
     absl::StrAppendFormat(&text, "%s: %s, %d buffers, %d clients, %d tickets, %d names\n", who,
                           FormatBytes(std::min(user.bytes, limits.bytes)), user.buffers,
                           user.clients, user.tickets, user.names);

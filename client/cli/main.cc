@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/strings/charconv.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
@@ -25,11 +26,21 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& flag, const Set& set,
   return app.add_option(flag)->description(help)->type_size(1)->expected(1)->each(set);
 }
 
+template <typename T>
+auto FromChars(const std::string& text, T& value) {
+  const char* const end = text.data() + text.size();
+  if constexpr (std::is_floating_point_v<T>) {
+    return absl::from_chars(text.data(), end, value);  // GCC 10's has only integers.
+  } else {
+    return std::from_chars(text.data(), end, value);
+  }
+}
+
 // CLI11's own conversions would take "010" as octal, and "nan" as within any range.
 template <typename T>
 T ParseNumber(const std::string& text, T least, T most) {
   T value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, error] = FromChars(text, value);
   const bool in_range = value >= least && value <= most;
   if (error == std::errc() && end == text.data() + text.size() && in_range) return value;
   throw CLI::ValidationError(absl::StrCat(text, " is not a number from ", least, " to ", most));

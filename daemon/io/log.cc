@@ -20,7 +20,7 @@ void WriteLine(Priority priority, std::string_view line) {
   static const bool to_journal = std::getenv("JOURNAL_STREAM") != nullptr;
   const std::string prefix =
       to_journal ? absl::StrFormat("<%d>", static_cast<int>(priority)) : "tensorbrokerd: ";
-  std::fputs(absl::StrFormat("%s%s\n", prefix, line).c_str(), stderr);
+  std::fputs(absl::StrFormat("%s%s\n", prefix, std::string(line)).c_str(), stderr);
 }
 
 bool MayWarn() {

@@ -22,8 +22,9 @@ bool IsOpen(const v1::HoldWatermark* watermark, uint64_t hold) {
 }  // namespace
 
 absl::Status AtUserLimit(uid_t uid, uint64_t limit, std::string_view what, std::string_view cure) {
-  return absl::ResourceExhaustedError(
-      absl::StrFormat("uid %d has reached its limit of %d %s; %s", uid, limit, what, cure));
+  return absl::ResourceExhaustedError(absl::StrFormat("uid %d has reached its limit of %d %s; %s",
+                                                      uid, limit, std::string(what),
+                                                      std::string(cure)));
 }
 
 Ledger::Ledger(Limits limits, uint64_t first_id, Clock clock)

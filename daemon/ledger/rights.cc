@@ -42,7 +42,7 @@ absl::Status Rights::Require(const v1::Process& process, v1::Access access,
   return absl::PermissionDeniedError(absl::StrFormat(
       "uid %d may not %s %s, which belongs to uid %d; its owner can list the user or one of its "
       "groups among the %s",
-      process.uid(), action, Quote(name_), owner_,
+      process.uid(), std::string(action), Quote(name_), owner_,
       access == v1::ACCESS_READ ? "readers" : "writers"));
 }
 

@@ -21,7 +21,7 @@ absl::Status CheckAccess(v1::Access access) {
   return absl::InvalidArgumentError(absl::StrFormat("access %d is unknown", access));
 }
 
-absl::Status CheckSingle(const v1::ViewRecord& view, bool single, std::string_view cure) {
+absl::Status CheckSingle(const v1::ViewRecord& view, bool single, const char* cure) {
   if (!single || view.tensors() == 1) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrFormat("this is a set of %d tensors; use %s", view.tensors(), cure));

@@ -20,11 +20,12 @@ absl::Status CheckBytes(uint64_t spent, uint64_t more, uint64_t limit, std::stri
   return absl::ResourceExhaustedError(absl::StrFormat(
       "%s more would pass %s of %s, with %s in use; release buffers, or raise %s in the daemon's "
       "config",
-      FormatBytes(more), budget, FormatBytes(limit), FormatBytes(spent), setting));
+      FormatBytes(more), std::string(budget), FormatBytes(limit), FormatBytes(spent),
+      std::string(setting)));
 }
 
 absl::Status CheckCount(uid_t uid, uint64_t spent, uint64_t more, uint64_t limit,
-                        std::string_view what) {
+                        const char* what) {
   if (!Exceeds(spent, more, limit)) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrFormat("uid %d has %d %s and asks for %d more, past its limit of %d; raise "

@@ -170,12 +170,13 @@ absl::StatusOr<v1::AdminUnbindResponse> Admin::Unbind(Transaction& transaction,
 absl::StatusOr<v1::RevokeTicketsResponse> Admin::RevokeTickets(
     Transaction& transaction, const v1::RevokeTicketsRequest& request) {
   Ledger& ledger = transaction.ledger();
-  if (!request.has_buffer() && !request.has_uid() && !request.all()) {
+  const bool by_uid = request.which_case() == v1::RevokeTicketsRequest::kUid;
+  if (request.which_case() != v1::RevokeTicketsRequest::kBuffer && !by_uid && !request.all()) {
     return absl::InvalidArgumentError("say which tickets: give buffer, uid or all");
   }
   v1::RevokeTicketsResponse response;
   response.set_revoked(ledger.RevokeTickets([&](const v1::TicketRecord& ticket) {
-    if (request.has_uid()) return ticket.owner() == request.uid();
+    if (by_uid) return ticket.owner() == request.uid();
     const v1::ViewRecord& view = ledger.tables().views.at(ticket.view());
     return request.all() || absl::c_linear_search(view.buffers(), request.buffer());
   }));

@@ -55,7 +55,7 @@ absl::Status WriteAt(int fd, uint64_t offset, std::string_view bytes) {
 }
 
 absl::Status Damaged(std::string_view how) {
-  return absl::DataLossError(absl::StrFormat("the journal is damaged: %s", how));
+  return absl::DataLossError("the journal is damaged: " + std::string(how));
 }
 
 // Reads the whole entries of `bytes`, and gives their length.

@@ -7,15 +7,15 @@ BUILD_PACKAGES=(
   protobuf-compiler-grpc zlib1g-dev
 )
 TEST_PACKAGES=(
-  libdrm-dev libgmock-dev libgtest-dev librapidcheck-dev mesa-vulkan-drivers python3-numpy
-  python3-pil spin
+  libdlpack-dev libdrm-dev libgmock-dev libgtest-dev librapidcheck-dev mesa-vulkan-drivers
+  python3-numpy python3-pil spin
 )
 GSTREAMER_PACKAGES=(
   gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-tools
   libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev
 )
 OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
-PYTHON_PACKAGES=(libdlpack-dev pybind11-dev python3-dev python3-numpy python3-venv)
+PYTHON_PACKAGES=(pybind11-dev python3-dev python3-numpy python3-venv)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(
   "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy

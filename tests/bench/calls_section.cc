@@ -68,8 +68,8 @@ void MeasureOpening(Run& run) {
   };
   run.Compare("open_map_us", run.quick() ? 3 : 31,
               {ChildSide("open", open), ChildSide("redeem", redeem), ChildSide("floor", floor)});
-  run.AtMost("open_map_us", "open", "floor", 1.5);
-  run.AtMost("open_map_us", "redeem", "floor", 1.5);
+  run.AtMost("open_map_us", "open", "floor", 1.1);
+  run.AtMost("open_map_us", "redeem", "floor", 1.1);
 }
 
 // The kernel zeroes and maps a page only when it is first used, so there is a row with that too.

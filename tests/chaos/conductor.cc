@@ -211,7 +211,8 @@ std::string Conductor::Summary() const {
       worker_kills_ + daemon_kills_, worker_kills_, daemon_kills_, terminations_, stops_,
       absl::ToDoubleSeconds(absl::Nanoseconds(NowNanos() - began_)));
   for (int work = 0; work < kKindsOfWork; ++work) {
-    absl::StrAppendFormat(&text, "%12d %s\n", arena_.scores().work[work].load(), kWorkNames[work]);
+    absl::StrAppendFormat(&text, "%12d %s\n", arena_.scores().work[work].load(),
+                          std::string(kWorkNames[work]));
   }
   return text;
 }

@@ -25,7 +25,8 @@ namespace {
 
 int Conduct(uint64_t seed, uint64_t kills) {
   std::cout << "seed " << seed << '\n' << std::flush;
-  closefrom(3);  // The first daemon would count what we inherited among its own.
+  // The first daemon would count what we inherited among its own.
+  for (int fd = 3; fd < 1024; ++fd) close(fd);
   Conductor conductor(seed);
   try {
     conductor.Run(kills);

@@ -130,7 +130,7 @@ TEST_F(DocsTest, MemoryExportsADmaBuf) {
   const Client client = Connect();
   const TensorSpec spec = Bytes(4096);
   const auto npu_run = [](int fd, uint64_t /*offset*/, const int64_t* /*strides*/) {
-    EXPECT_EQ(lseek(fd, 0, SEEK_END), RoundToPages(4096));
+    EXPECT_EQ(lseek(fd, 0, SEEK_END), getpagesize());
   };
 #include "memory.1.inc"
   EXPECT_EQ(raw.buffer.type(), FdType::kDmaBuf);
@@ -208,7 +208,6 @@ TEST_F(DocsTest, OpenClRunsAKernelFromFrameToLoan) {
                                 VkCommandBuffer commands, uint32_t queue_family,
                                 void (*RecordMyWork)(VkCommandBuffer, VkBuffer, uint64_t),
                                 void (*SubmitAndWait)(VkCommandBuffer)) {
-#include "shm/os/region.h"
 #include "vulkan.1.inc"
 }
 #endif

@@ -176,7 +176,7 @@ TB_ROLE(ReleaseWithAFence) {
   Subscriber subscriber = Must(Connect().Subscribe("heap:system", {.max_held = 1}));
   Say("subscribed");
   const long test = syscall(SYS_pidfd_open, getppid(), 0);
-  const auto fence = static_cast<int>(syscall(SYS_pidfd_getfd, test, std::stoi(Listen()), 0));
+  const auto fence = static_cast<int>(syscall(__NR_pidfd_getfd, test, std::stoi(Listen()), 0));
   Must(Must(subscriber.Receive(kPatience)).ReleaseAfter(fence));
   Say("released");
   Listen();

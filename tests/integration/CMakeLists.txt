@@ -8,6 +8,11 @@ add_dependencies(broker_test tbctl)
 
 add_test(NAME Package.WorksFromOutsideTheCheckout
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${PROJECT_BINARY_DIR})
+if(NOT TENSORBROKER_SANITIZE)
+  add_test(NAME Libraries.ExportOnlyTheirApiAndLoadNoGrpc
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports-check ${PROJECT_BINARY_DIR}
+                   $<$<BOOL:${TENSORBROKER_PRIVATE_ARCHIVES}>:private>)
+endif()
 add_test(NAME Time.UptimePassesTwoToThe31And32Milliseconds
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/uptime-check ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(Package.WorksFromOutsideTheCheckout Time.UptimePassesTwoToThe31And32Milliseconds

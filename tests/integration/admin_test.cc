@@ -1,5 +1,6 @@
 // What an operator sees and can do.
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 

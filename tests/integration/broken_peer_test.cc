@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "shm/os/region.h"
 #include "shm/stream/board.h"
 #include "shm/stream/seat.h"

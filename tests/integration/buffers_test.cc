@@ -3,6 +3,7 @@
 #include <future>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 

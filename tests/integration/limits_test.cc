@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 

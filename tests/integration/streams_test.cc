@@ -4,6 +4,7 @@
 
 #include <future>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 

@@ -43,7 +43,7 @@ absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline 
   TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket->fd(), deadline));
   v1::DaemonPacket answer;
   const bool parsed = answer.ParseFromString(packet.bytes);
-  if (answer.has_resumed()) return absl::UnavailableError("it was restarted during the hello");
+  if (answer.resumed()) return absl::UnavailableError("it was restarted during the hello");
   if (!parsed || !answer.has_welcome()) {
     return absl::FailedPreconditionError("what answers on fd.sock is not tensorbrokerd");
   }
@@ -105,13 +105,14 @@ bool Link::ReadPacket() {
     return !absl::IsUnavailable(received.status());
   }
   Packet& packet = **received;
-  if (message.has_seats_changed()) seats_changed_(message.seats_changed());
+  if (message.kind_case() == v1::DaemonPacket::kSeatsChanged)
+    seats_changed_(message.seats_changed());
   if (const v1::Delivered& delivered = message.delivered(); expected_.contains(delivered.hold())) {
     expected_[delivered.hold()] = {{delivered.objects().begin(), delivered.objects().end()},
                                    std::move(packet.fds)};
   }
   if (request_.empty()) return true;
-  if (message.has_resumed()) SendPacket(socket_->fd(), request_, request_fds_).IgnoreError();
+  if (message.resumed()) SendPacket(socket_->fd(), request_, request_fds_).IgnoreError();
   if (message.has_fetched() && message.fetched().serial() == serial_) {
     answer_ = FetchedFds(message.fetched(), std::move(packet));
     changed_.notify_all();

@@ -1,8 +1,8 @@
 #include "daemon/io/workers.h"
 
 #include <atomic>
-#include <latch>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -24,14 +24,14 @@ TEST(WorkersTest, NoKeyWaitsForAnother) {
   std::atomic<int> done = 0;
   Workers workers;
   for (int keys = 1; keys <= 20; ++keys) {
-    const auto begun = std::make_shared<std::latch>(keys);
+    const auto begun = std::make_shared<std::atomic<int>>(0);
     for (int key = 0; key < keys; ++key) {
-      workers.Post(key, [begun, &done] {
-        begun->arrive_and_wait();
+      workers.Post(key, [begun, keys, &done] {
+        for (++*begun; *begun < keys;) std::this_thread::yield();
         ++done;
       });
     }
-    begun->wait();
+    while (*begun < keys) std::this_thread::yield();
   }
   workers.Drain();
   EXPECT_EQ(done, 210);
