@@ -5,4 +5,5 @@ endforeach()
 target_link_libraries(example_camera PRIVATE PkgConfig::stb)
 target_link_libraries(example_verifier PRIVATE PkgConfig::stb)
 
+add_subdirectory(c)
 add_subdirectory(pipeline)
