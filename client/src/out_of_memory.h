@@ -12,7 +12,7 @@ namespace tensorbroker::internal {
 
 // Made as the library loads. A copy allocates nothing.
 inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaustedError(
-    "this process cannot allocate memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
+    "this process is out of memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
 
 // `call` gives a Status or a StatusOr.
 template <typename Call>

@@ -1,5 +1,7 @@
 #include "daemon/services/answers.h"
 
+#include <tuple>
+
 #include "absl/strings/str_format.h"
 #include "daemon/ledger/rights.h"
 #include "shm/status_macros.h"
@@ -14,7 +16,7 @@ constexpr int kListPage = 1000;
 template <typename Answer>
 void AddView(const Tables& tables, ViewId id, Answer& answer) {
   const v1::ViewRecord& view = tables.views.at(id);
-  answer.mutable_layout()->ParseFromString(view.layout());
+  std::ignore = answer.mutable_layout()->ParseFromString(view.layout());  // It was validated.
   for (const ObjectId object : view.buffers()) {
     const v1::ObjectRecord& record = tables.objects.at(object);
     v1::Buffer& buffer = *answer.add_buffers();

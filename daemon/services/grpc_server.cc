@@ -33,6 +33,15 @@ GrpcServer::GrpcServer(const Limits& limits) : limits_(limits) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 
+GrpcServer::~GrpcServer() {
+  if (queue_ == nullptr) return;
+  // Some versions of gRPC leave tags of their own in a queue, and abort if it is not empty.
+  queue_->Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue_->Next(&tag, &ok);) {
+  }
+}
+
 absl::Status GrpcServer::Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener) {
   builder.RegisterService(&health_);
   queue_ = builder.AddCompletionQueue();

@@ -25,6 +25,7 @@ namespace tensorbroker::daemon {
 class GrpcServer {
  public:
   explicit GrpcServer(const Limits& limits);
+  ~GrpcServer();  // After Stop, and after the queue's reader has ended.
 
   // Register the services with `builder` first. Nothing is served until some queue is being read.
   absl::Status Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener);

@@ -1,6 +1,7 @@
 #include "daemon/services/reports.h"
 
 #include <set>
+#include <tuple>
 
 #include "daemon/ledger/features.h"
 
@@ -55,7 +56,7 @@ class HolderWalk {
       info.set_refcount(info.refcount() + 1);
       if (info.description().empty()) info.set_description(view.description());
       if (with_layouts_ && shown_.size() < kMostLayouts && shown_.insert(id).second) {
-        info.add_layouts()->ParseFromString(view.layout());
+        std::ignore = info.add_layouts()->ParseFromString(view.layout());  // It was validated.
       }
       if (info.holders_size() == (with_layouts_ ? kMostHolders : kMostHoldersInAList)) continue;
       v1::Holder& holder = *info.add_holders();

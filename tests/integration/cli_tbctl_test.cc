@@ -16,7 +16,7 @@ constexpr char kShellPrelude[] = R"sh(
   cd "$3"
   PATH=$BIN:$PATH
   data=$SOURCE/tests/unit/cli/data
-  trap 'jobs -p | xargs -r kill -KILL || true' EXIT
+  trap 'kill -KILL $(jobs -p) 2>/dev/null || true' EXIT
   says() { [[ $(eval "$1") =~ $2 ]]; }
   await() { until says "$@"; do ((SECONDS < 120)); sleep 0.05; done; }
   fails() { if (set +x; eval "$1" 2>error); then false; else grep -q -- "$2" error; fi; }
