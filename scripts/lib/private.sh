@@ -36,11 +36,12 @@ private_archives() (
   cp "$work/protobuf/cmake.build/libprotobuf-lite.a" "$work/archives"
 
   fetch_source libabsl-dev "$work/abseil" "$(origins_of libabsl-dev)"
-  build_archives "$work/abseil" "statusor time" -DCMAKE_CXX_STANDARD=17 -DBUILD_TESTING=OFF \
+  build_archives "$work/abseil" "hash raw_hash_set statusor time" -DCMAKE_CXX_STANDARD=17 -DBUILD_TESTING=OFF \
     -DABSL_ENABLE_INSTALL=ON "${@:2}"
+  cd "$work" # ar's scripts cannot quote a path.
   {
-    echo "create $work/archives/libabsl.a"
-    find "$work/abseil.build" -name 'libabsl_*.a' -printf 'addlib %p\n'
+    echo create archives/libabsl.a
+    find abseil.build -name 'libabsl_*.a' -printf 'addlib %p\n'
     echo save
   } | ar -M
   mv -T "$work/archives" "$folder"

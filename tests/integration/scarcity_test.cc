@@ -46,10 +46,11 @@ TB_ROLE(FewDescriptors) {
 TB_ROLE(FewMappings) {
   const size_t page = RoundToPages(1);
   std::vector<void*> taken;
-  taken.reserve(std::stoul(args[1]) + 1);
-  // Shared ones, since the kernel would merge private neighbours.
+  taken.reserve(std::stoul(args[1]) + 1000);
+  // The kernel would merge neighbours that had the same protection.
   const auto map = [&] {
-    return mmap(nullptr, page, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    const int protection = taken.size() % 2 == 0 ? PROT_NONE : PROT_READ;
+    return mmap(nullptr, page, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   };
   for (void* mapping = nullptr; (mapping = map()) != MAP_FAILED;) taken.push_back(mapping);
   const auto free_some = [&](size_t count) {
