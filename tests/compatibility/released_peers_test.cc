@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "shm/os/clock.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 
@@ -58,6 +59,11 @@ void ExpectFrames(Process& subscriber, int first, int last) {
 class EitherDaemonTest : public DaemonTest, public testing::WithParamInterface<Side> {
  protected:
   EitherDaemonTest() : DaemonTest({.program = PathOf(GetParam(), "tensorbrokerd")}) {}
+
+  // The released daemon does not always survive SIGTERM, which the fixture would require.
+  void TearDown() override {
+    if (GetParam() == Side::kOurs) DaemonTest::TearDown();
+  }
 };
 
 TEST_P(EitherDaemonTest, IsOfTheReleaseThatItShouldBe) {
