@@ -23,6 +23,7 @@ int64_t tb_monotonic_ns() { return tensorbroker::MonotonicNanos(); }
 
 tb_status tb_client_connect(const tb_connect_options* options, tb_client** out) {
   TB_REQUIRE_OUT(out);
+  tb_last_error();  // After dlopen, this allocates the thread's text while there is memory for it.
   return c::GiveHandle(out,
                        [&] { return tensorbroker::Client::Connect(c::ValueOrDefault(options)); });
 }

@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
 #define TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
 
+#include <exception>
 #include <new>
 
 #include "absl/status/status.h"
@@ -13,6 +14,10 @@ namespace tensorbroker::internal {
 // Made as the library loads. A copy allocates nothing.
 inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaustedError(
     "this process is out of memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
+
+// Where libstdc++ came in through dlopen, as under Python, glibc allocates a thread's exception
+// state at its first use, and aborts if it cannot. A thread calls this while there is memory.
+inline void PrepareToThrow() { const std::exception_ptr none = std::current_exception(); }
 
 // `call` gives a Status or a StatusOr.
 template <typename Call>

@@ -138,6 +138,30 @@ def test_exit_is_clean_whatever_became_of_the_daemon(daemon, start, fate, last_w
     assert process.returncode == 0
 
 
+@pytest.mark.skipif(
+    int(Path("/proc/sys/vm/max_map_count").read_text()) > 1 << 20,
+    reason="it would take too long to use up this machine's mappings",
+)
+def test_running_out_of_mappings_is_an_error_that_names_the_limit(client):
+    client.put("a", [1])
+    code = """
+        import mmap
+        client, held, filler = tb.connect(), [], []
+        try:
+            while True:
+                filler.append(mmap.mmap(-1, 1))
+        except (OSError, MemoryError):
+            del filler[-200:]
+        try:
+            while True:
+                held.append(client.open("a"))
+        except tb.ResourceExhaustedError as error:
+            del filler
+            print("vm.max_map_count" in str(error), np.asarray(client.open("a"))[0])
+    """
+    assert run(python(code)) == "True 1"
+
+
 def test_no_daemon_is_a_connection_error(tmp_path):
     with pytest.raises(ConnectionError, match="no tensorbrokerd is serving"):
         tb.connect(tmp_path, timeout=0.1)

@@ -1,8 +1,11 @@
 #include "client/src/session/connector.h"
 
+#include "client/src/out_of_memory.h"
+
 namespace tensorbroker::internal {
 
 absl::StatusOr<std::shared_ptr<Session>> Connector::LiveSession(Deadline deadline) {
+  PrepareToThrow();
   Current& current = current_.get();
   const auto usable = [&] { return current.session != nullptr && !current.session->lost(); };
   std::unique_lock lock(current.mutex);

@@ -128,6 +128,7 @@ void Session::SeatsChanged(uint64_t hold) {
 
 void Session::Listen() {
   pthread_setname_np(pthread_self(), "tb-listener");
+  PrepareToThrow();
   link_.Listen();
   rpc_.Close();
   const std::lock_guard lock(mutex_);
@@ -137,6 +138,7 @@ void Session::Listen() {
 
 void Session::Work() {
   pthread_setname_np(pthread_self(), "tb-worker");
+  PrepareToThrow();
   std::unique_lock lock(mutex_);
   while (!lost()) {
     work_.wait(lock, [this] { return !releases_.empty() || !stale_seats_.empty() || lost(); });
