@@ -2,6 +2,7 @@
 
 # Of the C++ libraries. It rises with any change of their ABI; see docs/compatibility.md.
 set(TENSORBROKER_SOVERSION 1)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/exports.map.in ${PROJECT_BINARY_DIR}/exports.map @ONLY)
 
 # tensorbroker_hide_symbols(TARGET): for code that goes into a shared library.
 function(tensorbroker_hide_symbols target)
@@ -15,7 +16,7 @@ endfunction()
 function(tensorbroker_cxx_library target name)
   add_library(tensorbroker::${name} ALIAS ${target})
   tensorbroker_hide_symbols(${target})
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set(exports ${PROJECT_BINARY_DIR}/exports.map)
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} LINK_DEPENDS ${exports}
     SOVERSION ${TENSORBROKER_SOVERSION} VERSION ${TENSORBROKER_SOVERSION}.${PROJECT_VERSION})

@@ -51,7 +51,7 @@ class Daemon {
     }
     LimitWaiting();
     workers_.Drain();  // They answer the calls that they have, so the servers must still be there.
-    exit_timer_.reset();
+    exit_timer_.reset();  // A hang in the servers would be a fault, which a status of 0 would hide.
     admin_server_.reset();  // While the other still polls for it.
     broker_server_.reset();
     LimitWaiting();  // For the members too, which close descriptors that clients sent.

@@ -5,6 +5,8 @@
 #include <iterator>
 #include <new>
 
+#include "client/src/out_of_memory.h"
+
 namespace tensorbroker::c {
 namespace {
 
@@ -24,10 +26,7 @@ tb_status Fail(const absl::Status& status) {
 }
 
 tb_status Fail(const std::exception& exception) {
-  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
-    SetLastError("this process is out of memory");
-    return TB_RESOURCE_EXHAUSTED;
-  }
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) return Fail(internal::kOutOfMemory);
   SetLastError(exception.what());
   return TB_INTERNAL;
 }

@@ -1,7 +1,5 @@
 // Connecting, and new memory: allocated, imported or cloned.
 
-#include <array>
-
 #include "client/c/call.h"
 #include "client/c/enums.h"
 #include "client/c/handles.h"
@@ -9,15 +7,7 @@
 
 namespace c = tensorbroker::c;
 
-const char* tb_version() {
-  // It is copied because a string_view need not end in a NUL.
-  static const auto version = [] {
-    std::array<char, 64> text = {};
-    tensorbroker::Version().copy(text.data(), text.size() - 1);
-    return text;
-  }();
-  return version.data();
-}
+const char* tb_version() { return tensorbroker::Version().data(); }  // A whole literal.
 
 int64_t tb_monotonic_ns() { return tensorbroker::MonotonicNanos(); }
 

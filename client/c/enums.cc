@@ -83,13 +83,13 @@ int32_t NumberOf(const Numbered<Enum> (&table)[kCount], Enum value) {
 }
 
 // By number. They are copied because a string_view need not end in a NUL.
-auto TerminatedDTypeNames() {
+const auto kDTypeNames = [] {
   std::array<std::array<char, 32>, std::size(kDTypes) + 1> names = {};
   for (const auto& [number, dtype] : kDTypes) {
     DTypeName(dtype).copy(names[number].data(), names[number].size() - 1);
   }
   return names;
-}
+}();
 
 }  // namespace
 
@@ -111,8 +111,7 @@ tb_fd_type FromFdType(FdType type) { return NumberOf(kFdTypes, type); }
 namespace c = tensorbroker::c;
 
 const char* tb_dtype_name(tb_dtype dtype) {
-  static const auto names = c::TerminatedDTypeNames();
-  return c::ToDType(dtype) ? names[dtype].data() : "unknown";
+  return c::ToDType(dtype) ? c::kDTypeNames[dtype].data() : "unknown";
 }
 
 int tb_dtype_bits(tb_dtype dtype) {

@@ -4,6 +4,7 @@
 #include <linux/dma-buf.h>
 #include <linux/sync_file.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <utility>
@@ -35,6 +36,34 @@ struct UnforkedRegion {
   const ForkCleanup hole;
 };
 
+// The same for the whole pages of a mapping that Vulkan made.
+struct UnforkedVulkanMapping {
+  UnforkedVulkanMapping(std::shared_ptr<std::byte> mapped, void* pages, size_t size)
+      : mapping(std::move(mapped)), hole(pages, size) {}
+
+  const std::shared_ptr<std::byte> mapping;
+  const ForkCleanup hole;
+};
+
+absl::StatusOr<std::shared_ptr<std::byte>> MapVulkan(int fd, const VulkanMemory& memory,
+                                                     const RegionOptions& options) {
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> mapping, vulkan::Map(fd, memory));
+  std::byte* const start = mapping.get();
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  if (options.alignment != 0 && address % options.alignment != 0) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("Vulkan did not map this at a multiple of %d bytes; ask for less alignment",
+                        options.alignment));
+  }
+  if (!options.dont_fork) return mapping;
+  // Memory that was imported from a descriptor shares its pages with no other allocation.
+  const size_t lead = address % RoundToPages(1);
+  const size_t size = RoundToPages(lead + memory.buffer_size);
+  if (madvise(start - lead, size, MADV_DONTFORK) != 0) return SystemError("madvise");
+  return std::shared_ptr<std::byte>(
+      MakeUninheritable<UnforkedVulkanMapping>(std::move(mapping), start - lead, size), start);
+}
+
 }  // namespace
 
 absl::Status InheritedStreamError() {
@@ -53,6 +82,7 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buff
   const bool read_only_import = options.writable && backing.imported() != 0 &&
                                 (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
   if (read_only_import) options.writable = false;
+  const bool in_pool = options.dont_fork;
   // Whoever imported it writes it again when the last hold has gone, as a pool's publisher does.
   if (backing.imported() != 0) options.dont_fork = true;
   MappedBuffer buffer;
@@ -65,6 +95,7 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buff
     if (!read_only_import) buffer.plain_ = rest.memfd_mapping.get();
   } else {
     rest.device_fd = std::move(fd);
+    if (in_pool) rest.closed_in_child.emplace(rest.device_fd.get());
   }
   return buffer;
 }
@@ -80,13 +111,7 @@ absl::Status MappedBuffer::CheckInheritable() const {
 
 absl::StatusOr<std::shared_ptr<std::byte>> MappedBuffer::Map(int fd) const {
   const RegionOptions& options = rest_->options;
-  if (rest_->vulkan) {
-    TB_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> mapping, vulkan::Map(fd, *rest_->vulkan));
-    const size_t alignment = std::max<size_t>(options.alignment, 1);
-    if (reinterpret_cast<uintptr_t>(mapping.get()) % alignment == 0) return mapping;
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "Vulkan did not map this at a multiple of %d bytes; ask for less alignment", alignment));
-  }
+  if (rest_->vulkan) return MapVulkan(fd, *rest_->vulkan, options);
   const uint64_t bytes = std::max<uint64_t>(size(), 1);
   TB_ASSIGN_OR_RETURN(Region region, Region::Map(fd, bytes, options));
   std::byte* const start = region.data();

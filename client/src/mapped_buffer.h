@@ -84,6 +84,7 @@ class MappedBuffer {
     RegionOptions options;
     std::optional<VulkanMemory> vulkan;
     UniqueFd device_fd;
+    std::optional<ForkCleanup> closed_in_child;  // For a pool, which a child never destroys.
     std::shared_ptr<std::byte> memfd_mapping;
     PerProcess<OnDemand> on_demand;
   };

@@ -3,7 +3,9 @@
 #include "tensorbroker/vulkan.h"
 
 #include <dlfcn.h>
+#include <sys/wait.h>
 
+#include <csignal>
 #include <functional>
 
 #include "tests/support/test_daemon.h"
@@ -223,6 +225,27 @@ TEST_F(VulkanTest, EachSlotOfAStreamIsImportedOnce) {
   EXPECT_THAT(allocations, testing::AllOf(testing::Gt(0), testing::Le(kSlots)));
   EXPECT_EQ(subscriber.ReadAll(), "");
   EXPECT_EQ(subscriber.Wait(), 0);
+}
+
+TB_ROLE(ForkWithAVulkanLoan) {
+  Publisher publisher = Must(
+      Connect().CreateStream("s", {.layout = LayoutOf(WordSpec()), .memory = {"vulkan"}}));
+  const Loan loan = Must(publisher.Acquire());
+  const Mapping mapping = Must(loan.Map(MapMode::kWrite));
+  volatile std::byte* const bytes = mapping.data();
+  if (fork() == 0) {
+    std::signal(SIGSEGV, SIG_DFL);  // Not a sanitizer's handler, which would report it.
+    *bytes = std::byte{1};
+    _exit(0);
+  }
+  int status = 0;
+  wait(&status);
+  EXPECT_EQ(WTERMSIG(status), SIGSEGV);
+  EXPECT_EQ(std::byte{*bytes}, std::byte{0});
+}
+
+TEST_F(VulkanTest, AForkedChildCannotWriteItsParentsSlot) {
+  EXPECT_EQ(Spawn("ForkWithAVulkanLoan").Wait(), 0);
 }
 
 TEST_F(VulkanTest, AnImportGoesWithItsBufferOrItsImporter) {

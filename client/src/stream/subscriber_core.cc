@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -28,7 +29,7 @@ v1::Delivery DeliveryToWire(Delivery delivery) {
 
 Session& FrameStorage::session() const { return core_->hold_.session(); }
 
-absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
+absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try {
   if (inherited()) return InheritedStreamError();
   TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
   if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
@@ -40,6 +41,7 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
   ++core_->fence_count_;
   return absl::OkStatus();
 }
+TB_CATCH_OUT_OF_MEMORY
 
 void FrameStorage::OnLastRef() {
   if (inherited()) return;
@@ -200,16 +202,18 @@ void SubscriberCore::ReleaseSignalled() {
 }
 
 bool SubscriberCore::AwaitParked(std::unique_lock<LightMutex>& lock, Deadline deadline) const {
-  std::vector<UniqueFd> copies;  // Another thread may close the frames' own meanwhile.
-  std::vector<pollfd> fences;
+  std::array<UniqueFd, stream::kMaxHeld> copies;  // Another thread may close the frames' own.
+  std::array<pollfd, stream::kMaxHeld> fences;
+  size_t count = 0;
   for (const FrameStorage& frame : frames_) {
     if (!frame.parked_.load(std::memory_order_acquire)) continue;
-    copies.push_back(Duplicate(frame.fences_.front().get()).value_or(UniqueFd()));
-    fences.push_back({copies.back().get(), POLLIN, 0});
+    copies[count] = Duplicate(frame.fences_.front().get()).value_or(UniqueFd());
+    fences[count] = {copies[count].get(), POLLIN, 0};
+    ++count;
   }
   lock.unlock();
   const timespec wait = absl::ToTimespec(deadline.remaining());
-  return !fences.empty() && ppoll(fences.data(), fences.size(), &wait, nullptr) != 0;
+  return count != 0 && ppoll(fences.data(), count, &wait, nullptr) != 0;
 }
 
 FrameStorage* SubscriberCore::IdleFrame() {

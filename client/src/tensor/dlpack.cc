@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/src/tensor/errors.h"
 #include "shm/status_macros.h"
+#include "client/src/out_of_memory.h"
 
 namespace tensorbroker {
 namespace {
@@ -108,7 +109,7 @@ struct Owner {
 };
 
 template <typename Managed>
-absl::StatusOr<Managed*> Export(const Tensor& tensor) {
+absl::StatusOr<Managed*> Export(const Tensor& tensor) try {
   TB_RETURN_IF_ERROR(CheckDlpack(tensor));
   auto owner = std::make_unique<Owner<Managed>>();
   TB_ASSIGN_OR_RETURN(owner->mapping,
@@ -128,6 +129,7 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor) {
   owner->managed.manager_ctx = owner.get();
   return &owner.release()->managed;
 }
+TB_CATCH_OUT_OF_MEMORY
 
 template <typename Managed>
 void Delete(Managed* managed) {

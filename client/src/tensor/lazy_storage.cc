@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "client/src/fork.h"
+#include "client/src/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -42,7 +43,7 @@ class LazyStorage final : public Storage {
     const std::lock_guard lock(mutex_.get());
     if (allocated()) return absl::OkStatus();
     // Each step changes one word, so a child that is forked between two can carry on from there.
-    TB_ASSIGN_OR_RETURN(real_, (*allocate_)());
+    TB_ASSIGN_OR_RETURN(real_, CatchOutOfMemory(*allocate_));
     allocated_.store(true);
     allocate_.reset();
     return absl::OkStatus();

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "client/src/fork.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
@@ -164,7 +165,7 @@ absl::Status CheckExternal(const ExternalMemory& memory, StorageKind kind, const
 
 }  // namespace
 
-absl::StatusOr<TensorSet> TensorSet::CreateLocal(LayoutSpec spec, Allocation allocation) {
+absl::StatusOr<TensorSet> TensorSet::CreateLocal(LayoutSpec spec, Allocation allocation) try {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
   if (allocation == Allocation::kOnFirstUse) {
     return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kLocal,
@@ -173,8 +174,9 @@ absl::StatusOr<TensorSet> TensorSet::CreateLocal(LayoutSpec spec, Allocation all
   TB_ASSIGN_OR_RETURN(StorageRef storage, AllocateLocal(layout));
   return TensorSet(std::move(storage));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> TensorSet::Wrap(LayoutSpec spec, std::vector<ExternalMemory> memory) {
+absl::StatusOr<TensorSet> TensorSet::Wrap(LayoutSpec spec, std::vector<ExternalMemory> memory) try {
   if (spec.buffers.empty()) spec.buffers.resize(memory.size());
   if (memory.empty() || memory.size() != spec.buffers.size()) {
     return internal::Invalid("memory has %d entries for %d buffers; give one a buffer",
@@ -191,17 +193,20 @@ absl::StatusOr<TensorSet> TensorSet::Wrap(LayoutSpec spec, std::vector<ExternalM
   }
   return TensorSet(StorageRef(new ProcessStorage(std::move(layout), std::move(memory))));
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Tensor::CreateLocal(TensorSpec spec, Allocation allocation) {
+absl::StatusOr<Tensor> Tensor::CreateLocal(TensorSpec spec, Allocation allocation) try {
   TB_ASSIGN_OR_RETURN(const TensorSet set,
                       TensorSet::CreateLocal(LayoutOf(std::move(spec)), allocation));
   return set.tensor();
 }
+TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Tensor::Wrap(TensorSpec spec, ExternalMemory memory) {
+absl::StatusOr<Tensor> Tensor::Wrap(TensorSpec spec, ExternalMemory memory) try {
   TB_ASSIGN_OR_RETURN(const TensorSet set,
                       TensorSet::Wrap(LayoutOf(std::move(spec)), {std::move(memory)}));
   return set.tensor();
 }
+TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace tensorbroker

@@ -28,7 +28,8 @@
 // a thread that is inside the library, or call the library from a signal handler.
 //
 // Fork. In a forked child a client connects again by itself, and tensors and sets can still be
-// mapped. Publishers, subscribers, loans, frames and imported memory give TB_FAILED_PRECONDITION.
+// mapped. Publishers, subscribers, loans, frames and imported memory give TB_FAILED_PRECONDITION,
+// and their counts are 0.
 
 #ifndef TENSORBROKER_C_H_
 #define TENSORBROKER_C_H_
@@ -336,8 +337,8 @@ tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManag
 typedef int32_t tb_access;
 enum { TB_ACCESS_READ = 1, TB_ACCESS_READ_WRITE = 3 };
 
-// A ticket: a string that whoever has it can redeem, once, within `lifetime_ns`. It holds the
-// memory until then, so its sender may exit. These call the daemon.
+// A ticket: a string that whoever has it can redeem, once, within `lifetime_ns`, which is from 1 ms
+// to 24 hours. It holds the memory until then, so its sender may exit. These call the daemon.
 tb_status tb_tensor_share(const tb_tensor* tensor, tb_access access, int64_t lifetime_ns,
                           char** out);
 tb_status tb_tensorset_share(const tb_tensorset* set, tb_access access, int64_t lifetime_ns,
