@@ -10,7 +10,7 @@ target_compile_options(c_test PRIVATE
 set_source_files_properties(version_1.c PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(c_test PRIVATE
   C_TEST_HEADER="${PROJECT_SOURCE_DIR}/client/c/include/tensorbroker/c.h"
-  C_TEST_LIBRARY="$<TARGET_FILE:tensorbroker_c>" C_TEST_NM="${CMAKE_NM}")
+  C_TEST_LIBRARY="$<TARGET_FILE:tensorbroker_c>")
 if(TENSORBROKER_EXAMPLES)
   add_dependencies(c_test example_c_stream)
   target_compile_definitions(c_test PRIVATE C_TEST_EXAMPLE="example_c_stream")

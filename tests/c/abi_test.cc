@@ -28,7 +28,7 @@ std::set<std::string> FirstGroups(const std::string& text, const char* pattern) 
 }
 
 TEST(CHeaderTest, TheLibraryExportsTheHeadersFunctionsWithAVersionAndNothingElse) {
-  Process nm({C_TEST_NM, "--dynamic", "--defined-only", "--with-symbol-versions", C_TEST_LIBRARY});
+  Process nm({"nm", "--dynamic", "--defined-only", "--with-symbol-versions", C_TEST_LIBRARY});
   const std::string symbols = nm.ReadAll();
   ASSERT_EQ(nm.Wait(), 0);
   const std::set<std::string> declared = FirstGroups(HeaderCode(), R"((tb_\w+)\()");
