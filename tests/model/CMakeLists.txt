@@ -1,4 +1,4 @@
-# The Spin model of the stream protocol. Each test searches every state of one small configuration.
+# The Spin models of the stream protocol. Each test searches every state of one small configuration.
 find_program(TENSORBROKER_SPIN spin)
 if(NOT TENSORBROKER_SPIN)
   message(STATUS "The protocol's model is not checked: install spin")
@@ -6,7 +6,7 @@ endif()
 
 # model_test(NAME EXPECTED MACRO...): EXPECTED is none, or the fault that must be found.
 function(model_test name)
-  add_test(NAME Model.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/verify ${ARGN})
+  add_test(NAME Model.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/verify ${model} ${ARGN})
   set_tests_properties(Model.${name} PROPERTIES TIMEOUT 600 LABELS model)
   if(NOT TENSORBROKER_SPIN)
     set_tests_properties(Model.${name} PROPERTIES DISABLED ON)
@@ -17,6 +17,7 @@ function(model_mutant name fault)
   model_test(Catches.${name} ${fault} MUTANT_${name} ${ARGN})
 endfunction()
 
+set(model streams)
 model_test(QueueWithTwoClaims none DEPTH=2 HELD=2 FRAMES=6)
 model_test(Latest none DEPTH=2 LATEST=1 FRAMES=6)
 model_test(OutOfTurn none DEPTH=2 BY_SEQUENCE FRAMES=5)
@@ -56,3 +57,15 @@ model_mutant(NO_SLEEP_FENCE wakeup_lost)
 model_mutant(NO_ARM_FENCE wakeup_lost DOORBELL=1)
 model_mutant(NO_PASS_FENCE publisher_starved LOSSLESS=1)
 model_mutant(NO_STALL_FENCE publisher_starved LOSSLESS=1)
+
+set(model pools)
+model_test(PoolGrowsAndShrinks none JOINS FRAMES=5)
+model_test(FrameIsKeptWhileThePoolChanges none JOINS KEEPS FRAMES=3)
+model_test(KeptFrameIsNeverWritten none KEEPS FRAMES=7)
+model_mutant(ADMITS_BEFORE_GROWING publisher_starved JOINS)
+model_mutant(NO_ROOM_CHECK publisher_starved JOINS KEEPS)
+model_mutant(KEEPS_FREE_LIST slot_reused JOINS)
+model_mutant(SHARES_AT_ONCE slot_reused KEEPS)
+model_mutant(ALWAYS_MERGES frame_lost KEEPS)
+model_mutant(LOOKS_AT_CLAIMS_FIRST frame_lost KEEPS)
+model_mutant(LOOKS_AT_LOANS_LAST frame_lost JOINS)
