@@ -1,12 +1,19 @@
 # The client, compiled once for libtensorbroker and libtensorbroker_c.
 add_library(tensorbroker_objects OBJECT
-  src/broker_storage.cc src/client.cc src/fork.cc src/mapped_buffer.cc src/shared_buffer.cc
-  src/version.cc
+  src/broker_storage.cc src/client.cc src/fork.cc src/kept_fd.cc src/mapped_buffer.cc
+  src/shared_buffer.cc src/version.cc
+  src/patterns/caller_core.cc src/patterns/prefix_subscriber.cc src/patterns/server_core.cc
+  src/patterns/service.cc src/patterns/service_protocol.cc src/patterns/stream_set.cc
+  src/patterns/stream_watch.cc src/patterns/time_join.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
-  src/session/session.cc
-  src/stream/frame.cc src/stream/frame_format.cc src/stream/open_writes.cc src/stream/pool_requests.cc
-  src/stream/pool.cc src/stream/publisher.cc src/stream/publisher_core.cc
-  src/stream/roster.cc src/stream/slot_storage.cc src/stream/subscriber.cc src/stream/subscriber_core.cc)
+  src/session/session.cc src/session/thread.cc
+  src/stream/frame.cc src/stream/frame_format.cc src/stream/frame_storage.cc
+  src/stream/open_writes.cc src/stream/own_publishers.cc src/stream/pool.cc
+  src/stream/kept_pools.cc
+  src/stream/pool_requests.cc src/stream/publisher.cc src/stream/publisher_core.cc
+  src/stream/publisher_state.cc src/stream/seat_list.cc src/stream/slot_storage.cc
+  src/stream/subscriber.cc src/stream/subscriber_core.cc src/stream/subscriber_state.cc
+  src/stream/subscription.cc)
 tensorbroker_hide_symbols(tensorbroker_objects)
 target_include_directories(tensorbroker_objects PRIVATE include)
 target_link_libraries(tensorbroker_objects PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2)

@@ -92,6 +92,7 @@ void Core::Commit(Transaction& transaction) {
     Save(changes);
     for (const v1::Change& change : changes.changes()) {
       if (change.erase() && change.has_object()) object_manager_.Free(change.object().id());
+      if (change.update()) object_manager_.Recharge(change.object());
     }
     for (const Observer& observer : observers_) observer(transaction, changes);
   }

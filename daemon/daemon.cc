@@ -126,7 +126,7 @@ class Daemon {
   StreamKeeper keeper_{core_};
   PendingCalls pending_calls_{core_, workers_};
   LinkServer link_server_{{core_, loop_, store_, workers_}, quota_};
-  Broker broker_{allocators_, pending_calls_, link_server_};
+  Broker broker_{object_manager_, pending_calls_, link_server_};
   Timer watchdog_;
   std::unique_ptr<AdminServer> admin_server_ = std::make_unique<AdminServer>(core_, quota_);
   std::unique_ptr<BrokerServer> broker_server_ =

@@ -17,7 +17,8 @@ constexpr uint32_t kWireVersion = 1;
 constexpr size_t kMaxReleaseBytes = 32;
 
 // By bit. This release has every feature that it can name.
-constexpr std::array kFeatureNames = {"negotiation"};
+constexpr std::array kFeatureNames = {"negotiation", "elastic pools", "packed pools", "healing",
+                                      "discovery"};
 static_assert(kFeatureNames.size() == v1::Feature_ARRAYSIZE);
 constexpr Features kOwnFeatures = (Features{1} << kFeatureNames.size()) - 1;
 
@@ -70,6 +71,14 @@ absl::Status CheckName(std::string_view name) {
         absl::StrFormat("the name %s must be UTF-8 with no control character", Quote(name)));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckClientName(std::string_view name) {
+  if (name.size() > kMaxClientNameBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a client's name may have %d bytes, and this has %d", kMaxClientNameBytes, name.size()));
+  }
+  return name.empty() ? absl::OkStatus() : CheckName(name);
 }
 
 v1::VulkanMemory ToMessage(const VulkanMemory& memory) {

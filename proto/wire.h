@@ -28,23 +28,33 @@
   X(Subscribe, Attachment)    \
   X(GetSeats, SeatList)       \
   X(GetPool, Pool)            \
-  X(ReplacePool, Pool)
+  X(ReplacePool, Pool)        \
+  X(KeepFrame, Grant)         \
+  X(AdoptStream, Attachment)  \
+  X(ReclaimSeat, Attachment)
 
 namespace tensorbroker::wire {
 
 inline constexpr char kTokenKey[] = "tensorbroker-token";
 inline constexpr size_t kMaxNameBytes = 255;
+inline constexpr size_t kMaxClientNameBytes = 64;
 // Calls of one client that may wait or allocate at once.
 inline constexpr size_t kMaxPendingCalls = 256;
 // Holds that one Release may drop.
 inline constexpr size_t kMaxReleases = 16384;
 // Descriptors that one call may import.
 inline constexpr size_t kMaxImports = 1024;
+// Of one service.
+inline constexpr size_t kMaxWorkers = 256;
 
 // A set of v1::Feature, with one bit for each.
 using Features = uint64_t;
 
 constexpr Features FeatureBit(v1::Feature feature) { return Features{1} << feature; }
+
+constexpr bool Has(Features features, v1::Feature feature) {
+  return (features & FeatureBit(feature)) != 0;
+}
 
 // Such as "negotiation, bit 7": a feature of a later release has only its number. Empty for none.
 std::string FeatureNames(Features features);
@@ -60,9 +70,11 @@ absl::Status CheckVersions(const v1::Versions& library, const v1::Versions& daem
 
 // For names and streams. The library checks too, since Protobuf cannot send text that is not UTF-8.
 absl::Status CheckName(std::string_view name);
+absl::Status CheckClientName(std::string_view name);
 
 inline absl::StatusOr<stream::Geometry> ToGeometry(const v1::Geometry& geometry) {
-  return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots());
+  return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots(),
+                                  geometry.packed());
 }
 
 v1::VulkanMemory ToMessage(const VulkanMemory& memory);

@@ -50,6 +50,35 @@ struct tb_subscriber {
   absl::StatusOr<tensorbroker::Subscriber> value;
 };
 
+struct tb_prefix_subscriber {
+  absl::StatusOr<tensorbroker::PrefixSubscriber> value;
+};
+
+struct tb_event {
+  absl::StatusOr<tensorbroker::StreamEvent> value;
+};
+
+struct tb_time_join {
+  absl::StatusOr<tensorbroker::TimeJoin> value;
+  size_t inputs = 0;
+};
+
+struct tb_server {
+  absl::StatusOr<tensorbroker::Server> value;
+};
+
+struct tb_request {
+  absl::StatusOr<tensorbroker::Request> value;
+};
+
+struct tb_caller {
+  absl::StatusOr<tensorbroker::Caller> value;
+};
+
+struct tb_pending_reply {
+  absl::StatusOr<tensorbroker::PendingReply> value;
+};
+
 struct tb_loan {
   absl::StatusOr<tensorbroker::Loan> value;
   tb_tensorset set = {tensorbroker::TensorSet(), value.ok() ? &*value : nullptr};
@@ -97,6 +126,19 @@ struct tb_publish_options {
 
 struct tb_subscribe_options {
   tensorbroker::SubscribeOptions value;
+};
+
+struct tb_serve_options {
+  tensorbroker::ServeOptions value;
+};
+
+struct tb_caller_options {
+  tensorbroker::CallerOptions value;
+};
+
+struct tb_call_options {
+  tensorbroker::CallOptions value;
+  std::string user_data;  // What value.user_data points to.
 };
 
 namespace tensorbroker::c {

@@ -12,6 +12,15 @@ tensorbroker::Principals& PrincipalsWith(tb_access access, tensorbroker::Permiss
   return access == TB_ACCESS_READ_WRITE ? permissions.writers : permissions.readers;
 }
 
+template <typename Options>
+tb_status SetUserData(Options& options, const void* data, size_t size) {
+  return c::Run([&] {
+    const char* const bytes = static_cast<const char*>(data);
+    options.user_data.assign(bytes, bytes + size);
+    options.value.user_data = options.user_data;
+  });
+}
+
 }  // namespace
 
 tb_status tb_connect_options_create(tb_connect_options** out) {
@@ -32,6 +41,12 @@ tb_status tb_connect_options_set_timeout(tb_connect_options* options, int64_t ti
   TB_REQUIRE_TIME(timeout_ns);
   options->value.timeout = absl::Nanoseconds(timeout_ns);
   return TB_OK;
+}
+
+tb_status tb_connect_options_set_name(tb_connect_options* options, const char* name) {
+  TB_REQUIRE(options);
+  TB_REQUIRE(name);
+  return c::Run([&] { options->value.name = name; });
 }
 
 tb_status tb_image_options_create(tb_image_options** out) {
@@ -215,11 +230,7 @@ tb_status tb_publish_options_set_user_data(tb_publish_options* options, const vo
   static_assert(TB_MAX_USER_DATA <= tensorbroker::kMaxUserData);
   TB_REQUIRE(options);
   TB_REQUIRE_ARRAY(data, size);
-  return c::Run([&] {
-    const char* const bytes = static_cast<const char*>(data);
-    options->user_data.assign(bytes, bytes + size);
-    options->value.user_data = options->user_data;
-  });
+  return SetUserData(*options, data, size);
 }
 
 tb_status tb_publish_options_set_ready_fence(tb_publish_options* options, int sync_file) {
@@ -267,4 +278,94 @@ tb_status tb_subscribe_options_set_wait(tb_subscribe_options* options, int64_t w
   TB_REQUIRE_TIME(wait_ns);
   options->value.wait = absl::Nanoseconds(wait_ns);
   return TB_OK;
+}
+
+tb_status tb_subscribe_options_set_history(tb_subscribe_options* options, uint32_t history) {
+  TB_REQUIRE(options);
+  options->value.history = history;
+  return TB_OK;
+}
+
+tb_status tb_serve_options_create(tb_serve_options** out) {
+  TB_REQUIRE_OUT(out);
+  return c::Run([&] { *out = new tb_serve_options; });
+}
+
+void tb_serve_options_free(tb_serve_options* options) { delete options; }
+
+tb_status tb_serve_options_set_max_outstanding(tb_serve_options* options, uint32_t count) {
+  TB_REQUIRE(options);
+  options->value.max_outstanding = count;
+  return TB_OK;
+}
+
+tb_status tb_serve_options_set_spin(tb_serve_options* options, int64_t spin_ns) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_TIME(spin_ns);
+  options->value.spin = absl::Nanoseconds(spin_ns);
+  return TB_OK;
+}
+
+tb_status tb_serve_options_add_memory(tb_serve_options* options, const char* memory) {
+  TB_REQUIRE(options);
+  TB_REQUIRE(memory);
+  return c::Run([&] { options->value.memory.emplace_back(memory); });
+}
+
+tb_status tb_serve_options_allow_user(tb_serve_options* options, uint32_t uid, tb_access access) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_ACCESS(access);
+  return c::Run([&] { PrincipalsWith(access, options->value.permissions).users.push_back(uid); });
+}
+
+tb_status tb_serve_options_allow_group(tb_serve_options* options, uint32_t gid, tb_access access) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_ACCESS(access);
+  return c::Run([&] { PrincipalsWith(access, options->value.permissions).groups.push_back(gid); });
+}
+
+tb_status tb_caller_options_create(tb_caller_options** out) {
+  TB_REQUIRE_OUT(out);
+  return c::Run([&] { *out = new tb_caller_options; });
+}
+
+void tb_caller_options_free(tb_caller_options* options) { delete options; }
+
+tb_status tb_caller_options_set_spin(tb_caller_options* options, int64_t spin_ns) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_TIME(spin_ns);
+  options->value.spin = absl::Nanoseconds(spin_ns);
+  return TB_OK;
+}
+
+tb_status tb_caller_options_add_memory(tb_caller_options* options, const char* memory) {
+  TB_REQUIRE(options);
+  TB_REQUIRE(memory);
+  return c::Run([&] { options->value.memory.emplace_back(memory); });
+}
+
+tb_status tb_call_options_create(tb_call_options** out) {
+  TB_REQUIRE_OUT(out);
+  return c::Run([&] { *out = new tb_call_options; });
+}
+
+void tb_call_options_free(tb_call_options* options) { delete options; }
+
+tb_status tb_call_options_set_timeout(tb_call_options* options, int64_t timeout_ns) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_TIME(timeout_ns);
+  options->value.timeout = absl::Nanoseconds(timeout_ns);
+  return TB_OK;
+}
+
+tb_status tb_call_options_set_retries(tb_call_options* options, uint32_t retries) {
+  TB_REQUIRE(options);
+  options->value.retries = retries;
+  return TB_OK;
+}
+
+tb_status tb_call_options_set_user_data(tb_call_options* options, const void* data, size_t size) {
+  TB_REQUIRE(options);
+  TB_REQUIRE_ARRAY(data, size);
+  return SetUserData(*options, data, size);
 }

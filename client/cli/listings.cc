@@ -93,21 +93,41 @@ std::vector<std::string> SubscriberRow(const std::string& stream, const v1::Subs
           absl::StrJoin(info.held(), ",")};
 }
 
+// Only of a stream that has several, since that is when someone is pinning memory.
+void AddPoolRows(const std::string& name, const v1::StreamInfo& stream, Table& table) {
+  if (stream.pools_size() < 2) return;
+  for (const v1::PoolInfo& pool : stream.pools()) {
+    std::vector<std::string> keepers;
+    if (pool.in_window()) keepers.emplace_back("the window");
+    for (const v1::Process& holder : pool.holders()) keepers.push_back(ProcessText(holder));
+    table.push_back({absl::StrCat(pool.generation()), name, absl::StrCat(pool.slots()),
+                     FormatBytes(pool.bytes()),
+                     keepers.empty() ? "-" : absl::StrJoin(keepers, ", ")});
+  }
+}
+
 std::string StreamsText(const v1::ListStreamsResponse& list) {
   Table streams = {
       {"STREAM", "STATE", "PUBLISHER", "TENSORS", "FPS", "PUBLISHED", "DEPTH", "SLOTS", "SIZE"}};
   Table subscribers = {{"SUBSCRIBER", "STREAM", "DELIVERY", "FPS", "DELIVERED", "DROPPED",
                         "PENDING", "HELD", "FRAMES"}};
+  Table pools = {{"POOL", "STREAM", "SLOTS", "SIZE", "KEPT BY"}};
   for (const v1::StreamInfo& stream : list.streams()) {
     const std::string name = Escape(stream.name());
+    const uint32_t slots =
+        stream.pools().empty() ? stream.geometry().slots() : stream.pools().rbegin()->slots();
+    AddPoolRows(name, stream, pools);
     streams.push_back({name, EnumText(v1::StreamInfo::State_Name(stream.state())),
                        stream.has_publisher() ? ProcessText(stream.publisher()) : "-",
                        stream.description(), absl::StrFormat("%.1f", stream.frames_per_second()),
                        absl::StrCat(stream.published()), absl::StrCat(stream.geometry().depth()),
-                       absl::StrCat(stream.geometry().slots()), FormatBytes(stream.bytes())});
+                       absl::StrCat(slots), FormatBytes(stream.bytes())});
     for (const auto& info : stream.subscribers()) subscribers.push_back(SubscriberRow(name, info));
   }
-  return FormatTable(streams) + (subscribers.size() > 1 ? "\n\n" + FormatTable(subscribers) : "");
+  const auto unless_empty = [](const Table& table) {
+    return table.size() > 1 ? "\n\n" + FormatTable(table) : "";
+  };
+  return FormatTable(streams) + unless_empty(subscribers) + unless_empty(pools);
 }
 
 std::string ClientsText(const v1::ListClientsResponse& list) {

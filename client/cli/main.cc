@@ -155,7 +155,7 @@ void DeclarePub(CLI::App& app, PubFlags& flags) {
   AddNumber(app, "--subscribers", flags.subscribers, 0, 1024, "Wait for this many before starting");
   AddNumber(app, "--depth", flags.options.depth, 1, 1024, "Frames that subscribers can still take");
   AddNumber(app, "--loans", flags.options.loans, 1, 1024, "Frames that can be written at once");
-  AddNumber(app, "--slots", flags.options.slots, 1, 1024, "At least depth + loans + all max-held");
+  AddNumber(app, "--slots", flags.options.slots, 0, 1024, "0 sizes the pool by its subscribers");
   app.add_flag("--allow-lossless", flags.options.allow_lossless,
                "Let subscribers stall the stream");
   AddSeconds(app, "--stall-timeout", flags.stall_timeout, "Fail after a stall this long");
@@ -177,6 +177,7 @@ void DeclareSub(CLI::App& app, SubFlags& flags) {
              {"lossless", Delivery::kLossless}},
             "In order with drops (queue, the default), the newest, or all");
   AddNumber(app, "--max-held", flags.options.max_held, 1, 256, "Slots to reserve");
+  AddNumber(app, "--history", flags.options.history, 0, 65535, "Earlier frames to start with");
   AddSeconds(app, "--idle-timeout", flags.idle_timeout, "Fail if no frame comes for this long");
 }
 

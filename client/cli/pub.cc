@@ -28,12 +28,10 @@ absl::Status WaitInSteps(absl::Duration timeout, Attempt attempt) {
 
 class FilePublisher {
  public:
-  FilePublisher(const Context& context, const PubFlags& flags, TensorSet file,
-                StreamOptions options, Publisher publisher)
+  FilePublisher(const Context& context, const PubFlags& flags, TensorSet file, Publisher publisher)
       : context_(context),
         flags_(flags),
         file_(std::move(file)),
-        options_(std::move(options)),
         publisher_(std::move(publisher)) {}
 
   absl::Status Run() {
@@ -47,17 +45,23 @@ class FilePublisher {
  private:
   absl::Status PublishAll() {
     TB_RETURN_IF_ERROR(WaitInSteps(absl::InfiniteDuration(), [this](absl::Duration step) {
+      const Deadline waited = Deadline::After(step);
       absl::Status status = publisher_.WaitForSubscribers(flags_.subscribers, step);
-      if (!absl::IsAborted(status)) return status;
-      // Nobody can join an orphaned stream, so the wait goes on with a new one.
-      SleepUnlessStopped(step);
-      CreateAgain();
-      return absl::DeadlineExceededError(status.message());
+      // An orphaned stream that cannot heal says so at once.
+      return absl::IsAborted(status) && waited.passed()
+                 ? absl::DeadlineExceededError(status.message())
+                 : status;
     }));
     const auto period = static_cast<int64_t>(flags_.fps > 0 ? 1e9 / flags_.fps : 0);
     int64_t due = NowNanos();
+    bool orphaned = false;
     while (published_ < flags_.count && SleepUnlessStopped(Deadline::At(due).remaining())) {
-      if (publisher_.orphaned()) CreateAgain();
+      if (orphaned != publisher_.orphaned()) {
+        orphaned = !orphaned;
+        Notice(Quote(flags_.stream) + (orphaned
+                                           ? ": the daemon has gone, so nobody can join for now"
+                                           : ": the daemon has it again"));
+      }
       TB_RETURN_IF_ERROR(PublishOne());
       ++published_;
       // A short delay is made up for. After a long one, a burst would only overrun the window.
@@ -76,25 +80,11 @@ class FilePublisher {
     });
   }
 
-  // Until this works, the old stream serves the subscribers that it has.
-  void CreateAgain() {
-    if (!next_try_.passed()) return;
-    const absl::StatusOr<Client> client = Client::Connect({context_.runtime_dir, absl::Seconds(1)});
-    absl::StatusOr<Publisher> fresh =
-        client.ok() ? client->CreateStream(flags_.stream, options_) : client.status();
-    next_try_ = Deadline::After(absl::Seconds(2));
-    if (!fresh.ok()) return;
-    publisher_ = *std::move(fresh);
-    Notice("the daemon was restarted, so " + Quote(flags_.stream) + " starts again");
-  }
-
   const Context& context_;
   const PubFlags& flags_;
   const TensorSet file_;
-  const StreamOptions options_;
   Publisher publisher_;
   uint64_t published_ = 0;
-  Deadline next_try_ = Deadline::At(0);
 };
 
 }  // namespace
@@ -107,8 +97,7 @@ absl::Status Pub(const Context& context, const PubFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
   CatchStopSignals();
   TB_ASSIGN_OR_RETURN(Publisher publisher, client.CreateStream(flags.stream, options));
-  return FilePublisher(context, flags, std::move(file), std::move(options), std::move(publisher))
-      .Run();
+  return FilePublisher(context, flags, std::move(file), std::move(publisher)).Run();
 }
 
 }  // namespace tensorbroker::cli

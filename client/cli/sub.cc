@@ -20,9 +20,6 @@ namespace {
 // The library's waits outlast a signal, so a long one is made of these.
 constexpr absl::Duration kSubWaitStep = absl::Milliseconds(250);
 
-// An orphaned stream is left only once it has been quiet for this long.
-constexpr absl::Duration kOrphanPatience = absl::Seconds(1);
-
 std::string FrameLine(const Frame& frame, uint64_t dropped, bool json) {
   const int64_t stamp = frame.timestamp_ns();
   // The publisher chose the timestamp, so an integer subtraction could overflow.
@@ -92,7 +89,9 @@ class FramePrinter {
         Accept(*std::move(frame));
         break;
       case absl::StatusCode::kDeadlineExceeded:
+        break;
       case absl::StatusCode::kAborted:
+        Tell("the daemon has gone, and no frame comes; waiting for the stream to heal");
         break;
       case absl::StatusCode::kUnavailable:
         Tell("the publisher has gone; waiting for another");
@@ -104,8 +103,7 @@ class FramePrinter {
       default:
         return frame.status();
     }
-    const bool stranded = !ended_ && Quiet() > kOrphanPatience && subscriber_->orphaned();
-    return stranded ? Join() : absl::OkStatus();
+    return absl::OkStatus();
   }
 
   void Accept(Frame frame) {

@@ -13,6 +13,10 @@ constexpr absl::Duration kSubscribeSlice = absl::Milliseconds(250);
 constexpr absl::Duration kHoardedTooLong = absl::Milliseconds(100);
 constexpr absl::Duration kStarvedTooLong = absl::Seconds(2);
 
+absl::Status NoDescriptor() {
+  return absl::ResourceExhaustedError("no descriptor is free; raise ulimit -n");
+}
+
 }  // namespace
 
 class Inlet::FrameSlot final : public Slot {
@@ -46,8 +50,7 @@ Inlet::Inlet(GstElement* source, Client client)
       poll_(gst_poll_new(/*controllable=*/TRUE)) {}
 
 absl::StatusOr<Frame> Inlet::Next() {
-  if (poll_ == nullptr)
-    return absl::ResourceExhaustedError("no descriptor is free; raise ulimit -n");
+  if (poll_ == nullptr) return NoDescriptor();
   while (!flushing_) {
     if (!subscriber_) {
       if (absl::Status status = TrySubscribe(); !status.ok()) return status;
@@ -60,12 +63,8 @@ absl::StatusOr<Frame> Inlet::Next() {
         [[fallthrough]];
       case absl::StatusCode::kUnavailable:
       case absl::StatusCode::kDeadlineExceeded:
-        gst_poll_wait(poll_.get(), absl::ToInt64Nanoseconds(absl::Seconds(1)));
-        // No publisher can take over an orphaned stream.
-        if (!absl::IsDeadlineExceeded(frame.status()) && subscriber_->orphaned()) Unsubscribe();
-        break;
       case absl::StatusCode::kAborted:
-        Unsubscribe();
+        gst_poll_wait(poll_.get(), GST_CLOCK_TIME_NONE);
         break;
       case absl::StatusCode::kResourceExhausted:
         AwaitRelease();
@@ -93,18 +92,12 @@ absl::Status Inlet::TrySubscribe() {
   daemon_lost_ = absl::IsUnavailable(subscriber.status());
   if (daemon_lost_ || absl::IsNotFound(subscriber.status())) return absl::OkStatus();
   if (!subscriber.ok()) return subscriber.status();
+  if (subscriber->fd() < 0) return NoDescriptor();
   subscriber_ = *std::move(subscriber);
   doorbell_ = {.fd = subscriber_->fd(), .idx = -1};
   gst_poll_add_fd(poll_.get(), &doorbell_);
   gst_poll_fd_ctl_read(poll_.get(), &doorbell_, TRUE);
   return absl::OkStatus();
-}
-
-void Inlet::Unsubscribe() {
-  Warn(source_, "tensorbrokerd has stopped or forgotten it; waiting to subscribe again");
-  gst_poll_remove_fd(poll_.get(), &doorbell_);
-  subscriber_.reset();
-  daemon_lost_ = true;
 }
 
 void Inlet::AwaitRelease() {

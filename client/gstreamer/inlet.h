@@ -44,7 +44,6 @@ class Inlet {
   class FrameSlot;
 
   absl::Status TrySubscribe();
-  void Unsubscribe();
   void AwaitRelease();
 
   GstElement* const source_;

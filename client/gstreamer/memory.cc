@@ -52,8 +52,13 @@ GstAllocator* MappingThroughLibrary(GstAllocator* allocator) {
 absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index) {
   static GstAllocator* const memfds = MappingThroughLibrary(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = MappingThroughLibrary(gst_dmabuf_allocator_new());
-  TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, set.shared_buffer(index));
   const size_t size = set.layout().buffers()[index].size;
+  const absl::StatusOr<SharedBuffer> shared = set.shared_buffer(index);
+  if (!shared.ok()) {  // A packed pool, whose slots are plain memory with no descriptor.
+    TB_ASSIGN_OR_RETURN(const Mapping mapping, set.MapBuffer(index, MapMode::kRead));
+    return gst_memory_new_wrapped({}, mapping.data(), size, 0, size, nullptr, nullptr);
+  }
+  const SharedBuffer& buffer = *shared;
   const bool is_dma_buf = buffer.type() == FdType::kDmaBuf;
   // A memfd is fetched from the daemon. A writer has no use for it, and a reader can do without.
   if (is_dma_buf || (buffer.type() == FdType::kMemfd && !set.writable())) {

@@ -42,7 +42,6 @@ absl::StatusOr<std::shared_ptr<Publisher>> Outlet::Open(const Layout& layout) {
   const std::lock_guard lock(mutex_);
   if (closed_) return absl::CancelledError("the sink has stopped");
   if (std::exchange(ended_, false)) publisher_.reset();
-  AbandonIfOrphaned();
   if (publisher_ == nullptr) {
     StreamOptions options = options_;
     options.layout = layout.spec();
@@ -53,24 +52,6 @@ absl::StatusOr<std::shared_ptr<Publisher>> Outlet::Open(const Layout& layout) {
   }
   layout_ = layout;
   return publisher_;
-}
-
-bool Outlet::HasAbandoned(const Publisher& publisher) {
-  if (!publisher.orphaned()) return false;
-  const std::lock_guard lock(mutex_);
-  AbandonIfOrphaned();
-  return publisher_.get() != &publisher;
-}
-
-void Outlet::AbandonIfOrphaned() {
-  if (publisher_ && publisher_->orphaned() && DaemonIsBack()) publisher_.reset();
-}
-
-// Frames flow without a daemon, so this looks only briefly, and once a second.
-bool Outlet::DaemonIsBack() {
-  if (MonotonicNanos() < next_probe_ns_) return false;
-  next_probe_ns_ = MonotonicNanos() + absl::ToInt64Nanoseconds(absl::Seconds(1));
-  return DaemonAnswers(daemon_);
 }
 
 absl::StatusOr<std::shared_ptr<LoanSlot>> Outlet::Lend(const Layout& layout, bool for_upstream,

@@ -25,8 +25,6 @@ class LoanSlot final : public Slot {
 
   TensorSet set() const override;
 
-  const Publisher& publisher() const { return *publisher_; }
-
   // Whether `outlet` can publish it as `layout`, which it then has.
   bool Prepare(const Outlet& outlet, const Layout& layout);
 
@@ -43,13 +41,13 @@ class LoanSlot final : public Slot {
   TensorSet published_;
 };
 
-// It creates the stream when first used, and again after its end or a restart of the daemon.
+// It creates the stream when first used, and again after its end.
 // Threads may share it.
 class Outlet : public std::enable_shared_from_this<Outlet> {
  public:
-  Outlet(Client client, ConnectOptions daemon, std::string name, StreamOptions options)
+  Outlet(Client client, std::string name, StreamOptions options)
       : client_(std::move(client)),
-        daemon_(std::move(daemon)),
+
         name_(std::move(name)),
         options_(std::move(options)) {}
 
@@ -63,9 +61,6 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
   absl::StatusOr<std::shared_ptr<LoanSlot>> Lend(const Layout& layout, bool for_upstream,
                                                  absl::Duration timeout);
 
-  // Whether `publisher` is orphaned, and has made way for a new one.
-  bool HasAbandoned(const Publisher& publisher);
-
   absl::Status End();
 
   // Lets go of the stream for good, though upstream may keep its pool for longer.
@@ -74,12 +69,9 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
  private:
   friend class LoanSlot;
 
-  void AbandonIfOrphaned();
-  bool DaemonIsBack();
   void Return();
 
   const Client client_;
-  const ConnectOptions daemon_;
   const std::string name_;
   const StreamOptions options_;
 
@@ -88,7 +80,6 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
   Layout layout_;
   bool ended_ = false;
   bool closed_ = false;
-  int64_t next_probe_ns_ = 0;
 
   std::mutex lent_mutex_;  // Apart, since CreateStream may be waiting for loans to come back.
   std::condition_variable returned_;

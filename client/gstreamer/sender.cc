@@ -44,8 +44,7 @@ Sender::Sender(GstBaseSink* sink, const std::atomic<bool>& unlocked, Client clie
     : sink_(sink),
       element_(&sink->element),
       unlocked_(unlocked),
-      outlet_(std::make_shared<Outlet>(std::move(client), ConnectOptionsOf(element_),
-                                       TextProperty(element_, "stream"),
+      outlet_(std::make_shared<Outlet>(std::move(client), TextProperty(element_, "stream"),
                                        StreamOptionsOf(element_))),
       copies_(element_),
       awaited_subscribers_(Property<guint>(element_, "wait-for-subscribers")) {}
@@ -91,13 +90,7 @@ GstFlowReturn Sender::Render(GstBuffer* buffer) {
   const Note note = NoteFor(buffer);
   const PublishOptions options = {
       .timestamp_ns = CaptureTime(buffer), .user_data = note.bytes(), .timeout = kWaitSlice};
-  return Persist([&]() -> absl::Status {
-    // Nobody can join an orphaned stream, and a dead lossless subscriber holds it up for good.
-    if (outlet_->HasAbandoned(LoanIn(lent->get()).publisher())) {
-      TB_ASSIGN_OR_RETURN(*lent, CopyToLoan(buffer));
-    }
-    return LoanIn(lent->get()).Publish(options);
-  });
+  return Persist([&] { return LoanIn(lent->get()).Publish(options); });
 }
 
 void Sender::StartSegment() { timeline_ = MonotonicNanos(); }

@@ -18,7 +18,7 @@ struct GstTensorbrokerSink {
   GstBaseSink parent;
   Sender* sender;  // While it is started.
   std::atomic<bool> unlocked;
-  std::atomic<bool> explained_caps;
+  std::atomic<bool> refused_caps;
 };
 
 struct GstTensorbrokerSinkClass {
@@ -62,21 +62,25 @@ GstFlowReturn AwaitSinkEvent(GstBaseSink* sink, GstEvent* event) {
   return Succeeded(sink, AsSink(sink).sender->End()) ? GST_FLOW_OK : GST_FLOW_ERROR;
 }
 
-// GStreamer's own word for refused caps is only "not-negotiated".
-gboolean AnswerSinkQuery(GstBaseSink* sink, GstQuery* query) {
-  if (!GST_BASE_SINK_CLASS(broker_sink_parent_class)->query(sink, query)) return FALSE;
-  if (query->type != GST_QUERY_ACCEPT_CAPS) return TRUE;
+// GStreamer's own word for refused caps is only "not-negotiated", and only a probe sees their
+// event.
+GstPadProbeReturn ExplainRefusedCaps(GstPad* pad, GstPadProbeInfo* info, gpointer sink) {
+  GstEvent* event = gst_pad_probe_info_get_event(info);
+  if (event->type != GST_EVENT_CAPS) return GST_PAD_PROBE_OK;
   GstCaps* caps = nullptr;
-  gst_query_parse_accept_caps(query, &caps);
-  const absl::Status status = ParseCaps(caps).status();
-  if (!status.ok() && !AsSink(sink).explained_caps.exchange(true)) {
-    Warn(&sink->element, std::string(status.message()));
+  gst_event_parse_caps(event, &caps);
+  const bool refused = !gst_pad_query_accept_caps(pad, caps);
+  // A refused event is sent again and again.
+  if (!AsSink(sink).refused_caps.exchange(refused) && refused) {
+    Succeeded(&AsSink(sink).parent, ParseCaps(caps).status());
   }
-  return TRUE;
+  return GST_PAD_PROBE_OK;
 }
 
 void broker_sink_init(GstTensorbrokerSink* sink) {
   gst_base_sink_set_last_sample_enabled(&sink->parent, FALSE);  // It would keep a loan.
+  gst_pad_add_probe(sink->parent.sinkpad, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, ExplainRefusedCaps,
+                    sink, nullptr);
 }
 
 GParamSpec* CountProperty(const char* name, const char* blurb, guint least, guint usual) {
@@ -93,7 +97,7 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
       {CountProperty("depth", "How many of the newest frames subscribers can take", 1, 6),
        CountProperty("loans", "How many frames can be written at once; upstream gets one fewer", 2,
                      6),
-       CountProperty("slots", "The pool's size: depth, loans and what subscribers hold", 4, 24),
+       CountProperty("slots", "A fixed size for the pool; 0 sizes it by its subscribers", 0, 0),
        CountProperty("wait-for-subscribers", "How many must join before the first frame", 0, 0),
        g_param_spec_boolean("allow-lossless", "Allow lossless",
                             "Let lossless subscribers hold the pipeline up", FALSE, kPropertyFlags),
@@ -105,7 +109,6 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
   base.stop = StopSink;
   base.event = HandleSinkEvent;
   base.wait_event = AwaitSinkEvent;
-  base.query = AnswerSinkQuery;
   base.set_caps = [](GstBaseSink* sink, GstCaps* caps) {
     return Succeeded(sink, AsSink(sink).sender->SetCaps(caps));
   };

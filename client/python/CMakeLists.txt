@@ -5,7 +5,8 @@ find_package(pybind11 2.10 CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 
 Python_add_library(tensorbroker_python MODULE WITH_SOABI
-  src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/module.cc src/tensors.cc)
+  src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/module.cc src/services.cc
+  src/streams.cc src/tensors.cc)
 # pybind11 is slow to compile, so it is read once and optimised little.
 set_target_properties(tensorbroker_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN

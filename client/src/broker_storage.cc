@@ -43,42 +43,22 @@ class BrokerStorage final : public Storage {
       return AllocateInBroker(session, times, layout, {});
     };
     return CatchOutOfMemory([&] {
-      return session().inherited() ? session().heir().Run(absl::ZeroDuration(), allocate)
+      return session().inherited() ? session().connector()->Run(absl::ZeroDuration(), allocate)
                                    : allocate(session(), session().UsualTimes());
     });
   }
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override {
-    v1::ShareRequest request;
-    Select(selection, *request.mutable_selection());
-    request.set_access(ToWire(access));
-    request.set_lifetime_ms(std::max<int64_t>(absl::ToInt64Milliseconds(lifetime), 0));
-    TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared,
-                        session().Call(request, session().UsualTimes()));
-    return shared.ticket();
+    return ShareHold(hold_, selection, access, lifetime);
   }
-
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override {
-    TB_RETURN_IF_ERROR(wire::CheckName(name));
-    v1::BindRequest request;
-    Select(selection, *request.mutable_selection());
-    request.set_name(std::string(name));
-    *request.mutable_permissions() = ToWire(permissions);
-    TB_ASSIGN_OR_RETURN(const v1::BindResponse bound,
-                        session().Call(request, session().UsualTimes()));
-    return bound.generation();
+    return BindHold(hold_, selection, name, permissions);
   }
 
  private:
   Session& session() const { return hold_.session(); }
-
-  void Select(const Selection& selection, v1::Selection& message) const {
-    message.set_hold(hold_.id());
-    *message.mutable_layout() = ToProto(selection.layout);
-    for (const size_t buffer : selection.buffers) message.add_buffers(buffer);
-  }
 
   Hold hold_;  // First, so that it is released after the buffers are unmapped.
   Layout layout_;
@@ -87,7 +67,36 @@ class BrokerStorage final : public Storage {
   uint64_t generation_;
 };
 
+void Select(const Hold& hold, const Selection& selection, v1::Selection& message) {
+  message.set_hold(hold.id());
+  *message.mutable_layout() = ToProto(selection.layout);
+  for (const size_t buffer : selection.buffers) message.add_buffers(buffer);
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> ShareHold(const Hold& hold, const Selection& selection, Access access,
+                                      absl::Duration lifetime) {
+  v1::ShareRequest request;
+  Select(hold, selection, *request.mutable_selection());
+  request.set_access(ToWire(access));
+  request.set_lifetime_ms(std::max<int64_t>(absl::ToInt64Milliseconds(lifetime), 0));
+  TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared,
+                      hold.session().Call(request, hold.session().UsualTimes()));
+  return shared.ticket();
+}
+
+absl::StatusOr<uint64_t> BindHold(const Hold& hold, const Selection& selection,
+                                  std::string_view name, const Permissions& permissions) {
+  TB_RETURN_IF_ERROR(wire::CheckName(name));
+  v1::BindRequest request;
+  Select(hold, selection, *request.mutable_selection());
+  request.set_name(std::string(name));
+  *request.mutable_permissions() = ToWire(permissions);
+  TB_ASSIGN_OR_RETURN(const v1::BindResponse bound,
+                      hold.session().Call(request, hold.session().UsualTimes()));
+  return bound.generation();
+}
 
 absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
   if (!granted.ok()) return granted.status();
@@ -97,7 +106,7 @@ absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
     return absl::DataLossError("tensorbrokerd granted the wrong number of buffers");
   }
   TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
-                      MapBuffers(hold, grant.buffers(), layout,
+                      MapBuffers(hold.ref(), grant.buffers(), layout,
                                  {.writable = grant.access() == v1::ACCESS_READ_WRITE}));
   return StorageRef(
       new BrokerStorage(std::move(hold), grant, std::move(layout), std::move(buffers)));

@@ -8,9 +8,11 @@
 #include "client/src/broker_storage.h"
 #include "client/src/convert.h"
 #include "client/src/out_of_memory.h"
+#include "client/src/patterns/caller_core.h"
+#include "client/src/patterns/server_core.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/publisher_core.h"
-#include "client/src/stream/subscriber_core.h"
+#include "client/src/stream/subscription.h"
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "shm/runtime_dir.h"
@@ -102,11 +104,13 @@ absl::StatusOr<std::vector<ListEntry>> ListAll(Connector& connector, std::string
 Client::Client(std::shared_ptr<Connector> connector) : connector_(std::move(connector)) {}
 
 absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) try {
+  TB_RETURN_IF_ERROR(wire::CheckClientName(options.name));
   // Absolute, so that reconnecting does not depend on the working directory.
   std::error_code error;
   const std::string directory = std::filesystem::absolute(RuntimeDir(options.runtime_dir), error);
   if (error) return SystemError("finding the runtime directory", error.value());
-  auto connector = std::make_shared<Connector>(directory, options.timeout);
+  auto connector =
+      std::make_shared<Connector>(internal::Endpoint{directory, options.timeout, options.name});
   TB_RETURN_IF_ERROR(connector->LiveSession(Deadline::After(options.timeout)).status());
   return Client(std::move(connector));
 }
@@ -205,11 +209,45 @@ TB_CATCH_OUT_OF_MEMORY
 absl::StatusOr<Subscriber> Client::Subscribe(std::string_view name,
                                              const SubscribeOptions& options) const try {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
-  TB_ASSIGN_OR_RETURN(auto core,
-                      connector_->Run(options.wait, [&](Session& session, CallTimes times) {
-                        return internal::SubscriberCore::Attach(session, times, name, options);
-                      }));
-  return Subscriber(std::move(core));
+  const auto join = [&](Session& session, CallTimes times) -> absl::StatusOr<Subscriber> {
+    TB_ASSIGN_OR_RETURN(
+        auto core,
+        internal::SubscriberCore::Attach(
+            session, times, {.name = std::string(name), .options = options, .follow = true}));
+    TB_RETURN_IF_ERROR(core->AwaitAdmission(std::min(times.answer, session.UsualTimes().answer)));
+    return Subscriber(internal::MakeUninheritable<internal::Subscription>(std::move(core)));
+  };
+  return connector_->Run(options.wait, join);
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<PrefixSubscriber> Client::SubscribeAll(std::string_view prefix,
+                                                      const SubscribeOptions& options) const try {
+  if (!prefix.empty()) TB_RETURN_IF_ERROR(wire::CheckName(prefix));
+  TB_ASSIGN_OR_RETURN(auto set, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+    return internal::StreamSet::Create(session, {.prefix = std::string(prefix), .seat = options});
+  }));
+  set->AwaitAdmissions();
+  return PrefixSubscriber(std::move(set));
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<Server> Client::Serve(std::string_view name, const ServeOptions& options) const try {
+  TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+  TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+    return internal::ServerCore::Create(session, name, options);
+  }));
+  return Server(std::move(core));
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<Caller> Client::CreateCaller(std::string_view name,
+                                            const CallerOptions& options) const try {
+  TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+  TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+    return internal::CallerCore::Create(session, name, options);
+  }));
+  return Caller(std::move(core));
 }
 TB_CATCH_OUT_OF_MEMORY
 

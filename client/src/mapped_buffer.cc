@@ -72,27 +72,29 @@ absl::Status InheritedStreamError() {
       "stream or subscribe in the child, or Clone the frame before the fork");
 }
 
-absl::StatusOr<MappedBuffer> MappedBuffer::Open(const Hold& hold, const v1::Buffer& message,
+absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::Buffer& message,
                                                 UniqueFd fd, RegionOptions options) {
   const v1::Backing& backing = message.backing();
   if (!v1::Backing::Type_IsValid(backing.type())) {
     return absl::UnimplementedError(
         absl::StrFormat("%s memory needs a newer libtensorbroker", message.memory()));
   }
-  const bool read_only_import = options.writable && backing.imported() != 0 &&
-                                (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
+  const bool may_write = options.writable;
+  const bool read_only_import =
+      may_write && backing.imported() != 0 && (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
   if (read_only_import) options.writable = false;
   const bool in_pool = options.dont_fork;
   // Whoever imported it writes it again when the last hold has gone, as a pool's publisher does.
   if (backing.imported() != 0) options.dont_fork = true;
   MappedBuffer buffer;
   buffer.type_ = static_cast<FdType>(backing.type());
-  buffer.rest_ = std::make_unique<Rest>(hold.session(), hold.id(), message, options);
+  buffer.rest_ = std::make_shared<Rest>(hold, message, options);
   Rest& rest = *buffer.rest_;
   if (buffer.type_ == FdType::kVulkanOpaque) rest.vulkan = wire::FromMessage(backing.vulkan());
   if (buffer.type_ == FdType::kMemfd) {
     TB_ASSIGN_OR_RETURN(rest.memfd_mapping, buffer.Map(fd.get()));
     if (!read_only_import) buffer.plain_ = rest.memfd_mapping.get();
+    if (in_pool && may_write) rest.kept_memfd = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
   } else {
     rest.device_fd = std::move(fd);
     if (in_pool) rest.closed_in_child.emplace(rest.device_fd.get());
@@ -139,12 +141,12 @@ absl::StatusOr<std::byte*> MappedBuffer::Address() const {
 
 absl::StatusOr<int> MappedBuffer::Fd() const {
   TB_RETURN_IF_ERROR(CheckReachable());
-  if (type_ != FdType::kMemfd) return rest_->device_fd.get();
+  if (kept_fd() != -1) return kept_fd();
   OnDemand& made = rest_->on_demand.get();
   const std::lock_guard lock(made.mutex);
   if (!made.memfd.valid()) {
     TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, CatchOutOfMemory([this] {
-                          return rest_->session.Fetch(rest_->hold, {id()});
+                          return rest_->hold.session->Fetch(rest_->hold.id, {id()});
                         }));
     made.memfd = std::move(fds[0]);
   }
@@ -186,7 +188,7 @@ absl::Status MappedBuffer::Prepare(MapMode mode) const {
   if (mode != MapMode::kRead && !writable()) {
     return absl::PermissionDeniedError("the memory was imported from a read-only descriptor");
   }
-  return AwaitFences(mode, rest_->session.UsualTimes().answer);
+  return AwaitFences(mode, rest_->hold.session->UsualTimes().answer);
 }
 
 absl::StatusOr<std::byte*> MappedBuffer::BeginDeviceAccess(MapMode mode) const {
@@ -205,7 +207,7 @@ absl::Status MappedBuffer::EndSync(MapMode mode) const {
 }
 
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
-    const Hold& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
+    const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
     const Layout& layout, RegionOptions options) {
   const absl::Span<const BufferSpec> specs = layout.buffers();
   std::vector<uint64_t> ids;
@@ -218,7 +220,7 @@ absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
   std::vector<MappedBuffer> mapped;
   while (mapped.size() < ids.size()) {
     const auto batch = absl::MakeConstSpan(ids).subspan(mapped.size(), kMaxPacketFds);
-    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, hold.session().Fetch(hold.id(), batch));
+    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, hold.session->Fetch(hold.id, batch));
     for (UniqueFd& fd : fds) {
       const v1::Buffer& buffer = buffers[static_cast<int>(mapped.size())];
       options.alignment = specs[mapped.size() % specs.size()].alignment;

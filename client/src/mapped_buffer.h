@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "client/src/kept_fd.h"
 #include "client/src/session/session.h"
 #include "shm/os/region.h"
 #include "tensorbroker/layout.h"
@@ -21,11 +22,12 @@ namespace tensorbroker::internal {
 
 // A memfd is mapped at once and keeps no descriptor unless one is asked for, so RLIMIT_NOFILE does
 // not limit how many a process can have. A device's memory keeps its descriptor, and is mapped only
-// if the CPU wants it. Thread-safe. Its calls need the hold that it came through.
+// if the CPU wants it. Thread-safe, and copies share all of it. Its calls need the hold that it
+// came through.
 class MappedBuffer {
  public:
-  static absl::StatusOr<MappedBuffer> Open(const Hold& hold, const v1::Buffer& message, UniqueFd fd,
-                                           RegionOptions options);
+  static absl::StatusOr<MappedBuffer> Open(const HoldRef& hold, const v1::Buffer& message,
+                                           UniqueFd fd, RegionOptions options);
 
   uint64_t id() const { return rest_->message.id(); }
   uint64_t size() const { return rest_->message.size(); }
@@ -42,7 +44,7 @@ class MappedBuffer {
   // Fails in a forked child that has inherited memory which it cannot use. A buffer that the daemon
   // allocated is safe there with no hold, since it is never reused once it is freed.
   absl::Status CheckReachable() const {
-    return rest_->session.inherited() ? CheckInheritable() : absl::OkStatus();
+    return rest_->hold.session->inherited() ? CheckInheritable() : absl::OkStatus();
   }
 
   // One CPU access, once CheckReachable has passed. An end is due only if the start succeeded.
@@ -53,6 +55,11 @@ class MappedBuffer {
   }
   absl::Status EndAccess(MapMode mode) const {
     return is_dma_buf() ? EndSync(mode) : absl::OkStatus();
+  }
+
+  // The descriptor that it has without asking the daemon, or -1.
+  int kept_fd() const {
+    return rest_->kept_memfd ? rest_->kept_memfd->get() : rest_->device_fd.get();
   }
 
   // See SharedBuffer.
@@ -78,13 +85,13 @@ class MappedBuffer {
 
   // What the fast path does not need.
   struct Rest {
-    Session& session;
-    uint64_t hold;
+    HoldRef hold;
     v1::Buffer message;
     RegionOptions options;
     std::optional<VulkanMemory> vulkan;
     UniqueFd device_fd;
     std::optional<ForkCleanup> closed_in_child;  // For a pool, which a child never destroys.
+    std::unique_ptr<KeptFd> kept_memfd;          // For a publisher's pool.
     std::shared_ptr<std::byte> memfd_mapping;
     PerProcess<OnDemand> on_demand;
   };
@@ -96,7 +103,7 @@ class MappedBuffer {
 
   std::byte* plain_ = nullptr;  // Set if an access needs no check, wait or sync.
   FdType type_ = FdType::kMemfd;
-  std::unique_ptr<Rest> rest_;
+  std::shared_ptr<Rest> rest_;
 };
 
 // FAILED_PRECONDITION, for a forked child that uses any part of its parent's streams.
@@ -104,7 +111,7 @@ absl::Status InheritedStreamError();
 
 // Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
-    const Hold& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
+    const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
     const Layout& layout, RegionOptions options);
 
 }  // namespace tensorbroker::internal

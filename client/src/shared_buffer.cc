@@ -28,6 +28,10 @@ absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
         "only the daemon's memory has a descriptor; copy this there with Client::Clone");
   }
   TB_RETURN_IF_ERROR(storage_->EnsureAllocated());
+  if (storage_->mapped(buffer) == nullptr) {
+    return absl::FailedPreconditionError(
+        "the frames of a stream this deep share one buffer, so none has a descriptor; Clone it");
+  }
   TB_RETURN_IF_ERROR(storage_->mapped(buffer)->CheckReachable());
   return SharedBuffer(storage_, *storage_->mapped(buffer));
 }

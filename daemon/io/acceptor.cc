@@ -78,7 +78,8 @@ absl::StatusOr<v1::Process> IdentifyPeer(int socket, const ucred& peer) {
   process.mutable_groups()->Add(groups.begin(), groups.end());
   // Outside our PID namespace the pid is 0, which sd_pid_get_unit would take for this process.
   if (peer.pid != 0) {
-    process.set_name(CommOf(peer.pid));
+    process.set_program(CommOf(peer.pid));
+    process.set_name(process.program());
     process.set_unit(UnitOf(peer.pid));
   }
   return process;

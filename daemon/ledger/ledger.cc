@@ -28,7 +28,10 @@ absl::Status AtUserLimit(uid_t uid, uint64_t limit, std::string_view what, std::
 }
 
 Ledger::Ledger(Limits limits, uint64_t first_id, Clock clock)
-    : limits_(std::move(limits)), next_id_(first_id), clock_(std::move(clock)) {}
+    : limits_(std::move(limits)),
+      first_id_(first_id),
+      next_id_(first_id),
+      clock_(std::move(clock)) {}
 
 void Ledger::Note(v1::Change change) {
   records_.Apply(change);
@@ -66,6 +69,10 @@ void Ledger::Connect(ClientId client, std::string token, v1::Process process,
   record.set_release(wire::ReleaseOf(versions));
   record.set_features(versions.features());
   Put(std::move(record));
+}
+
+bool Ledger::HasFeature(ClientId client, v1::Feature feature) const {
+  return wire::Has(tables().clients.at(client).features(), feature);
 }
 
 void Ledger::Disconnect(ClientId client) {

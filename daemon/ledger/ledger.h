@@ -13,10 +13,12 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "daemon/ledger/pools.h"
 #include "daemon/ledger/records.h"
 #include "daemon/limits.h"
 #include "tensorbroker/layout.h"
@@ -40,6 +42,7 @@ class Ledger {
   const v1::Process& ProcessOf(ClientId client) const {
     return tables().clients.at(client).process();
   }
+  bool HasFeature(ClientId client, v1::Feature feature) const;
   int64_t Now() const { return clock_(); }
   uint64_t NewId() { return next_id_++; }
 
@@ -77,17 +80,58 @@ class Ledger {
   // For a stream that does not exist. `objects` is the board, then the pool slot by slot.
   absl::Status CreateStream(ClientId client, const v1::CreateStreamRequest& request,
                             const Layout& layout, NewObjects objects);
-  // For one that does. ALREADY_EXISTS while it has a publisher.
-  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request);
+  // For one that does. ALREADY_EXISTS while it has a publisher. Here and below, the check gives the
+  // number of new slots whose `buffers` the change needs.
+  absl::StatusOr<uint32_t> CheckTakeOver(ClientId client,
+                                         const v1::CreateStreamRequest& request) const;
+  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request,
+                        NewObjects buffers = {});
   // `objects` is the seat, the doorbell and its ear. NOT_FOUND until the stream is there.
-  absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects);
+  absl::StatusOr<uint32_t> CheckSubscriber(ClientId client,
+                                           const v1::SubscribeRequest& request) const;
+  absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects,
+                         NewObjects buffers = {});
   // The stream that `hold` is attached to, or that it publishes.
   absl::StatusOr<const v1::StreamRecord*> AttachedStream(HoldKey hold) const;
   absl::StatusOr<const v1::StreamRecord*> PublishedStream(HoldKey hold) const;
+
+  // Pools: pools.cc.
+  // The slots that a stream's window, loans and seats need.
+  uint64_t NeededSlots(const v1::StreamRecord& stream) const;
+  // Who should pay for each slot of a new elastic pool.
+  std::vector<uid_t> PayersOfSlots(const v1::StreamRecord& stream, uid_t publisher,
+                                   uint64_t frame_bytes) const;
   absl::Status CheckNewPool(HoldKey hold, uint32_t generation) const;
-  absl::Status AddPool(HoldKey hold, uint32_t generation, const Layout& layout, NewObjects buffers);
-  // Drops the generations that are neither the newest nor `in_use`.
-  void TrimPools(const std::string& stream, const std::set<uint32_t>& in_use);
+  // `buffers` fill the first slots. `serial` is that of the publisher's request.
+  absl::Status AddPool(HoldKey hold, uint32_t generation, const Layout& layout, NewObjects buffers,
+                       uint64_t serial = 0);
+  // Adds a generation in which these slots, which have buffers, have new ones.
+  void RenewSlots(const std::string& name, const std::set<uint32_t>& renewed, NewObjects buffers,
+                  uint64_t serial);
+  absl::StatusOr<uint32_t> CheckKeepFrame(ClientId client,
+                                          const v1::KeepFrameRequest& request) const;
+  absl::Status KeepFrame(ClientId client, const v1::KeepFrameRequest& request, NewObjects buffers);
+  // How many slots ShrinkPool would take the buffers from.
+  uint32_t SpareSlots(const v1::StreamRecord& stream) const;
+  void ShrinkPool(const std::string& name, const PoolUse& use);
+  // Drops the generations that are out of use, and folds into the next those that it can serve.
+  void TrimPools(const std::string& name, const PoolUse& use);
+
+  // Who may use a stream, and the rules of services: stream_rights.cc.
+  std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const;
+  // Who pays for the board and the pools of a stream that has passed CheckStreamRequest.
+  uid_t PayerFor(ClientId client, const std::string& peer) const;
+
+  // Streams that an earlier daemon had: adoption.cc.
+  // `layouts` are those of the request's pools.
+  absl::Status CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request,
+                             absl::Span<const Layout> layouts) const;
+  // `objects` are in the order of the request's offer, and then a new pool's, if it asks for one.
+  absl::Status AdoptStream(ClientId client, const v1::AdoptStreamRequest& request,
+                           absl::Span<const Layout> layouts, NewObjects objects);
+  // `key_of` reads the key in a seat.
+  absl::Status ReclaimSeat(ClientId client, const v1::ReclaimSeatRequest& request,
+                           absl::FunctionRef<uint64_t(ObjectId)> key_of);
 
   // Saved state: recovery.cc.
 
@@ -134,12 +178,29 @@ class Ledger {
   void PutPublisher(HoldKey key, const std::string& stream);
   absl::Status CheckTakeOverFeatures(const v1::ClientRecord& publisher,
                                      const v1::CreateStreamRequest& request) const;
+  v1::StreamRecord DraftStream(ClientId client, const v1::CreateStreamRequest& request) const;
+  absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
+  absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
   absl::Status CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const;
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
 
+  bool PublisherFollowsPools(const v1::StreamRecord& stream) const;
+  // How many the newest pool lacks of `wanted`.
+  absl::StatusOr<uint32_t> MissingSlots(const v1::StreamRecord& stream, uint32_t wanted) const;
+  // Adds a pool of all new buffers to a record that the caller then puts.
+  absl::Status AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,
+                          const Layout& layout, NewObjects buffers);
+  // Adds the next generation, with the layout of the last.
+  void DerivePool(const std::string& name, const Slots& slots);
+  void GrowPool(const v1::StreamRecord& stream, NewObjects buffers);
+  absl::Status AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,
+                          absl::Span<const Layout> layouts, NewObjects buffers);
+  void SetPayer(ObjectId id, uid_t payer);
+
   Limits limits_;
+  uint64_t first_id_;
   uint64_t next_id_;
   Clock clock_;
   Records records_;

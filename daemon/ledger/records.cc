@@ -117,6 +117,7 @@ void Records::Refer(uint64_t id, int sign) {
 }
 
 void Records::Index(const v1::ClientRecord& client, int sign) {
+  if (client.absent()) return;
   if (sign > 0) {
     tokens_[client.token()] = client.id();
   } else {
@@ -144,7 +145,7 @@ void Records::Index(const v1::HoldRecord& hold, int sign) {
   if (!hold.has_subscriber()) return;
   const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
   for (const ObjectId id : {subscriber.seat(), subscriber.doorbell(), subscriber.doorbell_ear()}) {
-    Refer(id, sign);
+    if (id != 0) Refer(id, sign);
   }
 }
 

@@ -33,8 +33,11 @@ struct Soundness {
   bool Of(const v1::StreamRecord& stream) const {
     return wire::CheckName(stream.name()).ok() && wire::ToGeometry(stream.geometry()).ok() &&
            Has(stream.board(), v1::ObjectRecord::BOARD) && !stream.pools().empty() &&
-           absl::c_all_of(stream.pools(),
-                          [this](const auto& pool) { return tables.views.contains(pool.view()); });
+           absl::c_all_of(stream.pools(), [&](const PoolRecord& pool) {
+             const v1::ViewRecord* view = Find(tables.views, pool.view());
+             return view != nullptr &&
+                    IsWellFormed(stream.geometry(), pool.slots(), view->buffers_size());
+           });
   }
 
   bool Of(const v1::HoldRecord& hold) const {
@@ -48,7 +51,8 @@ struct Soundness {
     return stream::CheckMaxHeld(subscriber.max_held()).ok() &&
            Has(subscriber.seat(), v1::ObjectRecord::SEAT) &&
            Has(subscriber.doorbell(), v1::ObjectRecord::DOORBELL) &&
-           Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL);
+           (subscriber.doorbell_ear() == 0 ||
+            Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL));
   }
 
   const Records& records;
@@ -83,6 +87,9 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   EraseIf(tables().streams, [this](const v1::StreamRecord& stream) {
     const Attached& attached = records_.AttachedTo(stream.name());
     return !attached.publisher && attached.subscribers.empty();
+  });
+  EraseIf(tables().clients, [this](const v1::ClientRecord& client) {
+    return client.absent() && records_.HoldsOf(client.id()).empty();
   });
   EraseIf(tables().views, unused);
   EraseIf(tables().objects, unused);

@@ -1,4 +1,4 @@
-// The ledger's streams: who is attached, and which pools they hold.
+// The ledger's streams: who is attached to each.
 
 #include <map>
 #include <utility>
@@ -15,46 +15,28 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr int kMaxPools = 16;
-
 std::string DescribeGeometry(const v1::Geometry& geometry) {
   return absl::StrFormat("depth %d, %d loans, %d slots, lossless %s", geometry.depth(),
                          geometry.loans(), geometry.slots(),
                          geometry.allow_lossless() ? "allowed" : "not allowed");
 }
 
-void AppendPool(v1::StreamRecord& stream, uint32_t generation, ViewId view) {
-  v1::StreamRecord::Pool& pool = *stream.add_pools();
-  pool.set_generation(generation);
-  pool.set_view(view);
-}
-
-// Claims are on slots. So memory that was in two would be written through one while it is read
-// through the other, whichever generations they are of.
-absl::Status CheckSlotsApart(const Tables& tables, const v1::StreamRecord& stream,
-                             NewObjects pool) {
-  std::map<std::pair<int, uint64_t>, size_t> slot_of;
-  const auto place = [&](const v1::ObjectRecord& object, size_t index, size_t count) {
-    const uint64_t inode = object.dma_buf() != 0 ? object.dma_buf() : object.backing().imported();
-    if (inode == 0) return absl::OkStatus();
-    const size_t slot = index * stream.geometry().slots() / count;
-    const size_t other = slot_of.try_emplace({object.backing().type(), inode}, slot).first->second;
-    if (other == slot) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "slot %d of stream %s would have the memory of slot %d; give each slot its own, in the "
-        "same order as any earlier publisher",
-        slot, Quote(stream.name()), other));
-  };
-  for (const v1::StreamRecord::Pool& old : stream.pools()) {
-    const auto& ids = tables.views.at(old.view()).buffers();
-    for (int index = 0; index < ids.size(); ++index) {
-      TB_RETURN_IF_ERROR(place(tables.objects.at(ids[index]), index, ids.size()));
-    }
+absl::Status CheckSameGeometry(const v1::StreamRecord& stream,
+                               const v1::CreateStreamRequest& request) {
+  const v1::Geometry& has = stream.geometry();
+  v1::Geometry wanted = request.geometry();
+  if (request.offer() != 0 && (has.elastic() || has.packed())) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "stream %s sizes its own pool, so an imported one cannot take it over; end its subscribers "
+        "first, or give its other publishers slots = %d",
+        Quote(stream.name()), wanted.slots()));
   }
-  for (size_t index = 0; index < pool.size(); ++index) {
-    TB_RETURN_IF_ERROR(place(pool[index], index, pool.size()));
-  }
-  return absl::OkStatus();
+  // A count binds only a pool that has one. A released publisher always gives it.
+  if (wanted.elastic() || wanted.packed() || has.elastic()) wanted.set_slots(has.slots());
+  if (DescribeGeometry(has) == DescribeGeometry(wanted)) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "stream %s has %s, and this asks for %s; ask for the same, or end its subscribers first",
+      Quote(stream.name()), DescribeGeometry(has), DescribeGeometry(wanted)));
 }
 
 }  // namespace
@@ -65,7 +47,16 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
   TB_RETURN_IF_ERROR(CheckRequestedFeatures(request, tables().clients.at(client)));
   TB_RETURN_IF_ERROR(CheckPermissions(request.permissions()));
-  return wire::ToGeometry(request.geometry()).status();
+  const v1::Geometry& geometry = request.geometry();
+  if (geometry.elastic() + geometry.packed() + (request.offer() != 0) > 1) {
+    return absl::InvalidArgumentError("a pool can be only one of elastic, packed and imported");
+  }
+  if ((geometry.elastic() && !HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) ||
+      (geometry.packed() && !HasFeature(client, v1::FEATURE_PACKED_POOLS))) {
+    return absl::FailedPreconditionError("this client lacks the feature that its pool needs");
+  }
+  TB_RETURN_IF_ERROR(CheckServiceStream(client, request));
+  return wire::ToGeometry(geometry).status();
 }
 
 void Ledger::PutPublisher(HoldKey key, const std::string& stream) {
@@ -74,53 +65,73 @@ void Ledger::PutPublisher(HoldKey key, const std::string& stream) {
   Put(std::move(hold));
 }
 
+v1::StreamRecord Ledger::DraftStream(ClientId client,
+                                     const v1::CreateStreamRequest& request) const {
+  v1::StreamRecord stream;
+  stream.set_name(request.name());
+  stream.set_owner(ProcessOf(client).uid());
+  *stream.mutable_permissions() = request.permissions();
+  *stream.mutable_geometry() = request.geometry();
+  stream.set_features(
+      request.features() |
+      (request.geometry().packed() ? wire::FeatureBit(v1::FEATURE_PACKED_POOLS) : 0));
+  stream.set_release(RecordedRelease(tables().clients.at(client)));
+  stream.set_since(Now());
+  stream.set_service(request.service());
+  stream.set_peer(request.peer());
+  if (!request.peer().empty()) stream.set_peer_id(tables().streams.at(request.peer()).id());
+  return stream;
+}
+
 absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest& request,
                                   const Layout& layout, NewObjects objects) {
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
-  const uid_t uid = ProcessOf(client).uid();
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(uid, layout));
-  v1::StreamRecord stream;
-  stream.set_name(request.name());
-  stream.set_owner(uid);
-  *stream.mutable_permissions() = request.permissions();
-  *stream.mutable_geometry() = request.geometry();
-  stream.set_features(request.features());
-  stream.set_release(RecordedRelease(tables().clients.at(client)));
-  TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, objects.subspan(1)));
+  v1::StreamRecord stream = DraftStream(client, request);
+  TB_RETURN_IF_ERROR(AppendPool(stream, 1, stream.owner(), layout, objects.subspan(1)));
   stream.set_id(NewId());
-  stream.set_since(Now());
   stream.set_board(objects.front().id());
   PutObjects(objects.first(1));
-  AppendPool(stream, 1, PutView(std::move(view), objects.subspan(1)));
   Put(std::move(stream));
   PutPublisher({client, request.hold()}, request.name());
   return absl::OkStatus();
 }
 
-absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request) {
+absl::StatusOr<uint32_t> Ledger::CheckTakeOver(ClientId client,
+                                               const v1::CreateStreamRequest& request) const {
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
-  const v1::StreamRecord& old = tables().streams.at(request.name());
-  const Rights rights(old);
+  const v1::StreamRecord& stream = tables().streams.at(request.name());
+  const Rights rights(stream);
   TB_RETURN_IF_ERROR(rights.Require(ProcessOf(client), v1::ACCESS_READ_WRITE, "publish to"));
-  if (const std::optional<HoldKey> publisher = records_.AttachedTo(old.name()).publisher) {
+  if (!stream.service().empty() || !request.service().empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("stream %s exists, and the streams of a service are never taken over",
+                        Quote(stream.name())));
+  }
+  if (const std::optional<HoldKey> publisher = records_.AttachedTo(stream.name()).publisher) {
     return absl::AlreadyExistsError(absl::StrFormat("stream %s has a publisher already: %s",
-                                                    Quote(old.name()),
+                                                    Quote(stream.name()),
                                                     Describe(ProcessOf(publisher->client))));
   }
-  const std::string has = DescribeGeometry(old.geometry());
-  if (const std::string wanted = DescribeGeometry(request.geometry()); wanted != has) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "stream %s has %s, and this asks for %s; ask for the same, or end its subscribers first",
-        Quote(old.name()), has, wanted));
-  }
-  const v1::ClientRecord& successor = tables().clients.at(client);
-  TB_RETURN_IF_ERROR(CheckTakeOverFeatures(successor, request));
+  TB_RETURN_IF_ERROR(CheckSameGeometry(stream, request));
+  TB_RETURN_IF_ERROR(CheckTakeOverFeatures(tables().clients.at(client), request));
+  TB_RETURN_IF_ERROR(rights.Updated(ProcessOf(client), request.permissions()).status());
+  // A publisher that knows of no empty slots would lend them.
+  if (HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) return 0;
+  return MissingSlots(stream, stream.geometry().slots());
+}
+
+absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request,
+                              NewObjects buffers) {
+  TB_RETURN_IF_ERROR(CheckTakeOver(client, request).status());
+  GrowPool(tables().streams.at(request.name()), buffers);
+  const v1::StreamRecord& old = tables().streams.at(request.name());
   v1::StreamRecord stream = old;
   // No need is ever dropped, since an earlier publisher's frames may still be in the window.
   stream.set_features(old.features() | request.features());
-  if (stream.features() != old.features()) stream.set_release(RecordedRelease(successor));
-  TB_ASSIGN_OR_RETURN(*stream.mutable_permissions(),
-                      rights.Updated(ProcessOf(client), request.permissions()));
+  if (stream.features() != old.features())
+    stream.set_release(RecordedRelease(tables().clients.at(client)));
+  *stream.mutable_permissions() = *Rights(old).Updated(ProcessOf(client), request.permissions());
+  stream.clear_pool_serial();
   Put(std::move(stream));
   PutPublisher({client, request.hold()}, request.name());
   return absl::OkStatus();
@@ -136,23 +147,22 @@ absl::Status Ledger::CheckTakeOverFeatures(const v1::ClientRecord& publisher,
 }
 
 absl::Status Ledger::CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const {
-  uint64_t held = max_held;
-  for (const HoldKey key : records_.AttachedTo(stream.name()).subscribers) {
-    held += tables().holds.at(key).subscriber().max_held();
-  }
   const v1::Geometry& geometry = stream.geometry();
-  const uint64_t needed = held + geometry.depth() + geometry.loans();
+  const uint64_t needed = NeededSlots(stream) + max_held;
   if (needed <= geometry.slots()) return absl::OkStatus();
+  const bool sizes_itself = geometry.elastic() || geometry.packed();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "stream %s has %d slots and needs %d (depth %d + %d on loan + %d held by subscribers); lower "
-      "max_held, or create it with more slots",
-      Quote(stream.name()), geometry.slots(), needed, geometry.depth(), geometry.loans(), held));
+      "max_held, or %s",
+      Quote(stream.name()), geometry.slots(), needed, geometry.depth(), geometry.loans(),
+      needed - geometry.depth() - geometry.loans(),
+      sizes_itself ? "end a subscriber, since that is as far as a pool grows by itself"
+                   : "create it with more slots"));
 }
 
-absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& request,
-                               NewObjects objects) {
-  const HoldKey key{client, request.hold()};
-  TB_RETURN_IF_ERROR(CheckNewHold(key));
+absl::StatusOr<uint32_t> Ledger::CheckSubscriber(ClientId client,
+                                                 const v1::SubscribeRequest& request) const {
+  TB_RETURN_IF_ERROR(CheckNewHold({client, request.hold()}));
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
   TB_RETURN_IF_ERROR(stream::CheckMaxHeld(request.max_held()));
   if (!v1::Delivery_IsValid(request.delivery())) {
@@ -163,7 +173,7 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
   if (stream == nullptr) {
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
-  TB_RETURN_IF_ERROR(Rights(*stream).Require(ProcessOf(client), v1::ACCESS_READ, "subscribe to"));
+  TB_RETURN_IF_ERROR(RequireReader(*stream, client));
   TB_RETURN_IF_ERROR(CheckJoinerFeatures(*stream, tables().clients.at(client)));
   if (request.delivery() == v1::DELIVERY_LOSSLESS && !stream->geometry().allow_lossless()) {
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -172,8 +182,15 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
         Quote(stream->name())));
   }
   TB_RETURN_IF_ERROR(CheckRoom(*stream, request.max_held()));
+  return MissingSlots(*stream, NeededSlots(*stream) + request.max_held());
+}
+
+absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& request,
+                               NewObjects objects, NewObjects buffers) {
+  TB_RETURN_IF_ERROR(CheckSubscriber(client, request).status());
+  GrowPool(tables().streams.at(request.name()), buffers);
   PutObjects(objects);
-  v1::HoldRecord hold = NewHold(key);
+  v1::HoldRecord hold = NewHold({client, request.hold()});
   v1::HoldRecord::Subscriber& subscriber = *hold.mutable_subscriber();
   subscriber.set_stream(request.name());
   subscriber.set_seat(objects[0].id());
@@ -209,43 +226,6 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::PublishedStream(HoldKey hold) co
   return absl::PermissionDeniedError(absl::StrFormat("hold %d is a subscriber's", hold.id));
 }
 
-absl::Status Ledger::CheckNewPool(HoldKey hold, uint32_t generation) const {
-  TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, PublishedStream(hold));
-  if (generation <= stream->pools().rbegin()->generation()) {
-    return absl::InvalidArgumentError(absl::StrFormat("generation %d is not new", generation));
-  }
-  if (stream->pools_size() >= kMaxPools) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "stream %s has frames in %d generations of its pool, which is the limit; create it with "
-        "its largest layout",
-        Quote(stream->name()), kMaxPools));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Ledger::AddPool(HoldKey hold, uint32_t generation, const Layout& layout,
-                             NewObjects buffers) {
-  TB_RETURN_IF_ERROR(CheckNewPool(hold, generation));
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(hold.client).uid(), layout));
-  v1::StreamRecord stream = **PublishedStream(hold);
-  TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers));
-  AppendPool(stream, generation, PutView(std::move(view), buffers));
-  Put(std::move(stream));
-  return absl::OkStatus();
-}
-
-void Ledger::TrimPools(const std::string& stream, const std::set<uint32_t>& in_use) {
-  const v1::StreamRecord& old = tables().streams.at(stream);
-  v1::StreamRecord trimmed = old;
-  trimmed.clear_pools();
-  for (const v1::StreamRecord::Pool& pool : old.pools()) {
-    if (in_use.contains(pool.generation()) || &pool == &*old.pools().rbegin()) {
-      *trimmed.add_pools() = pool;
-    }
-  }
-  if (trimmed.pools_size() < old.pools_size()) Put(std::move(trimmed));
-}
-
 absl::StatusOr<v1::Access> Ledger::AuthorizeAttachment(const v1::HoldRecord& hold,
                                                        ObjectId object) const {
   const v1::StreamRecord& stream = tables().streams.at(StreamOf(hold));
@@ -260,7 +240,7 @@ absl::StatusOr<v1::Access> Ledger::AuthorizeAttachment(const v1::HoldRecord& hol
     if (!own && !hold.has_publisher()) continue;
     const v1::HoldRecord::Subscriber& subscriber = tables().holds.at(key).subscriber();
     if (object == subscriber.seat() || object == subscriber.doorbell() ||
-        (own && object == subscriber.doorbell_ear())) {
+        (own && object != 0 && object == subscriber.doorbell_ear())) {
       return v1::ACCESS_READ_WRITE;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -12,6 +13,7 @@
 #include "daemon/memory/memfd_allocator.h"
 #include "proto/wire.h"
 #include "shm/os/dma_buf.h"
+#include "shm/os/region.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/layout.h"
@@ -115,6 +117,34 @@ absl::StatusOr<UniqueFd> AdmitImport(UniqueFd fd, v1::ObjectRecord& record) {
   record.mutable_backing()->set_type(dma_buf ? v1::Backing::DMA_BUF : v1::Backing::MEMFD);
   record.mutable_backing()->set_imported(file.st_ino);
   return fd;
+}
+
+absl::StatusOr<UniqueFd> AdmitAdopted(UniqueFd fd, const v1::ObjectRecord& record) {
+  const absl::Status foreign = absl::InvalidArgumentError("no daemon of this user's made it");
+  if (record.role() == v1::ObjectRecord::DOORBELL) {
+    const auto option = [&fd](int name) {
+      int value = 0;
+      socklen_t size = sizeof value;
+      return getsockopt(fd.get(), SOL_SOCKET, name, &value, &size) == 0 ? value : -1;
+    };
+    if (option(SO_DOMAIN) != AF_UNIX || option(SO_TYPE) != SOCK_SEQPACKET) return foreign;
+    return fd;
+  }
+  const bool dma_buf = record.backing().type() == v1::Backing::DMA_BUF;
+  const bool sealed =
+      fcntl(fd.get(), F_GET_SEALS) != -1 && (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SEAL) != 0;
+  struct stat file{};
+  if (!OpenForWriting(fd.get()) || !(dma_buf ? IsDmaBuf(fd.get()) : sealed) ||
+      fstat(fd.get(), &file) != 0 || (!dma_buf && file.st_uid != geteuid())) {
+    return foreign;
+  }
+  if (std::cmp_less(file.st_size, record.size()) ||
+      std::cmp_greater(file.st_size, 2 * RoundToPages(record.size() + 1))) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("it has %d bytes, and should have %d", file.st_size, record.size()));
+  }
+  if (dma_buf) return fd;
+  return AdmitMemfd(fd.get());
 }
 
 absl::StatusOr<UniqueFd> ExportImport(int fd, v1::Backing::Type type, bool writable) {

@@ -59,6 +59,9 @@ class Offers {
 // this block.
 absl::StatusOr<UniqueFd> AdmitImport(UniqueFd fd, v1::ObjectRecord& record);
 
+// Refuses all but what the record says that an earlier daemon made, open for writing.
+absl::StatusOr<UniqueFd> AdmitAdopted(UniqueFd fd, const v1::ObjectRecord& record);
+
 // A descriptor for a client, from one that AdmitImport gave.
 absl::StatusOr<UniqueFd> ExportImport(int fd, v1::Backing::Type type, bool writable);
 

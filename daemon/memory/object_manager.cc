@@ -45,17 +45,26 @@ absl::StatusOr<Charge> ObjectManager::Reserve(const Demand& demand) {
 absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     const std::vector<Order>& orders) {
   // Refuse a pool that cannot fit before allocating any of it.
-  Demand whole{.uid = orders.front().record.payer(), .objects = orders.size()};
-  for (const Order& order : orders) whole.bytes += DemandOf(order.record).bytes;
-  TB_RETURN_IF_ERROR(Reserve(whole).status());
+  Demand whole{.uid = orders.front().record.payer()};
+  for (const Order& order : orders) {
+    if (order.first_payer) continue;
+    whole.bytes += DemandOf(order.record).bytes;
+    ++whole.objects;
+  }
+  TB_RETURN_IF_ERROR(CheckRoom(whole));
 
   std::vector<v1::ObjectRecord> made;
   UniqueFd other_end;
   absl::Status status;
   for (const Order& order : orders) {
     v1::ObjectRecord record = order.record;
-    status = record.role() == v1::ObjectRecord::DOORBELL ? MakeDoorbellEnd(record, other_end)
-                                                         : MakeMemory(order, record);
+    if (order.first_payer) {
+      record.set_payer(*order.first_payer);
+      if (!CheckRoom(DemandOf(record)).ok()) record.set_payer(order.record.payer());
+    }
+    status = record.role() == v1::ObjectRecord::DOORBELL && !order.offered
+                 ? MakeDoorbellEnd(record, other_end)
+                 : MakeMemory(order, record);
     if (!status.ok()) break;
     made.push_back(std::move(record));
   }
@@ -96,7 +105,8 @@ absl::Status ObjectManager::Import(const OfferedFd& offered, v1::ObjectRecord& r
   // A file on a dead mount can hang the check, so its thread and descriptor are paid for meanwhile.
   TB_ASSIGN_OR_RETURN(Charge checking, Reserve({.uid = record.payer(), .objects = 1}));
   TB_ASSIGN_OR_RETURN(UniqueFd copy, offers_.Copy(offered));
-  absl::StatusOr<UniqueFd> fd = AdmitImport(std::move(copy), record);
+  absl::StatusOr<UniqueFd> fd = record.adopted() ? AdmitAdopted(std::move(copy), record)
+                                                 : AdmitImport(std::move(copy), record);
   checking.reset();
   if (!fd.ok()) return Annotate(fd.status(), absl::StrCat("importing buffer ", offered.index));
   TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
@@ -113,6 +123,8 @@ absl::Status ObjectManager::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& 
     }
     end = UniqueFd(pair[0]);
     other_end = UniqueFd(pair[1]);
+    // Or a subscriber could queue a descriptor there that blocks the publisher when it closes it.
+    if (shutdown(end.get(), SHUT_RD) != 0) return SystemError("shutdown");
   }
   return Keep(record, std::move(end), std::move(charge));
 }
@@ -135,7 +147,14 @@ ObjectManager::Object ObjectManager::ObjectOf(const v1::ObjectRecord& record, Ob
   Object object{std::move(fd), std::move(charge),
                 allocators_.Of(record.memory()).value_or(nullptr)};
   if (record.backing().imported() != 0) object.imported = record.backing().type();
+  object.adopted = record.adopted();
   return object;
+}
+
+void ObjectManager::Recharge(const v1::ObjectRecord& record) {
+  const std::lock_guard lock(mutex_);
+  const auto found = objects_.find(record.id());
+  if (found != objects_.end()) found->second.charge = quota_.Force(DemandOf(record));
 }
 
 int ObjectManager::Borrow(uint64_t id) const {
@@ -171,7 +190,8 @@ bool ObjectManager::TryClose(Object& object) {
            std::ranges::any_of(objects_,
                                [&](const auto& other) { return other.second.fd == object.fd; });
   };
-  if (object.allocator != nullptr &&
+  // The same memory may have been adopted twice, and each copy would wait for the other.
+  if (object.allocator != nullptr && !object.adopted &&
       (object.allocator->InUse(object.fd->get()) || imported_back())) {
     return false;
   }

@@ -27,7 +27,8 @@ struct Order {
   v1::ObjectRecord record;           // All but its memory.
   std::vector<std::string> kinds;    // To try in turn.
   uint32_t gpu = 0;                  // Whose memory, if it is Vulkan's.
-  std::optional<OfferedFd> offered;  // To import instead.
+  std::optional<OfferedFd> offered;  // To import instead, or to adopt if the record says so.
+  std::optional<uid_t> first_payer;  // Pays instead of the record's payer, if it has the room.
 };
 
 // Thread-safe.
@@ -48,6 +49,12 @@ class ObjectManager {
   // Takes back an object that an earlier daemon stored.
   void Restore(const v1::ObjectRecord& record);
 
+  // Whether the user's limits would allow that much more.
+  absl::Status CheckRoom(const Demand& demand) { return Reserve(demand).status(); }
+
+  // Moves an object's charge to the record's payer, whatever that user's limits.
+  void Recharge(const v1::ObjectRecord& record);
+
   // The daemon's own descriptor, good until Free.
   int Borrow(uint64_t id) const;
 
@@ -65,6 +72,7 @@ class ObjectManager {
     Charge charge;
     Allocator* allocator = nullptr;  // Null for a doorbell or an import.
     std::optional<v1::Backing::Type> imported;
+    bool adopted = false;
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);

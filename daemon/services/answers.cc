@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "daemon/ledger/rights.h"
 #include "shm/status_macros.h"
@@ -27,10 +28,26 @@ void AddView(const Tables& tables, ViewId id, Answer& answer) {
   }
 }
 
-v1::Pool PoolFrom(const Tables& tables, const v1::StreamRecord::Pool& record) {
+v1::Pool PoolFrom(const Ledger& ledger, ClientId client, const v1::StreamRecord& stream,
+                  const PoolRecord& record) {
   v1::Pool pool;
   pool.set_generation(record.generation());
-  AddView(tables, record.view(), pool);
+  AddView(ledger.tables(), record.view(), pool);
+  if (ledger.HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) {
+    *pool.mutable_slots() = record.slots();
+    pool.set_first_generation(FirstGenerationOf(record));
+    for (const PoolRecord& kept : stream.pools()) pool.add_kept(kept.generation());
+  } else if (!record.slots().empty()) {
+    // No frame is ever in an empty slot, so any buffers will do there.
+    const auto listed = std::move(*pool.mutable_buffers());
+    const int each = listed.size() / record.slots_size();
+    pool.clear_buffers();
+    for (uint32_t slot = 0; slot < stream.geometry().slots(); ++slot) {
+      const auto place = absl::c_find(record.slots(), slot) - record.slots().begin();
+      const auto first = listed.begin() + place % record.slots_size() * each;
+      pool.mutable_buffers()->Add(first, first + each);
+    }
+  }
   return pool;
 }
 
@@ -46,32 +63,21 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   return seat;
 }
 
-void FillEntry(const v1::NameRecord& name, v1::Access most, v1::ListResponse::Entry& entry) {
-  entry.set_generation(name.generation());
-  entry.set_access(std::min(most, name.access()));
-}
-
-void FillEntry(const v1::StreamRecord& stream, v1::Access most, v1::ListResponse::Entry& entry) {
-  entry.set_generation(stream.id());
-  entry.set_access(most);
-}
-
-template <typename Table>
-v1::ListResponse ListTable(const Table& table, const v1::Process& process,
-                           const v1::ListRequest& request) {
+// A page of the records that `describe` gives an entry for.
+template <typename Table, typename Describe>
+v1::ListResponse ListTable(const Table& table, const v1::ListRequest& request, Describe describe) {
   v1::ListResponse list;
   auto next = request.after() < request.prefix() ? table.lower_bound(request.prefix())
                                                  : table.upper_bound(request.after());
   for (; next != table.end() && next->first.starts_with(request.prefix()); ++next) {
-    const std::optional<v1::Access> most = Rights(next->second).Of(process);
-    if (!most) continue;
+    v1::ListResponse::Entry entry;
+    if (!describe(next->second, entry)) continue;
     if (list.entries_size() == kListPage) {
       list.set_more(true);
       break;
     }
-    v1::ListResponse::Entry& entry = *list.add_entries();
     entry.set_name(next->first);
-    FillEntry(next->second, *most, entry);
+    *list.add_entries() = std::move(entry);
   }
   return list;
 }
@@ -94,16 +100,27 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   *attachment.mutable_geometry() = stream->geometry();
   attachment.set_board(stream->board());
   attachment.set_features(stream->features());
-  *attachment.mutable_pool() = PoolFrom(ledger.tables(), *stream->pools().rbegin());
+  *attachment.mutable_pool() = PoolFrom(ledger, hold.client, *stream, NewestPool(*stream));
   const v1::HoldRecord& record = ledger.tables().holds.at(hold);
   if (record.has_subscriber()) *attachment.mutable_seat() = SeatFrom(ledger, record);
+  if (record.has_publisher()) {
+    v1::Permissions& permissions = *attachment.mutable_permissions() = stream->permissions();
+    if (stream->owner() != ledger.ProcessOf(hold.client).uid() &&
+        !absl::c_linear_search(permissions.writers().users(), stream->owner())) {
+      permissions.mutable_writers()->add_users(stream->owner());
+    }
+  }
   return attachment;
 }
 
 absl::StatusOr<v1::Pool> PoolOf(const Ledger& ledger, HoldKey hold, uint32_t generation) {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.AttachedStream(hold));
-  for (const v1::StreamRecord::Pool& pool : stream->pools()) {
-    if (pool.generation() == generation) return PoolFrom(ledger.tables(), pool);
+  if (const PoolRecord* record =
+          generation == 0 ? &NewestPool(*stream) : PoolServing(*stream, generation)) {
+    v1::Pool pool = PoolFrom(ledger, hold.client, *stream, *record);
+    // A client that knows of no range of generations must get the one that it asked for.
+    if (generation != 0 && pool.first_generation() == 0) pool.set_generation(generation);
+    return pool;
   }
   return absl::NotFoundError(absl::StrFormat("stream %s has no generation %d of its pool",
                                              Quote(stream->name()), generation));
@@ -113,6 +130,7 @@ absl::StatusOr<v1::SeatList> SeatsOf(const Ledger& ledger, HoldKey hold) {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.PublishedStream(hold));
   v1::SeatList list;
   list.set_version(stream->seats_version());
+  for (const PoolRecord& pool : stream->pools()) list.add_kept(pool.generation());
   for (const HoldKey key : ledger.records().AttachedTo(stream->name()).subscribers) {
     *list.add_seats() = SeatFrom(ledger, ledger.tables().holds.at(key));
   }
@@ -120,9 +138,25 @@ absl::StatusOr<v1::SeatList> SeatsOf(const Ledger& ledger, HoldKey hold) {
 }
 
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request) {
-  const v1::Process& process = ledger.ProcessOf(client);
-  return request.streams() ? ListTable(ledger.tables().streams, process, request)
-                           : ListTable(ledger.tables().names, process, request);
+  using Entry = v1::ListResponse::Entry;
+  const auto describe_name = [&](const v1::NameRecord& name, Entry& entry) {
+    const std::optional<v1::Access> most = Rights(name).Of(ledger.ProcessOf(client));
+    if (!most) return false;
+    entry.set_generation(name.generation());
+    entry.set_access(std::min(*most, name.access()));
+    return true;
+  };
+  const auto describe_stream = [&](const v1::StreamRecord& stream, Entry& entry) {
+    const std::optional<v1::Access> most = ledger.AccessTo(stream, client);
+    if (!most || stream.service() != request.service()) return false;
+    entry.set_generation(stream.id());
+    entry.set_access(*most);
+    entry.set_published(ledger.records().AttachedTo(stream.name()).publisher.has_value());
+    entry.set_peer(stream.peer_id());
+    return true;
+  };
+  return request.streams() ? ListTable(ledger.tables().streams, request, describe_stream)
+                           : ListTable(ledger.tables().names, request, describe_name);
 }
 
 }  // namespace tensorbroker::daemon

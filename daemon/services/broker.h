@@ -9,7 +9,9 @@
 
 #include "daemon/core.h"
 #include "daemon/services/link_server.h"
+#include "daemon/services/orders.h"
 #include "daemon/services/pending_calls.h"
+#include "shm/status_macros.h"
 #include "tensorbroker/v1/broker.pb.h"
 
 namespace tensorbroker::daemon {
@@ -21,8 +23,8 @@ using Reply = std::function<void(Transaction&, absl::StatusOr<Response>)>;
 // Every method needs a connected client.
 class Broker {
  public:
-  Broker(const Allocators& allocators, PendingCalls& pending_calls, LinkServer& links)
-      : allocators_(allocators), pending_calls_(pending_calls), links_(links) {}
+  Broker(ObjectManager& object_manager, PendingCalls& pending_calls, LinkServer& links)
+      : object_manager_(object_manager), pending_calls_(pending_calls), links_(links) {}
 
   void Allocate(Transaction& transaction, ClientId client, const v1::AllocateRequest& request,
                 const Reply<v1::Grant>& reply);
@@ -30,12 +32,21 @@ class Broker {
               const Reply<v1::Grant>& reply);
   void Open(Transaction& transaction, ClientId client, const v1::OpenRequest& request,
             const Reply<v1::Grant>& reply);
+
+  // Streams: broker_streams.cc.
   void CreateStream(Transaction& transaction, ClientId client,
                     const v1::CreateStreamRequest& request, const Reply<v1::Attachment>& reply);
   void Subscribe(Transaction& transaction, ClientId client, const v1::SubscribeRequest& request,
                  const Reply<v1::Attachment>& reply);
   void ReplacePool(Transaction& transaction, ClientId client, const v1::ReplacePoolRequest& request,
                    const Reply<v1::Pool>& reply);
+
+  void KeepFrame(Transaction& transaction, ClientId client, const v1::KeepFrameRequest& request,
+                 const Reply<v1::Grant>& reply);
+  void AdoptStream(Transaction& transaction, ClientId client, const v1::AdoptStreamRequest& request,
+                   const Reply<v1::Attachment>& reply);
+  void ReclaimSeat(Transaction& transaction, ClientId client, const v1::ReclaimSeatRequest& request,
+                   const Reply<v1::Attachment>& reply);
 
   // These are done in one transaction.
   absl::StatusOr<v1::ReleaseResponse> Release(Ledger& ledger, ClientId client,
@@ -66,21 +77,40 @@ class Broker {
   void TakeBuffers(Transaction& transaction, ClientId client, const Request& request,
                    PendingCall call, const Reply<v1::Grant>& reply);
 
-  static Order OrderOne(Ledger& ledger, ClientId client, v1::ObjectRecord::Role role,
-                        uint64_t size);
-  static Order OrderBuffer(Ledger& ledger, ClientId client, const BufferSpec& buffer);
-  // Adds `copies` of the layout's buffers to `orders`, from the request's memory or offer.
-  template <typename Request>
-  Step OrderBuffers(Ledger& ledger, ClientId client, const Layout& layout, const Request& request,
-                    uint32_t copies, std::vector<Order> orders = {});
-  // Attempts a ReplacePool that names its slots.
-  static Step RenewSlots(Ledger& ledger, HoldKey hold, const v1::StreamRecord& stream,
-                         const v1::ReplacePoolRequest& request, NewObjects fresh);
+  // For one slot of a new pool, or for all of a packed one.
+  absl::StatusOr<Recipe> PoolRecipe(
+      const v1::Geometry& geometry, const Layout& layout,
+      const google::protobuf::RepeatedPtrField<std::string>& memory) const;
+  absl::StatusOr<std::vector<Order>> OrderFirstPool(Ledger& ledger, ClientId client,
+                                                    const v1::CreateStreamRequest& request,
+                                                    const Layout& layout, uint32_t needed_slots);
+  Step OrderStream(Ledger& ledger, ClientId client, const v1::CreateStreamRequest& request,
+                   const Layout& layout);
+  Step AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolRequest& request,
+                      const Layout& layout, SlotStock& stock, NewObjects made);
 
-  const Allocators& allocators_;
+  ObjectManager& object_manager_;
   PendingCalls& pending_calls_;
   LinkServer& links_;
 };
+
+template <typename Response>
+void Broker::TakeHold(Transaction& transaction, HoldKey hold, PendingCall call,
+                      absl::StatusOr<Response> (*describe)(const Ledger&, HoldKey),
+                      Reply<Response> reply) {
+  call.client = hold.client;
+  call.attempt = [hold, take = std::move(call.attempt)](Ledger& ledger,
+                                                        NewObjects objects) -> Step {
+    if (ledger.tables().holds.contains(hold)) return absl::OkStatus();
+    TB_RETURN_IF_ERROR(ledger.CheckNewHold(hold));
+    return take(ledger, objects);
+  };
+  call.finish = [hold, describe, reply = std::move(reply)](Transaction& last,
+                                                           const absl::Status& status) {
+    reply(last, status.ok() ? describe(last.ledger(), hold) : status);
+  };
+  pending_calls_.Run(transaction, std::move(call));
+}
 
 }  // namespace tensorbroker::daemon
 

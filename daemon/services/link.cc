@@ -21,6 +21,7 @@ namespace {
 constexpr int kPacketsAtOnce = 8;
 // Batches of one user's descriptors that may wait to be closed.
 constexpr size_t kMostUnclosed = 256;
+constexpr size_t kMaxWatches = 256;
 
 bool IsPidfd(int fd) {
   return syscall(SYS_pidfd_send_signal, fd, 0, nullptr, 0) == 0 || errno != EBADF;
@@ -153,6 +154,8 @@ void Link::Handle(Packet packet) {
 
 absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
   TB_RETURN_IF_ERROR(wire::CheckVersions(hello.versions(), wire::OwnVersions()));
+  TB_RETURN_IF_ERROR(wire::CheckClientName(hello.name()));
+  if (!hello.name().empty()) stranger_->set_name(hello.name());
   if (packet.lost_fds && packet.fds.empty()) return OutOfDescriptors("receiving a client's pidfd");
   if (packet.fds.size() != 1 || !IsPidfd(packet.fds[0].get())) {
     return absl::InvalidArgumentError("a hello must carry the client's pidfd, and nothing else");
@@ -200,13 +203,33 @@ void Link::Break(const absl::Status& why) {
   broken_ = true;
 }
 
-void Link::SeatsChanged(const Ledger& ledger, uint64_t hold) {
+void Link::HoldChanged(const Ledger& ledger, uint64_t hold) {
   // Those of streams that it has since let go would pile up for a client that never reads.
-  std::erase_if(changed_seats_, [&](uint64_t old) {
-    return !ledger.tables().holds.contains({parts_.client, old});
+  std::erase_if(changed_holds_, [&](uint64_t old) {
+    return !ledger.tables().holds.contains({parts_.client, old}) && !watches_.contains(old);
   });
-  changed_seats_.insert(hold);
+  changed_holds_.insert(hold);
   Flush(ledger);
+}
+
+absl::Status Link::WatchStreams(uint64_t hold, const std::string& prefix) {
+  if (!prefix.empty()) TB_RETURN_IF_ERROR(wire::CheckName(prefix));
+  if (watches_.size() == kMaxWatches && !watches_.contains(hold)) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "this client follows %d prefixes and services, which is the limit", kMaxWatches));
+  }
+  watches_[hold] = prefix;
+  return absl::OkStatus();
+}
+
+void Link::StopWatching(absl::Span<const uint64_t> holds) {
+  for (const uint64_t hold : holds) watches_.erase(hold);
+}
+
+void Link::ListingChanged(const Ledger& ledger, const std::string& stream) {
+  for (const auto& [hold, prefix] : watches_) {
+    if (stream.starts_with(prefix)) HoldChanged(ledger, hold);
+  }
 }
 
 void Link::Deliver(const Ledger& ledger, uint64_t hold, absl::Span<const ObjectId> objects) {
@@ -237,8 +260,8 @@ void Link::SendNext(const Ledger& ledger) {
   v1::DaemonPacket event;
   if (std::exchange(resumed_, false)) {
     event.set_resumed(true);
-  } else if (!changed_seats_.empty() && !(fetch_ && sent_event_last_)) {
-    event.set_seats_changed(changed_seats_.extract(changed_seats_.begin()).value());
+  } else if (!changed_holds_.empty() && !(fetch_ && sent_event_last_)) {
+    event.set_seats_changed(changed_holds_.extract(changed_holds_.begin()).value());
   }
   sent_event_last_ = event.kind_case() != v1::DaemonPacket::KIND_NOT_SET;
   if (sent_event_last_) return SendPacket(socket, event.SerializeAsString()).IgnoreError();

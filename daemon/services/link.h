@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -26,7 +27,7 @@ struct LinkContext {
 
 // At most one packet is ever unread by the client. Unread descriptors count against the daemon's
 // own limit, so one deaf client could otherwise keep them from everybody. What waits meanwhile is
-// bounded too: one fetch or offer, and a flag for each of its streams.
+// bounded too: one fetch or offer, and a flag for each of its streams and watches.
 class Link {
  public:
   struct Parts {
@@ -48,7 +49,14 @@ class Link {
   // Stops watching, and gives up the descriptors.
   Parts Close(const Transaction& transaction);
 
-  void SeatsChanged(const Ledger& ledger, uint64_t hold);
+  void HoldChanged(const Ledger& ledger, uint64_t hold);
+
+  // A watch has a hold's id, and changes when a stream under its prefix or its publisher comes or
+  // goes. It is not saved, so a client sets it again when a new daemon resumes.
+  absl::Status WatchStreams(uint64_t hold, const std::string& prefix);
+  void StopWatching(absl::Span<const uint64_t> holds);
+  void ListingChanged(const Ledger& ledger, const std::string& stream);
+
   // Sends descriptors that the client has not had to fetch, if it can do so at once.
   void Deliver(const Ledger& ledger, uint64_t hold, absl::Span<const ObjectId> objects);
   void Resumed(const Ledger& ledger);
@@ -62,7 +70,7 @@ class Link {
   void Break(const absl::Status& why);
   void Flush(const Ledger& ledger);
   void SendNext(const Ledger& ledger);
-  bool HasBacklog() const { return fetch_ || resumed_ || !changed_seats_.empty(); }
+  bool HasBacklog() const { return fetch_ || resumed_ || !changed_holds_.empty(); }
   uint32_t WantedEvents() const;
 
   LinkContext context_;
@@ -76,7 +84,8 @@ class Link {
   bool sent_event_last_ = false;  // Events and fetches take turns.
   std::optional<v1::Fetch> fetch_;
   absl::Status refusal_;  // Of the offer that `fetch_` stands for.
-  std::set<uint64_t> changed_seats_;
+  std::set<uint64_t> changed_holds_;
+  std::map<uint64_t, std::string> watches_;
   uint32_t events_ = 0;
   Registration socket_events_;
   Registration pidfd_events_;

@@ -12,14 +12,14 @@ absl::Status LinkServer::Start(UniqueFd listener) {
   Core& core = context_.core;
   TB_RETURN_IF_ERROR(sweep_timer_.Start(context_.loop, [this] { SweepUnread(); }));
   observer_ = core.Observe([this](Transaction& transaction, const v1::ChangeSet& change_set) {
-    for (const std::string& name : ChangedStreams(change_set)) TellPublisher(transaction, name);
+    TellClients(transaction.ledger(), change_set);
   });
   {
     Transaction transaction(core);
     for (const auto& [id, client] : std::map(transaction.ledger().tables().clients))
-      Resume(transaction, client);
+      if (!client.absent()) Resume(transaction, client);
     for (const auto& [name, stream] : transaction.ledger().tables().streams)
-      TellPublisher(transaction, name);
+      TellAttached(transaction.ledger(), stream);
   }
   return acceptor_.Start(context_.loop, std::move(listener),
                          [this](UniqueFd socket, const ucred& peer) {
@@ -39,7 +39,7 @@ void LinkServer::Resume(Transaction& transaction, const v1::ClientRecord& client
                     .pidfd = context_.store.Take({StoreKey::kPidfd, client.id()})};
   // One that died meanwhile shows at once in the loop, as a hang-up or on its pidfd.
   if (Add(transaction, client.id(), std::make_unique<Link>(context_, std::move(parts))).ok()) {
-    Of(transaction, client.id()).Resumed(transaction.ledger());
+    Of(transaction.ledger(), client.id()).Resumed(transaction.ledger());
   } else {
     transaction.ledger().Disconnect(client.id());
   }
@@ -94,11 +94,34 @@ void LinkServer::SweepUnread() {
   if (!unread_.empty()) sweep_timer_.Set(Deadline::After(absl::Seconds(1)));
 }
 
-void LinkServer::TellPublisher(Transaction& transaction, const std::string& stream) {
-  const std::optional<HoldKey> publisher =
-      transaction.ledger().records().AttachedTo(stream).publisher;
-  if (!publisher) return;
-  Of(transaction, publisher->client).SeatsChanged(transaction.ledger(), publisher->id);
+void LinkServer::TellClients(const Ledger& ledger, const v1::ChangeSet& change_set) {
+  std::set<std::string> relisted;
+  for (const v1::Change& change : change_set.changes()) {
+    if (change.hold().has_publisher()) relisted.insert(StreamOf(change.hold()));
+    if (change.has_stream() && change.erase()) {
+      relisted.insert(change.stream().name());
+      told_.erase(change.stream().id());
+    }
+  }
+  for (const std::string& name : ChangedStreams(change_set)) {
+    if (const v1::StreamRecord* stream = Find(ledger.tables().streams, name))
+      TellAttached(ledger, *stream);
+  }
+  for (const std::string& name : relisted) {
+    for (const auto& [client, link] : links_) link->ListingChanged(ledger, name);
+  }
+}
+
+void LinkServer::TellAttached(const Ledger& ledger, const v1::StreamRecord& stream) {
+  const Attached& attached = ledger.records().AttachedTo(stream.name());
+  if (attached.publisher)
+    Of(ledger, attached.publisher->client).HoldChanged(ledger, attached.publisher->id);
+  if (std::exchange(told_[stream.id()], stream.pools_version()) == stream.pools_version()) return;
+  for (const HoldKey key : attached.subscribers) {
+    if (links_.contains(key.client) && ledger.HasFeature(key.client, v1::FEATURE_ELASTIC_POOLS)) {
+      Of(ledger, key.client).HoldChanged(ledger, key.id);
+    }
+  }
 }
 
 }  // namespace tensorbroker::daemon

@@ -20,7 +20,7 @@ class LinkServer {
   absl::Status Start(UniqueFd listener);
 
   // Of a connected client.
-  Link& Of(const Transaction& /*transaction*/, ClientId client) const { return *links_.at(client); }
+  Link& Of(const Ledger& /*ledger*/, ClientId client) const { return *links_.at(client); }
 
  private:
   void Resume(Transaction& transaction, const v1::ClientRecord& client);
@@ -28,7 +28,8 @@ class LinkServer {
   absl::Status Add(const Transaction& transaction, ClientId client, std::unique_ptr<Link> link);
   void Drop(ClientId client);
   void SweepUnread();
-  void TellPublisher(Transaction& transaction, const std::string& stream);
+  void TellClients(const Ledger& ledger, const v1::ChangeSet& change_set);
+  void TellAttached(const Ledger& ledger, const v1::StreamRecord& stream);
 
   LinkContext context_;
   Quota& quota_;
@@ -37,6 +38,8 @@ class LinkServer {
   // Closed links whose peers have yet to read a packet, or to close. They stay charged, or a user
   // could leave any number of our descriptors in flight.
   std::list<Link::Parts> unread_;
+  // By stream, the pools_version that its subscribers have been told of.
+  std::map<uint64_t, uint64_t> told_;
   Timer sweep_timer_;
   Acceptor acceptor_;
   Registration observer_;

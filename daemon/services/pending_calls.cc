@@ -42,6 +42,14 @@ void PendingCalls::Run(Transaction& transaction, PendingCall call) {
   Attempt(transaction, running);
 }
 
+uint32_t PendingCalls::AwaitedRoom(const std::string& stream) const {
+  uint32_t room = 0;
+  for (const auto& [deadline, running] : waiting_) {
+    if (running->call.topic == stream) room += running->call.room;
+  }
+  return room;
+}
+
 void PendingCalls::Stop(Transaction& transaction) {
   stopped_ = true;
   RetryIf(transaction, [](const PendingCall&) { return true; });
@@ -73,7 +81,7 @@ void PendingCalls::MakeObjects(const Shared& running, const std::vector<Order>& 
   if (!stopped_) made = core_.object_manager().Make(orders);
   Transaction transaction(core_);
   if (!made.ok()) return Finish(transaction, running, made.status());
-  running->objects = *std::move(made);
+  running->objects.insert(running->objects.end(), made->begin(), made->end());
   Attempt(transaction, running);
 }
 

@@ -44,12 +44,23 @@ struct PendingCall {
   ClientId client = 0;
   size_t bytes = 0;   // Of its request.
   std::string topic;  // The name or stream whose changes it waits for.
+  uint32_t room = 0;  // The slots that it will need of that stream.
   Deadline deadline = Deadline::At(0);
-  // Both run in a transaction, `attempt` only while the client is connected. It is given what it
-  // ordered; whatever of that the ledger has not taken in the end is freed.
+  // Both run in a transaction, `attempt` only while the client is connected. It is given all that
+  // it has ordered, in order; whatever of that the ledger has not taken in the end is freed.
   std::function<Step(Ledger&, NewObjects)> attempt;
   std::function<void(Transaction&, absl::Status)> finish;
 };
+
+// For a request that may wait for a name or a stream.
+template <typename Request>
+PendingCall WaitingCall(const Request& request, std::function<Step(Ledger&, NewObjects)> attempt) {
+  const absl::Duration wait = absl::Milliseconds(std::min<uint64_t>(request.wait_ms(), INT64_MAX));
+  return {.bytes = request.ByteSizeLong(),
+          .topic = request.name(),
+          .deadline = Deadline::After(wait),
+          .attempt = std::move(attempt)};
+}
 
 // Workers' jobs refer to it, so Stop it and drain the workers before destroying it.
 class PendingCalls {
@@ -59,6 +70,9 @@ class PendingCalls {
   absl::Status Start(EventLoop& loop);
 
   void Run(Transaction& transaction, PendingCall call);
+
+  // The slots that calls which wait for a stream will need.
+  uint32_t AwaitedRoom(const std::string& stream) const;
 
   // Fails every call, now and from now on.
   void Stop(Transaction& transaction);

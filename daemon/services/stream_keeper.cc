@@ -11,18 +11,24 @@ namespace tensorbroker::daemon {
 namespace {
 
 constexpr absl::Duration kTendPeriod = absl::Milliseconds(250);
+// So that a subscriber which restarts finds its room still there.
+constexpr absl::Duration kQuietBeforeShrinking = absl::Seconds(1);
 
 // A frame moves from the publisher's next loan to a loan, the window and a claim. Looking in that
 // order, none is missed on its way.
-std::set<uint32_t> GenerationsInUse(const MappedStream& mapped) {
+PoolUse UseOfPools(const MappedStream& mapped) {
   const stream::Board& board = mapped.board;
   const uint32_t slots = board.geometry().slots();
-  std::set<uint32_t> in_use = {board.generation().load()};
-  for (uint32_t slot = 0; slot < slots; ++slot) in_use.insert(board.loan_mark(slot).load());
-  const auto add = [&](uint32_t slot) { in_use.insert(board.header(slot).generation.load()); };
+  PoolUse use{.next_loan = board.generation().load()};
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    if (const uint32_t loaned = board.loan_mark(slot).load()) use.frames.emplace(loaned, slot);
+  }
+  const auto add = [&](uint32_t slot) {
+    use.frames.emplace(board.header(slot).generation.load(), slot);
+  };
   board.ForEachInWindow(board.head().load(), add);
   for (const auto& subscriber : mapped.subscribers) subscriber.seat.ForEachClaim(slots, add);
-  return in_use;
+  return use;
 }
 
 }  // namespace
@@ -60,25 +66,58 @@ absl::Status StreamKeeper::Start(EventLoop& loop) {
 }
 
 void StreamKeeper::Tend(Ledger& ledger, const std::string& name) {
+  const bool has_absent = TendAbsent(ledger, name);
   const v1::StreamRecord* record = Find(ledger.tables().streams, name);
-  if (record == nullptr) return;
-  const bool has_publisher = ledger.records().AttachedTo(name).publisher.has_value();
-  if (has_publisher && record->pools_size() == 1) return;
-
-  const absl::StatusOr<MappedStream> mapped =
-      MappedStream::Map(ledger, core_.object_manager(), *record);
-  if (mapped.ok()) {
-    if (!has_publisher) StandIn(*mapped);
-    if (record->pools_size() > 1) ledger.TrimPools(name, GenerationsInUse(*mapped));
-  } else {
-    Log(Priority::kWarning, Annotate(mapped.status(), "stream " + Quote(name)).ToString());
-  }
-  if (mapped.ok() && record->pools_size() == 1) return;
+  if (record == nullptr || ledger.SpareSlots(*record) == 0) shrinking_.erase(name);
+  if (record == nullptr || !(TendPools(ledger, *record) || has_absent)) return;
   if (unsettled_.empty()) timer_.Set(Deadline::After(kTendPeriod));
   unsettled_.insert(name);
 }
 
-void StreamKeeper::StandIn(const MappedStream& mapped) {
+bool StreamKeeper::TendAbsent(Ledger& ledger, const std::string& name) {
+  bool remains = false;
+  for (const HoldKey key : std::set(ledger.records().AttachedTo(name).subscribers)) {
+    if (!ledger.tables().clients.at(key.client).absent()) continue;
+    const ObjectId doorbell = ledger.tables().holds.at(key).subscriber().doorbell();
+    if (stream::HasHungUp(core_.object_manager().Borrow(doorbell))) {
+      ledger.Disconnect(key.client);
+    } else {
+      remains = true;
+    }
+  }
+  return remains;
+}
+
+bool StreamKeeper::TendPools(Ledger& ledger, const v1::StreamRecord& record) {
+  const std::string name = record.name();
+  const bool has_publisher = ledger.records().AttachedTo(name).publisher.has_value();
+  const bool has_spare = ledger.SpareSlots(record) != 0;
+  const bool shrink = has_spare && HasBeenQuiet(record);
+  if (has_publisher && record.pools_size() == 1 && !shrink) return has_spare;
+  const absl::StatusOr<MappedStream> mapped =
+      MappedStream::Map(ledger, core_.object_manager(), record);
+  if (!mapped.ok()) {
+    Log(Priority::kWarning, Annotate(mapped.status(), "stream " + Quote(name)).ToString());
+    return true;
+  }
+  if (!has_publisher) StandIn(record, *mapped);
+  if (shrink || record.pools_size() > 1) {
+    const PoolUse use = UseOfPools(*mapped);
+    ledger.TrimPools(name, use);
+    if (shrink) ledger.ShrinkPool(name, use);
+  }
+  return has_spare || record.pools_size() > 1;
+}
+
+bool StreamKeeper::HasBeenQuiet(const v1::StreamRecord& record) {
+  const std::pair fresh(record.seats_version(), Deadline::After(kQuietBeforeShrinking));
+  auto& known = shrinking_.try_emplace(record.name(), fresh).first->second;
+  if (known.first != record.seats_version()) known = fresh;
+  return known.second.passed();
+}
+
+void StreamKeeper::StandIn(const v1::StreamRecord& record, const MappedStream& mapped) {
+  mapped.board.generation().store(NewestPool(record).generation());  // The next one starts there.
   if (mapped.board.presence().live()) mapped.board.Announce(stream::Presence::kGone);
   for (const auto& [hold, seat] : mapped.subscribers) {
     seat.Admit(mapped.board.head().load());

@@ -28,7 +28,8 @@ struct MappedStream {
   std::vector<Subscriber> subscribers;
 };
 
-// Stands in for a missing publisher, and frees pools that no frame is in any more.
+// Stands in for a missing publisher, shrinks pools and frees those that no frame is in any more,
+// and drops the seats of absent subscribers that have gone.
 class StreamKeeper {
  public:
   explicit StreamKeeper(Core& core) : core_(core) {}
@@ -38,11 +39,17 @@ class StreamKeeper {
 
  private:
   void Tend(Ledger& ledger, const std::string& name);
-  void StandIn(const MappedStream& mapped);
+  // Whether there is more to do later.
+  bool TendPools(Ledger& ledger, const v1::StreamRecord& record);
+  bool TendAbsent(Ledger& ledger, const std::string& name);
+  bool HasBeenQuiet(const v1::StreamRecord& record);
+  void StandIn(const v1::StreamRecord& record, const MappedStream& mapped);
 
   Core& core_;
   // Nothing tells the daemon when a frame is let go, so it looks at these again and again.
   std::set<std::string> unsettled_;
+  // For each pool that has slots to spare, its stream's seats_version and when it may shrink.
+  std::map<std::string, std::pair<uint64_t, Deadline>> shrinking_;
   Timer timer_;
   Registration observer_;
 };

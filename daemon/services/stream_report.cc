@@ -14,25 +14,56 @@ namespace {
 constexpr double kLeastSampleSeconds = 0.5;
 
 void DescribePools(const Tables& tables, const v1::StreamRecord& stream, v1::StreamInfo& info) {
-  for (const v1::StreamRecord::Pool& pool : stream.pools()) {
-    const v1::ViewRecord& view = tables.views.at(pool.view());
-    for (const ObjectId id : view.buffers()) {
-      info.set_bytes(info.bytes() + tables.objects.at(id).size());
+  std::set<ObjectId> counted;
+  for (auto pool = stream.pools().rbegin(); pool != stream.pools().rend(); ++pool) {
+    v1::PoolInfo& added = *info.add_pools();
+    added.set_generation(pool->generation());
+    added.set_slots(pool->slots().empty() ? stream.geometry().slots() : pool->slots_size());
+    for (const ObjectId id : tables.views.at(pool->view()).buffers()) {
+      if (counted.insert(id).second) added.set_bytes(added.bytes() + tables.objects.at(id).size());
     }
-    info.set_generation(pool.generation());
-    info.set_description(view.description());
-    info.set_memory(tables.objects.at(view.buffers(0)).memory());
+    info.set_bytes(info.bytes() + added.bytes());
   }
+  std::ranges::reverse(*info.mutable_pools());
+  const v1::ViewRecord& newest = tables.views.at(NewestPool(stream).view());
+  info.set_generation(NewestPool(stream).generation());
+  info.set_description(newest.description());
+  info.set_memory(tables.objects.at(newest.buffers(0)).memory());
 }
 
-void AddSlotBuffers(const Tables& tables, const v1::StreamRecord& stream, uint32_t generation,
-                    v1::FrameInfo& frame) {
-  for (const v1::StreamRecord::Pool& pool : stream.pools()) {
-    if (pool.generation() != generation) continue;
-    const auto& buffers = tables.views.at(pool.view()).buffers();
-    const size_t each = buffers.size() / stream.geometry().slots();
-    const auto slot = absl::MakeConstSpan(buffers).subspan(frame.slot() * each, each);
-    frame.mutable_buffers()->Add(slot.begin(), slot.end());
+// The description of the pool that has the frames of `generation`, or null.
+v1::PoolInfo* PoolInfoOf(const v1::StreamRecord& stream, uint32_t generation,
+                         v1::StreamInfo& info) {
+  const PoolRecord* pool = PoolServing(stream, generation);
+  if (pool == nullptr) return nullptr;
+  return &*std::ranges::find(*info.mutable_pools(), pool->generation(), &v1::PoolInfo::generation);
+}
+
+void DescribePins(const Ledger& ledger, const v1::StreamRecord& stream, const MappedStream& mapped,
+                  v1::StreamInfo& info) {
+  const stream::Board& board = mapped.board;
+  const auto pool_of = [&](uint32_t slot) {
+    return PoolInfoOf(stream, board.header(slot).generation.load(), info);
+  };
+  const auto name_holder = [](std::set<v1::PoolInfo*> pools, const v1::Process& process) {
+    pools.erase(nullptr);
+    for (v1::PoolInfo* pool : pools) *pool->add_holders() = process;
+  };
+  board.ForEachInWindow(info.published(), [&](uint32_t slot) {
+    if (v1::PoolInfo* pool = pool_of(slot)) pool->set_in_window(true);
+  });
+  if (info.has_publisher()) {
+    std::set pools = {PoolInfoOf(stream, board.generation().load(), info)};
+    for (uint32_t slot = 0; slot < board.geometry().slots(); ++slot) {
+      pools.insert(PoolInfoOf(stream, board.loan_mark(slot).load(), info));
+    }
+    name_holder(std::move(pools), info.publisher());
+  }
+  for (const auto& [hold, seat] : mapped.subscribers) {
+    std::set<v1::PoolInfo*> pools;
+    seat.ForEachClaim(board.geometry().slots(),
+                      [&](uint32_t slot) { pools.insert(pool_of(slot)); });
+    name_holder(std::move(pools), ledger.ProcessOf(hold->client()));
   }
 }
 
@@ -47,10 +78,14 @@ void DescribeFrames(const Ledger& ledger, const v1::StreamRecord& stream,
       *frames[slot].add_holders() = ledger.ProcessOf(subscriber.hold->client());
     });
   }
+  const bool packed = board.geometry().packed();
+  std::map<const PoolRecord*, Slots> buffers;
+  for (const PoolRecord& pool : stream.pools())
+    buffers[&pool] = SlotsOf(ledger.tables(), stream, pool);
   for (uint32_t slot = 0; slot < slots; ++slot) {
     const uint32_t loaned = info.has_publisher() ? board.loan_mark(slot).load() : 0;
     const bool published = frames.contains(slot);
-    if (!published && loaned == 0) continue;
+    if (loaned == 0 && (!published || (packed && frames[slot].holders().empty()))) continue;
     v1::FrameInfo& frame = *info.add_frames() = std::move(frames[slot]);
     const stream::FrameHeader& header = board.header(slot);
     frame.set_slot(slot);
@@ -58,7 +93,8 @@ void DescribeFrames(const Ledger& ledger, const v1::StreamRecord& stream,
     frame.set_sequence(published ? header.sequence.load() : 0);
     const int64_t stamp = published ? header.timestamp_ns.load() : 0;
     if (stamp > 0) frame.set_age_seconds(SecondsSince(stamp));
-    AddSlotBuffers(ledger.tables(), stream, published ? header.generation.load() : loaned, frame);
+    const PoolRecord* pool = PoolServing(stream, published ? header.generation.load() : loaned);
+    for (const ObjectId id : buffers[pool][packed ? 0 : slot]) frame.add_buffers(id);
   }
 }
 
@@ -106,6 +142,7 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
   info.set_published(mapped.board.head().load());
   info.set_frames_per_second(Rate(ledger, stream.board(), info.published()));
   DescribePools(ledger.tables(), stream, info);
+  DescribePins(ledger, stream, mapped, info);
   DescribeFrames(ledger, stream, mapped, info);
   for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
     v1::SubscriberInfo& added = *info.add_subscribers() =

@@ -26,7 +26,8 @@ class Narrator {
     for (const v1::Change& change : change_set.changes()) {
       if (change.has_client()) clients_[change.client().id()] = &change.client();
       if (change.has_view()) views_[change.view().id()] = &change.view();
-      if (change.has_object() && !change.erase()) new_objects_.insert(change.object().id());
+      if (change.has_object() && !change.erase() && !change.update())
+        new_objects_.insert(change.object().id());
     }
   }
 
@@ -34,6 +35,7 @@ class Narrator {
     const auto begin = [&change](v1::Event::Kind put, v1::Event::Kind erased) {
       return NewEvent(change.erase() ? erased : put);
     };
+    if (change.update()) return std::nullopt;
     v1::Event event;
     if (change.has_client()) {
       event = begin(v1::Event::CLIENT_CONNECTED, v1::Event::CLIENT_GONE);

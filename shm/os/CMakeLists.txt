@@ -1,2 +1,2 @@
 target_sources(tensorbroker_shm PRIVATE
-  clock.cc dma_buf.cc errors.cc futex.cc region.cc unique_fd.cc unix_socket.cc)
+  clock.cc dma_buf.cc errors.cc futex.cc light_mutex.cc region.cc unique_fd.cc unix_socket.cc)

@@ -21,6 +21,7 @@ class Deadline {
   static constexpr Deadline At(int64_t nanos) { return Deadline(nanos); }
   static constexpr Deadline Never() { return Deadline(kNever); }
 
+  int64_t nanos() const { return nanos_; }
   bool passed() const { return NowNanos() >= nanos_; }
   absl::Duration remaining() const;  // Never negative.
 

@@ -1,10 +1,12 @@
 #include "shm/os/futex.h"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
+#include <tuple>
 
 namespace tensorbroker {
 namespace {
@@ -35,6 +37,18 @@ void FutexWake(std::atomic<uint32_t>& word, int sleepers) {
 void FutexBump(std::atomic<uint32_t>& word) {
   word.fetch_add(1, std::memory_order_release);
   FutexWake(word, INT_MAX);
+}
+
+void FutexLock(std::atomic<uint32_t>& word) {
+  // It fails for a moment while the owner exits, or the kernel is short of memory.
+  while (syscall(kFutexCall, &word, FUTEX_LOCK_PI_PRIVATE, 0, nullptr, nullptr, 0) != 0)
+    sched_yield();
+  std::ignore = word.load(std::memory_order_acquire);
+}
+
+void FutexUnlock(std::atomic<uint32_t>& word) {
+  word.fetch_or(0, std::memory_order_release);
+  syscall(kFutexCall, &word, FUTEX_UNLOCK_PI_PRIVATE, 0, nullptr, nullptr, 0);
 }
 
 }  // namespace tensorbroker

@@ -19,6 +19,10 @@ void FutexWake(std::atomic<uint32_t>& word, int sleepers);
 // Changes `word` and wakes all who sleep on it.
 void FutexBump(std::atomic<uint32_t>& word);
 
+// The kernel's part of a lock that inherits priority, whose word is its owner's thread id or 0.
+void FutexLock(std::atomic<uint32_t>& word);
+void FutexUnlock(std::atomic<uint32_t>& word);
+
 }  // namespace tensorbroker
 
 #endif  // TENSORBROKER_SHM_OS_FUTEX_H_

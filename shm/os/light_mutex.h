@@ -11,29 +11,33 @@
 
 namespace tensorbroker {
 
-// For the threads of one process. One that has to wait sleeps.
+// For the threads of one process. One that has to wait sleeps, and lends the owner its priority.
 class LightMutex {
  public:
   void lock() {
-    uint32_t expected = kFree;
-    if (state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) [[likely]] {
-      return;
+    const uint32_t self = thread_id_ != 0 ? thread_id_ : LearnThreadId();
+    uint32_t free = 0;
+    if (!word_.compare_exchange_strong(free, self, std::memory_order_acquire)) [[unlikely]] {
+      FutexLock(word_);
     }
-    while (state_.exchange(kWanted, std::memory_order_acquire) != kFree) {
-      FutexWait(state_, kWanted, Deadline::Never());
-    }
+    owner_ = self;
   }
 
   void unlock() {
-    if (state_.exchange(kFree, std::memory_order_release) == kWanted) [[unlikely]] {
-      FutexWake(state_, /*sleepers=*/1);
+    uint32_t unwanted = owner_;  // The kernel sets a bit beside it when a thread waits.
+    if (!word_.compare_exchange_strong(unwanted, 0, std::memory_order_release)) [[unlikely]] {
+      FutexUnlock(word_);
     }
   }
 
  private:
-  enum : uint32_t { kFree, kHeld, kWanted };
+  static uint32_t LearnThreadId();
 
-  std::atomic<uint32_t> state_ = kFree;
+  static inline thread_local uint32_t thread_id_ = 0;
+  static const int kForgetsAtFork;
+
+  std::atomic<uint32_t> word_ = 0;
+  uint32_t owner_ = 0;
 };
 
 }  // namespace tensorbroker

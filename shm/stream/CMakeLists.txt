@@ -1,1 +1,1 @@
-target_sources(tensorbroker_shm PRIVATE board.cc geometry.cc reader.cc seat.cc writer.cc)
+target_sources(tensorbroker_shm PRIVATE board.cc geometry.cc reader.cc seat.cc window.cc writer.cc)

@@ -1,5 +1,8 @@
 #include "shm/stream/board.h"
 
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "shm/status_macros.h"
@@ -19,26 +22,63 @@ size_t HeadersOffset(Geometry geometry) {
   return LoanMarksOffset(geometry) + WholeLines(sizeof(uint32_t) * geometry.slots());
 }
 
+size_t HeaderStride(Geometry geometry) {
+  return geometry.packed() ? sizeof(FrameHeader) : WholeLines(sizeof(FrameHeader) + kLayoutBytes);
+}
+
+size_t LayoutNoticeOffset(Geometry geometry) {
+  return HeadersOffset(geometry) + WholeLines(HeaderStride(geometry) * geometry.slots());
+}
+
 }  // namespace
 
 size_t Board::SizeFor(Geometry geometry) {
-  return HeadersOffset(geometry) + sizeof(FrameHeader) * geometry.slots();
+  return LayoutNoticeOffset(geometry) + sizeof(LayoutNotice);
 }
 
 absl::StatusOr<Board> Board::Map(int fd, Geometry geometry, bool writable) {
+  struct stat file{};
+  const bool whole =
+      fstat(fd, &file) == 0 && std::cmp_greater_equal(file.st_size, SizeFor(geometry));
   TB_ASSIGN_OR_RETURN(Region region,
-                      Region::Map(fd, SizeFor(geometry),
+                      Region::Map(fd, whole ? SizeFor(geometry) : LayoutNoticeOffset(geometry),
                                   {.writable = writable, .populate = true, .dont_fork = true}));
-  return Board(std::move(region), geometry);
+  return Board(std::move(region), geometry, whole);
 }
 
-Board::Board(Region region, Geometry geometry)
+void Board::PostLayout(std::string_view encoded) const {
+  if (layout_notice_ == nullptr) return;
+  LayoutNotice& notice = *layout_notice_;
+  const uint32_t changing = notice.version.fetch_or(1) | 1;
+  if (encoded.size() > notice.bytes.size()) return;
+  std::atomic_thread_fence(std::memory_order_release);
+  notice.generation = generation().load();
+  notice.size = encoded.copy(notice.bytes.data(), encoded.size());
+  notice.version = changing + 1;
+}
+
+std::optional<std::string> Board::PostedLayout() const {
+  if (layout_notice_ == nullptr) return std::nullopt;
+  const LayoutNotice& notice = *layout_notice_;
+  const uint32_t version = notice.version;
+  if (version == 0 || version % 2 != 0 || notice.generation != generation()) return std::nullopt;
+  std::string encoded(notice.bytes.data(), std::min<size_t>(notice.size, notice.bytes.size()));
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (notice.version != version) return std::nullopt;
+  return encoded;
+}
+
+Board::Board(Region region, Geometry geometry, bool has_layout_notice)
     : region_(std::move(region)),
       geometry_(geometry),
       notices_(reinterpret_cast<Notices*>(region_.data())),
       ring_(reinterpret_cast<std::atomic<uint64_t>*>(region_.data() + kHeadOffset) + 1),
       loan_marks_(
           reinterpret_cast<std::atomic<uint32_t>*>(region_.data() + LoanMarksOffset(geometry))),
-      headers_(reinterpret_cast<FrameHeader*>(region_.data() + HeadersOffset(geometry))) {}
+      headers_(region_.data() + HeadersOffset(geometry)),
+      header_stride_(HeaderStride(geometry)),
+      layout_notice_(has_layout_notice ? reinterpret_cast<LayoutNotice*>(
+                                             region_.data() + LayoutNoticeOffset(geometry))
+                                       : nullptr) {}
 
 }  // namespace tensorbroker::stream

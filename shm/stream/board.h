@@ -3,7 +3,8 @@
 //   Notices                      changes rarely
 //   head, ring[depth + 1]        together, so that with the default depth a frame costs one line
 //   loan marks[slots]            read by the daemon alone
-//   FrameHeader[slots]
+//   headers[slots]               a FrameHeader, then 8 KiB for a layout unless the pool is packed
+//   LayoutNotice                 missing from a board that release 0.1.0 made
 //
 // Each part starts on a line of its own. Subscribers map it read-only, and trust none of it.
 
@@ -15,6 +16,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "shm/os/region.h"
@@ -28,7 +31,7 @@ inline constexpr size_t kUserBytes = 256;
 inline constexpr size_t kLayoutBytes = 8192;
 
 // The publisher writes it while the slot is on loan.
-struct alignas(kLine) FrameHeader {
+struct FrameHeader {
   std::atomic<uint64_t> sequence;
   std::atomic<int64_t> timestamp_ns;
   std::atomic<uint64_t> source_stream;
@@ -37,9 +40,8 @@ struct alignas(kLine) FrameHeader {
   std::atomic<uint32_t> layout_size;  // 0: the frame has that pool's layout.
   std::atomic<uint32_t> user_size;
   alignas(64) std::array<char, kUserBytes> user;
-  std::array<char, kLayoutBytes> layout;  // An encoded tensorbroker.v1.Layout.
 };
-static_assert(offsetof(FrameHeader, user) == 64 && sizeof(FrameHeader) == 8576);
+static_assert(offsetof(FrameHeader, user) == 64 && sizeof(FrameHeader) == 320);
 
 // Whether frames can be expected. Two values are equal only if nothing happened between them.
 class Presence {
@@ -71,7 +73,15 @@ class Board {
 
   // The publisher writes these. A slot number must be below geometry().slots().
   std::atomic<uint64_t>& head() const { return ring_[-1]; }
-  FrameHeader& header(uint32_t slot) const { return headers_[slot]; }
+  FrameHeader& header(uint32_t slot) const {
+    return *reinterpret_cast<FrameHeader*>(headers_ + slot * header_stride_);
+  }
+  // Where a frame's encoded tensorbroker.v1.Layout is, whose `size` is at most layout_room(). In a
+  // short header it takes the last of the user bytes.
+  char* layout_bytes(uint32_t slot, size_t size) const {
+    return reinterpret_cast<char*>(&header(slot) + 1) - (geometry_.packed() ? size : 0);
+  }
+  size_t layout_room() const { return geometry_.packed() ? kUserBytes : kLayoutBytes; }
   // The pool generation that a slot is on loan in, or 0.
   std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
   // The pool generation that the next loan will be in.
@@ -82,6 +92,11 @@ class Board {
   void Announce(Presence::State state) const {
     notices_->presence.store(presence().Then(state).word(), std::memory_order_release);
   }
+
+  // The encoded layout of the next loan. Post it after storing generation(). Reading gives nothing
+  // if the publisher has posted none, or is changing it.
+  void PostLayout(std::string_view encoded) const;
+  std::optional<std::string> PostedLayout() const;
 
   void WriteEntry(uint64_t sequence, uint32_t slot) const {
     entry(sequence).store(sequence << kSlotBits | slot, std::memory_order_relaxed);
@@ -108,10 +123,17 @@ class Board {
     std::atomic<uint32_t> generation;
   };
 
+  struct LayoutNotice {
+    std::atomic<uint32_t> version;  // Odd while it changes.
+    std::atomic<uint32_t> generation;
+    std::atomic<uint32_t> size;
+    std::array<char, kLayoutBytes> bytes;
+  };
+
   // An entry is the low 48 bits of a sequence number, then its slot.
   static constexpr int kSlotBits = 16;
 
-  Board(Region region, Geometry geometry);
+  Board(Region region, Geometry geometry, bool has_layout_notice);
 
   // One more than the window, so that writing the next frame's entry disturbs none in it.
   std::atomic<uint64_t>& entry(uint64_t sequence) const {
@@ -123,7 +145,9 @@ class Board {
   Notices* notices_;
   std::atomic<uint64_t>* ring_;
   std::atomic<uint32_t>* loan_marks_;
-  FrameHeader* headers_;
+  std::byte* headers_;
+  size_t header_stride_;
+  LayoutNotice* layout_notice_;  // Or null.
 };
 
 }  // namespace tensorbroker::stream

@@ -14,6 +14,7 @@ namespace tensorbroker::stream {
 inline constexpr uint32_t kLayoutVersion = 1;
 
 inline constexpr uint32_t kMaxSlots = 1024;
+inline constexpr uint32_t kMaxPackedSlots = 65535;
 inline constexpr uint32_t kMaxHeld = 256;
 
 // Words with different writers stand this far apart: cores fetch 64-byte lines in pairs.
@@ -22,11 +23,14 @@ inline constexpr size_t kLine = 128;
 // Exists only if a publisher and one subscriber have room.
 class Geometry {
  public:
-  static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots);
+  static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots,
+                                         bool packed = false);
 
   uint32_t depth() const { return depth_; }
   uint32_t loans() const { return loans_; }
   uint32_t slots() const { return slots_; }
+  // Whether all slots share their buffers, and have short headers.
+  bool packed() const { return packed_; }
 
   // Whether frame `sequence` is one of the last `depth` up to `head`.
   bool InWindow(uint64_t sequence, uint64_t head) const {
@@ -37,15 +41,19 @@ class Geometry {
   uint64_t Oldest(uint64_t head) const { return head < depth_ ? 1 : head - depth_ + 1; }
 
  private:
-  Geometry(uint32_t depth, uint32_t loans, uint32_t slots)
-      : depth_(depth), loans_(loans), slots_(slots) {}
+  Geometry(uint32_t depth, uint32_t loans, uint32_t slots, bool packed)
+      : depth_(depth), loans_(loans), slots_(slots), packed_(packed) {}
 
   uint32_t depth_;
   uint32_t loans_;
   uint32_t slots_;
+  bool packed_;
 };
 
 absl::Status CheckMaxHeld(uint32_t max_held);
+
+// How far apart a packed pool's slots are, in a buffer of which each takes `size` bytes.
+uint64_t PackedStride(uint64_t size, uint64_t alignment);
 
 }  // namespace tensorbroker::stream
 

@@ -14,9 +14,32 @@ constexpr int kMostRings = 64;
 
 }  // namespace
 
+void Reader::Rewind(uint64_t history, uint64_t floor) const {
+  SeatWords& words = seat().words();
+  const uint64_t admitted = words.admitted.load(std::memory_order_acquire);
+  const uint64_t wanted = admitted - std::min(history, admitted);
+  const uint64_t first = std::max({wanted, floor, board().geometry().Oldest(head())});
+  if (first >= admitted) return;
+  // This is the one time that a cursor falls. A publisher that misses it still keeps every frame
+  // from `admitted` on.
+  words.first.store(first, std::memory_order_relaxed);
+  words.cursor.store(first, std::memory_order_release);
+}
+
+std::optional<int64_t> Reader::TimestampOf(uint64_t sequence) const {
+  const Geometry& geometry = board().geometry();
+  if (!geometry.InWindow(sequence, head())) return std::nullopt;
+  const std::optional<uint32_t> slot = board().SlotOf(sequence);
+  if (!slot) return std::nullopt;
+  const int64_t timestamp = board().header(*slot).timestamp_ns.load(std::memory_order_acquire);
+  // [claim] A header is written again only after a head that has left it behind, and a fence.
+  if (!geometry.InWindow(sequence, head())) return std::nullopt;
+  return timestamp;
+}
+
 Claimed Reader::TakeLater(uint64_t lost, uint32_t claim) const {
   for (int attempt = 1; attempt < kMostTakes; ++attempt) {
-    Pass(lost, /*delivered=*/false);
+    Pass(lost);
     const uint64_t newest = head();
     lost = Due(newest);
     if (lost == 0) break;

@@ -27,8 +27,8 @@ struct Claimed {
   explicit operator bool() const { return sequence != 0; }
 };
 
-// Take, TakeNext and Pass need one lock round them, and an admitted seat. The rest is thread-safe.
-// A `claim` is the index of a claim word, below max_held.
+// Rewind, Take, TakeNext, Pass and CountDelivery need one lock round them, and an admitted seat.
+// The rest is thread-safe. A `claim` is the index of a claim word, below max_held.
 class Reader {
  public:
   struct Parts {
@@ -58,6 +58,13 @@ class Reader {
     return parts_.latest ? newest : std::max(cursor, board().geometry().Oldest(newest));
   }
 
+  // Before the first take: starts with the last `history` frames from before admission, as far as
+  // the window has them, but with none before `floor`.
+  void Rewind(uint64_t history, uint64_t floor) const;
+
+  // A frame's timestamp, read with no claim. Nothing if the frame is not in the window.
+  std::optional<int64_t> TimestampOf(uint64_t sequence) const;
+
   // Claims a frame in a free claim word, if it is in the window. `newest` is a head that was
   // loaded.
   Claimed Take(uint64_t sequence, uint64_t newest, uint32_t claim) const;
@@ -69,8 +76,19 @@ class Reader {
     return frame || due == 0 ? frame : TakeLater(due, claim);
   }
 
-  // Moves the cursor past `sequence`. What was skipped on the way counts as dropped.
-  void Pass(uint64_t sequence, bool delivered) const;
+  // Moves the cursor past `sequence`. What is behind it counts as dropped, unless as delivered.
+  void Pass(uint64_t sequence) const {
+    seat().words().cursor.store(sequence + 1, std::memory_order_release);
+    if (parts_.lossless) WakeStalled();
+  }
+
+  // Wants no more frames, so the publisher never waits for this seat again.
+  void Retire() const { Pass(UINT64_MAX - 1); }
+
+  void CountDelivery() const {
+    std::atomic<uint64_t>& delivered = seat().words().delivered;
+    delivered.store(delivered.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
 
   void Release(uint32_t claim) const {
     seat().words().claims[claim].store(0, std::memory_order_release);  // [release]
@@ -103,14 +121,6 @@ inline Claimed Reader::Take(uint64_t sequence, uint64_t newest, uint32_t claim) 
   if (geometry.InWindow(sequence, head())) return {sequence, *slot};
   Release(claim);
   return {};
-}
-
-inline void Reader::Pass(uint64_t sequence, bool delivered) const {
-  SeatWords& words = seat().words();
-  words.delivered.store(words.delivered.load(std::memory_order_relaxed) + (delivered ? 1 : 0),
-                        std::memory_order_relaxed);
-  words.cursor.store(sequence + 1, std::memory_order_release);
-  if (parts_.lossless) WakeStalled();
 }
 
 }  // namespace tensorbroker::stream

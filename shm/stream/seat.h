@@ -33,10 +33,14 @@ struct SeatWords {
   alignas(kLine) std::atomic<uint64_t> cursor;  // The next sequence that it wants; 0 at first.
   std::atomic<uint64_t> delivered;
   std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
+
+  // The subscriber writes them once. Release 0.1.0 leaves them 0.
+  std::atomic<uint64_t> first;  // Where it began, if it asked for frames from before `admitted`.
+  std::atomic<uint64_t> key;    // A random number, to prove to a later daemon whose seat this is.
 };
 static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
 static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, stalls) == 152);
-static_assert(offsetof(SeatWords, claims) == 272);
+static_assert(offsetof(SeatWords, claims) == 272 && offsetof(SeatWords, first) == 1296);
 
 struct Tally {
   uint64_t delivered = 0;
@@ -72,8 +76,12 @@ class Seat {
   // Wakes the subscriber, however it waits, for a change that was stored before the call.
   void Ring(int doorbell) const;
 
-  // Adds up to the frames published since admission.
-  Tally Count(uint64_t head, Geometry geometry) const;
+  // The first frame that the subscriber is owed, or 0 before admission.
+  uint64_t First() const;
+
+  // Adds up to the frames published since that one. `taken_ahead` is how many of the pending frames
+  // the subscriber has taken by number, and so has counted as delivered too soon.
+  Tally Count(uint64_t head, Geometry geometry, uint64_t taken_ahead = 0) const;
 
  private:
   Seat(Region region, uint32_t max_held) : region_(std::move(region)), max_held_(max_held) {}
@@ -96,6 +104,9 @@ inline bool NeedsWaking(uint32_t waiters, const std::atomic<uint64_t>& waits, ui
 
 // Makes the other end of a doorbell readable. It cannot block.
 void RingDoorbell(int doorbell);
+
+// Whether every copy of that other end has been closed.
+bool HasHungUp(int doorbell);
 
 }  // namespace tensorbroker::stream
 

@@ -1,6 +1,7 @@
 #include "shm/stream/writer.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "shm/os/cpu.h"
@@ -8,7 +9,7 @@
 
 namespace tensorbroker::stream {
 
-void Listener::AwaitCursor(uint64_t wanted, Deadline deadline) const {
+void SubscriberEntry::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
   const uint32_t progress = words.progress.load(std::memory_order_acquire);
   words.stalls.fetch_add(1, std::memory_order_release);  // [nap]
@@ -18,38 +19,53 @@ void Listener::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   words.stalled.fetch_sub(kCountedWaiter, std::memory_order_relaxed);
 }
 
+void WakeChanged(const SubscriberEntries& before, const SubscriberEntries& after) {
+  for (const auto& entry : after) {
+    if (std::ranges::count(before, entry) == 0) entry->seat.Ring(entry->doorbell.get());
+  }
+  for (const auto& entry : before) {
+    if (std::ranges::count(after, entry) != 0) continue;
+    entry->gone = true;
+    FutexBump(entry->seat.words().progress);
+  }
+}
+
 Writer::Writer(Board board)
-    : board_(std::move(board)), head_(board_.head().load(std::memory_order_acquire)) {
-  free_.reserve(board_.geometry().slots());
-  for (uint32_t slot = 0; slot < board_.geometry().slots(); ++slot) Return(slot);
+    : board_(std::move(board)),
+      head_(board_.head().load(std::memory_order_acquire)),
+      usable_(board_.geometry().slots()),
+      busy_(usable_.size()) {
+  std::iota(usable_.rbegin(), usable_.rend(), 0);
+  free_.reserve(usable_.size());
+  for (const uint32_t slot : usable_) Return(slot);
   // [claim] The last publisher may have died between its store and its fence.
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-void Writer::SetListeners(Listeners listeners) {
-  const Listeners before = std::exchange(listeners_, std::move(listeners));
+void Writer::SwapSubscribers(SubscriberEntries& subscribers) {
+  subscribers_.swap(subscribers);
   slowest_cursor_ = 0;
-  for (const auto& listener : listeners_) {
-    if (std::ranges::count(before, listener) != 0) continue;
-    listener->seat.words().stalled.store(0, std::memory_order_relaxed);  // A dead publisher's.
-    listener->seat.Admit(head_);
-    listener->seat.Ring(listener->doorbell.get());
+  for (const auto& entry : subscribers_) {
+    // A dead publisher may have left its wait there.
+    if (!has_list_) entry->seat.words().stalled.store(0, std::memory_order_relaxed);
+    entry->seat.Admit(head_);
   }
-  for (const auto& listener : before) {
-    if (std::ranges::count(listeners_, listener) != 0) continue;
-    listener->gone = true;
-    FutexBump(listener->seat.words().progress);
-  }
+  has_list_ = true;
+}
+
+void Writer::UseSlots(absl::Span<const uint32_t> slots) {
+  usable_.assign(slots.rbegin(), slots.rend());
+  free_.clear();
 }
 
 void Writer::FindFreeSlots() {
-  const uint32_t slots = board_.geometry().slots();
-  std::bitset<kMaxSlots> busy = on_loan_;
-  const auto mark = [&busy](uint32_t slot) { busy[slot] = true; };
+  const uint64_t search = ++searches_;
+  const auto mark = [&](uint32_t slot) { busy_[slot] = std::max(busy_[slot], search); };
   board_.ForEachInWindow(head_, mark);
-  for (const auto& listener : listeners_) listener->seat.ForEachClaim(slots, mark);  // [release]
-  for (uint32_t slot = slots; slot-- > 0;) {
-    if (!busy[slot]) free_.push_back(slot);
+  const uint32_t slots = board_.geometry().slots();
+  for (const auto& entry : subscribers_) entry->seat.ForEachClaim(slots, mark);  // [release]
+  for (const uint32_t slot : usable_) {
+    if (busy_[slot] < search) free_.push_back(slot);
   }
 }
 
@@ -63,42 +79,42 @@ bool Writer::HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable) {
   return skip_unusable();
 }
 
-std::shared_ptr<Listener> Writer::Blocker() {
+std::shared_ptr<SubscriberEntry> Writer::Blocker() {
   uint64_t slowest = UINT64_MAX;
-  for (const auto& listener : listeners_) {
-    if (listener->lossless) slowest = std::min(slowest, listener->seat.Cursor());
-    if (slowest < WantedCursor()) return listener;
+  for (const auto& entry : subscribers_) {
+    if (entry->lossless) slowest = std::min(slowest, entry->seat.Cursor());
+    if (slowest < WantedCursor()) return entry;
   }
   slowest_cursor_ = slowest;
   return nullptr;
 }
 
 uint64_t Writer::Publish(uint32_t slot) {
-  for (const auto& listener : listeners_) {
-    if (!listener->slept) continue;
+  for (const auto& entry : subscribers_) {
+    if (!entry->slept) continue;
     // The lines for ringing travel beside the head's, and not one by one after it.
-    PrefetchToRead(&listener->seat.words().asleep);
-    PrefetchToWrite(&listener->seat.words().bell);
+    PrefetchToRead(&entry->seat.words().asleep);
+    PrefetchToWrite(&entry->seat.words().bell);
   }
   ++head_;
   board_.header(slot).sequence.store(head_, std::memory_order_relaxed);
   board_.WriteEntry(head_, slot);
   board_.head().store(head_, std::memory_order_release);  // [publish]
   std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
-  for (const auto& listener : listeners_) {
-    SeatWords& words = listener->seat.words();
+  for (const auto& entry : subscribers_) {
+    SeatWords& words = entry->seat.words();
     const uint32_t asleep = words.asleep.load(std::memory_order_relaxed);
-    listener->slept = asleep != 0;
-    if (NeedsWaking(asleep, words.naps, listener->woken)) FutexBump(words.bell);
+    entry->slept = asleep != 0;
+    if (NeedsWaking(asleep, words.naps, entry->woken)) FutexBump(words.bell);
     const uint32_t armed = words.armed.load(std::memory_order_relaxed);
-    if (std::exchange(listener->rung, armed) != armed) RingDoorbell(listener->doorbell.get());
+    if (std::exchange(entry->rung, armed) != armed) RingDoorbell(entry->doorbell.get());
   }
   return head_;
 }
 
 void Writer::End() {
   board_.Announce(Presence::kEnded);
-  for (const auto& listener : listeners_) listener->seat.Ring(listener->doorbell.get());
+  for (const auto& entry : subscribers_) entry->seat.Ring(entry->doorbell.get());
 }
 
 }  // namespace tensorbroker::stream

@@ -23,13 +23,13 @@
 #ifndef TENSORBROKER_SHM_STREAM_WRITER_H_
 #define TENSORBROKER_SHM_STREAM_WRITER_H_
 
-#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "shm/os/clock.h"
 #include "shm/os/unique_fd.h"
 #include "shm/stream/board.h"
@@ -38,7 +38,7 @@
 namespace tensorbroker::stream {
 
 // A subscriber, as its publisher knows it.
-struct Listener {
+struct SubscriberEntry {
   uint64_t id;
   Seat seat;
   UniqueFd doorbell;
@@ -55,19 +55,26 @@ struct Listener {
   void AwaitCursor(uint64_t wanted, Deadline deadline) const;
 };
 
-using Listeners = std::vector<std::shared_ptr<Listener>>;
+using SubscriberEntries = std::vector<std::shared_ptr<SubscriberEntry>>;
+
+// Rings the seats that have been admitted, and wakes whoever waits for one that has gone.
+void WakeChanged(const SubscriberEntries& before, const SubscriberEntries& after);
 
 // Not thread-safe: the caller has one lock round every call.
 class Writer {
  public:
-  // Carries on from what an earlier publisher left. Set the listeners before lending.
+  // Carries on from what an earlier publisher left. Set the subscribers before lending.
   explicit Writer(Board board);
 
   const Board& board() const { return board_; }
-  const Listeners& listeners() const { return listeners_; }
+  const SubscriberEntries& subscribers() const { return subscribers_; }
 
-  // Replaces the whole list, and admits the seats that are new.
-  void SetListeners(Listeners listeners);
+  // Swaps in a whole new list, and admits the seats that are new. Once the lock is free, give both
+  // lists to WakeChanged.
+  void SwapSubscribers(SubscriberEntries& subscribers);
+
+  // Lends only these slots from now on. At first it lends all.
+  void UseSlots(absl::Span<const uint32_t> slots);
 
   // Whether there is a slot that nobody can be reading. While fewer than `loans` are out and the
   // seats have room, there is.
@@ -90,7 +97,7 @@ class Writer {
   uint64_t WantedCursor() const { return board_.geometry().Oldest(head_ + 1); }
 
   // A lossless subscriber that is behind that, or null.
-  std::shared_ptr<Listener> Blocker();
+  std::shared_ptr<SubscriberEntry> Blocker();
   // False if there is none, without a look at the seats.
   bool MayBeBlocked() const { return slowest_cursor_ < WantedCursor(); }
 
@@ -104,10 +111,15 @@ class Writer {
 
   Board board_;
   uint64_t head_;
-  Listeners listeners_;
+  SubscriberEntries subscribers_;
   // Cursors only rise, so no lossless one is below this.
   uint64_t slowest_cursor_ = 0;
-  std::bitset<kMaxSlots> on_loan_;
+  bool has_list_ = false;
+  std::vector<uint32_t> usable_;  // The slots that have buffers, falling.
+  // For each slot, kOnLoan, or the number of the last search that found it in use.
+  static constexpr uint64_t kOnLoan = UINT64_MAX;
+  std::vector<uint64_t> busy_;
+  uint64_t searches_ = 0;
   // Slots that were outside the window and unclaimed. They stay so, because a claim on a frame
   // outside the window fails its re-check. One look at the seats thus serves many frames.
   std::vector<uint32_t> free_;
@@ -116,13 +128,13 @@ class Writer {
 inline uint32_t Writer::Lend(uint32_t generation) {
   const uint32_t slot = free_slot();
   free_.pop_back();
-  on_loan_[slot] = true;
+  busy_[slot] = kOnLoan;
   board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
   return slot;
 }
 
 inline void Writer::Return(uint32_t slot) {
-  on_loan_[slot] = false;
+  busy_[slot] = 0;
   board_.loan_mark(slot).store(0, std::memory_order_release);
 }
 

@@ -76,7 +76,7 @@ TEST_F(CAbiTest, OptionsThatWereNeverSetHaveTheirDefaults) {
   const auto geometry = daemon_.Streams().streams(0).geometry();
   EXPECT_EQ(geometry.loans(), 3U);
   EXPECT_EQ(geometry.depth(), 6U);
-  EXPECT_EQ(geometry.slots(), 16U);
+  EXPECT_TRUE(geometry.elastic());
   EXPECT_FALSE(geometry.allow_lossless());
 }
 

@@ -219,13 +219,13 @@ TEST_F(CStreamTest, EachFrameCarriesItsLayout) {
   EXPECT_EQ(TextOf(Receive(subscriber)), large);
 }
 
-TEST_F(CStreamTest, AFrameIsSharedByItsClone) {
+TEST_F(CStreamTest, AFrameAndItsCloneCanBeBound) {
   const CPublisher publisher = NewStream("s");
   const CSubscriber subscriber = Subscribe("s");
   Publish(publisher, "one.");
   const CFrame frame = Receive(subscriber);
-  EXPECT_C_ERROR(tb_tensorset_bind(tb_frame_tensorset(frame), "a", nullptr, nullptr),
-                 kFailedPrecondition, "Clone");
+  Ok(tb_tensorset_bind(tb_frame_tensorset(frame), "frame", nullptr, nullptr));
+  EXPECT_EQ(daemon_.Stats().names(), 1U);
   CSet clone;
   Ok(tb_client_clone_tensorset(client_, tb_frame_tensorset(frame), nullptr, clone.out()));
   Ok(tb_tensorset_bind(clone, "a", nullptr, nullptr));

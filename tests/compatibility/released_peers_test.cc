@@ -143,6 +143,58 @@ TEST_F(ReleasedLibraryTest, IsRefusedAStreamThatNeedsAFeatureWithBothReleasesNam
                     HasSubstr(wire::OwnVersions().release())));
 }
 
+TEST_F(ReleasedLibraryTest, SubscribesWhileOurPoolGrowsShrinksAndHeals) {
+  Publisher publisher =
+      Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(64)), .allow_lossless = true}));
+  Process released = StartTbctl(Side::kReleased, {"sub", "s", "--delivery", "lossless"});
+  Must(publisher.WaitForSubscribers(1, kPatience));
+  int frames = 0;
+  const auto pass_frames = [&] {
+    for (const int last = frames + 50; frames < last;) {
+      PublishStamped(publisher, ++frames);
+      ExpectFrames(released, frames, frames);
+    }
+  };
+  const auto slots = [&] { return daemon_.Streams().streams(0).pools().rbegin()->slots(); };
+  std::optional<Subscriber> wide = Must(Connect().Subscribe("s", {.max_held = 40}));
+  pass_frames();
+  EXPECT_EQ(slots(), 50);
+  Must(Must(wide->Receive(kPatience)).Bind("kept"));
+  wide.reset();
+  EXPECT_TRUE(Eventually([&] { return pass_frames(), slots() == 16; }));
+  pass_frames();
+
+  daemon_.Kill();
+  daemon_.Start();
+  Must(Connect().Subscribe("s", {.wait = kPatience}));
+  pass_frames();
+}
+
+TEST_F(ReleasedLibraryTest, TakesOverOurDefaultStreamWithEverySlotFilled) {
+  std::optional<Publisher> ours =
+      Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
+  Subscriber subscriber = Must(Connect().Subscribe("s"));
+  ours.reset();
+  const Process released = StartTbctl(Side::kReleased, {"pub", "s", WritePayload(daemon_)});
+  absl::StatusOr<Frame> frame;
+  ASSERT_TRUE(Eventually([&] { return (frame = subscriber.Receive(kPatience)).ok(); }));
+  EXPECT_EQ(TextOf(Must(frame->Map(MapMode::kRead))), kPayload);
+  EXPECT_EQ(daemon_.Streams().streams(0).pools().rbegin()->slots(), 136);
+  EXPECT_ERROR(frame->Share(), kFailedPrecondition, "Clone");
+}
+
+TEST(ReleasedDaemonTest, SaysWhatItIsTooOldFor) {
+  const TestDaemon daemon({.program = PathOf(Side::kReleased, "tensorbrokerd")});
+  const Client client = Connect();
+  EXPECT_ERROR(client.SubscribeAll(""), kUnimplemented, "too old");
+  EXPECT_ERROR(client.Serve("model"), kUnimplemented, "too old");
+  Publisher publisher =
+      Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(64)), .depth = 60}));
+  PublishStamped(publisher, 1);
+  const Frame frame = Must(Must(client.Subscribe("s", {.history = 1})).Receive(kPatience));
+  EXPECT_ERROR(frame.Share(), kFailedPrecondition, "too old");
+}
+
 class UpgradeTest : public DaemonTest {
  protected:
   UpgradeTest()

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "tests/guest/devices.h"
 
@@ -82,16 +83,82 @@ TEST_F(DocsTest, ApiFollowsASwap) {
   EXPECT_THAT(current.shape(), ElementsAre(2));
 }
 
-TEST_F(DocsTest, ApiPublishes) {
+TEST_F(DocsTest, StreamsPublishes) {
   const Client client = Connect();
-#include "api.streams.1.inc"
+#include "streams.1.inc"
   EXPECT_GT(Must(Must(client.Subscribe("camera")).Take(1)).timestamp_ns(), 0);
 }
 
-TEST_F(DocsTest, ApiReceives) {
+TEST_F(DocsTest, StreamsReceives) {
   BusyClient client;
-#include "api.streams.2.inc"
+#include "streams.2.inc"
   EXPECT_THAT(luma.shape(), ElementsAre(1080, 1920));
+}
+
+// With frames 1 and 2, whose timestamps are `start_ns` and a second later.
+Publisher TwoFrames(const Client& client, const char* name, int64_t start_ns = 1) {
+  Publisher publisher = Must(client.CreateStream(name, {.layout = LayoutOf(Bytes(1))}));
+  for (const int64_t timestamp_ns : {start_ns, start_ns + 1'000'000'000}) {
+    Must(publisher.Publish(Must(publisher.Acquire()), {.timestamp_ns = timestamp_ns}));
+  }
+  return publisher;
+}
+
+TEST_F(DocsTest, StreamsLooksBack) {
+  const Client client = Connect();
+  const Publisher camera = TwoFrames(client, "camera");
+#include "streams.earlier_frames.1.inc"
+  EXPECT_EQ(first.sequence(), 1);
+  EXPECT_EQ(last.sequence(), 2);
+}
+
+TEST_F(DocsTest, StreamsKeepsAFrame) {
+  BusyClient client;
+  Subscriber frames = Must(client.Subscribe("camera"));
+#include "streams.keeping_a_frame.1.inc"
+  EXPECT_EQ(StampOf(Must(client.OpenSet("events/door"))), 1);
+  EXPECT_THAT(Must(client.Redeem(ticket)).shape(), ElementsAre(1080, 1920));
+}
+
+TEST_F(DocsTest, StreamsSubscribesToAll) {
+  struct {
+    absl::StatusOr<PrefixSubscriber> SubscribeAll(const char* prefix) {
+      absl::StatusOr<PrefixSubscriber> all = real.SubscribeAll(prefix);
+      door = TwoFrames(real, "cameras/door");
+      return all;
+    }
+    Client real = Connect();
+    std::optional<Publisher> door;
+  } client;
+#include "streams.many_streams.1.inc"
+  EXPECT_EQ(which, "cameras/door");
+}
+
+TEST_F(DocsTest, StreamsJoinsByTime) {
+  const Client client = Connect();
+  const Publisher early = TwoFrames(client, "left");
+  const Publisher late = TwoFrames(client, "right", 1'001'000'000);
+  Subscriber left = Must(client.Subscribe("left", {.history = 2}));
+  Subscriber right = Must(client.Subscribe("right", {.history = 2}));
+#include "streams.joining_by_time.1.inc"
+  EXPECT_EQ(pair[0].sequence(), 2);
+  EXPECT_EQ(pair[1].sequence(), 1);
+}
+
+TEST_F(DocsTest, ServicesAnswersACall) {
+  const Client client = Connect();
+  const Layout picture = Must(Layout::Create(Nv12(640, 480)));
+  const Layout scores = Must(Layout::Create(LayoutOf(Bytes(1))));
+  const auto Infer = [](const Frame& from, const Loan& to) {
+    Must(to.Map(MapMode::kWrite)).bytes().back() = LastByte(from);
+  };
+  std::future<absl::Status> worker = std::async(std::launch::async, [&] {
+#include "services.1.inc"
+    return sent;
+  });
+#include "services.2.inc"
+  EXPECT_OK(worker.get());
+  EXPECT_EQ(LastByte(reply), kLoaded);
 }
 
 TEST_F(DocsTest, TensorsSharesAView) {

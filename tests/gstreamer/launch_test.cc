@@ -115,9 +115,13 @@ TEST_F(GStreamerLaunch, EitherSideAndTheDaemonCanRestart) {
 
   daemon_.Kill();
   daemon_.Start();
-  AwaitLine(source, "waiting to subscribe again");
-  AwaitLine(source, "chain");
   EXPECT_OK(Must(Connect().Subscribe("video")).Receive(kPatience));
+  sink.Kill();  // The source has its seat again, so it follows the next publisher.
+  sink = Launch(
+      "videotestsrc is-live=true ! video/x-raw,format=GRAY8,width=52,height=8 ! "
+      "tensorbrokersink stream=video");
+  AwaitLine(source, "width=(int)52");
+  AwaitLine(sink, "New clock");
   EXPECT_EQ(source.Kill(SIGINT), 0);
   EXPECT_EQ(sink.Kill(SIGINT), 0);
 }

@@ -168,14 +168,16 @@ TEST_F(GStreamerSink, KeepsItsFirstFrameIfTheDaemonRestartsWhileItWaitsForSubscr
   EXPECT_TRUE(PixelsOf(Must(subscriber.Receive(kPatience))) == pixels);
 }
 
-TEST_F(GStreamerSink, LeavesAnOrphanedStreamThatALosslessSubscriberHoldsUp) {
+TEST_F(GStreamerSink, GoesOnWaitingForALosslessSubscriberAfterARestart) {
   const Harness sink = Start("allow-lossless=true depth=1");
-  const Subscriber stalled = Must(Connect().Subscribe("video", {.delivery = Delivery::kLossless}));
+  Subscriber slow = Must(Connect().Subscribe("video", {.delivery = Delivery::kLossless}));
   ASSERT_EQ(gst_harness_push(sink, OwnBuffer(1)), GST_FLOW_OK);
   std::future<GstFlowReturn> pushing = PushLater(sink, Borrow(OfferedPool(sink, kSmallVideo), 2));
-  ASSERT_EQ(pushing.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
   RestartDaemon();
+  ASSERT_EQ(pushing.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  const uint64_t first = Must(slow.Receive(kPatience)).sequence();
   EXPECT_EQ(pushing.get(), GST_FLOW_OK);
+  EXPECT_EQ(Must(slow.Receive(kPatience)).sequence(), first + 1);
 }
 
 TEST_F(GStreamerSink, DelaysAFileByItsWaitForSubscribersUntilAFlushOrStop) {

@@ -68,8 +68,9 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
     header.generation = random() % 8 == 0 ? random() : 1;
     header.layout_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
     header.user_size = random();
-    for (size_t at = 0; at < 64; ++at) header.layout[at] = static_cast<char>(random());
-    if (sequence % 16 == 0) header.layout_size = BadText(5).copy(header.layout.data(), 3);
+    char* const layout = board.layout_bytes(sequence % 8, 64);
+    for (size_t at = 0; at < 64; ++at) layout[at] = static_cast<char>(random());
+    if (sequence % 16 == 0) header.layout_size = BadText(5).copy(layout, 3);
     board.WriteEntry(sequence, random() % 4 == 0 ? random() : sequence % 8);
     board.head() = sequence;
     const absl::StatusOr<Frame> frame = subscriber.Receive(absl::ZeroDuration());

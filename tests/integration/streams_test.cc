@@ -1,35 +1,14 @@
 // Delivery, headers and room, with both ends in one process.
 
-#include <poll.h>
-
 #include <future>
 
 #include "absl/strings/str_cat.h"
-#include "tests/support/stamp.h"
-#include "tests/support/test_daemon.h"
+#include "tests/integration/stream_fixture.h"
 
 namespace tensorbroker::test {
 namespace {
 
-constexpr absl::Duration kAtOnce = absl::ZeroDuration();
-
-class StreamsTest : public DaemonTest {
- protected:
-  static Publisher Create(const std::string& name = "s", StreamOptions options = {}) {
-    options.layout = LayoutOf(Bytes(4096));
-    return Must(Connect().CreateStream(name, options));
-  }
-  static Subscriber Join(const SubscribeOptions& options = {}, const std::string& name = "s") {
-    return Must(Connect().Subscribe(name, options));
-  }
-  static void PublishUpTo(Publisher& publisher, uint64_t first, uint64_t last) {
-    for (uint64_t stamp = first; stamp <= last; ++stamp) PublishStamped(publisher, stamp);
-  }
-  static bool IsReadable(int fd) {
-    pollfd readable{fd, POLLIN, 0};
-    return poll(&readable, 1, 0) == 1;
-  }
-};
+using StreamsTest = StreamFixture;
 
 TEST_F(StreamsTest, QueueGivesTheWindowInOrderAndCountsTheRest) {
   Publisher publisher = Create();
@@ -146,13 +125,13 @@ TEST_F(StreamsTest, ViewOfAPublishedLoanKeepsItOutAndCannotBeWritten) {
   EXPECT_OK(publisher.Acquire(kAtOnce));
 }
 
-TEST_F(StreamsTest, FramesAreSharedOnlyByCloning) {
+TEST_F(StreamsTest, ALoanCannotBeSharedAndAFrameOnlyToRead) {
   Publisher publisher = Create();
   Subscriber subscriber = Join();
   EXPECT_ERROR(Must(publisher.Acquire()).Bind("n"), kFailedPrecondition, "Clone");
   PublishStamped(publisher, 4);
   const Frame frame = Must(subscriber.Receive(kAtOnce));
-  EXPECT_ERROR(frame.Share(), kFailedPrecondition, "Clone");
+  EXPECT_FALSE(Must(Connect().Redeem(Must(frame.Share()))).Map(MapMode::kWrite).ok());
   EXPECT_FALSE(frame.Map(MapMode::kWrite).ok());
   EXPECT_EQ(StampOf(Must(Connect().Redeem(Must(Must(frame.Clone()).Share())))), 4);
 }

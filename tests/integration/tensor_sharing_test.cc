@@ -104,11 +104,11 @@ TB_ROLE(UseAColumnOfAFrame) {
       Must(Must(Must(Must(client.Subscribe("stream")).Receive(kPatience)).tensor()).Select(1, 2));
   EXPECT_THAT(ValuesOf<float>(Must(column.Dequantize())), ElementsAre(1, 2.5));
   EXPECT_ERROR(column.Clear(), kPermissionDenied, "read-only");
-  EXPECT_ERROR(column.Share(), kFailedPrecondition, "Clone");
+  EXPECT_THAT(ValuesOf(Must(client.Redeem(Must(column.Share())))), ElementsAre(3, 6));
   EXPECT_THAT(ValuesOf(Must(client.Redeem(Must(Must(column.Clone()).Share())))), ElementsAre(3, 6));
 }
 
-TEST_F(TensorSharingTest, AFramesTensorsDoAllButShare) {
+TEST_F(TensorSharingTest, AFramesTensorsDoAllButWrite) {
   Process receiver = Spawn("UseAColumnOfAFrame");
   Publisher publisher = SubscribedStream(
       LayoutOf({.dtype = DType::kUint8, .shape = {2, 3}, .quantization = {{0.5}, {1}}}));

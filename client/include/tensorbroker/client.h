@@ -17,10 +17,13 @@
 #include "tensorbroker/export.h"
 #include "tensorbroker/image.h"
 #include "tensorbroker/layout.h"
+#include "tensorbroker/prefix_subscriber.h"
 #include "tensorbroker/publisher.h"
+#include "tensorbroker/service.h"
 #include "tensorbroker/subscriber.h"
 #include "tensorbroker/tensor.h"
 #include "tensorbroker/tensor_set.h"
+#include "tensorbroker/time_join.h"
 
 namespace tensorbroker {
 namespace internal {
@@ -32,6 +35,8 @@ struct ConnectOptions {
   std::string runtime_dir;
   // How long Connect, and each later call, waits for the daemon. A call's own `wait` is added.
   absl::Duration timeout = absl::Seconds(10);
+  // What listings and errors call this client, in up to 64 bytes. Empty means its program's name.
+  std::string name;
 };
 
 struct AllocateOptions {
@@ -104,6 +109,16 @@ class TENSORBROKER_EXPORT Client {
   // Returns once the subscriber is admitted: it is owed every frame published from then on.
   absl::StatusOr<Subscriber> Subscribe(std::string_view name,
                                        const SubscribeOptions& options = {}) const;
+  // The same for every stream whose name starts with `prefix`. There may be none yet, so `wait` is
+  // not used. `history` is for those that exist; a later one starts with all that its window holds.
+  absl::StatusOr<PrefixSubscriber> SubscribeAll(std::string_view prefix,
+                                                const SubscribeOptions& options = {}) const;
+
+  // Becomes one of the workers of a service, whose name has at most 180 bytes.
+  absl::StatusOr<Server> Serve(std::string_view name, const ServeOptions& options = {}) const;
+  // Does not wait for the service to have a worker; Caller::Acquire does.
+  absl::StatusOr<Caller> CreateCaller(std::string_view name,
+                                      const CallerOptions& options = {}) const;
 
  private:
   TENSORBROKER_NO_EXPORT explicit Client(std::shared_ptr<internal::Connector> connector);

@@ -13,7 +13,7 @@
 
 namespace tensorbroker {
 namespace internal {
-class SubscriberCore;
+class SubscriberState;
 }  // namespace internal
 
 // The most user bytes that one frame can carry.
@@ -31,8 +31,12 @@ struct FrameId {
 TENSORBROKER_EXPORT int64_t MonotonicNanos();
 
 // A read-only set of tensors in a slot of the stream's pool. The slot is not reused until this
-// frame, its copies, and every view and mapping made from them have gone. Share and Bind fail:
-// Clone it first. Threads may share a Frame.
+// frame, its copies, and every view and mapping made from them have gone. Threads may share a
+// Frame.
+//
+// Share and Bind, of the frame or of a view, take its buffers out of the pool with no copy: the
+// slot gets new ones, at the caller's expense, and these never change again. They wait for the
+// publisher to learn of that. With an imported or a packed pool they fail: Clone it first.
 //
 // One that holds no frame gives zeros and no user data. That is so after ReleaseAfter, a move, or
 // an assignment of something else through its base.
@@ -41,6 +45,8 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   // From 1, and continued by a publisher that takes over.
   uint64_t sequence() const;
   FrameId id() const;
+  // It lasts as long as the frame.
+  std::string_view stream_name() const;
 
   // As the publisher gave them in PublishOptions. user_data() lasts as long as the frame.
   int64_t timestamp_ns() const;
@@ -54,7 +60,7 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   absl::Status ReleaseAfter(int sync_file, absl::Duration timeout = absl::Seconds(1));
 
  private:
-  friend class internal::SubscriberCore;
+  friend class internal::SubscriberState;
   explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };
 

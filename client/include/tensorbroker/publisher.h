@@ -23,18 +23,20 @@
 namespace tensorbroker {
 namespace internal {
 class PublisherCore;
+class PublisherState;
 }  // namespace internal
 
-// A publisher that takes over must give the depth, loans, slots and allow_lossless that the stream
-// has. Its layout may differ.
+// A publisher that takes over must give the depth, loans and allow_lossless that the stream has,
+// and its slots or none. Its layout may differ.
 struct StreamOptions {
   LayoutSpec layout;  // Of one frame.
   // How many of the newest frames subscribers can take.
   uint32_t depth = 6;
   // How many frames the publisher can write at once.
   uint32_t loans = 2;
-  // At most 1,024. Subscribers' max_held share what depth and loans leave over.
-  uint32_t slots = 16;
+  // 0 lets the pool grow as subscribers join, until their max_held add up to 128, and shrink after
+  // they leave. Any other count, up to 1,024, is fixed: they share what depth and loans leave over.
+  uint32_t slots = 0;
   // Lets subscribers ask for Delivery::kLossless, and so stall Publish.
   bool allow_lossless = false;
   Permissions permissions;
@@ -74,7 +76,7 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   uint32_t slot() const;
 
  private:
-  friend class internal::PublisherCore;
+  friend class internal::PublisherState;
   explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };
 
@@ -109,8 +111,8 @@ class TENSORBROKER_EXPORT Publisher {
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
   size_t subscriber_count() const;
 
-  // The daemon was restarted without its state. Present subscribers still get frames, but no
-  // other can join: create the stream again.
+  // The daemon has gone, without its state, and the stream has not healed yet. Present subscribers
+  // still get frames, but no other can join. If it cannot heal, WaitForSubscribers says why.
   bool orphaned() const;
 
   uint64_t stream_id() const;

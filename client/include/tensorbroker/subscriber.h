@@ -17,7 +17,7 @@
 
 namespace tensorbroker {
 namespace internal {
-class SubscriberCore;
+class Subscription;
 }  // namespace internal
 
 enum class Delivery {
@@ -34,9 +34,20 @@ struct SubscribeOptions {
   absl::Duration spin = absl::ZeroDuration();
   // How long to wait for the stream to exist, before NOT_FOUND.
   absl::Duration wait = absl::Seconds(10);
+  // Start with up to this many frames that were published before, as far as the window has them.
+  uint32_t history = 0;
 };
 
-// The three add up to the frames published since the subscriber's admission.
+// The frames that can be taken now. All is 0 if there are none.
+struct Window {
+  uint64_t oldest = 0;  // Sequence numbers; each one between them is there too.
+  uint64_t newest = 0;
+  int64_t oldest_timestamp_ns = 0;
+  int64_t newest_timestamp_ns = 0;
+};
+
+// The three add up to the subscriber's history and the frames published since its admission. A
+// frame that was taken by number or by time counts as delivered, once it is no longer pending.
 struct SubscriberStats {
   uint64_t delivered = 0;
   uint64_t dropped = 0;
@@ -65,9 +76,17 @@ class TENSORBROKER_EXPORT Subscriber {
   // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never
   // waits for a frame, and does not change what Receive gives next.
   absl::StatusOr<Frame> Take(uint64_t sequence);
+  // The same, and INVALID_ARGUMENT for a frame of another stream.
+  absl::StatusOr<Frame> Take(FrameId id);
+  // The same for the frame whose timestamp is nearest, if it is within `tolerance`. The stream's
+  // timestamps must not fall.
+  absl::StatusOr<Frame> TakeNearest(int64_t timestamp_ns,
+                                    absl::Duration tolerance = absl::InfiniteDuration());
+  Window window() const;
 
   // For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable
-  // when Receive has news, and stays so until a Receive finds none.
+  // when Receive has news, and stays so until a Receive finds none. It is -1 if the process is out
+  // of descriptors.
   int fd();
 
   // The layout of the last frame taken, or of the stream before the first.
@@ -75,19 +94,22 @@ class TENSORBROKER_EXPORT Subscriber {
 
   SubscriberStats stats() const;
 
-  // The daemon was restarted without its state. The present publisher's frames still arrive, but
-  // no other can take over: subscribe again.
+  // The daemon has gone, without its state, and the stream has not healed yet. The present
+  // publisher's frames still arrive. If another creates the stream again, the subscriber moves to
+  // that one, and stream_id() changes.
   bool orphaned() const;
 
   uint64_t stream_id() const;
 
  private:
   friend class Client;
+  friend class TimeJoin;
   friend TENSORBROKER_EXPORT absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const>,
                                                             absl::Duration);
-  explicit Subscriber(std::shared_ptr<internal::SubscriberCore> core) : core_(std::move(core)) {}
+  explicit Subscriber(std::shared_ptr<internal::Subscription> subscription)
+      : subscription_(std::move(subscription)) {}
 
-  std::shared_ptr<internal::SubscriberCore> core_;
+  std::shared_ptr<internal::Subscription> subscription_;
 };
 
 // Sleeps until one of up to 1,024 subscribers has news for Receive, and gives its index. Busy ones

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensorbroker/client.h"
@@ -74,12 +75,56 @@ struct PyFrame : PySet {
   FrameId source;
   int64_t timestamp_ns = 0;
   py::bytes user_data;
+  std::string stream_name;
 };
 
 // `value` is a second reference to the loan, and is dropped for calls that need the only one.
 struct PyLoan : PySet {
   std::optional<Loan> loan;
 };
+
+// What the classes of the package wrap.
+template <typename T>
+struct Endpoint {
+  T value;
+  py::object home;
+};
+using PyClient = Endpoint<Client>;
+using MemoryKinds = std::vector<std::string>;
+
+inline PyFrame ToFrame(const Frame& frame, const py::object& home) {
+  const std::string_view user_data = frame.user_data();
+  return {{{frame, home}},
+          frame.id(),
+          frame.source(),
+          frame.timestamp_ns(),
+          py::bytes(user_data.data(), user_data.size()),
+          std::string(frame.stream_name())};
+}
+
+inline PyLoan ToLoan(Loan loan, const py::object& home) {
+  return {{{loan, home}}, std::move(loan)};
+}
+
+// Runs `send(Loan&&)` without the GIL. The loan is closed, unless that fails and leaves it alone.
+template <typename Send>
+auto Spend(PyLoan& from, const Send& send) {
+  from.get();
+  from.value = {};
+  Loan loan = *std::exchange(from.loan, std::nullopt);
+  auto result = WithoutGil([&] { return send(std::move(loan)); });
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  if (!result.ok()) from = ToLoan(std::move(loan), from.home);
+  return OrRaise(std::move(result));
+}
+
+// Runs `receive` without the GIL. Finding nothing is too usual to pay for an exception.
+template <typename Receive>
+auto PollOnce(const Receive& receive) {
+  auto result = WithoutGil(receive);
+  return absl::IsDeadlineExceeded(result.status()) ? std::nullopt
+                                                   : std::optional(OrRaise(std::move(result)));
+}
 
 // The tensor that an array is made of: a Tensor, or the only one of a TensorSet.
 Tensor ArraySource(py::handle self);
@@ -102,6 +147,8 @@ py::object FromSpec(const TensorSpec& spec);
 void BindLayout(py::module_& module);
 void BindTensors(py::module_& module);
 void BindClient(py::module_& module);
+void BindStreams(py::module_& module, py::class_<PyClient>& client);
+void BindServices(py::module_& module, py::class_<PyClient>& client);
 
 }  // namespace tensorbroker::python
 

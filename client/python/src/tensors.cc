@@ -220,6 +220,7 @@ void BindStreamSets(py::module_& module) {
       .def_property_readonly("sequence", [](const PyFrame& self) { return self.id.sequence; })
       .def_property_readonly("id", [](const PyFrame& self) { return FromFrameId(self.id); })
       .def_property_readonly("source", [](const PyFrame& self) { return FromFrameId(self.source); })
+      .def_readonly("stream_name", &PyFrame::stream_name)
       .def_readonly("timestamp_ns", &PyFrame::timestamp_ns)
       .def_readonly("user_data", &PyFrame::user_data);
   py::class_<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.",

@@ -8,6 +8,7 @@ for frame in client.subscribe("camera"):
 """
 
 from . import _multiprocessing, _native
+from ._caller import Caller, PendingReply
 from ._client import Client, connect
 from ._errors import (
     AlreadyExistsError,
@@ -22,13 +23,17 @@ from ._errors import (
     UnavailableError,
 )
 from ._native import Frame, Layout, Loan, Tensor, TensorSet
+from ._prefix_subscriber import PrefixSubscriber, StreamEvent
 from ._publisher import Publisher
-from ._subscriber import Subscriber
-from ._types import FrameId, Image, Permissions, SubscriberStats, TensorSpec
+from ._server import Request, Server
+from ._subscriber import Subscriber, wait_any
+from ._time_join import TimeJoin
+from ._types import FrameId, Image, Permissions, SubscriberStats, TensorSpec, Window
 
 __version__: str = _native.version
 __all__ = [
     "AlreadyExistsError",
+    "Caller",
     "Client",
     "DeadlineExceededError",
     "Error",
@@ -40,18 +45,26 @@ __all__ = [
     "Loan",
     "NotFoundError",
     "OrphanedError",
+    "PendingReply",
     "PermissionDeniedError",
     "Permissions",
+    "PrefixSubscriber",
     "Publisher",
+    "Request",
     "ResourceExhaustedError",
+    "Server",
     "StreamEndedError",
+    "StreamEvent",
     "Subscriber",
     "SubscriberStats",
     "Tensor",
     "TensorSet",
     "TensorSpec",
+    "TimeJoin",
     "UnavailableError",
+    "Window",
     "connect",
+    "wait_any",
 ]
 
 _multiprocessing.register()

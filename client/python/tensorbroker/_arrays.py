@@ -1,6 +1,7 @@
 """From what callers have to what the library takes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,11 @@ def as_layout(layout: LayoutLike) -> Layout:
     if not all(isinstance(spec, TensorSpec) for spec in specs):
         raise TypeError("a layout is a Layout, a TensorSpec(shape, dtype) or a list of TensorSpecs")
     return Layout(specs)
+
+
+@lru_cache(maxsize=64)
+def dense_layout(shape: tuple[int, ...], dtype: str) -> Layout:
+    return Layout([TensorSpec(shape, dtype)])
 
 
 def as_numbers(data: ArrayLike) -> NDArray[Any]:

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _native
 from ._arrays import LayoutLike, as_layout, as_numbers
+from ._caller import Caller
 from ._closing import Closing
 from ._errors import AlreadyExistsError, NotFoundError, UnavailableError
 from ._native import Tensor, TensorSet
+from ._prefix_subscriber import PrefixSubscriber
 from ._publisher import Publisher
+from ._server import Server
 from ._subscriber import Subscriber
 from ._types import Permissions, TensorSpec
 from ._waiting import in_slices
@@ -21,17 +24,21 @@ MemoryKinds: TypeAlias = str | Sequence[str]
 
 
 def connect(
-    runtime_dir: str | bytes | os.PathLike[str] | None = None, *, timeout: float = 10.0
+    runtime_dir: str | bytes | os.PathLike[str] | None = None,
+    *,
+    timeout: float = 10.0,
+    name: str = "",
 ) -> "Client":
     """Connects to the daemon in `runtime_dir`, else $TENSORBROKER_DIR, else /run/tensorbroker.
 
-    This call, and each later one, waits up to `timeout` seconds for the daemon.
+    This call, and each later one, waits up to `timeout` seconds for the daemon. `name` is what
+    listings and errors call this client, in place of its program's name.
     """
     chosen = runtime_dir or os.environ.get("TENSORBROKER_DIR") or "/run/tensorbroker"
     directory = os.path.abspath(os.fsencode(chosen))
     # A connection keeps the timeout that it was made with, so the one that waits is thrown away.
-    in_slices(lambda seconds: _native.Client(directory, seconds), timeout, UnavailableError)
-    return Client(_native.Client(directory, timeout))
+    in_slices(lambda seconds: _native.Client(directory, seconds, name), timeout, UnavailableError)
+    return Client(_native.Client(directory, timeout, name))
 
 
 def _kinds(memory: MemoryKinds) -> list[str]:
@@ -130,7 +137,7 @@ class Client(Closing[_native.Client]):
         *,
         depth: int = 6,
         loans: int = 2,
-        slots: int = 16,
+        slots: int | None = None,
         allow_lossless: bool = False,
         permissions: Permissions | None = None,
         memory: MemoryKinds = (),
@@ -138,10 +145,11 @@ class Client(Closing[_native.Client]):
     ) -> Publisher:
         """Creates a stream, or takes one over, waiting up to `wait` for its publisher to go.
 
-        Subscribers can take the newest `depth` frames, and `loans` can be written at once. What
-        those leave of `slots` is shared by the subscribers' max_held.
+        Subscribers can take the newest `depth` frames, and `loans` can be written at once. The
+        pool grows and shrinks with its subscribers, unless `slots` fixes it: their max_held then
+        share what depth and loans leave over.
         """
-        options = (as_layout(layout), depth, loans, slots, allow_lossless, permissions)
+        options = (as_layout(layout), depth, loans, slots or 0, allow_lossless, permissions)
         native = in_slices(
             lambda seconds: self._native.create_stream(name, *options, _kinds(memory), seconds),
             wait,
@@ -156,11 +164,48 @@ class Client(Closing[_native.Client]):
         delivery: Literal["queue", "latest", "lossless"] = "queue",
         max_held: int = 2,
         wait: float | None = 10.0,
+        history: int = 0,
     ) -> Subscriber:
-        """Waits for the stream to exist. The subscriber is owed every frame from then on."""
+        """Waits for the stream to exist. The subscriber is owed every frame from then on.
+
+        It starts with up to `history` earlier ones, as far as the window has them.
+        """
         native = in_slices(
-            lambda seconds: self._native.subscribe(name, delivery, max_held, seconds),
+            lambda seconds: self._native.subscribe(name, delivery, max_held, history, seconds),
             wait,
             NotFoundError,
         )
         return Subscriber(native)
+
+    def subscribe_all(
+        self,
+        prefix: str,
+        *,
+        delivery: Literal["queue", "latest", "lossless"] = "queue",
+        max_held: int = 2,
+        history: int = 0,
+    ) -> PrefixSubscriber:
+        """Subscribes to every stream whose name starts with `prefix`, present and future.
+
+        `max_held` is for each stream, and `history` for those that exist. A later one starts with
+        all that its window holds.
+        """
+        return PrefixSubscriber(self._native.subscribe_all(prefix, delivery, max_held, history))
+
+    def serve(
+        self,
+        name: str,
+        *,
+        max_outstanding: int = 4,
+        permissions: Permissions | None = None,
+        memory: MemoryKinds = (),
+    ) -> Server:
+        """Becomes one of the workers of a service. Readers may call it, and writers serve it too.
+
+        Each caller can have `max_outstanding` requests with this worker at once.
+        """
+        return Server(self._native.serve(name, max_outstanding, permissions, _kinds(memory)))
+
+    def create_caller(self, name: str, *, memory: MemoryKinds = ()) -> Caller:
+        """For calling a service. It does not wait for a worker; a call does."""
+        return Caller(self._native.create_caller(name, _kinds(memory)))

@@ -41,7 +41,7 @@ class StreamEndedError(Error, EOFError):
 
 
 class OrphanedError(Error, ConnectionError):
-    """The daemon was restarted without its state: subscribe to the stream, or create it, again."""
+    """The daemon has gone, without its state, and the stream has not healed yet."""
 
 
 _BY_CODE: dict[str, type[Error]] = {

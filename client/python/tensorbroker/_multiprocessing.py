@@ -63,6 +63,6 @@ def _reduce(handle: Tensor | TensorSet) -> tuple[Callable[..., object], tuple[ob
 
 
 def register() -> None:
-    # Frames and loans are here for the library's explanation of why they cannot be shared.
+    # Loans are here for the library's explanation of why they cannot be shared.
     for kind in (Tensor, TensorSet, Frame, Loan):
         ForkingPickler.register(kind, _reduce)

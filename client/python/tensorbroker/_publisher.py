@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._arrays import LayoutLike, as_layout, as_numbers
 from ._closing import Closing
-from ._errors import DeadlineExceededError, ResourceExhaustedError
+from ._errors import DeadlineExceededError, OrphanedError, ResourceExhaustedError
 from ._native import Layout, Loan
 from ._types import FrameId
 from ._waiting import in_slices
@@ -32,7 +32,7 @@ class Publisher(Closing[_native.Publisher]):
 
     @property
     def orphaned(self) -> bool:
-        """The daemon was restarted without its state, so no more subscribers can join."""
+        """The daemon has gone, without its state, so nobody can join until the stream heals."""
         return self._native.orphaned()
 
     @property
@@ -94,6 +94,7 @@ class Publisher(Closing[_native.Publisher]):
             lambda seconds: self._native.wait_for_subscribers(count, seconds),
             timeout,
             DeadlineExceededError,
+            OrphanedError,  # It comes at once if the stream cannot heal.
         )
 
     def end(self) -> None:

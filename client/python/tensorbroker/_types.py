@@ -69,8 +69,17 @@ class FrameId(NamedTuple):
     sequence: int
 
 
+class Window(NamedTuple):
+    """The first and the last of the frames that can be taken now."""
+
+    oldest: int
+    newest: int
+    oldest_timestamp_ns: int
+    newest_timestamp_ns: int
+
+
 class SubscriberStats(NamedTuple):
-    """They add up to the frames published since the subscriber's admission."""
+    """They add up to the subscriber's history and the frames published since its admission."""
 
     delivered: int
     dropped: int

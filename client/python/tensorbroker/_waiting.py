@@ -1,8 +1,11 @@
 """Waits that Ctrl-C can end. The library's own carry on through a signal."""
 
+import asyncio
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,8 +22,11 @@ class Deadline:
     def passed(self) -> bool:
         return time.monotonic() >= self._at
 
+    def remaining(self) -> float:
+        return max(0.0, self._at - time.monotonic())
+
     def next_slice(self) -> float:
-        return max(0.0, min(SLICE_SECONDS, self._at - time.monotonic()))
+        return min(SLICE_SECONDS, self.remaining())
 
 
 def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[Exception]) -> T:
@@ -35,3 +41,21 @@ def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[
             # A refusal that comes at once is not for want of time.
             if deadline.passed() or not waited.passed():
                 raise
+
+
+def ring(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+@contextmanager
+def readable(fd: int) -> Iterator["asyncio.Future[None]"]:
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[None] = loop.create_future()
+    own = os.dup(fd)  # A loop has one reader a descriptor, and several tasks may wait.
+    try:
+        loop.add_reader(own, ring, future)
+        yield future
+    finally:
+        loop.remove_reader(own)
+        os.close(own)

@@ -11,7 +11,7 @@ from support import BUILD, PATIENCE, ROOT, run
 import tensorbroker
 
 
-def test_the_python_page_reads_what_it_publishes(client, start):
+def test_the_python_page_works_as_written(client, start):
     code = {name: snippet.code for name, snippet in snippets("python").items()}
     reader = start([sys.executable, "-c", code.pop("python.1")])
 
@@ -24,6 +24,11 @@ def test_the_python_page_reads_what_it_publishes(client, start):
     assert reader.communicate(timeout=PATIENCE)[0].splitlines()[-1] == "100 7.0"
     assert reader.returncode == 0
     assert np.asarray(client.open("weights")).sum() == 1000 * 512
+
+    prelude = "import numpy as np, tensorbroker; client = tensorbroker.connect()\n"
+    start([sys.executable, "-c", prelude + code.pop("python.request_and_reply.1")])
+    asked = run([sys.executable, "-c", prelude + code.pop("python.request_and_reply.2")])
+    assert asked == "[0. 1. 4. 9.]"
     assert not code, "these snippets need a test"
 
 

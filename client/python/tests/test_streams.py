@@ -1,5 +1,6 @@
 import asyncio
 import select
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,8 +45,7 @@ def test_a_frame_carries_its_header(client, publisher):
     assert subscriber.take(1).sequence == 1
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(frame)[...] = 0
-    with pytest.raises(tb.Error, match="Clone"):
-        frame.share()
+    assert value(client.redeem(frame.share())) == 5
 
 
 def test_publish_copy_converts_nothing(publisher):
@@ -102,6 +102,29 @@ def test_closing_ends_another_threads_loop(client, publisher):
             publisher.publish_copy(1)
             eventually(lambda: subscriber.stats().delivered == 1)
         assert values.result(PATIENCE) == [1]
+
+
+def test_every_waiting_thread_hears_of_the_end(client, publisher):
+    def waiting():
+        return sum(frame.f_code.co_name == "_wait" for frame in sys._current_frames().values())
+
+    with ThreadPoolExecutor(8) as pool, client.subscribe("s") as subscriber:
+        waits = [pool.submit(subscriber.receive) for _ in range(8)]
+        eventually(lambda: waiting() == 8)
+        publisher.end()
+        for wait in waits:
+            assert isinstance(wait.exception(PATIENCE), tb.StreamEndedError)
+
+
+def test_every_waiting_task_hears_that_the_publisher_has_gone(client, publisher):
+    async def main():
+        subscriber = client.subscribe("s")
+        waits = [asyncio.create_task(subscriber.receive_async()) for _ in range(4)]
+        await asyncio.sleep(0)
+        publisher.close()
+        return await asyncio.wait_for(asyncio.gather(*waits, return_exceptions=True), PATIENCE)
+
+    assert [type(error) for error in asyncio.run(main())] == [tb.UnavailableError] * 4
 
 
 def test_holding_too_many_names_max_held(client, publisher):
@@ -176,16 +199,6 @@ def test_padded_planes_keep_their_layout(client, buffer_per_plane, width, height
     assert frame["UV"].spec.offset == (0 if buffer_per_plane else 2048 * 1088)
     assert all(map(np.array_equal, frame, planes))
     assert frame.segment("Y")[2048 : 2048 + width] == planes[0][1].tobytes()
-
-
-def test_the_request_and_reply_example(start):
-    folder = EXAMPLES / "request_reply"
-    interpreter = python("")[0]
-    early = [start([interpreter, folder / "ask.py", "3", str(n)]) for n in (4, 5)]
-    start([interpreter, folder / "server.py"])
-    assert [asker.stdout.read() for asker in early] == ["9.0 16.0\n", "9.0 25.0\n"]
-    assert run([interpreter, folder / "ask.py", "-2"]) == "4.0"
-    eventually(lambda: stat("streams") == 0)
 
 
 def test_acquire_waits_for_fences_for_longer_than_one_slice():

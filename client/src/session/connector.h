@@ -15,17 +15,16 @@
 namespace tensorbroker::internal {
 
 // Thread-safe.
-class Connector {
+class Connector : public std::enable_shared_from_this<Connector> {
  public:
-  Connector(std::string runtime_dir, absl::Duration timeout)
-      : runtime_dir_(std::move(runtime_dir)), timeout_(timeout) {}
+  explicit Connector(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   // Gives what `job(Session&, CallTimes)` does, a StatusOr. If the daemon forgets the session
   // meanwhile, it does the job again on a new one.
   template <typename Job>
   std::invoke_result_t<Job, Session&, CallTimes> Run(absl::Duration wait, Job job) {
     wait = std::max(wait, absl::ZeroDuration());
-    const CallTimes times{Deadline::After(wait), Deadline::After(wait + timeout_)};
+    const CallTimes times{Deadline::After(wait), Deadline::After(wait + endpoint_.timeout)};
     while (true) {
       TB_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, LiveSession(times.answer));
       auto result = job(*session, times);
@@ -41,8 +40,7 @@ class Connector {
     std::shared_ptr<Session> session;
   };
 
-  const std::string runtime_dir_;
-  const absl::Duration timeout_;
+  const Endpoint endpoint_;
   PerProcess<Current> current_;  // So a forked child makes a session of its own.
 };
 

@@ -31,12 +31,14 @@ absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
   }
 }
 
-absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline deadline) {
+absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, const std::string& name,
+                                       Deadline deadline) {
   TB_ASSIGN_OR_RETURN(auto socket, Socket::Connect(runtime_dir + kFdSocket, SOCK_SEQPACKET));
   TB_ASSIGN_OR_RETURN(const UniqueFd pidfd,
                       OwnFd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)), "pidfd_open"));
   v1::ClientPacket hello;
   *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
+  hello.mutable_hello()->set_name(name);
   // A daemon that refuses us may have hung up already, and its reason is still there to read.
   absl::Status sent = SendPacket(socket->fd(), hello.SerializeAsString(), {pidfd.get()});
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
@@ -49,7 +51,8 @@ absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, Deadline 
   }
   TB_RETURN_IF_ERROR(wire::FromOutcome(answer.welcome().outcome()));
   TB_RETURN_IF_ERROR(wire::CheckVersions(wire::OwnVersions(), answer.welcome().versions()));
-  return Link::Greeted{std::move(socket), answer.welcome().token()};
+  return Link::Greeted{std::move(socket), answer.welcome().token(),
+                       answer.welcome().versions().features()};
 }
 
 absl::StatusOr<std::vector<UniqueFd>> FetchedFds(const v1::Fetched& fetched, Packet packet) {
@@ -66,12 +69,13 @@ absl::Status DaemonLostError() {
       "valid, and the Client can create or open it again");
 }
 
-absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, Deadline deadline) {
+absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, const std::string& name,
+                                            Deadline deadline) {
   for (absl::Duration pause = absl::Milliseconds(1);;
        pause = std::min(pause * 2, absl::Milliseconds(50))) {
     // Even a caller that will not wait for a daemon gives one that is there the time to answer.
     absl::StatusOr<Greeted> greeted =
-        SayHello(runtime_dir, std::max(deadline, Deadline::After(absl::Milliseconds(100))));
+        SayHello(runtime_dir, name, std::max(deadline, Deadline::After(absl::Milliseconds(100))));
     if (!absl::IsUnavailable(greeted.status())) return greeted;
     if (deadline.passed()) {
       return absl::UnavailableError(
@@ -106,7 +110,8 @@ bool Link::ReadPacket() {
   }
   Packet& packet = **received;
   if (message.kind_case() == v1::DaemonPacket::kSeatsChanged)
-    seats_changed_(message.seats_changed());
+    hold_changed_(message.seats_changed());
+  if (message.resumed()) hold_changed_(0);
   if (const v1::Delivered& delivered = message.delivered(); expected_.contains(delivered.hold())) {
     expected_[delivered.hold()] = {{delivered.objects().begin(), delivered.objects().end()},
                                    std::move(packet.fds)};

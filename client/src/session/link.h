@@ -33,14 +33,17 @@ class Link {
   struct Greeted {
     std::unique_ptr<Socket> socket;
     std::string token;
+    uint64_t features;  // The daemon's.
   };
 
   // Waits for a daemon to be there, and says hello.
-  static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, Deadline deadline);
+  static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, const std::string& name,
+                                         Deadline deadline);
 
-  // `seats_changed` may run on any thread that calls the link, and must not call it.
-  Link(std::unique_ptr<Socket> socket, std::function<void(uint64_t hold)> seats_changed)
-      : socket_(std::move(socket)), seats_changed_(std::move(seats_changed)) {}
+  // `hold_changed` may run on any thread that calls the link, and must not call it. It is given 0
+  // when a new daemon has taken over.
+  Link(std::unique_ptr<Socket> socket, std::function<void(uint64_t hold)> hold_changed)
+      : socket_(std::move(socket)), hold_changed_(std::move(hold_changed)) {}
 
   // Reads the socket until it hangs up. One thread runs this.
   void Listen();
@@ -75,7 +78,7 @@ class Link {
                                                  absl::Span<const int> fds, Deadline deadline);
 
   const std::unique_ptr<Socket> socket_;
-  const std::function<void(uint64_t)> seats_changed_;
+  const std::function<void(uint64_t)> hold_changed_;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,40 +1,42 @@
 #include "client/src/session/session.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
-#include "client/src/session/signals_blocked.h"
+#include "client/src/session/thread.h"
 #include "shm/runtime_dir.h"
 
 namespace tensorbroker::internal {
+
 namespace {
 
 // So a program that opens and drops in a loop makes one call a turn, and not two.
-constexpr std::chrono::milliseconds kPauseAfterWork{2};
-constexpr std::chrono::milliseconds kPauseAfterFailure{100};
-constexpr std::chrono::seconds kOrphanPeriod{1};
+constexpr absl::Duration kPauseAfterWork = absl::Milliseconds(2);
+constexpr absl::Duration kFirstRetry = absl::Milliseconds(10);
+constexpr absl::Duration kLastRetry = absl::Milliseconds(500);
+constexpr absl::Duration kOrphanPeriod = absl::Milliseconds(100);
 
 }  // namespace
 
 Hold::~Hold() {
-  if (session_ != nullptr && !session_->inherited()) session_->Release(id_);
+  if (ref_.session != nullptr && !session().inherited()) session().Release(id());
 }
 
-absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& runtime_dir,
-                                                       absl::Duration timeout, Deadline deadline) {
-  TB_ASSIGN_OR_RETURN(Link::Greeted greeted, Link::Connect(runtime_dir, deadline));
-  const SignalsBlocked quiet;
-  auto session = MakeUninheritable<Session>(runtime_dir, timeout, std::move(greeted));
+absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
+                                                       std::weak_ptr<Connector> owner,
+                                                       Deadline deadline) {
+  TB_ASSIGN_OR_RETURN(Link::Greeted greeted,
+                      Link::Connect(endpoint.runtime_dir, endpoint.name, deadline));
+  const std::shared_ptr<Session> session(
+      new Session(endpoint, std::move(owner), std::move(greeted)), &Close);
   try {
-    session->listener_ = std::thread(&Session::Listen, session.get());
-    session->worker_ = std::thread(&Session::Work, session.get());
+    session->listener_ =
+        StartThread("tb-listener", std::bind_front(&Session::Listen, session.get()));
+    session->worker_ = StartThread("tb-worker", std::bind_front(&Session::Work, session.get()));
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "a connection needs two threads, and one did not start (%s); a limit is reached: "
@@ -44,21 +46,40 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& runtim
   return session;
 }
 
-Session::Session(const std::string& runtime_dir, absl::Duration timeout, Link::Greeted greeted)
-    : timeout_(timeout),
-      heir_(std::make_unique<Connector>(runtime_dir, timeout)),
-      link_(std::move(greeted.socket), std::bind_front(&Session::SeatsChanged, this)),
-      rpc_(runtime_dir + kBrokerSocket, std::move(greeted.token)) {}
+Session::Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted)
+    : endpoint_(endpoint),
+      features_(greeted.features),
+      owner_(std::move(owner)),
+      heir_(std::make_shared<Connector>(endpoint)),
+      link_(std::move(greeted.socket), std::bind_front(&Session::HoldChanged, this)),
+      rpc_(endpoint.runtime_dir + kBrokerSocket, std::move(greeted.token)) {}
+
+void Session::Close(Session* session) {
+  if (session->inherited()) return;
+  const bool on_worker = session->OnWorker();
+  {
+    const std::lock_guard lock(session->mutex_);
+    session->closing_ = true;
+    session->closed_by_worker_ = on_worker;
+  }
+  session->work_.Notify();
+  // That releases whatever is left, and ends the listener, which ends any call.
+  session->link_.HangUp();
+  if (on_worker) {
+    session->worker_.detach();
+  } else {
+    delete session;
+  }
+}
 
 Session::~Session() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-    work_.notify_one();
-  }
-  link_.HangUp();  // That releases whatever is left, and ends the listener, which ends any call.
   if (listener_.joinable()) listener_.join();
   if (worker_.joinable()) worker_.join();
+}
+
+std::shared_ptr<Connector> Session::connector() const {
+  const std::shared_ptr<Connector> owner = owner_.lock();
+  return owner != nullptr ? owner : heir_;
 }
 
 absl::Status Session::CheckNotInherited() const {
@@ -80,7 +101,13 @@ absl::StatusOr<Hold> Session::BeginHold() {
   }
   pending_.insert(next_hold_);
   ++hold_count_;
-  return Hold(shared_from_this(), next_hold_++);
+  return Hold({shared_from_this(), next_hold_++});
+}
+
+absl::StatusOr<Hold> Session::NewHold() {
+  TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
+  Settle(hold.id());
+  return hold;
 }
 
 void Session::Settle(uint64_t hold) {
@@ -99,7 +126,7 @@ void Session::Release(uint64_t hold) {
     ++release_count_;
     if (resting_) return;
   }
-  work_.notify_one();
+  work_.Notify();
 }
 
 uint64_t Session::UnsentReleases() {
@@ -108,54 +135,70 @@ uint64_t Session::UnsentReleases() {
 }
 
 void Session::AwaitReleases(uint64_t mark, Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  released_.wait_until(lock, deadline.as_time_point(),
-                       [&] { return release_count_ - releases_.size() >= mark || lost(); });
+  Lock lock(mutex_);
+  released_.WaitUntil(lock, deadline,
+                      [&] { return release_count_ - releases_.size() >= mark || lost(); });
 }
 
-void Session::Watch(uint64_t hold, std::weak_ptr<StreamWatcher> watcher) {
-  const std::lock_guard lock(mutex_);
-  watchers_[hold] = std::move(watcher);
-  stale_seats_.insert(hold);
-  work_.notify_one();
+void Session::Watch(uint64_t hold, std::weak_ptr<Watcher> watcher) {
+  {
+    const std::lock_guard lock(mutex_);
+    watchers_[hold] = std::move(watcher);
+  }
+  HoldChanged(hold);
 }
 
-void Session::SeatsChanged(uint64_t hold) {
-  const std::lock_guard lock(mutex_);
-  stale_seats_.insert(hold);
-  work_.notify_one();
+void Session::HoldChanged(uint64_t hold) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (hold != 0) stale_.insert(hold);
+    for (auto next = watchers_.begin(); hold == 0 && next != watchers_.end(); ++next)
+      stale_.insert(next->first);
+  }
+  work_.Notify();
 }
 
 void Session::Listen() {
-  pthread_setname_np(pthread_self(), "tb-listener");
-  PrepareToThrow();
   link_.Listen();
   rpc_.Close();
   const std::lock_guard lock(mutex_);
-  work_.notify_one();
-  released_.notify_all();
+  work_.Notify();
+  released_.Notify();
 }
 
 void Session::Work() {
-  pthread_setname_np(pthread_self(), "tb-worker");
-  PrepareToThrow();
-  std::unique_lock lock(mutex_);
-  while (!lost()) {
-    work_.wait(lock, [this] { return !releases_.empty() || !stale_seats_.empty() || lost(); });
-    const bool sent = SendReleases(lock);
-    const bool failed = !SyncSeats(lock) || !sent;
-    resting_ = true;
-    work_.wait_for(lock, failed ? kPauseAfterFailure : kPauseAfterWork,
-                   [&] { return lost() || (!failed && !stale_seats_.empty()); });
-    resting_ = false;
-  }
+  Lock lock(mutex_);
+  Serve(lock);
   while (!closing_) {
     TellOrphans(lock);
-    work_.wait_for(lock, kOrphanPeriod, [this] { return closing_; });
+    work_.WaitUntil(lock, Deadline::After(kOrphanPeriod), [this] { return closing_; });
+  }
+  lock.unlock();
+  if (closed_by_worker_) delete this;
+}
+
+void Session::Serve(Lock& lock) {
+  const auto urgent = [this] { return lost() || !stale_.empty(); };
+  Deadline retry = Deadline::Never();
+  for (absl::Duration pause = kFirstRetry; !lost();) {
+    work_.WaitUntil(lock, retry, [&] { return urgent() || !releases_.empty(); });
+    if (retry.passed()) {
+      stale_.merge(failed_);
+      retry = Deadline::Never();
+      pause = std::min(2 * pause, kLastRetry);
+    }
+    const bool sent = SendReleases(lock);
+    SyncWatchers(lock);
+    if (failed_.empty()) pause = kFirstRetry;
+    retry = failed_.empty() ? Deadline::Never() : std::min(retry, Deadline::After(pause));
+
+    resting_ = true;
+    work_.WaitUntil(lock, Deadline::After(sent ? kPauseAfterWork : kOrphanPeriod), urgent);
+    resting_ = false;
   }
 }
 
-bool Session::SendReleases(std::unique_lock<std::mutex>& lock) {
+bool Session::SendReleases(Lock& lock) {
   if (releases_.empty()) return true;
   const auto count = static_cast<std::ptrdiff_t>(std::min(releases_.size(), wire::kMaxReleases));
   v1::ReleaseRequest request;
@@ -169,36 +212,47 @@ bool Session::SendReleases(std::unique_lock<std::mutex>& lock) {
   };
   const bool sent = CatchOutOfMemory(send).ok();
   if (sent) releases_.erase(releases_.begin(), releases_.begin() + count);
-  released_.notify_all();
+  released_.Notify();
   return sent;
 }
 
-bool Session::SyncSeats(std::unique_lock<std::mutex>& lock) {
-  bool all_synced = true;
-  for (std::set<uint64_t> stale = std::exchange(stale_seats_, {}); !stale.empty();) {
-    auto hold = stale.extract(stale.begin());  // So that putting it back allocates nothing.
+void Session::SyncWatchers(Lock& lock) {
+  for (std::set<uint64_t> stale = std::exchange(stale_, {}); !stale.empty();) {
+    auto hold = stale.extract(stale.begin());  // So that keeping it allocates nothing.
+    failed_.erase(hold.value());
     const auto found = watchers_.find(hold.value());
-    std::shared_ptr<StreamWatcher> watcher =
-        found == watchers_.end() ? nullptr : found->second.lock();
+    std::shared_ptr<Watcher> watcher = found == watchers_.end() ? nullptr : found->second.lock();
     if (watcher == nullptr) continue;
     lock.unlock();
-    const bool synced = CatchOutOfMemory([&] { return watcher->SyncSeats(*this); }).ok();
+    const bool synced = CatchOutOfMemory([&] { return watcher->Sync(); }).ok();
     watcher.reset();
     lock.lock();
-    if (!synced) stale_seats_.insert(std::move(hold));
-    all_synced &= synced;
+    if (!synced) failed_.insert(std::move(hold));
   }
-  return all_synced;
 }
 
-void Session::TellOrphans(std::unique_lock<std::mutex>& lock) {
+void Session::TellOrphans(Lock& lock) {
+  if (watchers_.empty()) return;
+  lock.unlock();
+  std::shared_ptr<Session> successor = CatchOutOfMemory([this] {
+                                         return connector()->LiveSession(Deadline::At(0));
+                                       }).value_or(nullptr);
+  lock.lock();
   for (auto next = watchers_.begin(); next != watchers_.end();) {
     const auto [hold, weak] = *next;
     lock.unlock();
-    if (const std::shared_ptr<StreamWatcher> watcher = weak.lock()) watcher->Orphaned();
+    if (const std::shared_ptr<Watcher> watcher = weak.lock()) {
+      CatchOutOfMemory([&] {
+        watcher->Orphaned(successor.get());
+        return absl::OkStatus();
+      }).IgnoreError();
+    }
     lock.lock();
     next = watchers_.upper_bound(hold);
   }
+  lock.unlock();
+  successor.reset();
+  lock.lock();
 }
 
 }  // namespace tensorbroker::internal

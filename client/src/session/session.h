@@ -5,7 +5,6 @@
 #ifndef TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
 #define TENSORBROKER_CLIENT_SRC_SESSION_SESSION_H_
 
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -13,12 +12,16 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "client/src/fork.h"
 #include "client/src/session/link.h"
 #include "client/src/session/rpc.h"
+#include "client/src/session/watcher.h"
+#include "shm/os/event_count.h"
+#include "shm/os/light_mutex.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 
@@ -27,31 +30,36 @@ namespace tensorbroker::internal {
 class Connector;
 class Session;
 
-// What the session's own thread does for a stream. It must not own the session.
-class StreamWatcher {
- public:
-  virtual ~StreamWatcher() = default;
+// Where and how to connect.
+struct Endpoint {
+  std::string runtime_dir;
+  absl::Duration timeout;
+  std::string name;
+};
 
-  // The list of seats has changed. After an error this is called again.
-  virtual absl::Status SyncSeats(Session& /*session*/) { return absl::OkStatus(); }
-
-  // Called every second once the session is lost.
-  virtual void Orphaned() {}
+// Names a hold, and does not keep it.
+struct HoldRef {
+  std::shared_ptr<Session> session;
+  uint64_t id;
 };
 
 // One hold. Dropping it never waits for the daemon.
 class Hold {
  public:
-  Hold(std::shared_ptr<Session> session, uint64_t id) : session_(std::move(session)), id_(id) {}
+  explicit Hold(HoldRef ref) : ref_(std::move(ref)) {}
   Hold(Hold&&) = default;
+  Hold& operator=(Hold&& other) noexcept {
+    std::swap(ref_, other.ref_);
+    return *this;
+  }
   ~Hold();
 
-  Session& session() const { return *session_; }
-  uint64_t id() const { return id_; }
+  const HoldRef& ref() const { return ref_; }
+  Session& session() const { return *ref_.session; }
+  uint64_t id() const { return ref_.id; }
 
  private:
-  std::shared_ptr<Session> session_;
-  uint64_t id_;
+  HoldRef ref_;
 };
 
 template <typename Request>
@@ -70,17 +78,17 @@ class Session : public std::enable_shared_from_this<Session> {
   using ResponseTo = typename decltype(std::declval<Rpc&>().Call(
       std::declval<Request&>(), std::declval<CallTimes>()))::value_type;
 
-  static absl::StatusOr<std::shared_ptr<Session>> Open(const std::string& runtime_dir,
-                                                       absl::Duration timeout, Deadline deadline);
-
-  Session(const std::string& runtime_dir, absl::Duration timeout, Link::Greeted greeted);
-  ~Session();
+  static absl::StatusOr<std::shared_ptr<Session>> Open(const Endpoint& endpoint,
+                                                       std::weak_ptr<Connector> owner,
+                                                       Deadline deadline);
 
   bool lost() const { return link_.lost(); }
   bool inherited() const { return creator_.is_ancestor(); }
-  // For a forked child that needs the daemon and has only a handle of this session.
-  Connector& heir() const { return *heir_; }
-  CallTimes UsualTimes() const { return {Deadline::At(0), Deadline::After(timeout_)}; }
+  bool DaemonHas(v1::Feature feature) const { return wire::Has(features_, feature); }
+  const std::string& runtime_dir() const { return endpoint_.runtime_dir; }
+  // For what outlives this session or its process: that of its Client, while there is one.
+  std::shared_ptr<Connector> connector() const;
+  CallTimes UsualTimes() const { return {Deadline::At(0), Deadline::After(endpoint_.timeout)}; }
 
   template <typename Request>
   absl::StatusOr<ResponseTo<Request>> Call(Request& request, CallTimes times) {
@@ -88,7 +96,7 @@ class Session : public std::enable_shared_from_this<Session> {
     // What the caller has dropped must not count against it, though the daemon has yet to hear.
     const uint64_t unsent = UnsentReleases();
     absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
-    if (unsent == 0 || !absl::IsResourceExhausted(response.status())) return response;
+    if (unsent == 0 || !absl::IsResourceExhausted(response.status()) || OnWorker()) return response;
     AwaitReleases(unsent, times.answer);
     return rpc_.Call(request, times);
   }
@@ -99,6 +107,8 @@ class Session : public std::enable_shared_from_this<Session> {
     TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
     const ScopeExit settle([this, id = hold.id()] { Settle(id); });
     request.set_hold(hold.id());
+    if constexpr (std::is_same_v<Request, v1::AdoptStreamRequest>)
+      request.mutable_stream()->set_hold(hold.id());
     if constexpr (CanDeliver<Request>) {
       request.set_deliver(true);
       link_.Expect(hold.id());
@@ -130,11 +140,23 @@ class Session : public std::enable_shared_from_this<Session> {
     return link_.Fetch(hold, objects, UsualTimes().answer);
   }
 
-  // Until `hold` is released. SyncSeats is called soon, for whatever has changed so far.
-  void Watch(uint64_t hold, std::weak_ptr<StreamWatcher> watcher);
+  // An id that no call has used yet.
+  absl::StatusOr<Hold> NewHold();
+
+  // Until `hold` is released. Sync is called soon, for whatever has changed so far.
+  void Watch(uint64_t hold, std::weak_ptr<Watcher> watcher);
+  // Has its watcher's Sync called soon. 0 means every hold.
+  void HoldChanged(uint64_t hold);
 
  private:
   friend Hold;
+  using Lock = std::unique_lock<LightMutex>;
+
+  Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted);
+  ~Session();
+  // Deletes it. The worker can drop the last reference, and then does that as it ends.
+  static void Close(Session* session);
+  bool OnWorker() const { return std::this_thread::get_id() == worker_.get_id(); }
 
   absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();
@@ -144,36 +166,40 @@ class Session : public std::enable_shared_from_this<Session> {
   uint64_t UnsentReleases();
   void AwaitReleases(uint64_t mark, Deadline deadline);
 
-  void SeatsChanged(uint64_t hold);
   void Listen();
   void Work();
-  // These unlock meanwhile. The first two say whether they succeeded.
-  bool SendReleases(std::unique_lock<std::mutex>& lock);
-  bool SyncSeats(std::unique_lock<std::mutex>& lock);
-  void TellOrphans(std::unique_lock<std::mutex>& lock);
+  // These unlock meanwhile.
+  void Serve(Lock& lock);
+  bool SendReleases(Lock& lock);  // Whether it succeeded.
+  void SyncWatchers(Lock& lock);
+  void TellOrphans(Lock& lock);
 
   const Creator creator_;
-  const absl::Duration timeout_;
-  const std::unique_ptr<Connector> heir_;
+  const Endpoint endpoint_;
+  const wire::Features features_;
+  const std::weak_ptr<Connector> owner_;
+  const std::shared_ptr<Connector> heir_;
   Link link_;
   Rpc rpc_;
 
   std::mutex offer_mutex_;  // The daemon keeps one offer.
   uint64_t last_offer_ = 0;
 
-  std::mutex mutex_;
-  std::condition_variable work_;
-  std::condition_variable released_;
+  LightMutex mutex_;  // A frame's path takes it when a stream departs.
+  EventCount work_;
+  EventCount released_;
   uint64_t next_hold_ = 1;
   std::set<uint64_t> pending_;
   // Until the daemon has answered. It has room for every hold, so dropping one allocates nothing.
   std::vector<uint64_t> releases_;
   size_t hold_count_ = 0;       // Not yet dropped.
   uint64_t release_count_ = 0;  // Ever queued.
-  std::map<uint64_t, std::weak_ptr<StreamWatcher>> watchers_;
-  std::set<uint64_t> stale_seats_;
-  bool resting_ = false;  // The worker lets releases gather, and need not be woken for them.
+  std::map<uint64_t, std::weak_ptr<Watcher>> watchers_;
+  std::set<uint64_t> stale_;
+  std::set<uint64_t> failed_;  // Their last Sync did.
+  bool resting_ = false;       // The worker lets releases gather, and need not be woken for them.
   bool closing_ = false;
+  bool closed_by_worker_ = false;
 
   std::thread listener_;
   std::thread worker_;

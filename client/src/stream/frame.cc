@@ -1,6 +1,6 @@
 #include "tensorbroker/frame.h"
 
-#include "client/src/stream/subscriber_core.h"
+#include "client/src/stream/frame_storage.h"
 #include "client/src/tensor/errors.h"
 
 namespace tensorbroker {
@@ -15,6 +15,11 @@ uint64_t Frame::sequence() const { return id().sequence; }
 FrameId Frame::id() const {
   const auto* const frame = StorageAs<FrameStorage>(storage_);
   return frame == nullptr ? FrameId{} : frame->id;
+}
+
+std::string_view Frame::stream_name() const {
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  return frame == nullptr ? "" : frame->stream_name();
 }
 
 int64_t Frame::timestamp_ns() const {

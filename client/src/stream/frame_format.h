@@ -15,15 +15,15 @@ struct FrameFormat {
   using Shared = std::shared_ptr<const FrameFormat>;
 
   // With the pool's own layout.
-  static Shared Of(const std::shared_ptr<const Pool>& pool);
+  static Shared Of(const Pool::Shared& pool);
 
   // For a publisher. INVALID_ARGUMENT if the layout does not fit a slot or its header.
-  static absl::StatusOr<Shared> Encode(std::shared_ptr<const Pool> pool, Layout layout);
+  static absl::StatusOr<Shared> Encode(Pool::Shared pool, Layout layout);
 
   // For a subscriber, from its own copy of a header's bytes, which it does not trust.
-  static absl::StatusOr<Shared> Decode(std::shared_ptr<const Pool> pool, std::string encoded);
+  static absl::StatusOr<Shared> Decode(Pool::Shared pool, std::string encoded);
 
-  std::shared_ptr<const Pool> pool;
+  Pool::Shared pool;
   Layout layout;
   std::string encoded;  // Empty for the pool's own layout.
 };

@@ -1,6 +1,7 @@
 #include "client/src/stream/pool.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -11,21 +12,81 @@ namespace {
 
 constexpr int kMostPoolTries = 8;
 
+// By id, the buffers of `message`.
+absl::StatusOr<std::map<uint64_t, MappedBuffer>> MapUnknown(const Pool::Source& source,
+                                                            const v1::Pool& message,
+                                                            const Layout& layout) {
+  std::map<uint64_t, MappedBuffer> mapped;
+  for (const Pool::Shared& pool : source.known) {
+    for (const MappedBuffer& buffer : pool->buffers) mapped.try_emplace(buffer.id(), buffer);
+  }
+  // A slot's buffers come and go together, so this lists whole slots.
+  google::protobuf::RepeatedPtrField<v1::Buffer> unknown;
+  for (const v1::Buffer& buffer : message.buffers()) {
+    if (!mapped.contains(buffer.id())) *unknown.Add() = buffer;
+  }
+  TB_ASSIGN_OR_RETURN(
+      std::vector<MappedBuffer> buffers,
+      MapBuffers(source.hold, unknown, layout,
+                 {.writable = source.writable, .populate = true, .dont_fork = true}));
+  for (const MappedBuffer& buffer : buffers) mapped.try_emplace(buffer.id(), buffer);
+  return mapped;
+}
+
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Pool>> Pool::Map(const Hold& hold, const v1::Pool& message,
-                                                      uint32_t slots, bool writable) {
+absl::StatusOr<Pool::Shared> Pool::Map(const Source& source, v1::Pool message) {
+  const auto malformed = [] {
+    return absl::DataLossError("tensorbrokerd's pool does not match its stream");
+  };
+  const uint32_t slots = source.geometry.slots();
+  const bool packed = source.geometry.packed();
   TB_ASSIGN_OR_RETURN(Layout layout, FromProto(message.layout()));
   const size_t each = layout.buffers().size();
-  if (std::cmp_not_equal(message.buffers_size(), each * slots)) {
-    return absl::DataLossError("tensorbrokerd's pool has the wrong number of buffers");
+  Pool pool{.first_generation =
+                message.first_generation() != 0 ? message.first_generation() : message.generation(),
+            .generation = message.generation(),
+            .slot_step = packed ? 0 : each,
+            .slots = {message.slots().begin(), message.slots().end()},
+            .layout = std::move(layout)};
+  for (uint32_t slot = 0; message.slots().empty() && slot < slots; ++slot)
+    pool.slots.push_back(slot);
+  if (each == 0 || std::ranges::max(pool.slots) >= slots ||
+      std::cmp_not_equal(message.buffers_size(), each * (packed ? 1 : pool.slots.size()))) {
+    return malformed();
   }
-  TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
-                      MapBuffers(hold, message.buffers(), layout,
-                                 {.writable = writable, .populate = true, .dont_fork = true}));
-  const bool has_dma_bufs = std::ranges::any_of(buffers, &MappedBuffer::is_dma_buf);
-  return std::make_shared<const Pool>(
-      Pool{message.generation(), std::move(layout), each, std::move(buffers), has_dma_bufs});
+
+  TB_ASSIGN_OR_RETURN(const auto mapped, MapUnknown(source, message, pool.layout));
+  const auto listed = [&](size_t index) {
+    return mapped.at(message.buffers(static_cast<int>(index)).id());
+  };
+  for (size_t index = 0; index < each * (packed ? 1 : slots); ++index)
+    pool.buffers.push_back(listed(index % each));
+  for (size_t index = each; std::cmp_less(index, message.buffers_size()); ++index) {
+    pool.buffers[pool.slots[index / each] * each + index % each] = listed(index);
+  }
+  for (const BufferSpec& spec : pool.layout.buffers()) {
+    const MappedBuffer& buffer = pool.buffers[pool.strides.size()];
+    pool.strides.push_back(packed ? stream::PackedStride(spec.size, spec.alignment) : 0);
+    if (packed && (buffer.plain() == nullptr || buffer.size() / slots < pool.strides.back()))
+      return malformed();
+  }
+  pool.has_dma_bufs = std::ranges::any_of(pool.buffers, &MappedBuffer::is_dma_buf);
+  pool.message = std::move(message);
+  return std::make_shared<const Pool>(std::move(pool));
+}
+
+absl::StatusOr<Pool::Shared> Pool::Fetch(const Source& source, uint32_t generation) {
+  Session& session = *source.hold.session;
+  v1::GetPoolRequest request;
+  request.set_hold(source.hold.id);
+  request.set_generation(generation);
+  for (int tries = 1;; ++tries) {
+    TB_ASSIGN_OR_RETURN(v1::Pool message, session.Call(request, session.UsualTimes()));
+    absl::StatusOr<Shared> pool = Map(source, std::move(message));
+    // The daemon may have freed a slot of it meanwhile.
+    if (!absl::IsNotFound(pool.status()) || tries == kMostPoolTries) return pool;
+  }
 }
 
 bool Pool::IsFenced(uint32_t index) const {
@@ -44,6 +105,7 @@ absl::Status Pool::AddFence(uint32_t index, int sync_file, MapMode mode,
 }
 
 absl::Status Pool::CheckFit(const Layout& other) const {
+  const size_t buffers_in_slot = strides.size();
   if (other.buffers().size() != buffers_in_slot) {
     return absl::InvalidArgumentError(absl::StrFormat("the layout has %d buffers and a slot has %d",
                                                       other.buffers().size(), buffers_in_slot));
@@ -55,7 +117,8 @@ absl::Status Pool::CheckFit(const Layout& other) const {
       return absl::InvalidArgumentError(absl::StrFormat("buffers[%d].size is %d and a slot's is %d",
                                                         index, wants.size, has.size));
     }
-    if (wants.alignment > std::max(has.alignment, RoundToPages(1)) || wants.device != has.device ||
+    const uint64_t least_alignment = packed() ? stream::PackedStride(1, 0) : RoundToPages(1);
+    if (wants.alignment > std::max(has.alignment, least_alignment) || wants.device != has.device ||
         wants.target_flags != has.target_flags || wants.memory_flags != has.memory_flags) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "buffers[%d] asks for an alignment, device or flags that a slot does not have", index));
@@ -64,38 +127,31 @@ absl::Status Pool::CheckFit(const Layout& other) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<MappedAttachment> MappedAttachment::Map(const Hold& hold,
+absl::StatusOr<MappedAttachment> MappedAttachment::Map(const HoldRef& hold,
                                                        const v1::Attachment& message,
                                                        bool writable) {
   TB_ASSIGN_OR_RETURN(const stream::Geometry geometry, wire::ToGeometry(message.geometry()));
-  TB_ASSIGN_OR_RETURN(const auto fds, hold.session().Fetch(hold.id(), {message.board()}));
+  TB_ASSIGN_OR_RETURN(auto fds, hold.session->Fetch(hold.id, {message.board()}));
   TB_ASSIGN_OR_RETURN(stream::Board board, stream::Board::Map(fds[0].get(), geometry, writable));
-  absl::StatusOr<std::shared_ptr<const Pool>> pool =
-      Pool::Map(hold, message.pool(), geometry.slots(), writable);
-  // The publisher may have outgrown that generation, and the daemon freed it, meanwhile.
-  for (int tries = 0; !writable && absl::IsNotFound(pool.status()) && tries < kMostPoolTries;
-       ++tries) {
-    pool = Pool::Fetch(hold, board.generation().load(), geometry.slots());
+  if (!writable) fds[0] = UniqueFd();
+
+  const Pool::Source source{hold, geometry, writable};
+  absl::StatusOr<Pool::Shared> pool = Pool::Map(source, message.pool());
+  // The stream may have outgrown that generation, and the daemon freed it, meanwhile.
+  for (int tries = 0; absl::IsNotFound(pool.status()) && tries < kMostPoolTries; ++tries) {
+    const bool knows_newest = hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS);
+    pool = Pool::Fetch(source, knows_newest ? 0 : board.generation().load());
   }
   if (!pool.ok()) return pool.status();
-  return MappedAttachment{std::move(board), *std::move(pool)};
+  return MappedAttachment{std::move(board), std::move(fds[0]), *std::move(pool)};
 }
 
-absl::StatusOr<std::shared_ptr<const Pool>> Pool::Fetch(const Hold& hold, uint32_t generation,
-                                                        uint32_t slots) {
-  v1::GetPoolRequest request;
-  request.set_hold(hold.id());
-  request.set_generation(generation);
-  TB_ASSIGN_OR_RETURN(const v1::Pool message,
-                      hold.session().Call(request, hold.session().UsualTimes()));
-  return Map(hold, message, slots, /*writable=*/false);
-}
-
-absl::Status OrphanedError(const std::string& name) {
+absl::Status OrphanedError(const std::string& name, const absl::Status& reason) {
   return absl::AbortedError(absl::StrFormat(
-      "stream %s is orphaned: tensorbrokerd was stopped or restarted, and has forgotten it; create "
-      "it or subscribe to it again",
-      name));
+      "stream %s is orphaned: tensorbrokerd was stopped or restarted, and has forgotten it; %s",
+      name,
+      reason.ok() ? "it heals when its publisher reaches a daemon"
+                  : "it has not healed: " + std::string(reason.message())));
 }
 
 }  // namespace tensorbroker::internal

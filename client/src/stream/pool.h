@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "client/src/mapped_buffer.h"
 #include "shm/stream/board.h"
 
@@ -15,46 +16,68 @@ namespace tensorbroker::internal {
 
 // One generation. Immutable.
 struct Pool {
-  static absl::StatusOr<std::shared_ptr<const Pool>> Map(const Hold& hold, const v1::Pool& message,
-                                                         uint32_t slots, bool writable);
+  using Shared = std::shared_ptr<const Pool>;
 
-  // Asks the daemon for a generation, and maps it read-only. NOT_FOUND if it has been freed.
-  static absl::StatusOr<std::shared_ptr<const Pool>> Fetch(const Hold& hold, uint32_t generation,
-                                                           uint32_t slots);
+  // What mapping needs, besides the daemon's message.
+  struct Source {
+    HoldRef hold;
+    stream::Geometry geometry;
+    bool writable;
+    std::vector<Shared> known;  // Buffers that these have are not mapped again.
+  };
 
+  static absl::StatusOr<Shared> Map(const Source& source, v1::Pool message);
+  // Asks the daemon for a generation, or with 0 for the newest. NOT_FOUND if it has been freed.
+  static absl::StatusOr<Shared> Fetch(const Source& source, uint32_t generation);
+
+  // Whether frames that name this generation are in it.
+  bool Serves(uint32_t named) const { return first_generation <= named && named <= generation; }
   // Whether a frame with this layout can be in a slot; the error says why not.
   absl::Status CheckFit(const Layout& other) const;
 
   const MappedBuffer& buffer(uint32_t slot, size_t index) const {
-    return buffers[slot * buffers_in_slot + index];
+    return buffers[slot * slot_step + index];
   }
-
   absl::Span<const MappedBuffer> slot(uint32_t index) const {
-    return {&buffer(index, 0), buffers_in_slot};
+    return {&buffer(index, 0), strides.size()};
   }
+  // Where a slot's bytes start in its buffer.
+  size_t offset(uint32_t slot, size_t index) const { return slot * strides[index]; }
+  // Their address, if the CPU may touch them at any time, else null.
+  std::byte* plain(uint32_t slot, size_t index) const {
+    return buffer(slot, index).plain() + offset(slot, index);
+  }
+  bool packed() const { return slot_step == 0; }
+  bool imported() const { return buffers.front().imported_inode() != 0; }
 
   // Whether a device is still reading or writing the slot.
   bool IsFenced(uint32_t index) const;
   absl::Status AddFence(uint32_t index, int sync_file, MapMode mode, absl::Duration timeout) const;
 
+  uint32_t first_generation;
   uint32_t generation;
-  Layout layout;
-  size_t buffers_in_slot;
+  bool has_dma_bufs = false;
+  size_t slot_step;
+  // An empty slot has those of the first that is not, so no header can lead out of the pool.
   std::vector<MappedBuffer> buffers;
-  bool has_dma_bufs;
+  absl::InlinedVector<size_t, 4> strides;  // For each buffer of a slot; 0 unless it is packed.
+  std::vector<uint32_t> slots;             // Those that have buffers, rising.
+  Layout layout;
+  v1::Pool message;
 };
 
 // What a publisher and a subscriber both map on attaching.
 struct MappedAttachment {
-  static absl::StatusOr<MappedAttachment> Map(const Hold& hold, const v1::Attachment& message,
+  static absl::StatusOr<MappedAttachment> Map(const HoldRef& hold, const v1::Attachment& message,
                                               bool writable);
 
   stream::Board board;
-  std::shared_ptr<const Pool> pool;
+  UniqueFd board_fd;
+  Pool::Shared pool;
 };
 
-// ABORTED, for a stream whose name is quoted already.
-absl::Status OrphanedError(const std::string& name);
+// ABORTED, for a stream whose name is quoted already. `reason` is why it has not healed, if known.
+absl::Status OrphanedError(const std::string& name, const absl::Status& reason = absl::OkStatus());
 
 }  // namespace tensorbroker::internal
 

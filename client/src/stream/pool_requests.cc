@@ -6,11 +6,53 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/src/convert.h"
+#include "client/src/stream/frame_format.h"
 #include "proto/layout_codec.h"
 #include "shm/os/dma_buf.h"
 
 namespace tensorbroker::internal {
 namespace {
+
+// Room for 64 subscribers that hold two frames each.
+constexpr uint64_t kDefaultRoom = 128;
+constexpr uint64_t kMaxPackedFrameBytes = 64 << 10;
+
+v1::Geometry GeometryFor(const Session& session, const StreamOptions& options,
+                         const Layout& layout) {
+  v1::Geometry geometry;
+  geometry.set_depth(options.depth);
+  geometry.set_loans(options.loans);
+  geometry.set_allow_lossless(options.allow_lossless);
+  geometry.set_slots(options.pool.empty() ? options.slots : options.pool.size());
+  if (geometry.slots() != 0) return geometry;
+
+  const uint64_t own = uint64_t{options.depth} + options.loans;
+  const bool may_pack = layout.total_bytes() <= kMaxPackedFrameBytes &&
+                        (options.memory.empty() || std::ranges::count(options.memory, "shm") != 0);
+  uint64_t slots = own + kDefaultRoom;
+  if (!session.DaemonHas(v1::FEATURE_ELASTIC_POOLS)) {
+    slots = std::max<uint64_t>(16, own + 8);  // What release 0.1.0 gave a default stream.
+  } else if (slots > stream::kMaxSlots && may_pack) {
+    geometry.set_packed(true);
+  } else {
+    geometry.set_elastic(true);
+  }
+  geometry.set_slots(
+      std::min<uint64_t>(slots, geometry.packed() ? stream::kMaxPackedSlots : stream::kMaxSlots));
+  return geometry;
+}
+
+// `layout` in buffers as large as those of `pool`, and half as large again where it outgrows them.
+absl::StatusOr<Layout> WithHeadroom(const Layout& layout, const Pool& pool) {
+  LayoutSpec spec = layout.spec();
+  for (size_t index = 0; index < std::min(spec.buffers.size(), pool.strides.size()); ++index) {
+    uint64_t& size = spec.buffers[index].size;
+    const uint64_t has = pool.layout.buffers()[index].size;
+    size = size > has ? std::max(size, has + has / 2) : has;
+  }
+  return Layout::Create(std::move(spec));
+}
 
 bool IsImportOf(const MappedBuffer& buffer, int fd) {
   struct stat file{};
@@ -21,6 +63,27 @@ bool IsImportOf(const MappedBuffer& buffer, int fd) {
 bool IsDeviceMemory(const MappedBuffer& buffer) { return buffer.type() != FdType::kMemfd; }
 
 }  // namespace
+
+absl::StatusOr<v1::CreateStreamRequest> StreamRequest(const Session& session, std::string_view name,
+                                                      const StreamOptions& options,
+                                                      const Layout& layout) {
+  v1::CreateStreamRequest request;
+  request.set_name(std::string(name));
+  *request.mutable_layout() = ToProto(layout);
+  *request.mutable_permissions() = ToWire(options.permissions);
+  if (options.pool.empty()) SetMemory(options.memory, request);
+  const v1::Geometry& geometry = *request.mutable_geometry() =
+      GeometryFor(session, options, layout);
+  if ((geometry.elastic() || geometry.packed()) &&
+      uint64_t{options.depth} + options.loans >= geometry.slots()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "depth is %d and loans is %d; together they must be below %d, or below %d for frames of at "
+        "most %d bytes in \"shm\" memory",
+        options.depth, options.loans, stream::kMaxSlots, stream::kMaxPackedSlots,
+        kMaxPackedFrameBytes));
+  }
+  return request;
+}
 
 absl::StatusOr<std::vector<int>> DescriptorsToImport(const StreamOptions& options,
                                                      const Layout& layout) {
@@ -36,43 +99,68 @@ absl::StatusOr<std::vector<int>> DescriptorsToImport(const StreamOptions& option
   return fds;
 }
 
-absl::StatusOr<std::shared_ptr<const Pool>> RequestPool(const Hold& hold,
-                                                        v1::ReplacePoolRequest request,
-                                                        uint32_t slots,
-                                                        absl::Span<const int> imports) {
-  request.set_hold(hold.id());
-  Session& session = hold.session();
+absl::StatusOr<Pool::Shared> PoolRequests::Send(const Pool::Source& source, const Layout& layout,
+                                                v1::ReplacePoolRequest request,
+                                                absl::Span<const int> imports) {
+  Session& session = *source.hold.session;
+  generation_ = std::max(generation_, source.known.front()->generation) + 1;
+  request.set_hold(source.hold.id);
+  request.set_generation(generation_);
+  request.set_serial(++serial_);
+  *request.mutable_layout() = ToProto(layout);
+  *request.mutable_memory() = memory_;
   const CallTimes times = session.UsualTimes();
-  TB_ASSIGN_OR_RETURN(const v1::Pool message, session.WithOffer(imports, request, times, [&] {
+  TB_ASSIGN_OR_RETURN(v1::Pool message, session.WithOffer(imports, request, times, [&] {
     return session.Call(request, times);
   }));
-  return Pool::Map(hold, message, slots, /*writable=*/true);
+  absl::StatusOr<Pool::Shared> pool = Pool::Map(source, std::move(message));
+  return absl::IsNotFound(pool.status()) ? Pool::Fetch(source, /*generation=*/0) : pool;
 }
 
-absl::Status AdoptPool(const Hold& hold, const v1::CreateStreamRequest& created,
-                       absl::Span<const int> imports, MappedAttachment& mapped) {
-  const Pool& pool = *mapped.pool;
-  const uint32_t slots = mapped.board.geometry().slots();
-  v1::ReplacePoolRequest request;
-  request.set_generation(pool.generation + 1);
-  *request.mutable_layout() = created.layout();
-  *request.mutable_memory() = created.memory();
+absl::StatusOr<Pool::Shared> PoolRequests::TakeOver(const Pool::Source& source,
+                                                    const stream::Board& board,
+                                                    const Layout& layout,
+                                                    absl::Span<const int> imports,
+                                                    bool loans_live) {
+  const Pool::Shared& pool = source.known.front();
   if (!imports.empty()) {
-    TB_ASSIGN_OR_RETURN(const Layout layout, FromProto(created.layout()));
-    if (std::ranges::equal(pool.buffers, imports, IsImportOf) && pool.layout == layout) {
-      return absl::OkStatus();
-    }
-  } else if (pool.buffers.front().imported_inode() == 0) {
-    for (uint32_t slot = 0; slot < slots; ++slot) {
-      if (mapped.board.loan_mark(slot).load() == pool.generation &&
-          std::ranges::any_of(pool.slot(slot), IsDeviceMemory)) {
-        request.add_only_slots(slot);
-      }
-    }
-    if (request.only_slots().empty()) return absl::OkStatus();
+    if (std::ranges::equal(pool->buffers, imports, IsImportOf) && pool->layout == layout)
+      return pool;
+    return Send(source, layout, {}, imports);
   }
-  TB_ASSIGN_OR_RETURN(mapped.pool, RequestPool(hold, std::move(request), slots, imports));
-  return absl::OkStatus();
+  const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
+    return memory_.empty() || std::ranges::count(memory_, buffer.memory()) != 0;
+  });
+  if (pool->imported() || !wanted_kind || !FrameFormat::Encode(pool, layout).ok())
+    return Replace(source, layout);
+
+  v1::ReplacePoolRequest request;
+  for (const uint32_t slot : pool->slots) {
+    if (board.loan_mark(slot).load() != 0 &&
+        (loans_live || std::ranges::any_of(pool->slot(slot), IsDeviceMemory))) {
+      request.add_only_slots(slot);
+    }
+  }
+  if (request.only_slots().empty()) return pool;
+  return pool->packed() ? Replace(source, layout) : Send(source, layout, std::move(request));
+}
+
+absl::StatusOr<Pool::Shared> PoolRequests::Replace(const Pool::Source& source,
+                                                   const Layout& layout) {
+  return Send(source, layout, {});
+}
+
+absl::StatusOr<Pool::Shared> PoolRequests::Grow(const Pool::Source& source, const Layout& layout) {
+  const Pool& pool = *source.known.front();
+  const absl::StatusOr<Layout> roomy = WithHeadroom(layout, pool);
+  // With headroom, each frame's header has to carry its layout.
+  const size_t room = pool.packed() ? stream::kUserBytes / 2 : stream::kLayoutBytes;
+  if (roomy.ok() && *roomy != layout && ToProto(layout).ByteSizeLong() <= room) {
+    absl::StatusOr<Pool::Shared> grown = Replace(source, *roomy);
+    if (!absl::IsResourceExhausted(grown.status()) && !absl::IsInvalidArgument(grown.status()))
+      return grown;
+  }
+  return Replace(source, layout);
 }
 
 }  // namespace tensorbroker::internal

@@ -1,10 +1,10 @@
-// What a publisher asks the daemon for when its pool will not do.
+// What a publisher asks the daemon for: its first pool, and another when that will not do.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_POOL_REQUESTS_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_POOL_REQUESTS_H_
 
 #include <cstdint>
-#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "client/src/stream/pool.h"
@@ -12,21 +12,42 @@
 
 namespace tensorbroker::internal {
 
+// With the kind of pool that suits the options, among those that the daemon has.
+absl::StatusOr<v1::CreateStreamRequest> StreamRequest(const Session& session, std::string_view name,
+                                                      const StreamOptions& options,
+                                                      const Layout& layout);
+
 // The descriptors of `options.pool`, slot by slot.
 absl::StatusOr<std::vector<int>> DescriptorsToImport(const StreamOptions& options,
                                                      const Layout& layout);
 
-// Starts and maps a new generation, of `imports` if there are any.
-absl::StatusOr<std::shared_ptr<const Pool>> RequestPool(const Hold& hold,
-                                                        v1::ReplacePoolRequest request,
-                                                        uint32_t slots,
-                                                        absl::Span<const int> imports = {});
+// Each call starts and maps a new generation, if one is needed. `source.known` is the present pool.
+class PoolRequests {
+ public:
+  explicit PoolRequests(const v1::CreateStreamRequest& created) : memory_(created.memory()) {}
 
-// Replaces what a publisher must not use of a pool that it may have taken over: memory that it did
-// not import, or was imported by another; and slots that were on loan, if a device may still be
-// writing them. It needs the loan marks as they were left, so that a crash here loses nothing.
-absl::Status AdoptPool(const Hold& hold, const v1::CreateStreamRequest& created,
-                       absl::Span<const int> imports, MappedAttachment& mapped);
+  // Replaces what a publisher must not use of a pool that it may have taken over: memory of a kind
+  // that it did not ask for, that it did not import, or that another did; and slots that were on
+  // loan, if something may still be writing them. A device may, and so may this process if
+  // `loans_live`. It needs the loan marks as they were left, so that a crash here loses nothing.
+  absl::StatusOr<Pool::Shared> TakeOver(const Pool::Source& source, const stream::Board& board,
+                                        const Layout& layout, absl::Span<const int> imports,
+                                        bool loans_live);
+
+  absl::StatusOr<Pool::Shared> Replace(const Pool::Source& source, const Layout& layout);
+  // The same with headroom, if the budget has it, so that frames which keep growing cost few pools.
+  absl::StatusOr<Pool::Shared> Grow(const Pool::Source& source, const Layout& layout);
+
+ private:
+  absl::StatusOr<Pool::Shared> Send(const Pool::Source& source, const Layout& layout,
+                                    v1::ReplacePoolRequest request,
+                                    absl::Span<const int> imports = {});
+
+  google::protobuf::RepeatedPtrField<std::string> memory_;
+  // Even a call that failed may have used its numbers.
+  uint32_t generation_ = 0;
+  uint64_t serial_ = 0;
+};
 
 }  // namespace tensorbroker::internal
 

@@ -17,11 +17,11 @@ uint32_t Loan::slot() const {
 }
 
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
-  return core_->Acquire(core_, timeout);
+  return core_->state().Acquire(core_, timeout);
 }
 
 absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& options) {
-  return core_->Publish(loan, options);
+  return core_->state().Publish(loan, options);
 }
 
 absl::Status Publisher::SetLayout(LayoutSpec spec) {
@@ -31,15 +31,17 @@ absl::Status Publisher::SetLayout(LayoutSpec spec) {
   });
 }
 
-Layout Publisher::layout() const { return core_->layout(); }
+Layout Publisher::layout() const {
+  return core_->state().inherited() ? Layout() : core_->state().format()->layout;
+}
 
-absl::Status Publisher::End() { return core_->End(); }
+absl::Status Publisher::End() { return core_->state().End(); }
 
 absl::Status Publisher::WaitForSubscribers(size_t count, absl::Duration timeout) {
   return core_->WaitForSubscribers(count, timeout);
 }
 
-size_t Publisher::subscriber_count() const { return core_->subscriber_count(); }
+size_t Publisher::subscriber_count() const { return core_->state().subscriber_count(); }
 
 bool Publisher::orphaned() const { return core_->orphaned(); }
 

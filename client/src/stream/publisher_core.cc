@@ -1,289 +1,261 @@
 #include "client/src/stream/publisher_core.h"
 
 #include <algorithm>
-#include <bitset>
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/convert.h"
-#include "client/src/stream/pool_requests.h"
-#include "proto/layout_codec.h"
-#include "shm/os/cpu.h"
+#include "client/src/session/connector.h"
+#include "client/src/stream/own_publishers.h"
+#include "shm/text.h"
 
 namespace tensorbroker::internal {
 
-static_assert(kMaxUserData == stream::kUserBytes);
+namespace {
 
-absl::Status LoanStorage::SetLayout(const Layout& layout) {
-  if (inherited()) return InheritedStreamError();
-  if (!unique()) {
-    return absl::FailedPreconditionError(
-        "a loan's layout cannot change while it has views or mappings; drop them first");
-  }
-  absl::StatusOr<FrameFormat::Shared> format = FrameFormat::Encode(format_->pool, layout);
-  if (!format.ok()) {
-    return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
-  }
-  SetFormat(*std::move(format));
-  return absl::OkStatus();
-}
+constexpr int kMostRefreshes = 8;
+constexpr absl::Duration kPauseAfterRefusal = absl::Seconds(1);
 
-void LoanStorage::WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
-  header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
-  header.source_stream.store(options.source.stream, kRelaxed);
-  header.source_sequence.store(options.source.sequence, kRelaxed);
-  header.generation.store(pool().generation, kRelaxed);
-  header.layout_size.store(format_->encoded.size(), kRelaxed);
-  header.user_size.store(options.user_data.size(), kRelaxed);
-  std::ranges::copy(format_->encoded, header.layout.begin());
-  std::ranges::copy(options.user_data, header.user.begin());
-}
-
-Session& LoanStorage::session() const { return core_->hold_.session(); }
-
-void LoanStorage::OnLastRef() {
-  if (inherited()) return;
-  const std::shared_ptr<PublisherCore> core = std::move(core_);  // It may be the last, and own us.
-  const std::lock_guard lock(core->roster_->mutex);
-  core->Return(*this);
-}
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& session,
                                                                      CallTimes times,
                                                                      std::string_view name,
-                                                                     const StreamOptions& options) {
+                                                                     const StreamOptions& options,
+                                                                     const ServiceRole& role) {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(options.layout));
   TB_ASSIGN_OR_RETURN(const std::vector<int> imports, DescriptorsToImport(options, layout));
-  v1::CreateStreamRequest request;
-  request.set_name(std::string(name));
-  *request.mutable_layout() = ToProto(layout);
-  request.mutable_geometry()->set_depth(options.depth);
-  request.mutable_geometry()->set_loans(options.loans);
-  request.mutable_geometry()->set_slots(imports.empty() ? options.slots : options.pool.size());
-  request.mutable_geometry()->set_allow_lossless(options.allow_lossless);
-  *request.mutable_permissions() = ToWire(options.permissions);
-  if (imports.empty()) SetMemory(options.memory, request);
+  TB_ASSIGN_OR_RETURN(v1::CreateStreamRequest request,
+                      StreamRequest(session, name, options, layout));
+  request.set_service(role.service);
+  request.set_peer(role.peer);
+  const bool loans_live = [&] {
+    const std::shared_ptr<PublisherCore> earlier = FindOwnPublisher(session.runtime_dir(), name);
+    return earlier != nullptr && earlier->GiveWay(options);
+  }();
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.WithOffer(imports, request, times, [&] {
     return session.Acquire(request, times);
   }));
+  const HoldRef hold = held.hold.ref();
   TB_ASSIGN_OR_RETURN(MappedAttachment mapped,
-                      MappedAttachment::Map(held.hold, held.response, /*writable=*/true));
-  TB_RETURN_IF_ERROR(AdoptPool(held.hold, request, imports, mapped));
+                      MappedAttachment::Map(hold, held.response, /*writable=*/true));
 
-  auto core = MakeUninheritable<PublisherCore>(std::move(held.hold), request,
-                                               held.response.stream(), std::move(mapped));
-  TB_RETURN_IF_ERROR(core->SetLayout(layout));  // A pool that was taken over may not suit.
-  core->roster_->writer.board().Announce(stream::Presence::kLive);
+  PoolRequests pools(request);
+  const Pool::Source source{hold, mapped.board.geometry(), /*writable=*/true, {mapped.pool}};
+  TB_ASSIGN_OR_RETURN(mapped.pool,
+                      pools.TakeOver(source, mapped.board, layout, imports, loans_live));
+  request.clear_offer();
+  request.set_features(held.response.features());
+  *request.mutable_geometry() = held.response.geometry();
+  if (held.response.has_permissions()) *request.mutable_permissions() = held.response.permissions();
+
+  const Pool::Shared pool = mapped.pool;
+  const auto core =
+      MakeUninheritable<PublisherCore>(std::move(held.hold), std::move(request),
+                                       held.response.stream(), std::move(mapped), std::move(pools));
+  core->state_.board().Announce(stream::Presence::kLive);
   // Seats that an earlier publisher admitted have claims, so every one must be known by now.
-  TB_RETURN_IF_ERROR(core->roster_->SyncSeats(session));
-  session.Watch(core->hold_.id(), core->roster_);
-  return core;
+  TB_RETURN_IF_ERROR(core->Refresh(pool, layout));
+  core->hold_.Watch(*core);
+  std::shared_ptr<PublisherCore> publisher = ForProgram(core);
+  RememberOwnPublisher(session.runtime_dir(), name, publisher);
+  return publisher;
 }
 
-PublisherCore::PublisherCore(Hold hold, const v1::CreateStreamRequest& request, uint64_t stream_id,
-                             MappedAttachment mapped)
+PublisherCore::PublisherCore(Hold hold, v1::CreateStreamRequest request, uint64_t stream_id,
+                             MappedAttachment mapped, PoolRequests pools)
     : hold_(std::move(hold)),
-      name_(Quote(request.name())),
+      request_(std::move(request)),
       stream_id_(stream_id),
-      memory_(request.memory()),
-      roster_(std::make_shared<Roster>(hold_.id(), std::move(mapped.board))),
-      loans_(roster_->writer.board().geometry().loans()),
-      last_generation_(mapped.pool->generation) {
-  for (LoanStorage& loan : loans_) idle_loans_.push_back(&loan);
-  UseFormat(FrameFormat::Of(mapped.pool));
+      board_fd_(KeptFd::Keep(std::move(mapped.board_fd), KeptFd::Of::kBoardOrSeat)),
+      state_(request_.name(), std::move(mapped.board), mapped.pool),
+      pools_(std::move(pools)) {}
+
+Pool::Source PublisherCore::SourceWith(Pool::Shared known) const {
+  return {hold_.ref(), state_.board().geometry(), /*writable=*/true, {std::move(known)}};
 }
 
-absl::StatusOr<Loan> PublisherCore::Acquire(const std::shared_ptr<PublisherCore>& self,
-                                            absl::Duration timeout) {
-  if (inherited()) return InheritedStreamError();
-  stream::Writer& writer = roster_->writer;
-  PrefetchToWrite(&writer.board().head());  // A small frame is written before the line can come.
-  std::unique_lock lock(roster_->mutex);
-  if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer.HasFreeSlot()) [[unlikely]] {
-    TB_RETURN_IF_ERROR(AwaitRoom(lock, timeout));
+absl::Status PublisherCore::TrySetLayout(const Layout& layout) {
+  while (true) {
+    const FrameFormat::Shared present = state_.format();
+    if (present->layout == layout) return absl::OkStatus();
+    TB_ASSIGN_OR_RETURN(FrameFormat::Shared format, FrameFormat::Encode(present->pool, layout));
+    if (state_.Apply({.from = present, .to = std::move(format)})) return absl::OkStatus();
   }
-  LoanStorage& loan = *idle_loans_.back();
-  idle_loans_.pop_back();
-  if (loan.format_ != format_) loan.SetFormat(format_);
-  loan.core_ = self;
-  loan.slot_ = writer.Lend(format_->pool->generation);
-  loan.writable_.store(true, std::memory_order_relaxed);
-  return Loan(loan.Revive());
-}
-
-absl::Status PublisherCore::AwaitRoom(std::unique_lock<LightMutex>& lock, absl::Duration timeout) {
-  // Any of many fences and claims may end the wait for a slot, so it looks again and again.
-  constexpr absl::Duration kPause = absl::Milliseconds(1);
-  for (const Deadline deadline = Deadline::After(timeout);;) {
-    if (!roster_->changed.wait_until(lock, deadline.as_time_point(),
-                                     [this] { return !idle_loans_.empty(); })) {
-      return absl::ResourceExhaustedError(absl::StrFormat(
-          "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
-          "create the stream with more loans",
-          loans_.size(), name_));
-    }
-    std::bitset<stream::kMaxSlots> fenced;
-    const auto unfenced = [&](uint32_t slot) {
-      return !(fenced[slot] = format_->pool->IsFenced(slot));
-    };
-    if (roster_->writer.HasFreeSlot(unfenced)) return absl::OkStatus();
-    if (fenced.none()) {
-      return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
-    }
-    if (deadline.passed()) {
-      return absl::DeadlineExceededError(
-          absl::StrFormat("each of the %d free slots of stream %s has a device's fence on it",
-                          fenced.count(), name_));
-    }
-    roster_->changed.wait_until(lock, std::min(deadline, Deadline::After(kPause)).as_time_point());
-  }
-}
-
-void PublisherCore::Return(LoanStorage& loan) {
-  if (loan.format_ != format_) loan.SetFormat(nullptr);
-  roster_->writer.Return(loan.slot_);
-  if (idle_loans_.empty()) roster_->changed.notify_all();
-  idle_loans_.push_back(&loan);
-}
-
-absl::Status PublisherCore::CheckNotInherited() const {
-  return inherited() ? InheritedStreamError() : absl::OkStatus();
-}
-
-absl::Status PublisherCore::CheckPublishable(const LoanStorage* loan,
-                                             const PublishOptions& options) const {
-  TB_RETURN_IF_ERROR(CheckNotInherited());
-  if (loan == nullptr || loan->core_.get() != this || !loan->writable()) [[unlikely]] {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
-  }
-  if (options.user_data.size() > kMaxUserData) [[unlikely]] {
-    return absl::InvalidArgumentError(absl::StrFormat("user_data has %d bytes; the limit is %d",
-                                                      options.user_data.size(), kMaxUserData));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<uint64_t> PublisherCore::Publish(Loan& loan, const PublishOptions& options) {
-  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
-  TB_RETURN_IF_ERROR(CheckPublishable(storage, options));
-  stream::Writer& writer = roster_->writer;
-  PrefetchToWrite(&writer.board().head());  // A polling subscriber may have taken it back.
-  const Pool& pool = storage->pool();
-  if (options.ready_fence != -1) [[unlikely]] {
-    TB_RETURN_IF_ERROR(
-        pool.AddFence(storage->slot_, options.ready_fence, MapMode::kWrite, options.timeout));
-  }
-  std::unique_lock lock(roster_->mutex);
-  if (writer.MayBeBlocked() && writer.Blocker() != nullptr) [[unlikely]] {
-    TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
-  }
-  if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
-  if (pool.has_dma_bufs) [[unlikely]] {
-    TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
-  }
-  storage->writable_.store(false, std::memory_order_relaxed);
-  storage->WriteHeader(writer.board().header(storage->slot_), options);
-  const uint64_t sequence = writer.Publish(storage->slot_);
-  // Subscribers' caches have the next slot's first lines. Get them back while nobody waits for us.
-  if (!pool.has_dma_bufs && writer.HasFreeSlot()) {
-    PrefetchToWrite(&writer.board().header(writer.free_slot()));
-    PrefetchToWrite(pool.buffer(writer.free_slot(), 0).plain());
-  }
-  if (storage->unique()) {  // Do what OnLastRef would, under the lock that we have.
-    loan.storage_.release();
-    storage->core_.reset();  // Never the last: our caller has one.
-    Return(*storage);
-  }
-  lock.unlock();
-  loan.storage_.reset();
-  return sequence;
-}
-
-absl::Status PublisherCore::AwaitLossless(std::unique_lock<LightMutex>& lock,
-                                          absl::Duration timeout) {
-  const Deadline deadline = Deadline::After(timeout);
-  stream::Writer& writer = roster_->writer;
-  while (const std::shared_ptr<stream::Listener> blocker = writer.Blocker()) {
-    if (deadline.passed()) {
-      return absl::DeadlineExceededError(absl::StrFormat(
-          "stream %s is held up by its lossless subscriber %s, which has not taken frame %d%s",
-          name_, blocker->process, blocker->seat.Cursor(),
-          orphaned() ? "; the stream is orphaned, so that subscriber may be dead" : ""));
-    }
-    const uint64_t wanted = writer.WantedCursor();
-    lock.unlock();
-    blocker->AwaitCursor(wanted, deadline);
-    lock.lock();
-  }
-  return absl::OkStatus();
 }
 
 absl::Status PublisherCore::SetLayout(const Layout& layout) {
-  TB_RETURN_IF_ERROR(CheckNotInherited());
-  const std::lock_guard lock(layout_mutex_);
-  const std::shared_ptr<const Pool>& pool = format_->pool;  // Only this lock's holder changes it.
-  const bool wanted_kind = std::ranges::all_of(pool->buffers, [this](const MappedBuffer& buffer) {
-    return memory_.empty() || std::ranges::count(memory_, buffer.memory()) != 0;
-  });
-  absl::StatusOr<FrameFormat::Shared> format = FrameFormat::Encode(pool, layout);
-  if (!format.ok() && pool->buffers.front().imported_inode() != 0) {
-    return Annotate(format.status(), "an imported pool cannot grow; create the stream again");
+  if (state_.inherited()) return InheritedStreamError();
+  const absl::Status fitted = TrySetLayout(layout);
+  if (fitted.ok()) return absl::OkStatus();
+  if (state_.format()->pool->imported())
+    return Annotate(fitted, "an imported pool cannot grow; create the stream again");
+
+  const std::lock_guard lock(upkeep_);
+  if (TrySetLayout(layout).ok()) return absl::OkStatus();  // Another thread has grown it.
+  if (hold_.lost()) {
+    const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
+    if (!successor.ok() || !Heal(**successor).ok()) return DaemonLostError();
   }
-  if (!format.ok() || !wanted_kind) return ReplacePool(layout);
-  UseFormat(*std::move(format));
+  const Pool::Shared outgrown = state_.format()->pool;
+  TB_ASSIGN_OR_RETURN(Pool::Shared pool, pools_.Grow(SourceWith(outgrown), layout));
+  const absl::Status refreshed = Refresh(std::move(pool), layout);
+  // A seat that could not be mapped is not the caller's concern.
+  return state_.format()->pool != outgrown ? absl::OkStatus() : refreshed;
+}
+
+absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layout>& layout) {
+  const HoldRef hold = hold_.ref();
+  const stream::Geometry& geometry = state_.board().geometry();
+  v1::GetSeatsRequest request;
+  request.set_hold(hold.id);
+
+  for (int tries = 0; tries < kMostRefreshes; ++tries) {
+    TB_ASSIGN_OR_RETURN(const v1::SeatList list,
+                        hold.session->Call(request, hold.session->UsualTimes()));
+    if (!list.kept().empty() && *list.kept().rbegin() > pool->generation) {
+      TB_ASSIGN_OR_RETURN(pool, Pool::Fetch(SourceWith(pool), /*generation=*/0));
+    }
+    absl::Status outcome;
+    SeatList seats = SeatList::Map(hold, list, seats_, outcome);
+    if (renumbered_) TB_RETURN_IF_ERROR(outcome);  // The one left out may have claims.
+    // The pool may have shrunk since that list.
+    if (pool->slots.size() < geometry.depth() + geometry.loans() + seats.room()) continue;
+
+    PublisherState::Change change{.subscribers = &seats.entries()};
+    const uint32_t named = state_.board().generation().load();
+    const bool adopted = pool->generation == adopted_generation_ && pool->Serves(named);
+    change.generation = adopted ? named : pool->generation;
+    do {
+      change.to = change.from = state_.format();
+      if (layout || pool != change.from->pool) {
+        change.to =
+            FrameFormat::Encode(pool, layout.value_or(change.from->layout)).value_or(nullptr);
+      }
+    } while (change.to != nullptr && !state_.Apply(change));
+    if (change.to != nullptr) {
+      seats_ = std::move(seats);
+      kept_pools_.Follow(SourceWith(pool), list, std::exchange(renumbered_, false));
+      return outcome;
+    }
+    // The newest pool is that of a SetLayout which failed too late to stop the daemon.
+    TB_ASSIGN_OR_RETURN(pool,
+                        pools_.Replace(SourceWith(pool), layout.value_or(change.from->layout)));
+  }
+  return absl::AbortedError(absl::StrFormat("the pool of stream %s keeps changing", state_.name()));
+}
+
+absl::Status PublisherCore::Sync() {
+  // The session's thread has other streams to serve, and comes back to this one.
+  const std::unique_lock lock(upkeep_, std::try_to_lock);
+  if (!lock) return absl::UnavailableError("the pool is being replaced");
+  return Refresh(state_.format()->pool, std::nullopt);
+}
+
+void PublisherCore::UseSeats(SeatList seats) {
+  PublisherState::Change change{.subscribers = &seats.entries()};
+  do {
+    change.to = change.from = state_.format();
+  } while (!state_.Apply(change));
+  seats_ = std::move(seats);
+}
+
+void PublisherCore::Orphaned(Session* successor) {
+  const std::unique_lock lock(upkeep_, std::try_to_lock);
+  if (!lock || !hold_.lost()) return;
+  if (SeatList living = seats_.Living(); living.entries() != seats_.entries())
+    UseSeats(std::move(living));
+  if (successor == nullptr || !next_adoption_.passed()) return;
+
+  const absl::Status healed = Heal(*successor);
+  // NOT_FOUND: it is part of a service, and its peer has yet to heal.
+  const bool refused = !healed.ok() && !successor->lost() && !absl::IsNotFound(healed);
+  refusal_ = refused ? healed : absl::OkStatus();
+  refused_ = refused;
+  if (!refused) return;
+  next_adoption_ = Deadline::After(kPauseAfterRefusal);
+  state_.Wake();
+}
+
+absl::Status PublisherCore::Heal(Session& successor) {
+  if (gave_way_) return absl::AlreadyExistsError("this process has created it again");
+  if (!successor.DaemonHas(v1::FEATURE_HEALING)) {
+    return absl::UnimplementedError(
+        "this tensorbrokerd is too old to adopt a stream; create it again");
+  }
+  // With less, the frames that are in the window now are lost to whoever has not mapped them.
+  using enum KeptPools::Part;
+  absl::StatusOr<Held<v1::Attachment>> adopted;
+  for (const KeptPools::Part part : {kAll, kPresent, kNone}) {
+    if (part == kNone && state_.format()->pool->imported()) break;
+    adopted = AskForAdoption(successor, part);
+    if (!absl::IsResourceExhausted(adopted.status()) && !absl::IsUnimplemented(adopted.status()))
+      break;
+  }
+  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, std::move(adopted));
+  adopted_generation_ = held.response.pool().generation();
+  renumbered_ = true;
+  healed_ = true;
+  refused_ = false;
+  hold_.Replace(std::move(held.hold), *this);
   return absl::OkStatus();
 }
 
-absl::Status PublisherCore::ReplacePool(const Layout& layout) {
-  v1::ReplacePoolRequest request;
-  request.set_generation(++last_generation_);  // Even a call that failed may have used its number.
-  *request.mutable_layout() = ToProto(layout);
-  *request.mutable_memory() = memory_;
-  const uint32_t slots = roster_->writer.board().geometry().slots();
-  TB_ASSIGN_OR_RETURN(auto pool, RequestPool(hold_, std::move(request), slots));
-  TB_ASSIGN_OR_RETURN(auto format, FrameFormat::Encode(std::move(pool), layout));
-  UseFormat(std::move(format));
-  return absl::OkStatus();
+absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& successor,
+                                                                   KeptPools::Part part) {
+  v1::AdoptStreamRequest request;
+  request.set_id(stream_id_);
+  *request.mutable_stream() = request_;
+  std::vector<int> fds = {board_fd_ != nullptr ? board_fd_->get() : -1};
+  seats_.Offer(request, fds);
+  kept_pools_.Offer(part, request, fds);
+  v1::Pool& newest = *request.mutable_pools()->rbegin();
+  newest.set_generation(std::max(newest.generation(), adopted_generation_));
+
+  if (std::ranges::count(fds, -1) != 0) {
+    return absl::ResourceExhaustedError(
+        "its descriptors did not fit in the quarter of RLIMIT_NOFILE that is kept for healing; "
+        "create it again, and raise that limit");
+  }
+  if (fds.size() > wire::kMaxImports) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("it has %d descriptors, and the limit is %d; create it again", fds.size(),
+                        wire::kMaxImports));
+  }
+  const CallTimes times = successor.UsualTimes();
+  return successor.WithOffer(fds, request, times,
+                             [&] { return successor.Acquire(request, times); });
 }
 
-void PublisherCore::UseFormat(FrameFormat::Shared format) {
-  const std::lock_guard lock(roster_->mutex);
-  format_.swap(format);  // The old pool is unmapped after the lock is let go.
-  for (LoanStorage* loan : idle_loans_) loan->SetFormat(nullptr);
-  roster_->writer.board().generation().store(format_->pool->generation);
+bool PublisherCore::GiveWay(const StreamOptions& wanted) {
+  const stream::Geometry& geometry = state_.board().geometry();
+  const bool refused = state_.subscriber_count() != 0 &&
+                       (wanted.depth != geometry.depth() || wanted.loans != geometry.loans() ||
+                        wanted.allow_lossless != request_.geometry().allow_lossless());
+  if (!hold_.lost() && (!healed_ || refused)) return false;
+  const std::lock_guard lock(upkeep_);
+  gave_way_ = true;
+  // One that is still orphaned has a board of its own, and its subscribers go on getting frames.
+  const bool attached = !hold_.lost();
+  if (attached) state_.Retire();
+  hold_.Drop();
+  state_.Wake();
+  return attached;
 }
 
-Layout PublisherCore::layout() const {
-  if (inherited()) return {};
-  const std::lock_guard lock(roster_->mutex);
-  return format_->layout;
-}
-
-absl::Status PublisherCore::End() {
-  TB_RETURN_IF_ERROR(CheckNotInherited());
-  const std::lock_guard lock(roster_->mutex);
-  if (!std::exchange(ended_, true)) roster_->writer.End();
-  return absl::OkStatus();
-}
+void PublisherCore::Detach() { hold_.Drop(); }
 
 absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration timeout) {
-  TB_RETURN_IF_ERROR(CheckNotInherited());
-  std::unique_lock lock(roster_->mutex);
-  const stream::Listeners& listeners = roster_->writer.listeners();
-  roster_->changed.wait_until(lock, Deadline::After(timeout).as_time_point(),
-                              [&] { return listeners.size() >= count || orphaned(); });
-  if (listeners.size() >= count) return absl::OkStatus();
-  if (orphaned()) return OrphanedError(name_);
-  return absl::DeadlineExceededError(
-      absl::StrFormat("stream %s has %d of %d subscribers", name_, listeners.size(), count));
-}
-
-size_t PublisherCore::subscriber_count() const {
-  if (inherited()) return 0;
-  const std::lock_guard lock(roster_->mutex);
-  return roster_->writer.listeners().size();
+  if (state_.inherited()) return InheritedStreamError();
+  const size_t present = state_.AwaitSubscribers(count, Deadline::After(timeout),
+                                                 [this] { return refused_ || gave_way_; });
+  if (present >= count) return absl::OkStatus();
+  if (!orphaned()) {
+    return absl::DeadlineExceededError(
+        absl::StrFormat("stream %s has %d of %d subscribers", state_.name(), present, count));
+  }
+  if (!refused_) return OrphanedError(state_.name());
+  const std::lock_guard lock(upkeep_);
+  return OrphanedError(state_.name(), refusal_);
 }
 
 }  // namespace tensorbroker::internal

@@ -1,87 +1,90 @@
-// What a Publisher and its loans share. See tensorbroker/publisher.h for each call's contract.
+// What a Publisher and its loans share: the frame path, and the dealings with the daemon that keep
+// it supplied with a pool and a list of subscribers.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_CORE_H_
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "client/src/stream/roster.h"
-#include "client/src/stream/slot_storage.h"
-#include "tensorbroker/publisher.h"
+#include "client/src/session/watched_hold.h"
+#include "client/src/stream/kept_pools.h"
+#include "client/src/stream/pool_requests.h"
+#include "client/src/stream/publisher_state.h"
+#include "client/src/stream/seat_list.h"
 
 namespace tensorbroker::internal {
 
-class LoanStorage final : public SlotStorage {
- public:
-  static constexpr Role kRole = Role::kLoan;
-
-  LoanStorage() : SlotStorage(kRole) {}
-
-  absl::Status SetLayout(const Layout& layout);
-
- private:
-  friend PublisherCore;
-
-  void WriteHeader(stream::FrameHeader& header, const PublishOptions& options) const;
-  Session& session() const override;
-  void OnLastRef() override;
-
-  std::shared_ptr<PublisherCore> core_;  // While it is on loan.
+// A stream's place in a service; see CreateStreamRequest.
+struct ServiceRole {
+  std::string service;
+  std::string peer;
 };
 
-class PublisherCore {
+// Thread-safe.
+class PublisherCore final : public Watcher {
  public:
   static absl::StatusOr<std::shared_ptr<PublisherCore>> Attach(Session& session, CallTimes times,
                                                                std::string_view name,
-                                                               const StreamOptions& options);
+                                                               const StreamOptions& options,
+                                                               const ServiceRole& role = {});
 
-  PublisherCore(Hold hold, const v1::CreateStreamRequest& request, uint64_t stream_id,
-                MappedAttachment mapped);
+  PublisherCore(Hold hold, v1::CreateStreamRequest request, uint64_t stream_id,
+                MappedAttachment mapped, PoolRequests pools);
 
-  // `self` is this.
-  absl::StatusOr<Loan> Acquire(const std::shared_ptr<PublisherCore>& self, absl::Duration timeout);
-  absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
-  absl::Status SetLayout(const Layout& layout);
-  Layout layout() const;
-  absl::Status End();
-  absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
-  size_t subscriber_count() const;
-  bool orphaned() const { return hold_.session().lost(); }
+  PublisherState& state() { return state_; }
+  const WatchedHold& hold() const { return hold_; }
+  const std::string& name() const { return request_.name(); }
   uint64_t stream_id() const { return stream_id_; }
+  bool orphaned() const { return !state_.inherited() && (hold_.lost() || gave_way_); }
+
+  // If the layout does not fit the slots, the first says why, and the second asks the daemon.
+  absl::Status TrySetLayout(const Layout& layout);
+  absl::Status SetLayout(const Layout& layout);
+  absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
+
+  // If it has been orphaned, leaves the stream to the caller, unless that could not take it over.
+  // True if it had healed, so that its loans are in that stream's pool.
+  bool GiveWay(const StreamOptions& wanted);
+
+  absl::Status Sync() override;
+  void Orphaned(Session* successor) override;
+  void Detach() override;
 
  private:
-  friend LoanStorage;
+  // These need upkeep_.
+  Pool::Source SourceWith(Pool::Shared known) const;
+  // Moves to the daemon's present seats and its newest pool, which `pool` may be, and to `layout`
+  // if there is one.
+  absl::Status Refresh(Pool::Shared pool, const std::optional<Layout>& layout);
+  void UseSeats(SeatList seats);
+  absl::Status Heal(Session& successor);
+  absl::StatusOr<Held<v1::Attachment>> AskForAdoption(Session& successor, KeptPools::Part part);
 
-  bool inherited() const { return creator_.is_ancestor(); }
-  absl::Status CheckNotInherited() const;
-  absl::Status ReplacePool(const Layout& layout);
-  void UseFormat(FrameFormat::Shared format);
-  absl::Status AwaitLossless(std::unique_lock<LightMutex>& lock, absl::Duration timeout);
-  absl::Status CheckPublishable(const LoanStorage* loan, const PublishOptions& options) const;
-  // These need the lock. The first waits for an idle loan, and a free slot that no device is using.
-  absl::Status AwaitRoom(std::unique_lock<LightMutex>& lock, absl::Duration timeout);
-  void Return(LoanStorage& loan);
-
-  Hold hold_;               // First, so that it is released after everything is unmapped.
-  const std::string name_;  // Quoted.
+  WatchedHold hold_;
+  const v1::CreateStreamRequest request_;  // As the daemon settled it.
   const uint64_t stream_id_;
-  const Creator creator_;
-  const google::protobuf::RepeatedPtrField<std::string> memory_;
-  const std::shared_ptr<Roster> roster_;
+  const std::unique_ptr<KeptFd> board_fd_;
+  PublisherState state_;
 
-  // Guarded by the roster's lock.
-  FrameFormat::Shared format_;
-  std::vector<LoanStorage> loans_;
-  std::vector<LoanStorage*> idle_loans_;
-  bool ended_ = false;
+  std::atomic<bool> healed_ = false;
+  std::atomic<bool> gave_way_ = false;
+  std::atomic<bool> refused_ = false;  // Whether refusal_ is an error.
 
-  // Held throughout SetLayout, which leaves the other lock free while the daemon allocates.
-  std::mutex layout_mutex_;
-  uint32_t last_generation_;
+  std::mutex upkeep_;  // Held while the daemon works, so never on a frame's path.
+  PoolRequests pools_;
+  KeptPools kept_pools_;
+  SeatList seats_;
+  absl::Status refusal_;  // Why the daemon that serves now has not adopted the stream.
+  Deadline next_adoption_ = Deadline::At(0);
+  // The number that the daemon gave to the pool that it adopted. Frames go on naming the number
+  // from before, which is the one that released subscribers know.
+  uint32_t adopted_generation_ = 0;
+  bool renumbered_ = false;  // The daemon has other ids for the seats and buffers than we have.
 };
 
 }  // namespace tensorbroker::internal

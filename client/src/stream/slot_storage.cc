@@ -4,19 +4,9 @@
 
 #include "client/src/broker_storage.h"
 #include "client/src/out_of_memory.h"
+#include "client/src/session/connector.h"
 
 namespace tensorbroker::internal {
-namespace {
-
-// A ticket or a name is no claim, so the slot would be written again under whoever redeemed it.
-absl::Status NotShareable() {
-  return absl::FailedPreconditionError(
-      "a stream's frame or loan cannot be shared or bound, since its slot is reused; Clone it "
-      "first, or have the other process subscribe and Take it by its sequence number");
-}
-
-}  // namespace
-
 void SlotStorage::SetFormat(FrameFormat::Shared format) {
   layout_ = format == nullptr ? Layout() : format->layout;
   format_ = std::move(format);
@@ -27,15 +17,15 @@ absl::Span<std::byte> SlotStorage::PlainBytes(size_t buffer, MapMode mode) const
   if (inherited() || buffer >= buffers.size() || (mode != MapMode::kRead && !writable())) {
     return {};
   }
-  return {mapped(buffer)->plain(), buffers[buffer].size};
+  return {pool().plain(slot_, buffer), buffers[buffer].size};
 }
 
 absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
   if (inherited()) return InheritedStreamError();
-  const MappedBuffer& memory = *mapped(buffer);
-  absl::StatusOr<std::byte*> start = memory.BeginAccess(mode);
-  if (start.ok() && memory.is_dma_buf() && mode != MapMode::kRead) open_writes_.Begun(buffer);
-  return start;
+  const MappedBuffer& memory = pool().buffer(slot_, buffer);
+  TB_ASSIGN_OR_RETURN(std::byte* const start, memory.BeginAccess(mode));
+  if (memory.is_dma_buf() && mode != MapMode::kRead) open_writes_.Begun(buffer);
+  return start + pool().offset(slot_, buffer);
 }
 
 absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
@@ -46,19 +36,11 @@ absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMo
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {
   if (inherited()) return InheritedStreamError();
+  const auto allocate = [&layout](Session& session, CallTimes times) {
+    return AllocateInBroker(session, times, layout, {});
+  };
   return CatchOutOfMemory(
-      [&] { return AllocateInBroker(session(), session().UsualTimes(), layout, {}); });
-}
-
-absl::StatusOr<std::string> SlotStorage::Share(const Selection& /*selection*/, Access /*access*/,
-                                               absl::Duration /*lifetime*/) {
-  return NotShareable();
-}
-
-absl::StatusOr<uint64_t> SlotStorage::Bind(const Selection& /*selection*/,
-                                           std::string_view /*name*/,
-                                           const Permissions& /*permissions*/) {
-  return NotShareable();
+      [&] { return attachment().session->connector()->Run(absl::ZeroDuration(), allocate); });
 }
 
 }  // namespace tensorbroker::internal

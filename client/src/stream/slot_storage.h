@@ -20,24 +20,24 @@ class SlotStorage : public Storage {
   const Layout& layout() const final { return layout_; }
   StorageKind kind() const final { return StorageKind::kBroker; }
   bool writable() const final { return writable_.load(std::memory_order_relaxed); }
-  std::string_view memory(size_t buffer) const final { return mapped(buffer)->memory(); }
-  const MappedBuffer* mapped(size_t buffer) const final { return &pool().buffer(slot_, buffer); }
+  std::string_view memory(size_t buffer) const final {
+    return pool().buffer(slot_, buffer).memory();
+  }
+  const MappedBuffer* mapped(size_t buffer) const final {
+    return pool().packed() ? nullptr : &pool().buffer(slot_, buffer);
+  }
   uint32_t slot() const { return slot_; }
 
   absl::Span<std::byte> PlainBytes(size_t buffer, MapMode mode) const final;
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) final;
   absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) final;
   absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) final;
-  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
-                                    absl::Duration lifetime) final;
-  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
-                                const Permissions& permissions) final;
 
  protected:
   using Storage::Storage;
 
   bool inherited() const { return creator_.is_ancestor(); }
-  virtual Session& session() const = 0;
+  virtual HoldRef attachment() const = 0;
 
   const Pool& pool() const { return *format_->pool; }
   // Cleared while idle, so that it does not keep a replaced pool mapped.

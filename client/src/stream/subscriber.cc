@@ -6,30 +6,81 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
-#include "client/src/stream/subscriber_core.h"
+#include "client/src/stream/subscription.h"
+#include "shm/stream/window.h"
 
 namespace tensorbroker {
 namespace {
 
+using internal::SubscriberCore;
+
 constexpr size_t kMaxWaitAny = 1024;
+constexpr int kMostTries = 8;
+
+absl::StatusOr<Frame> TakeFrom(std::shared_ptr<SubscriberCore> core, uint64_t sequence) {
+  internal::SubscriberState& state = core->state();
+  if (state.inherited()) return internal::InheritedStreamError();
+  return state.Take(core, sequence);
+}
 
 }  // namespace
 
 absl::StatusOr<Frame> Subscriber::Receive(absl::Duration timeout) {
-  return core_->Receive(core_, timeout);
+  return subscription_->Receive(timeout);
 }
 
-absl::StatusOr<Frame> Subscriber::Take(uint64_t sequence) { return core_->Take(core_, sequence); }
+absl::StatusOr<Frame> Subscriber::Take(uint64_t sequence) {
+  return TakeFrom(subscription_->Seat(), sequence);
+}
 
-int Subscriber::fd() { return core_->fd(); }
+absl::StatusOr<Frame> Subscriber::Take(FrameId id) {
+  std::shared_ptr<SubscriberCore> core = subscription_->Seat();
+  if (id.stream == core->state().stream_id()) return TakeFrom(std::move(core), id.sequence);
+  return absl::InvalidArgumentError(
+      absl::StrFormat("that frame is of the stream whose id is %d, and the id of stream %s is %d",
+                      id.stream, core->state().name(), core->state().stream_id()));
+}
 
-Layout Subscriber::layout() const { return core_->layout(); }
+absl::StatusOr<Frame> Subscriber::TakeNearest(int64_t timestamp_ns, absl::Duration tolerance) {
+  const std::shared_ptr<SubscriberCore> core = subscription_->Seat();
+  if (core->state().inherited()) return internal::InheritedStreamError();
+  // The window's oldest frame may leave it before it is claimed.
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    const std::optional<stream::Stamp> nearest =
+        stream::Nearest(core->state().reader(), timestamp_ns);
+    if (!nearest || absl::AbsDuration(absl::Nanoseconds(nearest->timestamp_ns) -
+                                      absl::Nanoseconds(timestamp_ns)) > tolerance)
+      break;
+    absl::StatusOr<Frame> frame = TakeFrom(core, nearest->sequence);
+    if (!absl::IsNotFound(frame.status())) return frame;
+  }
+  const Window held = window();
+  if (held.newest == 0)
+    return absl::NotFoundError(absl::StrFormat("stream %s has no frame", core->state().name()));
+  return absl::NotFoundError(
+      absl::StrFormat("no frame of stream %s is within %s of %d ns; its window has %d to %d ns",
+                      core->state().name(), absl::FormatDuration(tolerance), timestamp_ns,
+                      held.oldest_timestamp_ns, held.newest_timestamp_ns));
+}
 
-SubscriberStats Subscriber::stats() const { return core_->stats(); }
+Window Subscriber::window() const {
+  const std::shared_ptr<SubscriberCore> core = subscription_->Seat();
+  const auto ends =
+      core->state().inherited() ? std::nullopt : stream::EndsOfWindow(core->state().reader());
+  if (!ends) return {};
+  const auto& [oldest, newest] = *ends;
+  return {oldest.sequence, newest.sequence, oldest.timestamp_ns, newest.timestamp_ns};
+}
 
-bool Subscriber::orphaned() const { return core_->orphaned(); }
+int Subscriber::fd() { return subscription_->fd(); }
+Layout Subscriber::layout() const { return subscription_->Seat()->state().layout(); }
+SubscriberStats Subscriber::stats() const { return subscription_->stats(); }
+uint64_t Subscriber::stream_id() const { return subscription_->Seat()->state().stream_id(); }
 
-uint64_t Subscriber::stream_id() const { return core_->stream_id(); }
+bool Subscriber::orphaned() const {
+  const std::shared_ptr<SubscriberCore> core = subscription_->Seat();
+  return !core->state().inherited() && core->hold().lost();
+}
 
 absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::Duration timeout) {
   const size_t count = subscribers.size();
@@ -37,27 +88,30 @@ absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::
     return absl::InvalidArgumentError(
         absl::StrFormat("WaitAny takes 1 to %d subscribers, none of them null", kMaxWaitAny));
   }
-  for (const Subscriber* subscriber : subscribers) {
-    if (subscriber->core_->inherited()) return internal::InheritedStreamError();
-  }
-  const Deadline deadline = Deadline::After(timeout);
-  while (true) {
+  absl::InlinedVector<std::shared_ptr<SubscriberCore>, 16> seats(count);
+  const auto chosen_at = [&](size_t index) -> auto& {
+    return subscribers[index]->subscription_->chosen_at;
+  };
+  for (const Deadline deadline = Deadline::After(timeout);;) {
     // Of those with news, the one that was chosen longest ago.
     size_t chosen = count;
     for (size_t index = 0; index < count; ++index) {
-      const internal::SubscriberCore& core = *subscribers[index]->core_;
-      const bool older = chosen == count || core.chosen_at < subscribers[chosen]->core_->chosen_at;
-      if (older && core.HasNews()) chosen = index;
+      seats[index] = subscribers[index]->subscription_->Seat();
+      internal::SubscriberState& state = seats[index]->state();
+      if (state.inherited()) return internal::InheritedStreamError();
+      const bool older = chosen == count || chosen_at(index) < chosen_at(chosen);
+      if (older && state.monitor().HasNews()) chosen = index;
     }
     if (chosen < count) {
-      subscribers[chosen]->core_->chosen_at = NowNanos();
+      chosen_at(chosen) = NowNanos();
       return chosen;
     }
     if (deadline.passed()) return absl::DeadlineExceededError("no stream has a new frame");
+
     absl::InlinedVector<pollfd, 16> doorbells;
-    for (const Subscriber* subscriber : subscribers) {
-      subscriber->core_->Arm();
-      doorbells.push_back({subscriber->core_->doorbell(), POLLIN, 0});
+    for (const std::shared_ptr<SubscriberCore>& seat : seats) {
+      Arm(*seat);
+      doorbells.push_back({seat->state().reader().doorbell_ear(), POLLIN, 0});
     }
     const timespec wait = absl::ToTimespec(deadline.remaining());
     ppoll(doorbells.data(), count, &wait, nullptr);

@@ -61,7 +61,7 @@ class Storage {
   virtual Parameters parameters(size_t /*buffer*/) const { return {}; }
   virtual std::shared_ptr<void> holder(size_t /*buffer*/) const { return nullptr; }
 
-  // Null unless it is the daemon's memory, and allocated.
+  // Null unless it is a whole buffer of the daemon's, and allocated.
   virtual const MappedBuffer* mapped(size_t /*buffer*/) const { return nullptr; }
 
   // For memory that is allocated on first use.

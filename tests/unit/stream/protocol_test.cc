@@ -27,10 +27,10 @@ class ProtocolTest : public testing::Test {
 
   Reader Admit(bool lossless = false) {
     const UniqueFd seat = ZeroedFile(sizeof(SeatWords));
-    Listeners listeners = writer_.listeners();
-    listeners.emplace_back(
-        new Listener{.seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
-    writer_.SetListeners(std::move(listeners));
+    SubscriberEntries subscribers = writer_.subscribers();
+    subscribers.emplace_back(
+        new SubscriberEntry{.seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
+    writer_.SwapSubscribers(subscribers);
     return Reader(
         {.board = MapBoard(), .seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
   }
@@ -73,12 +73,12 @@ TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
   SeatWords& words = reader.seat().words();
   const auto wakes_in_three_frames = [&] {
     const uint32_t before = words.progress;
-    for (int frame = 0; frame < 3; ++frame) reader.Pass(reader.seat().Cursor(), /*delivered=*/true);
+    for (int frame = 0; frame < 3; ++frame) reader.Pass(reader.seat().Cursor());
     return words.progress - before;
   };
   for (int stall = 0; stall < 2; ++stall) {
     const std::jthread publisher([this, wanted = reader.seat().Cursor() + 100] {
-      writer_.listeners().front()->AwaitCursor(wanted, Deadline::Never());
+      writer_.subscribers().front()->AwaitCursor(wanted, Deadline::Never());
     });
     while (words.stalled == 0) std::this_thread::yield();
     EXPECT_EQ(wakes_in_three_frames(), 1);
@@ -102,7 +102,8 @@ TEST_F(ProtocolTest, TwoLostRacesMoveAwayFromTheWindowsEdge) {
   for (const uint64_t lost : {1, 2}) writer_.board().WriteEntry(lost + 11, 0);
   const Claimed frame = reader.TakeNext(reader.head(), 0);
   EXPECT_EQ(frame.sequence, 6);
-  reader.Pass(frame.sequence, /*delivered=*/true);
+  reader.Pass(frame.sequence);
+  reader.CountDelivery();
   const Tally tally = reader.seat().Count(reader.head(), geometry_);
   EXPECT_EQ(std::tuple(tally.delivered, tally.dropped, tally.pending), std::tuple(1, 5, 4));
 }

@@ -23,13 +23,13 @@
 // so. Times are nanoseconds on CLOCK_MONOTONIC.
 //
 // Threads. Any number of threads may use a handle at once through functions that take it as const,
-// and may share a publisher or a subscriber through all of theirs. Nothing else may use a handle
-// while it is changed or freed. Ordering accesses to the tensors' bytes is up to you. Do not cancel
-// a thread that is inside the library, or call the library from a signal handler.
+// and may share a publisher, subscriber, server or caller through all of theirs. Nothing else may
+// use a handle while it is changed or freed. Ordering accesses to the tensors' bytes is up to you.
+// Do not cancel a thread that is inside the library, or call the library from a signal handler.
 //
 // Fork. In a forked child a client connects again by itself, and tensors and sets can still be
-// mapped. Publishers, subscribers, loans, frames and imported memory give TB_FAILED_PRECONDITION,
-// and their counts are 0.
+// mapped. Both ends of streams and services, loans, frames and imported memory give
+// TB_FAILED_PRECONDITION, and their counts are 0.
 
 #ifndef TENSORBROKER_C_H_
 #define TENSORBROKER_C_H_
@@ -99,6 +99,9 @@ tb_status tb_connect_options_set_runtime_dir(tb_connect_options* options, const 
 
 // How long connecting, and each later exchange, waits for the daemon. The default is 10 s.
 tb_status tb_connect_options_set_timeout(tb_connect_options* options, int64_t timeout_ns);
+
+// What listings and errors call this client, in up to 64 bytes. The default is its program's name.
+tb_status tb_connect_options_set_name(tb_connect_options* options, const char* name);
 
 // A connection to tensorbrokerd. It reconnects by itself if the daemon was restarted.
 typedef struct tb_client tb_client;
@@ -409,9 +412,8 @@ tb_access tb_list_access(const tb_list* list, size_t index);
 
 // ---- Publishing a stream ------------------------------------------------------------------------
 
-// A stream needs slots >= depth + loans + the sum of its subscribers' max_held, and refuses a
-// subscriber that would break that. A publisher that takes over must give the depth, loans, slots
-// and allow_lossless that the stream has.
+// A publisher that takes over must give the depth, loans and allow_lossless that the stream has,
+// and its slots or none.
 typedef struct tb_stream_options tb_stream_options;
 tb_status tb_stream_options_create(tb_stream_options** out);
 void tb_stream_options_free(tb_stream_options* options);
@@ -422,7 +424,9 @@ tb_status tb_stream_options_set_depth(tb_stream_options* options, uint32_t depth
 // How many frames the publisher can write at once. The default is 2.
 tb_status tb_stream_options_set_loans(tb_stream_options* options, uint32_t loans);
 
-// How many frames the pool has room for; at most 1,024. The default is 16.
+// The default, 0, lets the pool grow as subscribers join, until their max_held add up to 128, and
+// shrink after they leave. Any other count, up to 1,024, is fixed: they share what depth and loans
+// leave over.
 tb_status tb_stream_options_set_slots(tb_stream_options* options, uint32_t slots);
 
 // Lets subscribers ask for TB_DELIVERY_LOSSLESS, and so stall publishing. The default is false.
@@ -523,8 +527,8 @@ tb_status tb_publisher_wait_for_subscribers(tb_publisher* publisher, size_t coun
 size_t tb_publisher_subscriber_count(const tb_publisher* publisher);
 uint64_t tb_publisher_stream_id(const tb_publisher* publisher);
 
-// The daemon was restarted without its state. Present subscribers still get frames, but no other
-// can join: create the stream again.
+// The daemon has gone, without its state, and the stream has not healed yet. Present subscribers
+// still get frames, but no other can join.
 bool tb_publisher_is_orphaned(const tb_publisher* publisher);
 
 // ---- Subscribing to a stream --------------------------------------------------------------------
@@ -551,6 +555,9 @@ tb_status tb_subscribe_options_set_spin(tb_subscribe_options* options, int64_t s
 
 // How long to wait for the stream to exist, before TB_NOT_FOUND. The default is 10 s.
 tb_status tb_subscribe_options_set_wait(tb_subscribe_options* options, int64_t wait_ns);
+
+// Start with up to this many frames that were published before. The default is 0.
+tb_status tb_subscribe_options_set_history(tb_subscribe_options* options, uint32_t history);
 
 // The reading end of a stream. It stays attached until it, its frames, and all that was made from
 // them have been freed. If threads share it, each frame goes to one of them.
@@ -581,6 +588,20 @@ tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, t
 // It never waits for a frame, and does not change which is received next.
 tb_status tb_subscriber_take(tb_subscriber* subscriber, uint64_t sequence, tb_frame** out);
 
+// The same for a frame's id, and TB_INVALID_ARGUMENT if that is of another stream.
+tb_status tb_subscriber_take_id(tb_subscriber* subscriber, uint64_t stream_id, uint64_t sequence,
+                                tb_frame** out);
+
+// The same for the frame whose timestamp is nearest, if it is within the tolerance. The stream's
+// timestamps must not fall.
+tb_status tb_subscriber_take_nearest(tb_subscriber* subscriber, int64_t timestamp_ns,
+                                     int64_t tolerance_ns, tb_frame** out);
+
+// The first and the last of the frames that can be taken now, or zeros if there are none. Pass NULL
+// for what you do not want.
+tb_status tb_subscriber_window(const tb_subscriber* subscriber, uint64_t* oldest, uint64_t* newest,
+                               int64_t* oldest_timestamp_ns, int64_t* newest_timestamp_ns);
+
 // For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable when
 // there is news to receive, and stays so until tb_subscriber_receive finds none.
 int tb_subscriber_fd(tb_subscriber* subscriber);
@@ -590,15 +611,16 @@ int tb_subscriber_fd(tb_subscriber* subscriber);
 tb_status tb_subscriber_wait_any(tb_subscriber* const* subscribers, size_t count,
                                  int64_t timeout_ns, size_t* index);
 
-// Three counts of one moment, which add up to the frames published since the subscriber's
-// admission. Pass NULL for those that you do not want.
+// Three counts of one moment, which add up to the subscriber's history and the frames published
+// since its admission. Pass NULL for those that you do not want.
 tb_status tb_subscriber_stats(const tb_subscriber* subscriber, uint64_t* delivered,
                               uint64_t* dropped, uint64_t* pending);
 
 uint64_t tb_subscriber_stream_id(const tb_subscriber* subscriber);
 
-// The daemon was restarted without its state. The present publisher's frames still arrive, but no
-// other can take over: subscribe again.
+// The daemon has gone, without its state, and the stream has not healed yet. The present
+// publisher's frames still arrive. If another creates the stream again, the subscriber moves to
+// that.
 bool tb_subscriber_is_orphaned(const tb_subscriber* subscriber);
 
 void tb_frame_free(tb_frame* frame);
@@ -609,12 +631,15 @@ void tb_frame_free(tb_frame* frame);
 // it, up to `timeout_ns`. The descriptor stays yours, and after an error so does the frame.
 tb_status tb_frame_release_after(tb_frame** frame, int sync_file, int64_t timeout_ns);
 
-// The frame's tensors. The set is borrowed: do not free it.
+// The frame's tensors. The set is borrowed: do not free it. Sharing or binding it, or a tensor of
+// it, takes its buffers out of the pool with no copy, unless the pool is imported or packed.
 const tb_tensorset* tb_frame_tensorset(const tb_frame* frame);
 
 // Together these name the frame across processes. Sequence numbers start at 1.
 uint64_t tb_frame_stream_id(const tb_frame* frame);
 uint64_t tb_frame_sequence(const tb_frame* frame);
+
+const char* tb_frame_stream_name(const tb_frame* frame);
 
 // As the publisher gave them in its tb_publish_options.
 int64_t tb_frame_timestamp(const tb_frame* frame);
@@ -622,6 +647,177 @@ uint64_t tb_frame_source_stream_id(const tb_frame* frame);
 uint64_t tb_frame_source_sequence(const tb_frame* frame);
 const void* tb_frame_user_data(const tb_frame* frame);  // It may not be aligned.
 size_t tb_frame_user_data_size(const tb_frame* frame);
+
+// ---- Many streams -------------------------------------------------------------------------------
+
+// A seat on each stream under a prefix, present and future, up to 1,024.
+typedef struct tb_prefix_subscriber tb_prefix_subscriber;
+
+// The options' history is for the streams that exist; a later one starts with all that can be
+// taken. It calls the daemon.
+tb_status tb_client_subscribe_all(const tb_client* client, const char* prefix,
+                                  const tb_subscribe_options* options, tb_prefix_subscriber** out);
+void tb_prefix_subscriber_free(tb_prefix_subscriber* subscriber);
+
+// Waits for the next frame of any stream; busy ones take turns. TB_DEADLINE_EXCEEDED if there is
+// none. Any other error is about one stream, which it names, and the others carry on.
+tb_status tb_prefix_subscriber_receive(tb_prefix_subscriber* subscriber, int64_t timeout_ns,
+                                       tb_frame** out);
+
+typedef int32_t tb_event_kind;
+enum {
+  TB_EVENT_FRAME = 1,
+  TB_EVENT_ARRIVED = 2,  // The stream has a publisher. This comes before its frames.
+  TB_EVENT_DEPARTED = 3  // That publisher has ended or gone. This comes after its frames.
+};
+typedef struct tb_event tb_event;
+
+// The same, with the arrivals and departures that the last one passes over.
+tb_status tb_prefix_subscriber_receive_event(tb_prefix_subscriber* subscriber, int64_t timeout_ns,
+                                             tb_event** out);
+void tb_event_free(tb_event* event);
+tb_event_kind tb_event_get_kind(const tb_event* event);
+const char* tb_event_stream_name(const tb_event* event);
+
+// The frame of a TB_EVENT_FRAME. It may be freed before or after the event.
+tb_status tb_event_frame(const tb_event* event, tb_frame** out);
+
+// As for a subscriber. The counts are sums over every stream so far.
+int tb_prefix_subscriber_fd(tb_prefix_subscriber* subscriber);
+tb_status tb_prefix_subscriber_stats(const tb_prefix_subscriber* subscriber, uint64_t* delivered,
+                                     uint64_t* dropped, uint64_t* pending);
+
+// Matches the frames of 2 to 64 subscribers by their timestamps, which must not fall. It keeps the
+// subscribers alive, and holds at most one frame of each.
+typedef struct tb_time_join tb_time_join;
+tb_status tb_time_join_create(tb_subscriber* const* subscribers, size_t count, int64_t tolerance_ns,
+                              tb_time_join** out);
+void tb_time_join_free(tb_time_join* join);
+
+// Waits for one frame of each subscriber, with timestamps at most the tolerance apart, and writes
+// them to `frames` in the subscribers' order. An error is that of the subscriber which it waited
+// for.
+tb_status tb_time_join_receive(tb_time_join* join, int64_t timeout_ns, tb_frame** frames,
+                               size_t count);
+
+// How many frames it has received and passed over.
+uint64_t tb_time_join_unmatched(const tb_time_join* join);
+
+// ---- Serving requests ---------------------------------------------------------------------------
+
+typedef struct tb_serve_options tb_serve_options;
+tb_status tb_serve_options_create(tb_serve_options** out);
+void tb_serve_options_free(tb_serve_options* options);
+
+// How many requests each caller can have with this worker at once; at most 64. Either side can hold
+// twice as many of the other's frames. The default is 4.
+tb_status tb_serve_options_set_max_outstanding(tb_serve_options* options, uint32_t count);
+
+// As for a subscriber, and for the memory of replies.
+tb_status tb_serve_options_set_spin(tb_serve_options* options, int64_t spin_ns);
+tb_status tb_serve_options_add_memory(tb_serve_options* options, const char* memory);
+
+// TB_ACCESS_READ lets them call, and TB_ACCESS_READ_WRITE serve the name too.
+tb_status tb_serve_options_allow_user(tb_serve_options* options, uint32_t uid, tb_access access);
+tb_status tb_serve_options_allow_group(tb_serve_options* options, uint32_t gid, tb_access access);
+
+// One of the workers of a service, whose name has at most 180 bytes.
+typedef struct tb_server tb_server;
+
+// Calls the daemon.
+tb_status tb_client_serve(const tb_client* client, const char* name,
+                          const tb_serve_options* options, tb_server** out);
+void tb_server_free(tb_server* server);
+
+// As for a subscriber.
+int tb_server_fd(tb_server* server);
+
+// One request, which is answered once.
+typedef struct tb_request tb_request;
+
+// Waits for a request whose deadline has not passed, or gives TB_DEADLINE_EXCEEDED.
+tb_status tb_server_receive(tb_server* server, int64_t timeout_ns, tb_request** out);
+
+// If it is unanswered, its caller gets TB_CANCELLED.
+void tb_request_free(tb_request* request);
+
+// What the caller sent, with its user data. It may be freed before or after the request.
+tb_status tb_request_frame(const tb_request* request, tb_frame** out);
+
+// The tb_monotonic_ns() at which the caller stops waiting.
+int64_t tb_request_deadline(const tb_request* request);
+
+// Memory to write the reply in. It calls the daemon only for a layout that is larger than any that
+// this caller has been sent.
+tb_status tb_request_acquire(tb_request* request, const tb_layout* layout, tb_loan** out);
+
+// Sends `*loan`, frees it and sets it to NULL. After an error the loan is still yours.
+tb_status tb_request_reply(tb_request* request, tb_loan** loan, const void* user_data, size_t size);
+
+// The caller gets `error`, with the first TB_MAX_USER_DATA bytes of `message`.
+tb_status tb_request_fail(tb_request* request, tb_status error, const char* message);
+
+// ---- Calling a service --------------------------------------------------------------------------
+
+typedef struct tb_caller_options tb_caller_options;
+tb_status tb_caller_options_create(tb_caller_options** out);
+void tb_caller_options_free(tb_caller_options* options);
+
+// As for a subscriber, and for the memory of requests.
+tb_status tb_caller_options_set_spin(tb_caller_options* options, int64_t spin_ns);
+tb_status tb_caller_options_add_memory(tb_caller_options* options, const char* memory);
+
+// Sends requests to the workers of one service. Nobody else can read them or their replies.
+typedef struct tb_caller tb_caller;
+
+// Calls the daemon, and does not wait for a worker.
+tb_status tb_client_create_caller(const tb_client* client, const char* name,
+                                  const tb_caller_options* options, tb_caller** out);
+void tb_caller_free(tb_caller* caller);
+
+// Takes in the replies that have come, and says how many workers it can reach.
+size_t tb_caller_worker_count(tb_caller* caller);
+
+// For epoll and the like; readable while there are replies to take in.
+int tb_caller_fd(tb_caller* caller);
+
+// Memory to write a request in, for the worker that has the fewest of this caller's. It waits for
+// one that has room, and then gives TB_RESOURCE_EXHAUSTED, or TB_UNAVAILABLE if there is no worker.
+tb_status tb_caller_acquire(tb_caller* caller, const tb_layout* layout, int64_t timeout_ns,
+                            tb_loan** out);
+
+// One of these can serve every call: each value stays until it is changed.
+typedef struct tb_call_options tb_call_options;
+tb_status tb_call_options_create(tb_call_options** out);
+void tb_call_options_free(tb_call_options* options);
+
+// From sending until TB_DEADLINE_EXCEEDED. The default is 10 s.
+tb_status tb_call_options_set_timeout(tb_call_options* options, int64_t timeout_ns);
+
+// How many times to copy the request to another worker if its own dies, which may have done the
+// work by then. After that the call fails with TB_UNAVAILABLE. The default is 0.
+tb_status tb_call_options_set_retries(tb_call_options* options, uint32_t retries);
+
+// As tb_publish_options_set_user_data.
+tb_status tb_call_options_set_user_data(tb_call_options* options, const void* data, size_t size);
+
+// A request that has been sent. Freeing it discards the reply.
+typedef struct tb_pending_reply tb_pending_reply;
+
+// Sends `*loan`, frees it and sets it to NULL. It never waits. After an error the loan is still
+// yours.
+tb_status tb_caller_send(tb_caller* caller, tb_loan** loan, const tb_call_options* options,
+                         tb_pending_reply** out);
+void tb_pending_reply_free(tb_pending_reply* reply);
+
+// Waits until tb_pending_reply_get would return at once, or gives TB_DEADLINE_EXCEEDED.
+tb_status tb_pending_reply_wait(tb_pending_reply* reply, int64_t timeout_ns);
+
+// Whether it would, going only by the replies that earlier calls on this caller have taken in.
+bool tb_pending_reply_is_ready(const tb_pending_reply* reply);
+
+// Waits for the reply, until the call's deadline, and gives it once.
+tb_status tb_pending_reply_get(tb_pending_reply* reply, tb_frame** out);
 
 // NOLINTEND(modernize-use-using)
 

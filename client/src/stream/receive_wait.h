@@ -1,25 +1,31 @@
 // One Receive's waiting: first polling, then sleeping.
 
-#ifndef TENSORBROKER_CLIENT_SRC_STREAM_PATIENCE_H_
-#define TENSORBROKER_CLIENT_SRC_STREAM_PATIENCE_H_
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_RECEIVE_WAIT_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_RECEIVE_WAIT_H_
 
 #include <optional>
 #include <utility>
 
-#include "client/src/stream/lookout.h"
+#include "client/src/stream/stream_monitor.h"
 #include "shm/os/cpu.h"
 
 namespace tensorbroker::internal {
 
 // The clock costs about as much as taking a frame, so it is read only once a wait has begun.
-class Patience {
+class ReceiveWait {
  public:
-  Patience(const Lookout& lookout, absl::Duration spin, absl::Duration timeout)
-      : lookout_(lookout), spin_(spin), timeout_(timeout) {}
+  ReceiveWait(const StreamMonitor& monitor, absl::Duration spin, absl::Duration timeout,
+              std::optional<Deadline>& deadline)
+      : monitor_(monitor), spin_(spin), timeout_(timeout), deadline_(deadline) {}
 
-  // Waits a while, perhaps until there is news. False if the time was up.
-  bool Wait() {
+  // Whether things were otherwise when this wait began. Every waiting thread hears of such trouble.
+  bool BeganBefore(StreamHealth now) const { return began_ && *began_ != now; }
+
+  // Waits a while, perhaps until there is news, or things are no longer as `seen`. False if the
+  // time was up.
+  bool Wait(StreamHealth seen) {
     if (timeout_ <= absl::ZeroDuration()) return false;
+    if (!began_) began_ = seen;
     if (polling_ && Poll() && std::exchange(first_, false)) return true;
     if (!deadline_) {
       deadline_ = Deadline::After(timeout_);
@@ -28,7 +34,9 @@ class Patience {
       return false;
     }
     polling_ = polling_ && !polling_until_.passed();
-    if (!polling_) lookout_.reader.Sleep([this] { return lookout_.HasNews(); }, *deadline_);
+    if (!polling_)
+      monitor_.reader.Sleep([&] { return monitor_.HasNews() || monitor_.health() != seen; },
+                            *deadline_);
     return true;
   }
 
@@ -41,23 +49,24 @@ class Patience {
   static constexpr int kPollsBetweenClocks = 256;  // Some microseconds.
 
   bool Poll() const {
-    const uint64_t cursor = lookout_.reader.seat().Cursor();
+    const uint64_t cursor = monitor_.reader.seat().Cursor();
     for (int poll = 0; poll < kPollsBetweenClocks; ++poll) {
-      if (lookout_.reader.head() >= cursor) return true;
+      if (monitor_.reader.head() >= cursor) return true;
       CpuRelax();
     }
     return false;
   }
 
-  const Lookout& lookout_;
+  const StreamMonitor& monitor_;
   const absl::Duration spin_;
   const absl::Duration timeout_;
+  std::optional<Deadline>& deadline_;
   bool polling_ = spin_ > absl::ZeroDuration();
   bool first_ = true;  // Only once, or a publisher's false news could keep us past the deadline.
-  std::optional<Deadline> deadline_;
+  std::optional<StreamHealth> began_;
   Deadline polling_until_ = Deadline::At(0);
 };
 
 }  // namespace tensorbroker::internal
 
-#endif  // TENSORBROKER_CLIENT_SRC_STREAM_PATIENCE_H_
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_RECEIVE_WAIT_H_

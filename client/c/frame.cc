@@ -1,0 +1,65 @@
+// Frames.
+
+#include <utility>
+
+#include "client/c/call.h"
+#include "client/c/handles.h"
+
+namespace c = tensorbroker::c;
+
+void tb_frame_free(tb_frame* frame) { delete frame; }
+
+tb_status tb_frame_release_after(tb_frame** frame, int sync_file, int64_t timeout_ns) {
+  TB_REQUIRE(frame);
+  TB_REQUIRE(*frame);
+  TB_REQUIRE_TIME(timeout_ns);
+  const tb_status status = c::Run(
+      [&] { return (*frame)->value->ReleaseAfter(sync_file, absl::Nanoseconds(timeout_ns)); });
+  if (status == TB_OK) delete std::exchange(*frame, nullptr);
+  return status;
+}
+
+const tb_tensorset* tb_frame_tensorset(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, nullptr);
+  return &frame->set;
+}
+
+uint64_t tb_frame_stream_id(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->id().stream;
+}
+
+uint64_t tb_frame_sequence(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->sequence();
+}
+
+const char* tb_frame_stream_name(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, nullptr);
+  return frame->value->stream_name().data();  // A whole std::string.
+}
+
+int64_t tb_frame_timestamp(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->timestamp_ns();
+}
+
+uint64_t tb_frame_source_stream_id(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->source().stream;
+}
+
+uint64_t tb_frame_source_sequence(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->source().sequence;
+}
+
+const void* tb_frame_user_data(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, nullptr);
+  return frame->value->user_data().data();
+}
+
+size_t tb_frame_user_data_size(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->user_data().size();
+}

@@ -1,0 +1,67 @@
+// One subscriber to many streams.
+
+#ifndef TENSORBROKER_PREFIX_SUBSCRIBER_H_
+#define TENSORBROKER_PREFIX_SUBSCRIBER_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorbroker/export.h"
+#include "tensorbroker/frame.h"
+#include "tensorbroker/subscriber.h"
+
+namespace tensorbroker {
+
+namespace internal {
+class StreamSet;
+}  // namespace internal
+
+struct StreamEvent {
+  enum class Kind {
+    kFrame,
+    kArrived,  // The stream has a publisher. This comes before its frames.
+    // That publisher has ended or gone. This comes after its frames, unless the next is there.
+    kDeparted,
+  };
+
+  Kind kind = Kind::kFrame;
+  std::string stream;
+  std::optional<Frame> frame;  // For kFrame.
+};
+
+// A seat on each stream under a prefix, present and future, up to 1,024. Threads may share it; each
+// frame and event goes to one of them. One that was moved from may only be assigned to.
+class TENSORBROKER_EXPORT PrefixSubscriber {
+ public:
+  PrefixSubscriber(PrefixSubscriber&&) = default;
+  PrefixSubscriber& operator=(PrefixSubscriber&&) = default;
+
+  // The next frame of any stream; Frame::stream_name says which. Busy streams take turns.
+  // DEADLINE_EXCEEDED if there is none in time. Any other error is about one stream, which it
+  // names, and the others carry on: RESOURCE_EXHAUSTED if max_held of its frames are held, and
+  // UNAVAILABLE if it refused a seat. That is told once, and the seat is taken if room appears.
+  absl::StatusOr<Frame> Receive(absl::Duration timeout);
+  // The same, with the arrivals and departures that Receive passes over.
+  absl::StatusOr<StreamEvent> ReceiveEvent(absl::Duration timeout);
+
+  // The streams that have a publisher now, in byte order.
+  std::vector<std::string> streams() const;
+  // As Subscriber's. The counts are sums over every stream so far.
+  int fd();
+  SubscriberStats stats() const;
+
+ private:
+  friend class Client;
+  explicit PrefixSubscriber(std::shared_ptr<internal::StreamSet> set) : set_(std::move(set)) {}
+
+  std::shared_ptr<internal::StreamSet> set_;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_PREFIX_SUBSCRIBER_H_

@@ -1,0 +1,53 @@
+// Frames of several streams that were taken at the same time.
+
+#ifndef TENSORBROKER_TIME_JOIN_H_
+#define TENSORBROKER_TIME_JOIN_H_
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "tensorbroker/export.h"
+#include "tensorbroker/frame.h"
+#include "tensorbroker/subscriber.h"
+
+namespace tensorbroker {
+
+namespace internal {
+class JoinCore;
+}  // namespace internal
+
+// It receives from its subscribers, which it keeps alive, and holds at most one frame of each. The
+// others wait in their windows, so a stream's depth must cover the time by which it runs ahead of
+// the rest. Timestamps must not fall. One thread at a time may call Receive.
+class TENSORBROKER_EXPORT TimeJoin {
+ public:
+  // Of 2 to 64 subscribers. With no tolerance, timestamps must be equal.
+  static absl::StatusOr<TimeJoin> Create(absl::Span<Subscriber* const> subscribers,
+                                         absl::Duration tolerance = absl::ZeroDuration());
+
+  TimeJoin(TimeJoin&&) = default;
+  TimeJoin& operator=(TimeJoin&&) = default;
+
+  // One frame of each subscriber, in their order, with timestamps at most `tolerance` apart. No
+  // frame is used twice. It does not wait for a better match, but of the frames that have been
+  // published it takes the nearest. An error is that of the subscriber which it waited for, and
+  // loses no frame.
+  absl::StatusOr<std::vector<Frame>> Receive(absl::Duration timeout);
+
+  // How many frames it has received and passed over.
+  uint64_t unmatched() const;
+
+ private:
+  explicit TimeJoin(std::shared_ptr<internal::JoinCore> core) : core_(std::move(core)) {}
+
+  std::shared_ptr<internal::JoinCore> core_;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_TIME_JOIN_H_

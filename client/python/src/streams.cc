@@ -1,0 +1,193 @@
+// The calls behind publishers, subscribers and joins. Times are in seconds unless they say
+// otherwise.
+
+#include <vector>
+
+#include "client/python/src/binding.h"
+
+namespace tensorbroker::python {
+
+namespace {
+
+using PyPublisher = Endpoint<Publisher>;
+using PySubscriber = Endpoint<Subscriber>;
+using PyPrefixSubscriber = Endpoint<PrefixSubscriber>;
+using PyJoin = Endpoint<TimeJoin>;
+
+PyPublisher CreateStream(const PyClient& self, const std::string& name, const Layout& layout,
+                         uint32_t depth, uint32_t loans, uint32_t slots, bool allow_lossless,
+                         const py::object& permissions, const MemoryKinds& memory, double wait) {
+  const StreamOptions options = {.layout = layout.spec(),
+                                 .depth = depth,
+                                 .loans = loans,
+                                 .slots = slots,
+                                 .allow_lossless = allow_lossless,
+                                 .permissions = ToPermissions(permissions),
+                                 .memory = memory,
+                                 .wait = absl::Seconds(wait)};
+  return {Blocking([&] { return self.value.CreateStream(name, options); }), self.home};
+}
+
+Delivery ToDelivery(const std::string& name) {
+  if (name == "queue") return Delivery::kQueue;
+  if (name == "latest") return Delivery::kLatest;
+  if (name == "lossless") return Delivery::kLossless;
+  Raise(PyExc_ValueError, "delivery must be 'queue', 'latest' or 'lossless'");
+}
+
+PySubscriber Subscribe(const PyClient& self, const std::string& name, const std::string& delivery,
+                       uint32_t max_held, uint32_t history, double wait) {
+  const SubscribeOptions options = {.delivery = ToDelivery(delivery),
+                                    .max_held = max_held,
+                                    .wait = absl::Seconds(wait),
+                                    .history = history};
+  return {Blocking([&] { return self.value.Subscribe(name, options); }), self.home};
+}
+
+PyPrefixSubscriber SubscribeAll(const PyClient& self, const std::string& prefix,
+                                const std::string& delivery, uint32_t max_held, uint32_t history) {
+  const SubscribeOptions options = {
+      .delivery = ToDelivery(delivery), .max_held = max_held, .history = history};
+  return {Blocking([&] { return self.value.SubscribeAll(prefix, options); }), self.home};
+}
+
+PyLoan Acquire(PyPublisher& self, double timeout) {
+  return ToLoan(Blocking([&] { return self.value.Acquire(absl::Seconds(timeout)); }), self.home);
+}
+
+uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns,
+                 std::pair<uint64_t, uint64_t> source, const std::string& user_data,
+                 double timeout) {
+  const PublishOptions options = {.timestamp_ns = timestamp_ns,
+                                  .source = {source.first, source.second},
+                                  .user_data = user_data,
+                                  .timeout = absl::Seconds(timeout)};
+  return Spend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
+}
+
+template <typename Self>
+std::optional<PyFrame> Poll(Self& self) {
+  const std::optional<Frame> frame =
+      PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
+  return frame ? std::optional(ToFrame(*frame, self.home)) : std::nullopt;
+}
+
+template <typename Self>
+py::tuple Stats(const Self& self) {
+  const SubscriberStats stats = self.value.stats();
+  return py::make_tuple(stats.delivered, stats.dropped, stats.pending);
+}
+
+template <typename Self>
+py::class_<Self> BindStreamEnd(py::module_& module, const char* name) {
+  py::class_<Self> type(module, name);
+  type.def("layout", [](const Self& self) { return self.value.layout(); })
+      .def("orphaned", [](const Self& self) { return self.value.orphaned(); })
+      .def("stream_id", [](const Self& self) { return self.value.stream_id(); });
+  return type;
+}
+
+void BindPublisher(py::module_& module) {
+  BindStreamEnd<PyPublisher>(module, "Publisher")
+      .def("acquire", &Acquire)
+      .def("publish", &Publish)
+      .def("set_layout",
+           [](PyPublisher& self, const Layout& layout) {
+             Blocking([&] { return self.value.SetLayout(layout.spec()); });
+           })
+      .def("end", [](PyPublisher& self) { OrRaise(self.value.End()); })
+      .def("wait_for_subscribers",
+           [](PyPublisher& self, size_t count, double timeout) {
+             Blocking([&] { return self.value.WaitForSubscribers(count, absl::Seconds(timeout)); });
+           })
+      .def("subscriber_count",
+           [](const PyPublisher& self) { return self.value.subscriber_count(); });
+}
+
+void BindSubscriber(py::module_& module) {
+  BindStreamEnd<PySubscriber>(module, "Subscriber")
+      .def("poll", &Poll<PySubscriber>)
+      .def("take",
+           [](PySubscriber& self, uint64_t stream, uint64_t sequence) {
+             return ToFrame(Blocking([&] { return self.value.Take(FrameId{stream, sequence}); }),
+                            self.home);
+           })
+      .def("take_nearest",
+           [](PySubscriber& self, int64_t timestamp_ns, double tolerance) {
+             return ToFrame(Blocking([&] {
+                              return self.value.TakeNearest(timestamp_ns, absl::Seconds(tolerance));
+                            }),
+                            self.home);
+           })
+      .def("window",
+           [](const PySubscriber& self) {
+             const Window window = self.value.window();
+             return py::make_tuple(window.oldest, window.newest, window.oldest_timestamp_ns,
+                                   window.newest_timestamp_ns);
+           })
+      .def("fd", [](PySubscriber& self) { return self.value.fd(); })
+      .def("stats", &Stats<PySubscriber>);
+}
+
+void BindPrefixSubscriber(py::module_& module) {
+  const auto poll_event = [](PyPrefixSubscriber& self) -> py::object {
+    const std::optional<StreamEvent> event =
+        PollOnce([&] { return self.value.ReceiveEvent(absl::ZeroDuration()); });
+    if (!event) return py::none();
+    if (event->frame)
+      return py::make_tuple("frame", event->stream, ToFrame(*event->frame, self.home));
+    return py::make_tuple(event->kind == StreamEvent::Kind::kArrived ? "arrived" : "departed",
+                          event->stream, py::none());
+  };
+  py::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
+      .def("poll", &Poll<PyPrefixSubscriber>)
+      .def("poll_event", poll_event)
+      .def("streams", [](const PyPrefixSubscriber& self) { return self.value.streams(); })
+      .def("fd", [](PyPrefixSubscriber& self) { return self.value.fd(); })
+      .def("stats", &Stats<PyPrefixSubscriber>);
+}
+
+std::vector<Subscriber*> Unwrap(const std::vector<PySubscriber*>& subscribers) {
+  std::vector<Subscriber*> all;
+  all.reserve(subscribers.size());
+  for (PySubscriber* each : subscribers) all.push_back(each == nullptr ? nullptr : &each->value);
+  return all;
+}
+
+void BindJoin(py::module_& module) {
+  py::class_<PyJoin>(module, "TimeJoin")
+      .def(py::init([](const std::vector<PySubscriber*>& subscribers, int64_t tolerance_ns) {
+        TimeJoin join =
+            OrRaise(TimeJoin::Create(Unwrap(subscribers), absl::Nanoseconds(tolerance_ns)));
+        py::list homes;
+        for (const PySubscriber* each : subscribers) homes.append(each->home);
+        return PyJoin{std::move(join), homes};
+      }))
+      .def("receive",
+           [](PyJoin& self, double timeout) {
+             py::list frames;
+             for (const Frame& frame :
+                  Blocking([&] { return self.value.Receive(absl::Seconds(timeout)); })) {
+               frames.append(ToFrame(frame, self.home[py::int_(frames.size())]));
+             }
+             return frames;
+           })
+      .def("unmatched", [](const PyJoin& self) { return self.value.unmatched(); });
+}
+
+}  // namespace
+
+void BindStreams(py::module_& module, py::class_<PyClient>& client) {
+  BindPublisher(module);
+  BindSubscriber(module);
+  BindPrefixSubscriber(module);
+  BindJoin(module);
+  module.def("wait_any", [](const std::vector<PySubscriber*>& subscribers, double timeout) {
+    return Blocking([&] { return WaitAny(Unwrap(subscribers), absl::Seconds(timeout)); });
+  });
+  client.def("create_stream", &CreateStream)
+      .def("subscribe", &Subscribe)
+      .def("subscribe_all", &SubscribeAll);
+}
+
+}  // namespace tensorbroker::python

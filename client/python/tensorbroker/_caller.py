@@ -1,0 +1,180 @@
+"""Calling a service."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import LayoutLike, as_layout, as_numbers, dense_layout
+from ._closing import Closing
+from ._errors import ResourceExhaustedError, UnavailableError
+from ._native import Frame, Loan
+from ._waiting import SLICE_SECONDS, Deadline, in_slices, readable, ring
+
+T = TypeVar("T")
+
+_NO_PLACE = (ResourceExhaustedError, UnavailableError)
+
+
+class _Sleepers:
+    """The tasks that wait on one caller.
+
+    Any call takes in every reply that has come, after which the descriptor is silent. So whoever
+    has made one wakes those whose wait is over.
+    """
+
+    # Nothing tells of a deadline, or of a loan that is dropped.
+    _LOOK_AGAIN_SECONDS = 0.02
+
+    def __init__(self, native: _native.Caller) -> None:
+        self._native = native
+        self._asleep: dict[asyncio.Future[None], Callable[[], bool] | None] = {}
+
+    def wake(self, *, place_freed: bool = False) -> None:
+        for future, is_over in list(self._asleep.items()):
+            if place_freed if is_over is None else is_over():
+                future.get_loop().call_soon_threadsafe(ring, future)
+
+    async def until(self, attempt: Callable[[], T | None], is_over: Callable[[], bool] | None) -> T:
+        """With no `is_over`, it is a wait for a place."""
+        while True:
+            result = attempt()
+            self.wake(place_freed=result is not None and is_over is not None)
+            if result is not None:
+                return result
+            with readable(self._native.fd()) as future:
+                self._asleep[future] = is_over
+                try:
+                    await asyncio.wait([future], timeout=self._LOOK_AGAIN_SECONDS)
+                finally:
+                    del self._asleep[future]
+
+
+class PendingReply:
+    """Made by Caller.send(). Dropping it discards the reply. One thread at a time may use it."""
+
+    def __init__(self, native: _native.PendingReply, sleepers: _Sleepers) -> None:
+        self._native = native
+        self._sleepers = sleepers
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether get() would return at once, after up to `timeout` of waiting for that."""
+        deadline = Deadline(timeout)
+        while not (ready := self._native.wait(deadline.next_slice())) and not deadline.passed():
+            pass
+        return ready
+
+    def get(self) -> Frame:
+        """Waits for the reply, until the call's deadline, and gives it once."""
+        while not self._native.wait(SLICE_SECONDS):
+            pass
+        return self._native.get()
+
+    async def get_async(self) -> Frame:
+        """As get(), under asyncio."""
+        await self._sleepers.until(lambda: self._native.wait(0) or None, self._native.ready)
+        return self._native.get()
+
+
+class Caller(Closing[_native.Caller]):
+    """Made by Client.create_caller(). Threads and tasks may share it.
+
+    A request is a loan from acquire(), which is sent with no copy, or an array, which is copied into
+    one. `timeout` is for the whole call. If a worker dies, its requests raise UnavailableError, or
+    are copied to another up to `retries` times. A caller can hold twice a worker's max_outstanding
+    of its replies.
+    """
+
+    def __init__(self, native: _native.Caller) -> None:
+        super().__init__(native)
+        self._sleepers: _Sleepers | None = _Sleepers(native)
+        self._turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = (
+            WeakKeyDictionary()
+        )
+
+    @property
+    def worker_count(self) -> int:
+        """How many workers it can reach now."""
+        return self._native.worker_count()
+
+    def acquire(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
+        """Memory to write a request in, for the worker that has the fewest of this caller's."""
+        wanted = as_layout(layout)
+        return in_slices(lambda seconds: self._native.acquire(wanted, seconds), timeout, *_NO_PLACE)
+
+    async def acquire_async(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
+        """As acquire(), under asyncio. Tasks get places in the order in which they asked."""
+        wanted, deadline = as_layout(layout), Deadline(timeout)
+
+        def attempt() -> Loan | None:
+            try:
+                return self._native.acquire(wanted, 0)
+            except _NO_PLACE:
+                if deadline.passed():
+                    raise
+                return None
+
+        async with self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            return await self._open_sleepers().until(attempt, None)
+
+    def send(
+        self,
+        request: Loan | ArrayLike,
+        *,
+        timeout: float | None = 10.0,
+        retries: int = 0,
+        user_data: bytes = b"",
+    ) -> PendingReply:
+        """Sends a request, and closes its loan. It waits only for a place to copy an array to."""
+        deadline = Deadline(timeout)
+        if not isinstance(request, Loan):
+            array = as_numbers(request)
+            with self.acquire(dense_layout(array.shape, array.dtype.name), timeout) as loan:
+                np.copyto(np.asarray(loan), array)
+                left = deadline.remaining()
+                return self.send(loan, timeout=left, retries=retries, user_data=user_data)
+        if retries < 0:
+            raise ValueError(f"retries is {retries}, and must not be negative")
+        sent = self._native.send(request, deadline.remaining(), retries, user_data)
+        return PendingReply(sent, self._open_sleepers())
+
+    def call(
+        self,
+        request: Loan | ArrayLike,
+        *,
+        timeout: float | None = 10.0,
+        retries: int = 0,
+        user_data: bytes = b"",
+    ) -> Frame:
+        """Sends a request, and waits for its reply."""
+        return self.send(request, timeout=timeout, retries=retries, user_data=user_data).get()
+
+    async def call_async(
+        self,
+        request: Loan | ArrayLike,
+        *,
+        timeout: float | None = 10.0,
+        retries: int = 0,
+        user_data: bytes = b"",
+    ) -> Frame:
+        """As call(), under asyncio. Cancelling it discards the reply."""
+        deadline = Deadline(timeout)
+        if not isinstance(request, Loan):
+            array = as_numbers(request)
+            request = await self.acquire_async(dense_layout(array.shape, array.dtype.name), timeout)
+            np.copyto(np.asarray(request), array)
+        sent = self.send(
+            request, timeout=deadline.remaining(), retries=retries, user_data=user_data
+        )
+        return await sent.get_async()
+
+    def close(self) -> None:
+        self._sleepers = None
+        super().close()
+
+    def _open_sleepers(self) -> _Sleepers:
+        return self._sleepers or _Sleepers(self._native)  # Which raises, since it is closed.

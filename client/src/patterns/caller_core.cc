@@ -1,0 +1,366 @@
+#include "client/src/patterns/caller_core.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
+#include "shm/text.h"
+
+namespace tensorbroker::internal {
+
+namespace {
+
+using wire::kMaxWorkers;
+
+// Nothing tells of a loan that is dropped, which frees a place too.
+constexpr absl::Duration kLookForPlace = absl::Milliseconds(10);
+
+}  // namespace
+
+size_t CallerCore::Worker::load() const {
+  const auto not_on_loan = [](const Outstanding& each) {
+    const std::shared_ptr<Call> call = each.call.lock();
+    return call == nullptr || !call->request_;
+  };
+  return requests->core().state().loans_out() + std::ranges::count_if(outstanding, not_on_loan);
+}
+
+absl::StatusOr<std::shared_ptr<CallerCore>> CallerCore::Create(Session& session,
+                                                               std::string_view name,
+                                                               const CallerOptions& options) {
+  TB_ASSIGN_OR_RETURN(Hold hold, NewHold(session));
+  const std::string service(name);
+  const std::string id = NewServiceId();
+  TB_ASSIGN_OR_RETURN(
+      auto replies,
+      StreamSet::Create(session, {.prefix = absl::StrCat(service, "/replies/", id, "-"),
+                                  .service = service,
+                                  .seat = {.spin = options.spin},
+                                  .max_held = [](const auto& entry) -> uint32_t {
+                                    return entry.peer() == 0
+                                               ? 0
+                                               : kHeldFactor * OutstandingIn(entry.name());
+                                  }}));
+  std::shared_ptr<CallerCore> core = ForProgram(MakeUninheritable<CallerCore>(
+      std::move(hold), service, id, options.memory, std::move(replies)));
+  TB_RETURN_IF_ERROR(core->Start());
+  return core;
+}
+
+CallerCore::CallerCore(Hold hold, std::string service, std::string id,
+                       std::vector<std::string> memory, std::shared_ptr<StreamSet> replies)
+    : StreamWatch(std::move(hold), service + "/workers/", service),
+      service_(std::move(service)),
+      id_(std::move(id)),
+      memory_(std::move(memory)),
+      replies_(std::move(replies)) {
+  workers_.reserve(kMaxWorkers);
+}
+
+void CallerCore::Detach() {
+  StreamWatch::Detach();
+  replies_->Detach();
+  std::vector<std::unique_ptr<Worker>> workers;
+  const std::lock_guard lock(mutex_);
+  detached_ = true;
+  workers.swap(workers_);
+}
+
+absl::Status CallerCore::Listed(Session& session, const Entries& entries) {
+  const auto is_listed = [&entries](uint64_t id) {
+    return std::ranges::any_of(
+        entries, [id](const auto& entry) { return entry.generation() == id && entry.published(); });
+  };
+  std::vector<std::unique_ptr<Worker>> gone;
+  std::vector<uint64_t> known;
+  gone.reserve(kMaxWorkers);
+  known.reserve(kMaxWorkers);
+  {
+    // One that is ready goes when its replies end, after the last of them.
+    const std::lock_guard lock(mutex_);
+    for (std::unique_ptr<Worker>& worker : workers_) {
+      worker->listed = is_listed(worker->id);
+      if (worker->ready || worker->listed) {
+        known.push_back(worker->id);
+      } else {
+        gone.push_back(std::move(worker));
+      }
+    }
+    std::erase(workers_, nullptr);
+  }
+
+  absl::Status outcome;
+  for (const v1::ListResponse::Entry& entry : entries) {
+    const uint32_t most = OutstandingIn(entry.name());
+    if (most == 0 || !entry.published() || entry.peer() != 0 || known.size() == kMaxWorkers ||
+        std::ranges::count(known, entry.generation()) != 0)
+      continue;
+    const absl::StatusOr<std::shared_ptr<Channel>> requests = Channel::Create(
+        session, {.name = absl::StrCat(service_, "/requests/", WorkerIn(entry.name()), "/", id_,
+                                       "-", ++channels_),
+                  .role = {service_, entry.name()},
+                  .max_outstanding = most,
+                  .memory = memory_});
+    if (!requests.ok()) {
+      if (!absl::IsNotFound(requests.status())) outcome.Update(requests.status());
+      continue;
+    }
+    auto worker = std::make_unique<Worker>(Worker{entry.generation(), most, *requests});
+    worker->outstanding.reserve(most);
+    known.push_back(worker->id);
+    const std::lock_guard lock(mutex_);
+    if (!detached_) workers_.push_back(std::move(worker));
+  }
+  const std::lock_guard lock(mutex_);
+  trouble_ = outcome;
+  return outcome;
+}
+
+absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
+  if (pumping_) {
+    if (timeout <= absl::ZeroDuration()) return false;
+    pumped_.Wait(lock, Deadline::After(timeout));
+    return true;
+  }
+  pumping_ = true;
+  lock.unlock();
+  absl::StatusOr<StreamNews> news = CatchOutOfMemory([&] { return replies_->Next(timeout); });
+  lock.lock();
+  pumping_ = false;
+  std::unique_ptr<Worker> departed = news.ok() ? Dispatch(*news) : nullptr;
+  pumped_.Notify();
+  if (departed != nullptr) {
+    lock.unlock();
+    departed.reset();
+    ListAgain();  // It may be alive, and only its streams lost.
+    lock.lock();
+  }
+  crowded_ = absl::IsResourceExhausted(news.status()) ? news.status() : absl::OkStatus();
+  if (!crowded_.ok()) {  // Another thread may be about to drop a reply.
+    if (timeout > absl::ZeroDuration())
+      pumped_.Wait(lock, Deadline::After(std::min(timeout, absl::Milliseconds(1))));
+    return false;
+  }
+  if (!news.ok()) return news.status();
+  return news->kind != StreamNews::Kind::kNone;
+}
+
+absl::Status CallerCore::Late(absl::Status otherwise) const {
+  if (crowded_.ok()) return otherwise;
+  return Annotate(crowded_, absl::StrFormat("a reply from service %s is waiting, and a caller can "
+                                            "hold only twice a worker's max_outstanding",
+                                            Quote(service_)));
+}
+
+absl::Status CallerCore::Drain(Lock& lock) {
+  // No honest workers have more news than this.
+  for (size_t left = (workers_.size() + 1) * (kMaxOutstanding + 2); left > 0; --left) {
+    TB_ASSIGN_OR_RETURN(const bool more, Pump(lock, absl::ZeroDuration()));
+    if (!more) break;
+  }
+  return absl::OkStatus();
+}
+
+std::unique_ptr<CallerCore::Worker> CallerCore::Dispatch(StreamNews& news) {
+  const auto found = std::ranges::find(
+      workers_, news.peer, [](const auto& worker) { return worker->requests->core().stream_id(); });
+  if (found == workers_.end()) return nullptr;
+  if (news.frame) Answer(**found, *std::move(news.frame));
+  if (news.kind == StreamNews::Kind::kArrived) (*found)->ready = true;
+  if (news.kind == StreamNews::Kind::kRefused) trouble_ = news.error;
+  // Nothing says which call a lost reply was for, so the worker is reached afresh.
+  if (news.kind != StreamNews::Kind::kDeparted && news.kind != StreamNews::Kind::kLostFrame)
+    return nullptr;
+
+  std::unique_ptr<Worker> departed = std::move(*found);
+  workers_.erase(found);
+  for (const Outstanding& each : departed->outstanding) {
+    if (const std::shared_ptr<Call> call = each.call.lock()) Strand(*call);
+  }
+  return departed;
+}
+
+void CallerCore::Answer(Worker& worker, Frame reply) const {
+  const FrameId source = reply.source();
+  const auto found = std::ranges::find(worker.outstanding, source.sequence, &Outstanding::sequence);
+  if (found == worker.outstanding.end()) return;
+  const std::shared_ptr<Call> call = found->call.lock();
+  worker.outstanding.erase(found);
+  if (call == nullptr || call->outcome_) return;
+  call->request_ = {};
+  if (source.stream == 0 || source.stream > kLastStatusCode) {
+    call->outcome_ = std::move(reply);
+  } else {
+    const std::string_view text = reply.user_data();
+    call->outcome_ = absl::Status(static_cast<absl::StatusCode>(source.stream),
+                                  IsPlainText(text) ? std::string(text) : Escape(text));
+  }
+}
+
+void CallerCore::Strand(Call& call) const {
+  if (call.outcome_) return;
+  call.homeless_ = call.retries_ > 0;
+  if (call.homeless_) return;
+  call.outcome_ = absl::UnavailableError(
+      absl::StrFormat("the worker of service %s that had this request has gone", Quote(service_)));
+}
+
+CallerCore::Worker* CallerCore::LeastLoaded() {
+  Worker* best = nullptr;
+  size_t least = SIZE_MAX;
+  const bool any_listed = std::ranges::any_of(
+      workers_, [](const auto& worker) { return worker->ready && worker->listed; });
+  ++turn_;  // Those that are level take turns.
+  for (size_t index = 0; index < workers_.size(); ++index) {
+    Worker& worker = *workers_[(turn_ + index) % workers_.size()];
+    if (!worker.ready || worker.listed != any_listed) continue;
+    const size_t load = worker.load();
+    if (load >= std::min(least, worker.max_outstanding)) continue;
+    best = &worker;
+    least = load;
+  }
+  return best;
+}
+
+absl::StatusOr<Loan> CallerCore::Acquire(const Layout& layout, absl::Duration timeout) {
+  if (replies_->inherited()) return InheritedStreamError();
+  Lock lock(mutex_);
+  Drain(lock).IgnoreError();  // It comes again, if it matters.
+  TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, AcquireNow(lock, layout));
+  if (loan) return *std::move(loan);
+  return Acquire(lock, layout, Deadline::After(timeout));
+}
+
+absl::StatusOr<std::optional<Loan>> CallerCore::AcquireNow(Lock& lock, const Layout& layout) {
+  while (Worker* const worker = LeastLoaded()) {
+    absl::StatusOr<std::optional<Loan>> loan = worker->requests->TryAcquire(layout);
+    if (!loan.ok() || loan->has_value()) return loan;
+    std::shared_ptr<Channel> outgrown = worker->requests;
+    lock.unlock();
+    const absl::Status grown = outgrown->core().SetLayout(layout);
+    outgrown.reset();
+    lock.lock();
+    TB_RETURN_IF_ERROR(grown);
+    --turn_;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Loan> CallerCore::Acquire(Lock& lock, const Layout& layout, Deadline deadline) {
+  while (true) {
+    TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, AcquireNow(lock, layout));
+    if (loan) return *std::move(loan);
+    const bool late = deadline.passed();
+    TB_ASSIGN_OR_RETURN(const bool news, Pump(lock, std::min(deadline.remaining(), kLookForPlace)));
+    if (late && (!news || LeastLoaded() == nullptr)) break;
+  }
+  if (std::ranges::any_of(workers_, &Worker::ready)) {
+    return Late(absl::ResourceExhaustedError(absl::StrFormat(
+        "each worker of service %s has its max_outstanding of this caller's requests and loans",
+        Quote(service_))));
+  }
+  if (!trouble_.ok())
+    return Annotate(trouble_,
+                    absl::StrFormat("no worker of service %s could be reached", Quote(service_)));
+  return absl::UnavailableError(absl::StrFormat(
+      "service %s has no worker that %s", Quote(service_),
+      workers_.empty()
+          ? "this user may call"
+          : "has answered this caller; it may be stopped, or this user over its budget"));
+}
+
+absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
+                                 std::string_view user_data) {
+  const auto* const storage = StorageAs<LoanStorage>(loan.storage());
+  if (storage == nullptr || storage->owner()->name().find(id_) == std::string::npos) {
+    return absl::InvalidArgumentError("this loan is empty, or not from this caller");
+  }
+  if (user_data.size() > kMaxUserData) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("user_data has %d bytes; the limit is %d", user_data.size(), kMaxUserData));
+  }
+  call->request_ = call->retries_ > 0 ? TensorSet(loan.storage()) : TensorSet();
+  const auto found = std::ranges::find(
+      workers_, storage->owner(), [](const auto& worker) { return &worker->requests->core(); });
+  if (found == workers_.end()) {  // It has gone since Acquire.
+    const Loan spent = std::move(loan);
+    Strand(*call);
+    return absl::OkStatus();
+  }
+  TB_ASSIGN_OR_RETURN(const uint64_t sequence,
+                      (*found)->requests->core().state().Publish(
+                          loan, {.timestamp_ns = call->deadline_.nanos(), .user_data = user_data}));
+  (*found)->outstanding.push_back({sequence, call});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Call>> CallerCore::Send(Loan& loan, const CallOptions& options) {
+  if (replies_->inherited()) return InheritedStreamError();
+  auto call = std::make_shared<Call>();
+  call->deadline_ = Deadline::After(options.timeout);
+  call->retries_ = options.retries;
+  if (options.retries > 0) call->user_data_ = options.user_data;
+  const std::lock_guard lock(mutex_);
+  TB_RETURN_IF_ERROR(Publish(loan, call, options.user_data));
+  return call;
+}
+
+void CallerCore::Resend(Lock& lock, const std::shared_ptr<Call>& call, Deadline deadline) {
+  const auto resend = [&]() -> absl::Status {
+    TB_ASSIGN_OR_RETURN(Loan loan, Acquire(lock, call->request_.layout(), deadline));
+    TB_RETURN_IF_ERROR(loan.CopyFrom(call->request_));
+    call->homeless_ = false;
+    --call->retries_;
+    return Publish(loan, call, call->user_data_);
+  };
+  // With no place yet, it stays homeless until its deadline.
+  const absl::Status sent = resend();
+  if (!sent.ok() && (!deadline.passed() || call->deadline_.passed())) call->outcome_ = sent;
+}
+
+bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
+  if (replies_->inherited()) return true;
+  deadline = std::min(deadline, call->deadline_);
+  Lock lock(mutex_);
+  for (bool late = false; !call->outcome_ && !late;) {
+    const absl::Duration left = deadline.remaining();
+    late = left <= absl::ZeroDuration();
+    const absl::Status pumped = late              ? Drain(lock)
+                                : call->homeless_ ? absl::OkStatus()
+                                                  : Pump(lock, left).status();
+    if (!call->outcome_ && !pumped.ok()) call->outcome_ = pumped;
+    if (!call->outcome_ && call->homeless_) Resend(lock, call, deadline);
+  }
+  if (!call->outcome_ && call->deadline_.passed()) {
+    call->outcome_ = Late(absl::DeadlineExceededError(
+        absl::StrFormat("service %s has not replied in time", Quote(service_))));
+  }
+  if (call->outcome_) call->request_ = {};
+  return call->outcome_.has_value();
+}
+
+bool CallerCore::IsReady(const Call& call) {
+  if (replies_->inherited()) return true;
+  const std::lock_guard lock(mutex_);
+  return call.outcome_.has_value();
+}
+
+absl::StatusOr<Frame> CallerCore::Get(const std::shared_ptr<Call>& call) {
+  if (replies_->inherited()) return InheritedStreamError();
+  static const auto& kGiven =
+      *new absl::Status(absl::FailedPreconditionError("this reply has been given already"));
+  Wait(call, Deadline::Never());
+  // No other thread writes an outcome that is there.
+  return std::exchange(*call->outcome_, kGiven);
+}
+
+size_t CallerCore::worker_count() {
+  if (replies_->inherited()) return 0;
+  Lock lock(mutex_);
+  Drain(lock).IgnoreError();
+  return std::ranges::count_if(workers_, &Worker::ready);
+}
+
+}  // namespace tensorbroker::internal

@@ -1,0 +1,51 @@
+#include "tensorbroker/prefix_subscriber.h"
+
+#include "client/src/out_of_memory.h"
+#include "client/src/patterns/stream_set.h"
+
+namespace tensorbroker {
+
+using internal::StreamNews;
+
+namespace {
+
+absl::Status ErrorOf(const StreamNews& news) {
+  if (news.kind != StreamNews::Kind::kRefused) return news.error;
+  return absl::UnavailableError(news.error.message());
+}
+
+}  // namespace
+
+absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) try {
+  // The clock costs about as much as taking a frame, so it is read only once a wait has begun.
+  for (std::optional<Deadline> deadline;;) {
+    absl::StatusOr<StreamNews> news =
+        set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration());
+    if (!news.ok()) return news.status();
+    if (news->frame) return *std::move(news->frame);
+    TB_RETURN_IF_ERROR(ErrorOf(*news));
+    if (news->kind != StreamNews::Kind::kNone) continue;
+    if (deadline || timeout <= absl::ZeroDuration()) return set_->timed_out();
+    deadline = Deadline::After(timeout);
+  }
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<StreamEvent> PrefixSubscriber::ReceiveEvent(absl::Duration timeout) try {
+  TB_ASSIGN_OR_RETURN(StreamNews news, set_->Next(timeout));
+  TB_RETURN_IF_ERROR(ErrorOf(news));
+  if (news.kind == StreamNews::Kind::kNone) return set_->timed_out();
+  if (news.frame)
+    return StreamEvent{StreamEvent::Kind::kFrame, std::string(news.frame->stream_name()),
+                       std::move(news.frame)};
+  const bool arrived = news.kind == StreamNews::Kind::kArrived;
+  return StreamEvent{arrived ? StreamEvent::Kind::kArrived : StreamEvent::Kind::kDeparted,
+                     std::move(news.name), std::nullopt};
+}
+TB_CATCH_OUT_OF_MEMORY
+
+std::vector<std::string> PrefixSubscriber::streams() const { return set_->names(); }
+int PrefixSubscriber::fd() { return set_->fd(); }
+SubscriberStats PrefixSubscriber::stats() const { return set_->stats(); }
+
+}  // namespace tensorbroker

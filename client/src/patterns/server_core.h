@@ -1,0 +1,36 @@
+// A worker: its announcement, and a seat on each caller's requests.
+
+#ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_SERVER_CORE_H_
+#define TENSORBROKER_CLIENT_SRC_PATTERNS_SERVER_CORE_H_
+
+#include <memory>
+#include <string_view>
+
+#include "client/src/patterns/stream_set.h"
+#include "client/src/stream/publisher_core.h"
+#include "tensorbroker/service.h"
+
+namespace tensorbroker::internal {
+
+// Thread-safe.
+class ServerCore {
+ public:
+  static absl::StatusOr<std::shared_ptr<ServerCore>> Create(Session& session,
+                                                            std::string_view service,
+                                                            const ServeOptions& options);
+  ServerCore(std::string_view service, std::shared_ptr<PublisherCore> announcement,
+             std::shared_ptr<StreamSet> requests);
+
+  absl::StatusOr<Request> Receive(absl::Duration timeout);
+  int fd() { return requests_->fd(); }
+
+ private:
+  const absl::Status timed_out_;
+  const std::shared_ptr<StreamSet> requests_;
+  // It goes first, so that no caller comes back.
+  const std::shared_ptr<PublisherCore> announcement_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_PATTERNS_SERVER_CORE_H_

@@ -1,0 +1,127 @@
+// A seat on every stream under a prefix, and one place to wait for all of them. SubscribeAll and
+// both ends of a service are built on it.
+
+#ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_SET_H_
+#define TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_SET_H_
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/src/patterns/stream_watch.h"
+#include "client/src/stream/epoll.h"
+#include "client/src/stream/subscriber_core.h"
+
+namespace tensorbroker::internal {
+
+// What a StreamSet has to tell.
+struct StreamNews {
+  enum class Kind { kNone, kFrame, kArrived, kDeparted, kRefused, kLostFrame };
+
+  Kind kind = Kind::kNone;
+  std::optional<Frame> frame;
+  uint64_t peer = 0;
+  std::shared_ptr<void> context;  // What `prepare` gave for the stream.
+  std::string name;               // Empty for a frame.
+  absl::Status error;             // For the last two.
+  uint64_t lost = 0;              // That frame's sequence number.
+};
+
+// Thread-safe.
+class StreamSet final : public StreamWatch {
+ public:
+  static constexpr size_t kMaxStreams = 1024;
+
+  struct Options {
+    std::string prefix;
+    std::string service;
+    // Its history is for the streams that are there at first. Later ones start with their window.
+    SubscribeOptions seat;
+    // Both may be empty. They run on the session's thread, before and after a seat is taken. The
+    // first overrides the seat's max_held, and leaves a stream out with 0.
+    std::function<uint32_t(const v1::ListResponse::Entry&)> max_held;
+    std::function<absl::StatusOr<std::shared_ptr<void>>(Session&, const v1::ListResponse::Entry&)>
+        prepare;
+  };
+
+  static absl::StatusOr<std::shared_ptr<StreamSet>> Create(Session& session, Options options);
+  StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm);
+
+  // Until the streams that are there have admitted their seats, for a second at most.
+  void AwaitAdmissions();
+
+  // The streams take turns. kNone if there is no news in time; an error is one of Receive's.
+  absl::StatusOr<StreamNews> Next(absl::Duration timeout);
+  // Readable when Next has news, and until it finds none.
+  int fd();
+  bool inherited() const { return creator_.is_ancestor(); }
+  // Made once, so that a poll that finds nothing allocates nothing.
+  const absl::Status& timed_out() const { return timed_out_; }
+  // Of those that have a publisher, in byte order.
+  std::vector<std::string> names() const;
+  SubscriberStats stats() const;
+
+  void Detach() override;
+
+ private:
+  using Lock = std::unique_lock<LightMutex>;
+
+  struct Member {
+    std::shared_ptr<SubscriberCore> core;
+    uint64_t peer;
+    std::shared_ptr<void> context;
+    bool present = false;  // Its arrival has been told, and its departure has not.
+    bool departed = false;
+    stream::Presence arrival;  // When that was told.
+
+    // Whether an arrival or a departure is due before its next frame.
+    bool Changed() const;
+    bool HasNews() const;
+  };
+
+  // These need the lock.
+  absl::StatusOr<StreamNews> Poll();
+  absl::StatusOr<StreamNews> Poll(Member& member);
+  // Makes fd() unreadable, unless there is news.
+  void Settle();
+  void Sleep(Lock& lock, Deadline deadline);
+  // Has a thread that sleeps on the only member's futex look again.
+  void Interrupt();
+
+  absl::Status Listed(Session& session, const Entries& entries) override;
+  // Drops the members that have departed for good, and gives the names of the rest. A stream that
+  // has been created again is joined only then, so that its frames and news stay in order.
+  std::set<std::string> Prune(const Entries& entries, bool& orphans);
+  absl::Status Join(Session& session, const v1::ListResponse::Entry& entry);
+  void Refuse(const v1::ListResponse::Entry& entry, const absl::Status& cause);
+
+  const Options options_;
+  const absl::Status timed_out_;
+  const Creator creator_;
+  const Epoll epoll_;
+  const UniqueFd alarm_;  // An eventfd, readable while there are refusals to tell.
+  std::atomic<uint32_t> version_ = 0;
+
+  // Listed alone uses these.
+  bool first_listing_ = true;
+  std::map<uint64_t, uint64_t> cursors_;  // By id, where each stream that was left had got to.
+  std::set<uint64_t> refused_;
+
+  mutable LightMutex mutex_;
+  std::vector<std::unique_ptr<Member>> members_;
+  size_t turn_ = 0;
+  std::deque<StreamNews> refusals_;
+  SubscriberStats earlier_;  // Of the members that have been dropped.
+  bool fd_in_use_ = false;
+  bool detached_ = false;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_SET_H_

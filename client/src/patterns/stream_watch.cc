@@ -1,0 +1,47 @@
+#include "client/src/patterns/stream_watch.h"
+
+#include <utility>
+
+namespace tensorbroker::internal {
+
+absl::StatusOr<Hold> StreamWatch::NewHold(Session& session) {
+  if (session.DaemonHas(v1::FEATURE_DISCOVERY)) return session.NewHold();
+  return absl::UnimplementedError(
+      "this tensorbrokerd is too old for services and SubscribeAll; upgrade it");
+}
+
+absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) const {
+  v1::ListRequest request;
+  request.set_streams(true);
+  request.set_prefix(prefix_);
+  request.set_service(service_);
+  request.set_watch(hold.id);
+  for (Entries entries;; request.set_after(entries.back().name())) {
+    TB_ASSIGN_OR_RETURN(const v1::ListResponse page,
+                        hold.session->Call(request, hold.session->UsualTimes()));
+    entries.insert(entries.end(), page.entries().begin(), page.entries().end());
+    if (!page.more() || page.entries().empty()) return entries;
+  }
+}
+
+absl::Status StreamWatch::Start() {
+  const HoldRef hold = hold_.ref();
+  TB_ASSIGN_OR_RETURN(const Entries entries, List(hold));
+  Listed(*hold.session, entries).IgnoreError();  // Watching begins with another try.
+  hold_.Watch(*this);
+  return absl::OkStatus();
+}
+
+absl::Status StreamWatch::Sync() {
+  const HoldRef hold = hold_.ref();
+  TB_ASSIGN_OR_RETURN(const Entries entries, List(hold));
+  return Listed(*hold.session, entries);
+}
+
+void StreamWatch::Orphaned(Session* successor) {
+  if (successor == nullptr) return;
+  absl::StatusOr<Hold> hold = NewHold(*successor);
+  if (hold.ok()) hold_.Replace(*std::move(hold), *this);
+}
+
+}  // namespace tensorbroker::internal

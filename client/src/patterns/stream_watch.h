@@ -1,0 +1,50 @@
+// Hearing from the daemon of the streams under a prefix, as they come and go.
+
+#ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_WATCH_H_
+#define TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_WATCH_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/src/session/watched_hold.h"
+
+namespace tensorbroker::internal {
+
+// It moves to a new session by itself.
+class StreamWatch : public Watcher {
+ public:
+  using Entries = std::vector<v1::ListResponse::Entry>;
+
+  // UNIMPLEMENTED if the daemon cannot tell of streams.
+  static absl::StatusOr<Hold> NewHold(Session& session);
+
+  // Lists the streams once, on this thread, and from then on leaves that to the session's.
+  absl::Status Start();
+
+  absl::Status Sync() final;
+  void Orphaned(Session* successor) final;
+  void Detach() override { hold_.Drop(); }
+
+ protected:
+  // `service` is empty for ordinary streams.
+  StreamWatch(Hold hold, std::string prefix, std::string service)
+      : hold_(std::move(hold)), prefix_(std::move(prefix)), service_(std::move(service)) {}
+
+  // One thread at a time is given the streams that there are. After an error it is given them
+  // again.
+  virtual absl::Status Listed(Session& session, const Entries& entries) = 0;
+  void ListAgain() const { hold_.Poke(); }
+  CallTimes UsualTimes() const { return hold_.ref().session->UsualTimes(); }
+
+ private:
+  absl::StatusOr<Entries> List(const HoldRef& hold) const;
+
+  WatchedHold hold_;
+  const std::string prefix_;
+  const std::string service_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_WATCH_H_

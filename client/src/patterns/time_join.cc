@@ -1,0 +1,150 @@
+#include "tensorbroker/time_join.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "client/src/out_of_memory.h"
+#include "client/src/stream/subscription.h"
+
+namespace tensorbroker {
+
+namespace internal {
+
+// Each input has a candidate. No later match can be before the latest of those, the pivot, so every
+// other input moves up to it.
+class JoinCore {
+ public:
+  struct Input {
+    std::shared_ptr<Subscription> subscription;
+    std::optional<Frame> candidate;
+
+    absl::Duration time() const { return absl::Nanoseconds(candidate->timestamp_ns()); }
+  };
+
+  JoinCore(std::vector<Input> inputs, absl::Duration tolerance)
+      : inputs_(std::move(inputs)), tolerance_(tolerance) {}
+
+  absl::StatusOr<std::vector<Frame>> Receive(Deadline deadline) {
+    if (creator_.is_ancestor()) return InheritedStreamError();
+    if (busy_.exchange(true))
+      return absl::FailedPreconditionError("another thread is receiving from this join");
+    const ScopeExit done([this] { busy_ = false; });
+
+    for (int rounds = 0; !deadline.passed() || rounds < kMostLateRounds; ++rounds) {
+      for (Input& input : inputs_) {
+        if (input.candidate) continue;
+        TB_ASSIGN_OR_RETURN(input.candidate, input.subscription->Receive(deadline.remaining()));
+      }
+      if (MoveUp()) continue;
+      TB_RETURN_IF_ERROR(StepOverPivot());
+      if (Latest() - Earliest() <= tolerance_) return TakeCandidates();
+    }
+    return absl::DeadlineExceededError(
+        "no frames have matched in time; do the streams share a clock?");
+  }
+
+  uint64_t unmatched() const { return unmatched_; }
+
+ private:
+  // So that a poll gets through a backlog, and still ends while frames that never match keep
+  // coming.
+  static constexpr int kMostLateRounds = 1 << 16;
+
+  static std::optional<absl::Duration> NextTime(const Input& input) {
+    const std::shared_ptr<SubscriberCore> seat = input.subscription->Seat();
+    const stream::Reader& reader = seat->state().reader();
+    const std::optional<int64_t> timestamp = reader.TimestampOf(reader.Due(reader.head()));
+    return timestamp ? std::optional(absl::Nanoseconds(*timestamp)) : std::nullopt;
+  }
+
+  absl::Duration Latest() const {
+    return std::ranges::max_element(inputs_, {}, &Input::time)->time();
+  }
+  absl::Duration Earliest() const {
+    return std::ranges::min_element(inputs_, {}, &Input::time)->time();
+  }
+
+  void PassOver(Input& input) {
+    input.candidate.reset();
+    ++unmatched_;
+  }
+
+  // Passes over candidates that are too early, or have a successor that is no later than the pivot.
+  bool MoveUp() {
+    const absl::Duration pivot = Latest();
+    // If the pivot's own stream has gone back in time, the others may never reach it.
+    Input& latest = *std::ranges::max_element(inputs_, {}, &Input::time);
+    if (pivot - Earliest() > tolerance_ && NextTime(latest).value_or(pivot) < pivot) {
+      PassOver(latest);
+      return true;
+    }
+    bool moved = false;
+    for (Input& input : inputs_) {
+      if (input.time() == pivot) continue;
+      if (pivot - input.time() <= tolerance_ &&
+          NextTime(input).value_or(absl::InfiniteDuration()) > pivot)
+        continue;
+      PassOver(input);
+      moved = true;
+    }
+    return moved;
+  }
+
+  // The candidates match. A successor just after the pivot may be nearer to it, and still match.
+  absl::Status StepOverPivot() {
+    const absl::Duration pivot = Latest();
+    const absl::Duration earliest = Earliest();
+    for (Input& input : inputs_) {
+      const absl::Duration next = NextTime(input).value_or(absl::InfiniteDuration());
+      if (next - pivot >= pivot - input.time() || next - earliest > tolerance_) continue;
+      PassOver(input);
+      TB_ASSIGN_OR_RETURN(input.candidate, input.subscription->Receive(absl::ZeroDuration()));
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<Frame> TakeCandidates() {
+    std::vector<Frame> frames;
+    frames.reserve(inputs_.size());
+    for (Input& input : inputs_) frames.push_back(*std::exchange(input.candidate, std::nullopt));
+    return frames;
+  }
+
+  const Creator creator_;
+  std::vector<Input> inputs_;
+  const absl::Duration tolerance_;
+  std::atomic<bool> busy_ = false;
+  std::atomic<uint64_t> unmatched_ = 0;
+};
+
+}  // namespace internal
+
+absl::StatusOr<TimeJoin> TimeJoin::Create(absl::Span<Subscriber* const> subscribers,
+                                          absl::Duration tolerance) try {
+  constexpr size_t kMaxInputs = 64;
+  const auto is_bad = [&](const Subscriber* each) {
+    return each == nullptr || std::ranges::count(subscribers, each) > 1;
+  };
+  if (subscribers.size() < 2 || subscribers.size() > kMaxInputs ||
+      std::ranges::any_of(subscribers, is_bad)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a join takes 2 to %d different subscribers, none of them null", kMaxInputs));
+  }
+  if (tolerance < absl::ZeroDuration())
+    return absl::InvalidArgumentError("the tolerance is negative");
+  std::vector<internal::JoinCore::Input> inputs;
+  for (const Subscriber* subscriber : subscribers) inputs.push_back({subscriber->subscription_});
+  return TimeJoin(internal::MakeUninheritable<internal::JoinCore>(std::move(inputs), tolerance));
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<std::vector<Frame>> TimeJoin::Receive(absl::Duration timeout) try {
+  return core_->Receive(Deadline::After(timeout));
+}
+TB_CATCH_OUT_OF_MEMORY
+
+uint64_t TimeJoin::unmatched() const { return core_->unmatched(); }
+
+}  // namespace tensorbroker

@@ -1,0 +1,93 @@
+#include "client/src/stream/frame_storage.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "client/src/broker_storage.h"
+#include "client/src/out_of_memory.h"
+#include "client/src/stream/subscriber_core.h"
+#include "shm/os/dma_buf.h"
+
+namespace tensorbroker::internal {
+
+absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try {
+  if (inherited()) return InheritedStreamError();
+  TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
+  if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
+  // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
+  // its own max_held, and not the publisher out of slots.
+  TB_ASSIGN_OR_RETURN(UniqueFd fence, Duplicate(sync_file));
+  const std::lock_guard lock(owner_->state().mutex_);
+  fences_.push_back(std::move(fence));
+  ++owner_->state().fence_count_;
+  return absl::OkStatus();
+}
+TB_CATCH_OUT_OF_MEMORY
+
+std::string_view FrameStorage::stream_name() const { return owner_->name(); }
+
+HoldRef FrameStorage::attachment() const { return owner_->hold().ref(); }
+
+absl::StatusOr<Hold> FrameStorage::Keep() const {
+  if (inherited()) return InheritedStreamError();
+  const HoldRef hold = attachment();
+  if (!hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) {
+    return absl::FailedPreconditionError(
+        "this tensorbrokerd is too old to share or bind a stream's frame; Clone it first");
+  }
+  v1::KeepFrameRequest request;
+  request.set_attachment(hold.id);
+  request.set_generation(generation_);
+  request.set_slot(slot_);
+  const CallTimes times = hold.session->UsualTimes();
+  TB_ASSIGN_OR_RETURN(Held<v1::Grant> kept, hold.session->Acquire(request, times));
+
+  // Until the publisher has the slot's new buffers, only our claim keeps it from writing these.
+  const stream::Board& board = owner_->state().reader().board();
+  for (absl::Duration pause = absl::Microseconds(100);
+       board.generation().load() < kept.response.generation();
+       pause = std::min(2 * pause, absl::Milliseconds(10))) {
+    if (hold.session->lost()) return DaemonLostError();
+    if (times.answer.passed()) {
+      return absl::DeadlineExceededError(
+          absl::StrFormat("the publisher of stream %s has not let this frame go; it may be "
+                          "stopped; try again, or Clone it",
+                          owner_->state().name()));
+    }
+    std::this_thread::sleep_for(absl::ToChronoNanoseconds(pause));
+  }
+  return std::move(kept.hold);
+}
+
+absl::StatusOr<std::string> FrameStorage::Share(const Selection& selection, Access access,
+                                                absl::Duration lifetime) {
+  TB_ASSIGN_OR_RETURN(const Hold hold, Keep());
+  return ShareHold(hold, selection, access, lifetime);
+}
+
+absl::StatusOr<uint64_t> FrameStorage::Bind(const Selection& selection, std::string_view name,
+                                            const Permissions& permissions) {
+  TB_RETURN_IF_ERROR(wire::CheckName(name));
+  TB_ASSIGN_OR_RETURN(const Hold hold, Keep());
+  return BindHold(hold, selection, name, permissions);
+}
+
+void FrameStorage::OnLastRef() {
+  if (inherited()) return;
+  const std::shared_ptr<SubscriberCore> owner =
+      std::move(owner_);  // It may be the last, and own us.
+  if (fences_.empty()) return LetGo(owner->state().reader());
+  parked_.store(true, std::memory_order_release);
+}
+
+void FrameStorage::LetGo(const stream::Reader& reader) {
+  reader.Release(claim_);
+  Use held = Use::kHeld;
+  if (use_.compare_exchange_strong(held, Use::kIdle, std::memory_order_acq_rel)) return;
+  SetFormat(nullptr);
+  use_.store(Use::kIdle, std::memory_order_release);
+}
+
+}  // namespace tensorbroker::internal

@@ -1,0 +1,67 @@
+// The storage behind a Frame.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_FRAME_STORAGE_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_FRAME_STORAGE_H_
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/src/stream/slot_storage.h"
+#include "shm/stream/reader.h"
+#include "tensorbroker/frame.h"
+
+namespace tensorbroker::internal {
+
+class SubscriberCore;
+class SubscriberState;
+
+// One claim word, and a private copy of the header of the frame that it is on.
+class FrameStorage final : public SlotStorage {
+ public:
+  static constexpr Role kRole = Role::kFrame;
+
+  FrameStorage() : SlotStorage(kRole) {}
+
+  // Keeps the claim, after the last reference has gone, until the fence has signalled.
+  absl::Status HoldUntil(int sync_file, absl::Duration timeout);
+  std::string_view stream_name() const;
+
+  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                    absl::Duration lifetime) override;
+  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                const Permissions& permissions) override;
+
+  FrameId id;
+  int64_t timestamp_ns = 0;
+  FrameId source;
+  uint32_t user_size = 0;
+  std::array<char, stream::kUserBytes> user;
+
+ private:
+  friend SubscriberState;
+
+  // An idle one has the subscriber's format or none, so it keeps no replaced pool mapped. Whoever
+  // comes second, of the thread that drops it and the one that changes that format, clears it.
+  enum class Use : uint8_t { kIdle, kHeld, kHeldInOldFormat };
+
+  // Takes the frame's buffers out of the pool for good.
+  absl::StatusOr<Hold> Keep() const;
+  HoldRef attachment() const override;
+  void OnLastRef() override;
+  void LetGo(const stream::Reader& reader);
+
+  std::shared_ptr<SubscriberCore> owner_;  // While it is held.
+  uint32_t claim_ = 0;
+  uint32_t generation_ = 0;
+  std::atomic<Use> use_ = Use::kIdle;
+  std::vector<UniqueFd> fences_;      // Changed under the subscriber's lock.
+  std::atomic<bool> parked_ = false;  // Only its fences hold it.
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_FRAME_STORAGE_H_

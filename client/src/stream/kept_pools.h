@@ -1,0 +1,40 @@
+// The pools that a publisher would offer to a daemon that has lost them: its present one, and the
+// earlier ones that still have frames.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_KEPT_POOLS_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_KEPT_POOLS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "client/src/stream/pool.h"
+
+namespace tensorbroker::internal {
+
+class KeptPools {
+ public:
+  // Has those of `list` from now on, less any that cannot be mapped. `source.known` is the present
+  // pool alone. With `renumbered`, the buffers of those that it had have other ids now.
+  void Follow(Pool::Source source, const v1::SeatList& list, bool renumbered);
+
+  enum class Part {
+    kAll,
+    kPresent,
+    kNone,  // Asks for a new pool like the present one.
+  };
+  // Adds them to an adoption, and their descriptors, or -1 for one that was not kept, to `fds`.
+  void Offer(Part part, v1::AdoptStreamRequest& request, std::vector<int>& fds) const;
+
+ private:
+  struct Entry {
+    uint32_t first_generation;  // Which the pool's own may not be, since the daemon merges pools.
+    uint32_t generation;
+    Pool::Shared pool;
+  };
+
+  std::vector<Entry> entries_;  // Oldest first.
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_KEPT_POOLS_H_

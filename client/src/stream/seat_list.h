@@ -1,0 +1,37 @@
+// A publisher's subscribers: the daemon's list of seats, mapped.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_SEAT_LIST_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_SEAT_LIST_H_
+
+#include <memory>
+#include <vector>
+
+#include "client/src/kept_fd.h"
+#include "client/src/session/session.h"
+#include "shm/stream/writer.h"
+
+namespace tensorbroker::internal {
+
+class SeatList {
+ public:
+  // Maps the seats of `message` that `known` lacks. One that cannot be is left out, and so is not
+  // admitted, and `outcome` gets the error.
+  static SeatList Map(const HoldRef& hold, const v1::SeatList& message, const SeatList& known,
+                      absl::Status& outcome);
+
+  const stream::SubscriberEntries& entries() const { return entries_; }
+  // How many slots they can hold between them.
+  uint64_t room() const;
+
+  // Those whose subscribers are still there. For when no daemon can say so.
+  SeatList Living() const;
+  // Adds each seat to `request`, and its two descriptors to `fds`; -1 for one that was not kept.
+  void Offer(v1::AdoptStreamRequest& request, std::vector<int>& fds) const;
+
+ private:
+  stream::SubscriberEntries entries_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_SEAT_LIST_H_

@@ -1,0 +1,89 @@
+// What a subscriber can see without a lock: the protocol's reader, and what there is to tell
+// besides frames.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_STREAM_MONITOR_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_STREAM_MONITOR_H_
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "client/src/fork.h"
+#include "shm/stream/reader.h"
+
+namespace tensorbroker::internal {
+
+// Whether frames can be expected. Each spell of trouble has a value of its own.
+struct alignas(8) StreamHealth {
+  stream::Presence presence;
+  uint32_t silence;  // Not 0: the stream is orphaned, and has gone quiet.
+
+  bool troubled() const { return !presence.live() || silence != 0; }
+  friend bool operator==(StreamHealth, StreamHealth) = default;
+};
+
+// Thread-safe.
+class StreamMonitor {
+ public:
+  explicit StreamMonitor(stream::Reader::Parts parts) : reader(std::move(parts)) {}
+
+  StreamHealth health() const {
+    const stream::Presence presence = reader.board().presence();
+    const uint32_t silences = silences_.load(std::memory_order_acquire);
+    const bool silent = silences != 0 && !presence.ended() && silent_at_ == reader.head();
+    return {presence, silent ? silences : 0};
+  }
+
+  // Whether this is trouble that the caller has not been told of. From now on it has been.
+  bool Report(StreamHealth now) { return now.troubled() && reported_.exchange(now) != now; }
+
+  // Whether this seat will never heal, since the stream has been created again or is gone for good.
+  bool abandoned() const { return abandoned_.load(std::memory_order_acquire); }
+  void Abandon() {
+    abandoned_ = true;
+    reader.Wake();
+  }
+  // Whether another seat is ready to take this one's place.
+  bool replaced() const { return replaced_.load(std::memory_order_acquire); }
+  void MarkReplaced() {
+    replaced_ = true;
+    reader.Wake();
+  }
+
+  // Whether Receive has a frame or news to give. The seat must be admitted.
+  bool HasNews() const {
+    const StreamHealth now = health();
+    return reader.HasFrame() || (now.troubled() && reported_.load() != now) || replaced();
+  }
+
+  // With no daemon, nobody says when the publisher dies. Silence is the only sign. One thread at a
+  // time calls these two.
+  void ListenForSilence() {
+    const uint64_t head = reader.head();
+    if (std::exchange(last_seen_, head) != head) quiet_until_ = Deadline::After(absl::Seconds(1));
+    if (!quiet_until_.passed() || silent_at_ == head) return;
+    silent_at_ = head;
+    ++silences_;
+    reader.Wake();
+  }
+  void Healed() { last_seen_ = silent_at_ = kNoHead; }
+
+  const stream::Reader reader;
+
+ private:
+  static constexpr uint64_t kNoHead = UINT64_MAX;
+
+  const ForkCleanup close_doorbell_{reader.doorbell()};
+  const ForkCleanup close_ear_{reader.doorbell_ear()};
+  std::atomic<StreamHealth> reported_;
+  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> replaced_ = false;
+  std::atomic<uint32_t> silences_ = 0;
+  std::atomic<uint64_t> silent_at_ = kNoHead;
+  uint64_t last_seen_ = kNoHead;
+  Deadline quiet_until_ = Deadline::Never();
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_STREAM_MONITOR_H_

@@ -1,0 +1,58 @@
+// What a Subscriber is: a seat, and whichever seat replaces it if the stream is created again while
+// it is orphaned.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIPTION_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIPTION_H_
+
+#include <atomic>
+#include <forward_list>
+#include <memory>
+#include <optional>
+
+#include "client/src/stream/epoll.h"
+#include "client/src/stream/subscriber_core.h"
+
+namespace tensorbroker::internal {
+
+// Thread-safe.
+class Subscription {
+ public:
+  explicit Subscription(std::shared_ptr<SubscriberCore> core);
+  Subscription(const Subscription&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+  // A frame may keep the seat, and must not keep a lossless publisher waiting.
+  ~Subscription() { core_->Retire(); }
+
+  // The present seat. It moves on once the old one has given its last frame.
+  std::shared_ptr<SubscriberCore> Seat() {
+    std::shared_ptr<SubscriberCore> core = present_.load(std::memory_order_acquire)->lock();
+    return core != nullptr && !core->state().monitor().replaced() ? std::move(core) : MoveOn();
+  }
+
+  absl::StatusOr<Frame> Receive(absl::Duration timeout);
+  int fd();
+  SubscriberStats stats();
+
+  std::atomic<int64_t> chosen_at = 0;  // When WaitAny last chose this one.
+
+ private:
+  std::shared_ptr<SubscriberCore> MoveOn();
+
+  // A frame's path finds the seat through these, and so takes no lock. None is ever erased.
+  std::forward_list<std::weak_ptr<SubscriberCore>> seats_;
+  std::atomic<const std::weak_ptr<SubscriberCore>*> present_;
+  std::atomic<bool> fd_in_use_ = false;
+  const Creator creator_;
+
+  LightMutex mutex_;
+  std::shared_ptr<SubscriberCore> core_;
+  std::optional<Epoll> epoll_;  // Round the doorbell, so that fd() outlasts a seat.
+  SubscriberStats earlier_;     // Of the seats that have been replaced.
+};
+
+// Makes a seat's doorbell readable just while Receive has news.
+void Arm(SubscriberCore& core);
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIPTION_H_

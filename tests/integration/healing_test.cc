@@ -1,0 +1,223 @@
+// Streams through a restart of a daemon that has no store.
+
+#include <sys/resource.h>
+
+#include <future>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tests/integration/stream_fixture.h"
+
+namespace tensorbroker::test {
+
+namespace {
+
+class HealingTest : public StreamFixture {
+ protected:
+  void Restart() {
+    daemon_.Kill();
+    daemon_.Start();
+  }
+  // Whether the daemon has the stream, and each of its seats has its owner again.
+  bool Heals(int subscribers) const {
+    return Eventually([&] {
+      const v1::ListStreamsResponse list = daemon_.Streams();
+      const auto is_back = [](const auto& each) { return each.process().pid() != 0; };
+      return list.streams_size() == 1 && list.streams(0).subscribers_size() == subscribers &&
+             std::ranges::all_of(list.streams(0).subscribers(), is_back);
+    });
+  }
+};
+
+TEST_F(HealingTest, NothingMovesAndAllThatNeedsTheDaemonWorksAgain) {
+  Publisher publisher = Create("s", {.allow_lossless = true});
+  std::optional<Subscriber> subscriber = Join({.delivery = Delivery::kLossless, .max_held = 12});
+  const uint64_t id = publisher.stream_id();
+  PublishUpTo(publisher, 1, 2);
+  std::optional<Frame> held = Must(subscriber->Receive(kAtOnce));
+  Loan loan = Must(publisher.Acquire());
+  Stamp(loan, 3);
+
+  for (int restart = 0; restart < 2; ++restart) {
+    Restart();
+    ASSERT_TRUE(Heals(1));
+    ASSERT_TRUE(Eventually([&] { return !publisher.orphaned() && !subscriber->orphaned(); }));
+  }
+  EXPECT_EQ(daemon_.Streams().streams(0).id(), id);
+  EXPECT_EQ(Must(publisher.Publish(std::move(loan))), 3);
+  Subscriber late = Join({.max_held = 20, .history = 2});
+  for (uint64_t stamp = 2; stamp < 100; ++stamp) {
+    if (stamp == 50) Must(publisher.SetLayout(LayoutOf(Bytes(1 << 16))));
+    ASSERT_EQ(NextStamp(*subscriber), stamp);
+    ASSERT_EQ(NextStamp(late), stamp);
+    PublishStamped(publisher, stamp + 2);
+  }
+  EXPECT_EQ(StampOf(Must(Connect().Redeem(Must(held->Share())))), 1);
+  held.reset();
+  subscriber.reset();
+  EXPECT_TRUE(Eventually([&] { return publisher.subscriber_count() == 1; }));
+}
+
+TEST_F(HealingTest, FramesOfEarlierPoolsStayInTheWindow) {
+  Publisher publisher = Create("s", {.allow_lossless = true});
+  Subscriber lagging = Join({.delivery = Delivery::kLossless});
+  PublishUpTo(publisher, 1, 2);
+  Must(Must(Join().Take(2)).Bind("kept"));
+  PublishStamped(publisher, 3);
+  Must(publisher.SetLayout(LayoutOf(Bytes(1 << 16))));
+  PublishStamped(publisher, 4);
+
+  for (int restart = 0; restart < 2; ++restart) {
+    Restart();
+    Subscriber late = Join({.wait = kPatience, .history = 4});
+    for (uint64_t stamp = 1; stamp <= 4; ++stamp)
+      EXPECT_EQ(StampOf(Must(late.Receive(kAtOnce))), stamp);
+  }
+  ASSERT_TRUE(Heals(1));
+  Must(Must(lagging.Take(1)).Bind("oldest"));
+  for (uint64_t stamp = 1; stamp < 40; ++stamp) {
+    EXPECT_EQ(StampOf(Must(lagging.Receive(kAtOnce))), stamp);
+    PublishStamped(publisher, stamp + 4);
+  }
+  EXPECT_EQ(StampOf(Must(Connect().Open("oldest"))), 1);
+  EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams(0).pools_size() == 1; }));
+}
+
+TEST_F(HealingTest, APackedStreamHealsAfterItsClientHasGone) {
+  Publisher publisher = Create("s", {.depth = 1000});
+  PublishUpTo(publisher, 1, 500);
+  Restart();
+  Subscriber late = Join({.wait = kPatience, .history = 500});
+  EXPECT_EQ(NextStamp(late), 1);
+}
+
+TEST_F(HealingTest, ADeadLosslessSubscriberBlocksNobodyThoughThereIsNoDaemon) {
+  Publisher publisher = Create("s", {.allow_lossless = true});
+  Process dead = Spawn("Drain", {"s"});
+  dead.ReadLine();
+  daemon_.Kill();
+  dead.Kill();
+  PublishUpTo(publisher, 1, 20);
+  EXPECT_EQ(publisher.subscriber_count(), 0);
+  EXPECT_ERROR(publisher.WaitForSubscribers(1, absl::Milliseconds(10)), kAborted, "heals");
+  auto wait =
+      std::async(std::launch::async, [&] { return publisher.WaitForSubscribers(1, kPatience); });
+  daemon_.Start();
+  const Subscriber next = Join({.wait = kPatience});
+  EXPECT_OK(wait.get());
+}
+
+TEST_F(HealingTest, AStoppedSubscriberKeepsItsSeatUntilItDies) {
+  Publisher publisher = Create();
+  Process holder = Spawn("HoldOneFrame", {"s"});
+  holder.ReadLine();
+  PublishStamped(publisher, 1);
+  EXPECT_EQ(holder.ReadLine(), "1");
+  holder.Stop();
+  Restart();
+  const Subscriber other = Join({.wait = kPatience});
+  PublishUpTo(publisher, 2, 100);
+  holder.Signal(SIGCONT);
+  holder.WriteLine("again");
+  EXPECT_EQ(holder.ReadLine(), "1");
+  ASSERT_TRUE(Heals(2));
+
+  holder.Stop();
+  Restart();
+  ASSERT_TRUE(Eventually([&] { return daemon_.Stats().streams() == 1; }));
+  holder.Kill();
+  EXPECT_TRUE(Heals(1));
+}
+
+TEST_F(HealingTest, ASubscriberMovesToAStreamThatIsCreatedAgain) {
+  Process first = Spawn("PublishOnCue", {"s"});
+  first.ReadLine();
+  Subscriber subscriber = Join();
+  PrefixSubscriber all = Must(Connect().SubscribeAll(""));
+  const int fd = subscriber.fd();
+  first.WriteLine("1");
+  EXPECT_EQ(first.ReadLine(), "1");
+  const Frame old = Must(subscriber.Receive(kPatience));
+  daemon_.Kill();
+  first.Kill();
+  EXPECT_ERROR(subscriber.Receive(kPatience), kAborted, "orphaned");
+  EXPECT_FALSE(IsReadable(fd));
+
+  daemon_.Start();
+  Publisher second = Create();
+  PublishUpTo(second, 2, 3);
+  EXPECT_TRUE(Eventually([&] { return IsReadable(fd); }));
+  for (uint64_t stamp = 2; stamp <= 3; ++stamp)
+    EXPECT_EQ(StampOf(Must(subscriber.Receive(kPatience))), stamp);
+  for (uint64_t stamp = 1; stamp <= 3; ++stamp)
+    EXPECT_EQ(StampOf(Must(all.Receive(kPatience))), stamp);
+  EXPECT_EQ(subscriber.stream_id(), second.stream_id());
+  EXPECT_EQ(Counts(subscriber), std::tuple(3, 0, 0));
+  EXPECT_EQ(StampOf(old), 1);
+  EXPECT_ERROR(subscriber.Receive(kAtOnce), kDeadlineExceeded, "");
+  EXPECT_FALSE(IsReadable(fd));
+  PublishStamped(second, 4);
+  EXPECT_TRUE(IsReadable(fd));
+}
+
+TEST_F(HealingTest, AProgramThatCreatesItsStreamAgainReplacesTheHealedPublisher) {
+  Publisher old = Create();
+  Subscriber subscriber = Join();
+  Loan stale = Must(old.Acquire());
+  Restart();
+  ASSERT_TRUE(Heals(1));
+  const StreamOptions other{.layout = LayoutOf(Bytes(8)), .depth = 3, .wait = kAtOnce};
+  EXPECT_ERROR(Connect().CreateStream("s", other), kAlreadyExists, "");
+  EXPECT_FALSE(old.orphaned());
+  Publisher fresh = Create();
+  for (uint64_t stamp = 1; stamp < 40; ++stamp) {
+    PublishStamped(fresh, stamp);
+    Stamp(stale, 999);
+    ASSERT_EQ(NextStamp(subscriber), stamp);
+  }
+  EXPECT_TRUE(old.orphaned());
+  EXPECT_ERROR(old.Acquire(), kFailedPrecondition, "created again");
+  EXPECT_ERROR(old.Publish(std::move(stale)), kFailedPrecondition, "created again");
+}
+
+TB_ROLE(PublishWithFewDescriptors) {
+  const Client client = Connect();
+  std::vector<Publisher> publishers;
+  const rlimit few{100, 100};
+  setrlimit(RLIMIT_NOFILE, &few);
+  while (publishers.size() < 30) {
+    if (publishers.size() == 3) {  // Its seat is kept, since the share is not used up yet.
+      Say("ready");
+      Must(publishers[2].WaitForSubscribers(1, kPatience));
+    }
+    publishers.push_back(Must(
+        client.CreateStream(absl::StrCat("s", publishers.size()), {.layout = LayoutOf(Bytes(8))})));
+  }
+  Say(absl::StrCat(PublishStamped(publishers[2], 1)));
+  EXPECT_ERROR(publishers.back().WaitForSubscribers(1, kPatience), kAborted, "RLIMIT_NOFILE");
+  Say("orphaned");
+  Must(publishers[2].WaitForSubscribers(2, kPatience));
+  Say(absl::StrCat(PublishStamped(publishers[2], 2)));
+  Listen();
+}
+
+TEST_F(HealingTest, PastTheShareOfDescriptorsAStreamGetsANewPoolOrStaysOrphanedAndSaysWhy) {
+  Process publisher = Spawn("PublishWithFewDescriptors");
+  publisher.ReadLine();
+  Subscriber early = Join({}, "s2");
+  EXPECT_EQ(publisher.ReadLine(), "1");
+  Restart();
+  EXPECT_EQ(publisher.ReadLine(), "orphaned");
+  Subscriber late = Join({.wait = kPatience, .history = 2}, "s2");
+  EXPECT_EQ(publisher.ReadLine(), "2");
+  EXPECT_EQ(StampOf(Must(late.Receive(kPatience))), 2);
+  ASSERT_TRUE(Eventually([&] { return !early.orphaned(); }));
+  for (uint64_t stamp = 1; stamp <= 2; ++stamp)
+    EXPECT_EQ(StampOf(Must(early.Receive(kPatience))), stamp);
+  publisher.CloseInput();
+  EXPECT_EQ(publisher.Wait(), 0);
+}
+
+}  // namespace
+
+}  // namespace tensorbroker::test
