@@ -25,7 +25,7 @@ namespace tensorbroker::chaos {
 using test::Must;
 
 inline constexpr int kWorkers = 5;
-inline constexpr int kThreads = 3;  // Of each worker.
+inline constexpr int kThreads = 6;  // Of each worker.
 
 // The work that is counted, and what the summary calls it.
 enum Work {
@@ -39,6 +39,12 @@ enum Work {
   kQueued,
   kLatest,
   kLossless,
+  kOutOfTurn,
+  kShared,
+  kJoined,
+  kByPrefix,
+  kCalled,
+  kHealed,
   kKindsOfWork
 };
 inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
@@ -51,13 +57,20 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "frames published",
     "frames checked twice, by queue",
     "frames checked twice, by latest",
-    "frames checked twice, by lossless"};
+    "frames checked twice, by lossless",
+    "frames taken by id or by time",
+    "frames shared, and checked later",
+    "frames joined by time",
+    "frames checked, by prefix",
+    "requests answered",
+    "streams healed"};
 
 struct Scoreboard {
   std::array<std::atomic<uint64_t>, kKindsOfWork> work;
   std::array<std::array<std::atomic<uint64_t>, kThreads>, kWorkers> steps;
   std::array<std::atomic<bool>, kWorkers> loaded;  // A kill before this would test nothing.
   std::atomic<bool> failed;
+  std::atomic<bool> no_store;  // So each death of the daemon loses every name, ticket and hold.
 };
 
 struct PostedTicket {

@@ -57,7 +57,7 @@ void Conductor::Run(uint64_t kills) {
   Start(kDaemon);
   Await("the daemon's start", [this] { return absl::StrContains(daemon_.Log(), "serving"); });
   const size_t descriptors = DescriptorsOf(daemon_, *test::AdminStub(daemon_.dir())).size();
-  const std::vector<std::string> stored = daemon_.store().Names();
+  const std::vector<std::string> stored = Stored();
   BindLastingNames(test::Connect());
   for (int worker = 0; worker < kWorkers; ++worker) Start(worker);
 
@@ -71,21 +71,22 @@ void Conductor::Run(uint64_t kills) {
 
   DismissWorkers();
   const auto admin = test::AdminStub(daemon_.dir());
-  test::Eventually([&] {
-    return DescriptorsOf(daemon_, *admin).size() == descriptors &&
-           daemon_.store().Names() == stored;
-  });
+  test::Eventually(
+      [&] { return DescriptorsOf(daemon_, *admin).size() == descriptors && Stored() == stored; });
   const std::vector<std::string> left = DescriptorsOf(daemon_, *admin);
   Require(left.size() == descriptors, "the daemon began with ", descriptors,
           " descriptors and has ", absl::StrJoin(left, " "));
-  Require(daemon_.store().Names() == stored, "the store still has ",
-          absl::StrJoin(daemon_.store().Names(), " "));
+  Require(Stored() == stored, "the store still has ", absl::StrJoin(Stored(), " "));
   Require(daemon_.Kill(SIGTERM) == 0, "the daemon did not stop cleanly");
 }
 
 bool Conductor::DidAllKindsOfWork(uint64_t least) const {
-  return terminations_ > 0 && daemon_kills_ > terminations_ &&
-         std::ranges::all_of(arena_.scores().work, [least](uint64_t done) { return done > least; });
+  for (int work = 0; work < kKindsOfWork; ++work) {
+    const bool possible = has_store() ? work != kHealed : work >= kStreamsJoined;
+    if (possible && arena_.scores().work[work] <= (work == kHealed ? least / 10 : least))
+      return false;
+  }
+  return terminations_ > 0 && daemon_kills_ > terminations_;
 }
 
 test::Process& Conductor::ProcessOf(int victim) {
@@ -113,9 +114,9 @@ void Conductor::LaunchDaemon() {
 
 // Blows are paced by work done and not by time, so a slow machine does as much between two.
 void Conductor::Strike() {
-  const std::atomic<uint64_t>& work = arena_.scores().work[kAllocated];
-  const uint64_t wanted = work + dice_.Below(4);
-  Await("an allocation", [&] { return work >= wanted; });
+  const std::atomic<uint64_t>& work = arena_.scores().work[has_store() ? kAllocated : kPublished];
+  const uint64_t wanted = work + dice_.Below(has_store() ? 4 : 200);
+  Await("some work", [&] { return work >= wanted; });
   usleep(dice_.Below(1000));
   const int victim = dice_.OneIn(12) ? kDaemon : static_cast<int>(dice_.Below(kWorkers));
   const bool stop = dice_.OneIn(8);

@@ -18,7 +18,10 @@ namespace tensorbroker::chaos {
 
 class Conductor {
  public:
-  explicit Conductor(uint64_t seed) : dice_(seed) {}
+  Conductor(uint64_t seed, bool store)
+      : dice_(seed), daemon_({.store_size = store ? 8192U : 0U, .start = false}) {
+    arena_.scores().no_store = !store;
+  }
 
   // Throws if a promise is broken.
   void Run(uint64_t kills);
@@ -30,6 +33,10 @@ class Conductor {
   // A victim is a worker's index, or this.
   static constexpr int kDaemon = kWorkers;
 
+  bool has_store() const { return !arena_.scores().no_store; }
+  std::vector<std::string> Stored() {
+    return has_store() ? daemon_.store().Names() : std::vector<std::string>();
+  }
   bool DidAllKindsOfWork(uint64_t least) const;
   test::Process& ProcessOf(int victim);
   void Start(int victim);
@@ -46,7 +53,7 @@ class Conductor {
   void DismissWorkers();
 
   Dice dice_;
-  test::TestDaemon daemon_{{.store_size = 4096, .start = false}};
+  test::TestDaemon daemon_;
   Arena arena_{daemon_.Scratch("")};
   std::array<std::optional<test::Process>, kWorkers> workers_;
   // When each that is stopped goes on, or a dead daemon comes back.

@@ -128,7 +128,10 @@ class Holder {
 
 }  // namespace
 
-void HoldBuffers(Shift& shift) { Holder(shift).Run(); }
+void HoldBuffers(Shift& shift) {
+  while (shift.arena.scores().no_store && shift.Next()) shift.Rest(10000);
+  Holder(shift).Run();
+}
 
 void BindLastingNames(const Client& client) {
   for (uint64_t name = 0; name < kLastingNames; ++name) {

@@ -17,6 +17,7 @@
 ABSL_FLAG(uint64_t, seed, 0,
           "decides the blows and the work, though not their timing; 0 picks one");
 ABSL_FLAG(uint64_t, kills, 1000, "how many processes to kill");
+ABSL_FLAG(bool, store, true, "whether the daemon keeps its state; without, streams have to heal");
 ABSL_FLAG(int, worker, -1, "for the program's own children: which worker to be");
 ABSL_FLAG(std::string, folder, "", "for the program's own children: where the scoreboard is");
 
@@ -27,7 +28,7 @@ int Conduct(uint64_t seed, uint64_t kills) {
   std::cout << "seed " << seed << '\n' << std::flush;
   // The first daemon would count what we inherited among its own.
   for (int fd = 3; fd < 1024; ++fd) close(fd);
-  Conductor conductor(seed);
+  Conductor conductor(seed, absl::GetFlag(FLAGS_store));
   try {
     conductor.Run(kills);
   } catch (const std::exception& error) {

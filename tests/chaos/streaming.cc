@@ -3,27 +3,42 @@
 // source is the id that its publisher expects it to get.
 
 #include <deque>
+#include <map>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "tests/chaos/worker.h"
 #include "tests/support/stamp.h"
 
 namespace tensorbroker::chaos {
 namespace {
 
-constexpr int kStreams = 2;
-constexpr uint32_t kMostFramesHeld = 3;
+// A fixed pool with too few slots for everybody, so that it often runs with none to spare; one that
+// sizes itself; and a packed one.
+struct Kind {
+  const char* name;
+  uint32_t depth;
+  uint32_t slots;
+  int64_t least_bytes;
+};
+constexpr std::array<Kind, 3> kKinds = {
+    {{"stream/fixed", 2, 10, 2048}, {"stream/elastic", 2, 0, 2048}, {"stream/packed", 900, 0, 16}}};
+
+constexpr uint32_t kMostFramesHeld = 5;
 constexpr absl::Duration kMoment = absl::Milliseconds(2);
 constexpr std::array<std::pair<Delivery, Work>, 3> kDeliveries = {
     {{Delivery::kQueue, kQueued}, {Delivery::kLatest, kLatest}, {Delivery::kLossless, kLossless}}};
 
-std::string SomeStream(Dice& dice) { return absl::StrCat("stream", dice.Below(kStreams)); }
-LayoutSpec SomeLayout(Dice& dice) { return LayoutOf(test::Bytes(2048 << dice.Below(4))); }
+const Kind& SomeKind(Dice& dice) { return kKinds[dice.Below(kKinds.size())]; }
+
+LayoutSpec SomeLayout(Dice& dice, const Kind& kind) {
+  return LayoutOf(test::Bytes(kind.least_bytes << dice.Below(4)));
+}
 
 // Gives the sequence number of the last frame, which is `last` if a lossless subscriber is behind.
 uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last) {
   Loan loan = Must(publisher.Acquire(absl::ZeroDuration()));  // There is always room.
-  const uint64_t stamp = shift.dice.Any();
+  const uint64_t stamp = MonotonicNanos();
   test::Stamp(loan, stamp);
   const FrameId expected = last == 0 ? FrameId{} : FrameId{publisher.stream_id(), last + 1};
   const absl::StatusOr<uint64_t> sequence = publisher.Publish(
@@ -35,13 +50,18 @@ uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last) {
   return *sequence;
 }
 
-void PublishAWhile(Shift& shift, Publisher publisher) {
+void PublishAWhile(Shift& shift, Publisher publisher, const Kind& kind) {
+  bool orphaned = false;
   for (uint64_t last = 0; shift.Next() && !shift.dice.OneIn(1000);) {
     last = PublishOne(shift, publisher, last);
-    if (shift.dice.OneIn(300)) Must(publisher.SetLayout(SomeLayout(shift.dice)));
+    if (shift.dice.OneIn(300)) {
+      const absl::Status changed = publisher.SetLayout(SomeLayout(shift.dice, kind));
+      if (!shift.Forgotten(changed)) Must(changed);
+    }
+    if (std::exchange(orphaned, publisher.orphaned()) && !orphaned) shift.arena.Count(kHealed);
     if (shift.dice.OneIn(6)) shift.Rest(3000);
   }
-  Require(!publisher.orphaned(), "a publisher was orphaned");
+  Require(!orphaned || shift.arena.scores().no_store, "a publisher was orphaned");
   if (shift.dice.OneIn(4)) Must(publisher.End());
 }
 
@@ -52,70 +72,169 @@ void CheckFrame(const Frame& frame) {
           " has the header of frame ", frame.source().sequence);
 }
 
-void ReceiveAWhile(Shift& shift, Subscriber subscriber, uint32_t max_held, Work work) {
+// Frames that have left their pool, and their stamps.
+class SharedFrames {
+ public:
+  void Add(Shift& shift, const Frame& frame) {
+    const absl::StatusOr<std::string> ticket = frame.Share(Access::kRead, absl::Milliseconds(500));
+    const absl::StatusOr<TensorSet> set =
+        ticket.ok() ? shift.client.RedeemSet(*ticket) : ticket.status();
+    const bool unshareable =
+        absl::IsFailedPrecondition(set.status()) &&
+        (frame.stream_name() == "stream/packed" || shift.arena.scores().no_store);
+    // A ticket runs out while this process is stopped.
+    if (unshareable || (ticket.ok() && absl::IsNotFound(set.status())) ||
+        shift.Forgotten(set.status()))
+      return;
+    sets_.emplace_back(Must(set), frame.timestamp_ns());
+    if (sets_.size() < 4) return;
+    Require(test::StampOf(sets_.front().first) == sets_.front().second,
+            "a shared frame has changed");
+    sets_.pop_front();
+    shift.arena.Count(kShared);
+  }
+
+ private:
+  std::deque<std::pair<TensorSet, uint64_t>> sets_;
+};
+
+void TakeOutOfTurn(Shift& shift, Subscriber& subscriber, FrameId id) {
+  const absl::StatusOr<Frame> frame =
+      shift.dice.OneIn(2) ? subscriber.Take(id)
+                          : subscriber.TakeNearest(MonotonicNanos() - shift.dice.Below(5'000'000));
+  if (absl::IsNotFound(frame.status()) || (!frame.ok() && shift.arena.scores().no_store)) return;
+  CheckFrame(Must(frame));
+  shift.arena.Count(kOutOfTurn);
+}
+
+// Whether a Receive has only found no frame. A daemon with no store loses the pools of old frames.
+bool IsNoFrame(const Shift& shift, const absl::Status& why) {
+  return absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why) || absl::IsOutOfRange(why) ||
+         (shift.arena.scores().no_store && (absl::IsAborted(why) || absl::IsDataLoss(why)));
+}
+
+bool IsNoSeat(const absl::Status& why, const Kind& kind) {
+  return absl::IsNotFound(why) || (absl::IsResourceExhausted(why) && kind.slots != 0);
+}
+
+void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& options, Work work,
+                   SharedFrames& shared) {
   std::deque<Frame> held;
   const auto release = [&](const auto& frame) {
     CheckFrame(*frame);
     held.erase(frame);
     shift.arena.Count(work);
   };
-  uint64_t last = 0;
+  const bool out_of_turn = shift.dice.OneIn(3);
+  const bool whole = !shift.arena.scores().no_store;
+  FrameId last;
   uint64_t received = 0;
   while (shift.Next() && !shift.dice.OneIn(300)) {
     // Mostly the newest goes, so the others are held long after they have left the window.
-    if (held.size() == max_held) release(shift.dice.OneIn(20) ? held.begin() : held.end() - 1);
+    if (held.size() == options.max_held)
+      release(shift.dice.OneIn(20) ? held.begin() : held.end() - 1);
+    if (out_of_turn && last.sequence != 0) TakeOutOfTurn(shift, subscriber, last);
     absl::StatusOr<Frame> frame = subscriber.Receive(kMoment);
-    const absl::Status& why = frame.status();
-    if (absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why) || absl::IsOutOfRange(why)) {
-      continue;
-    }
+    if (IsNoFrame(shift, frame.status())) continue;
     CheckFrame(held.emplace_back(Must(std::move(frame))));
-    const uint64_t sequence = held.back().sequence();
-    Require(work == kLossless && last != 0 ? sequence == last + 1 : sequence > last, "frame ",
-            sequence, " came after ", last);
-    last = sequence;
+    const FrameId id = held.back().id();
+    Require(id.stream == last.stream || last.stream == 0 || !whole, "the stream's id has changed");
+    // The history is not kept for a lossless subscriber, so it can have gaps.
+    const bool gapless = work == kLossless && whole && received > options.history;
+    Require(id.stream != last.stream ||
+                (gapless ? id.sequence == last.sequence + 1 : id.sequence > last.sequence),
+            "frame ", id.sequence, " came after ", last.sequence);
+    last = id;
     ++received;
+    if (shift.dice.OneIn(40)) shared.Add(shift, held.back());
   }
   while (!held.empty()) release(held.begin());
   const SubscriberStats stats = subscriber.stats();
-  Require(stats.delivered == received && (work != kLossless || stats.dropped == 0), "after ",
-          received, " frames, ", stats.delivered, " are delivered and ", stats.dropped, " dropped");
-  Require(!subscriber.orphaned(), "a subscriber was orphaned");
+  Require((out_of_turn ? stats.delivered >= received : stats.delivered == received) &&
+              (work != kLossless || !whole || stats.dropped <= options.history),
+          "after ", received, " frames, ", stats.delivered, " are delivered and ", stats.dropped,
+          " dropped");
+  Require(!subscriber.orphaned() || !whole, "a subscriber was orphaned");
+}
+
+// Two seats on one stream, so each match is one frame twice.
+void JoinAWhile(Shift& shift, Subscriber first, const Kind& kind) {
+  absl::StatusOr<Subscriber> second = shift.client.Subscribe(kind.name, {.wait = kMoment});
+  if (IsNoSeat(second.status(), kind)) return;
+  Must(second.status());
+  TimeJoin join = Must(TimeJoin::Create({&first, &*second}));
+  while (shift.Next() && !shift.dice.OneIn(300)) {
+    absl::StatusOr<std::vector<Frame>> match = join.Receive(kMoment);
+    if (IsNoFrame(shift, match.status())) continue;
+    const std::vector<Frame> frames = Must(std::move(match));
+    std::ranges::for_each(frames, CheckFrame);
+    Require(frames[0].id() == frames[1].id(), "frames ", frames[0].sequence(), " and ",
+            frames[1].sequence(), " were joined");
+    shift.arena.Count(kJoined);
+  }
 }
 
 }  // namespace
 
 void PublishFrames(Shift& shift) {
   while (shift.Next()) {
+    const Kind& kind = SomeKind(shift.dice);
     absl::StatusOr<Publisher> publisher =
-        shift.client.CreateStream(SomeStream(shift.dice), {.layout = SomeLayout(shift.dice),
-                                                           .depth = 2,
-                                                           .loans = 1,
-                                                           .slots = 10,
-                                                           .allow_lossless = true,
-                                                           .wait = absl::Milliseconds(50)});
+        shift.client.CreateStream(kind.name, {.layout = SomeLayout(shift.dice, kind),
+                                              .depth = kind.depth,
+                                              .loans = 1,
+                                              .slots = kind.slots,
+                                              .allow_lossless = true,
+                                              .wait = absl::Milliseconds(50)});
     if (absl::IsAlreadyExists(publisher.status())) continue;
     shift.arena.Count(kStreamsJoined);
-    PublishAWhile(shift, Must(std::move(publisher)));
+    PublishAWhile(shift, Must(std::move(publisher)), kind);
   }
 }
 
 void ReceiveFrames(Shift& shift) {
-  while (shift.Next()) {
+  for (SharedFrames shared; shift.Next();) {
     const auto [delivery, work] = kDeliveries[shift.dice.Below(kDeliveries.size())];
-    const uint32_t max_held = 1 + shift.dice.Below(kMostFramesHeld);
-    absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(
-        SomeStream(shift.dice),
-        {.delivery = delivery,
-         .max_held = max_held,
-         .spin = shift.dice.OneIn(4) ? absl::Microseconds(20) : absl::ZeroDuration(),
-         .wait = kMoment});
-    // The streams have too few slots for everybody, so that they often run with none to spare.
-    if (absl::IsNotFound(subscriber.status()) || absl::IsResourceExhausted(subscriber.status())) {
+    const Kind& kind = SomeKind(shift.dice);
+    const SubscribeOptions options = {
+        .delivery = delivery,
+        .max_held = 1 + shift.dice.Below(kMostFramesHeld),
+        .spin = shift.dice.OneIn(4) ? absl::Microseconds(20) : absl::ZeroDuration(),
+        .wait = kMoment,
+        .history = shift.dice.Below(3)};
+    absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(kind.name, options);
+    if (IsNoSeat(subscriber.status(), kind)) {
       shift.Rest(10000);
+    } else if (shift.dice.OneIn(6)) {
+      JoinAWhile(shift, Must(std::move(subscriber)), kind);
     } else {
-      ReceiveAWhile(shift, Must(std::move(subscriber)), max_held, work);
+      ReceiveAWhile(shift, Must(std::move(subscriber)), options, work, shared);
     }
+  }
+}
+
+void ReceiveByPrefix(Shift& shift) {
+  while (shift.Next()) {
+    PrefixSubscriber all = Must(shift.client.SubscribeAll("stream/", {.max_held = 1}));
+    std::map<uint64_t, uint64_t> last;  // By stream.
+    std::map<std::string, int> present;
+    while (shift.Next() && !shift.dice.OneIn(500)) {
+      const absl::StatusOr<StreamEvent> next = all.ReceiveEvent(kMoment);
+      const bool full = absl::IsResourceExhausted(next.status()) &&
+                        absl::StrContains(next.status().message(), "stream/fixed");
+      if (full || IsNoFrame(shift, next.status())) continue;
+      const StreamEvent event = Must(next);
+      if (event.kind == StreamEvent::Kind::kArrived) ++present[event.stream];
+      Require(present[event.stream] > 0, event.stream, " has not arrived");
+      if (event.kind == StreamEvent::Kind::kDeparted) --present[event.stream];
+      if (!event.frame) continue;
+      CheckFrame(*event.frame);
+      const FrameId id = event.frame->id();
+      Require(id.sequence > std::exchange(last[id.stream], id.sequence), "frame ", id.sequence,
+              " of ", event.stream, " came again");
+      shift.arena.Count(kByPrefix);
+    }
+    shift.Rest(100000);
   }
 }
 

@@ -11,8 +11,8 @@
 namespace tensorbroker::chaos {
 namespace {
 
-constexpr std::array<void (*)(Shift&), kThreads> kActivities = {HoldBuffers, PublishFrames,
-                                                                ReceiveFrames};
+constexpr std::array<void (*)(Shift&), kThreads> kActivities = {
+    HoldBuffers, PublishFrames, ReceiveFrames, ReceiveByPrefix, ServeRequests, CallWorkers};
 
 template <typename Action>
 void OrFailTheRun(const Arena& arena, int index, Action action) {
@@ -31,7 +31,8 @@ void RunWorker(const std::string& folder, int index, uint64_t seed) {
   const Arena arena(folder);
   arena.scores().loaded[index] = true;
   OrFailTheRun(arena, index, [&] {
-    const Client client = Must(Client::Connect({.timeout = test::kPatience}));
+    const Client client =
+        Must(Client::Connect({.timeout = test::kPatience, .name = absl::StrCat("worker ", index)}));
     std::vector<std::jthread> threads;
     threads.reserve(kThreads);
     for (int thread = 0; thread < kThreads; ++thread) {

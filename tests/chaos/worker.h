@@ -26,6 +26,12 @@ struct Shift {
   // Leaves the cores to the others for a moment.
   void Rest(int most_micros) { usleep(dice.Below(most_micros)); }
 
+  // Whether a daemon with no store explains this error, by having lost what it was about.
+  bool Forgotten(const absl::Status& error) const {
+    return arena.scores().no_store &&
+           (absl::IsUnavailable(error) || absl::IsAborted(error) || absl::IsNotFound(error));
+  }
+
   const Client& client;
   const Arena& arena;
   Dice dice;
@@ -37,6 +43,9 @@ struct Shift {
 void HoldBuffers(Shift& shift);
 void PublishFrames(Shift& shift);
 void ReceiveFrames(Shift& shift);
+void ReceiveByPrefix(Shift& shift);
+void ServeRequests(Shift& shift);
+void CallWorkers(Shift& shift);
 
 // Before the first worker starts, and after the last has finished.
 void BindLastingNames(const Client& client);
