@@ -46,7 +46,8 @@ if(TENSORBROKER_TESTS)
            COMMAND tensorbroker_bench --quick --check per_frame)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
-           COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out)
+           COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out
+                   request_reply subscribe_all join_churn)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   string(CONCAT sides
     [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+}]])

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "shm/os/clock.h"
 #include "tests/bench/process.h"
+#include "tests/bench/tensorbroker_service.h"
 
 namespace tensorbroker::bench {
 namespace {
@@ -18,7 +19,8 @@ constexpr size_t kMostSamples = 1 << 19;
 constexpr size_t kSamplesInRound = 4000;
 constexpr int kFramesBetweenClocks = 64;
 
-Samples Ping(Ends ends, absl::Duration duration) {
+template <typename AnyEnds>
+Samples Ping(AnyEnds ends, absl::Duration duration) {
   const Deadline warm = Deadline::After(duration);
   for (uint64_t i = 1; i <= kWarmUpTrips && !warm.passed(); ++i) ends.RoundTrip(i);
   Samples trips(kMostSamples);
@@ -127,6 +129,23 @@ std::vector<Peer> Rivals() {
                     std::bind_front(Iceoryx2Cast, "flood", "count")});
 #endif
   return rivals;
+}
+
+std::vector<Peer> Services(const std::string& runtime_dir) {
+  const auto ours = [runtime_dir](const Setup& setup, absl::Duration duration) {
+    static int services = 0;
+    const std::string name = absl::StrFormat("service%d", ++services);
+    return Cast{[=] { return Ping(ServiceCaller(runtime_dir, name, setup), duration); },
+                [=] {
+                  EchoRequests(runtime_dir, name, setup);
+                  return Samples();
+                }};
+  };
+  std::vector<Peer> peers = {{"tensorbroker", ours}};
+#ifdef TENSORBROKER_ICEORYX2
+  peers.push_back({"iceoryx2", std::bind_front(Iceoryx2Cast, "call", "serve")});
+#endif
+  return peers;
 }
 
 Samples TimeTrips(const Peer& peer, const Setup& setup) {

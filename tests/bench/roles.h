@@ -54,6 +54,9 @@ Peer Tensorbroker(const std::string& runtime_dir);
 // iceoryx, which needs RouDi, and iceoryx2 if it was built.
 std::vector<Peer> Rivals();
 
+// Request and reply: ours, then iceoryx2's if it was built. They have only a round trip.
+std::vector<Peer> Services(const std::string& runtime_dir);
+
 // Nanoseconds for each trip, with one reading of the clock.
 Samples TimeTrips(const Peer& peer, const Setup& setup);
 

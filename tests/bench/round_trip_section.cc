@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "tensorbroker/service.h"
 #include "tests/bench/roles.h"
 #include "tests/bench/servers.h"
 
@@ -41,6 +42,25 @@ void MeasureRoundTrips(Run& run) {
   run.AtMost("sleep_rtt_ns", kOurs, "floor", 1.15);
 }
 
+void MeasureCalls(Run& run) {
+  const Daemon daemon;
+  const auto compare = [&](const std::string& key, Waiting waiting) {
+    std::vector<Side> sides;
+    for (const Peer& peer : Services(daemon.dir())) {
+      sides.push_back(TripSide(
+          peer.name, peer,
+          {.waiting = waiting, .depth = peer.name == kOurs ? ServeOptions().max_outstanding : 1}));
+    }
+    run.Compare(key, run.quick() ? 3 : 25, sides);
+    if (sides.size() > 1) run.AtLeast(key, sides.back().name, kOurs, 1);
+  };
+  {
+    const CoresAwake awake;
+    compare("poll_call_ns", Waiting::kPoll);
+  }
+  compare("sleep_call_ns", Waiting::kSleep);
+}
+
 void MeasureFrameSizes(Run& run) {
   const Daemon daemon;
   const CoresAwake awake;
@@ -56,6 +76,7 @@ void MeasureFrameSizes(Run& run) {
 }
 
 const Section kRoundTripSection("round_trip", MeasureRoundTrips);
+const Section kCallSection("request_reply", MeasureCalls);
 const Section kFrameSizeSection("frame_size", MeasureFrameSizes);
 
 }  // namespace

@@ -1,7 +1,9 @@
 //! iceoryx2's side of the benchmark. It plays the roles of roles.h, and prints their samples.
 //!
-//! usage: iceoryx2_peer ping|echo|flood|count TOPIC poll|yield|sleep DEPTH SUBSCRIBERS LOSSLESS MS
+//! usage: iceoryx2_peer ROLE TOPIC poll|yield|sleep DEPTH SUBSCRIBERS LOSSLESS MS
+//! ROLE is ping, echo, flood, count, call or serve.
 
+mod calls;
 mod ports;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -35,20 +37,20 @@ impl Ends {
     }
 }
 
-fn ping(ends: &Ends, duration: Duration) -> Samples {
+fn ping(round_trip: impl Fn(u64), duration: Duration) -> Samples {
     let start = Instant::now();
-    (1..=WARM_UP_TRIPS).take_while(|_| start.elapsed() < duration).for_each(|n| ends.round_trip(n));
+    (1..=WARM_UP_TRIPS).take_while(|_| start.elapsed() < duration).for_each(&round_trip);
     let mut samples = vec![-1.0; MOST_SAMPLES];
     let mut before = Instant::now();
     let end = before + duration;
     let mut count = 0;
     while before < end && count < MOST_SAMPLES {
-        ends.round_trip(WARM_UP_TRIPS + count as u64 + 1);
+        round_trip(WARM_UP_TRIPS + count as u64 + 1);
         let after = Instant::now();
         samples[count] = (after - before).as_nanos() as f64;
         (before, count) = (after, count + 1);
     }
-    ends.round_trip(0);
+    round_trip(0);
     samples.truncate(count);
     samples
 }
@@ -108,7 +110,15 @@ fn main() -> Fallible<()> {
         .signal_handling_mode(SignalHandlingMode::Disabled)
         .create::<ipc::Service>()?;
     let samples = match role.as_str() {
-        "ping" => ping(&Ends::open(&node, topic, 0, &setup)?, duration),
+        "ping" => {
+            let ends = Ends::open(&node, topic, 0, &setup)?;
+            ping(|value| ends.round_trip(value), duration)
+        }
+        "call" => {
+            let caller = calls::Caller::open(&node, topic, &setup)?;
+            ping(|value| caller.round_trip(value), duration)
+        }
+        "serve" => calls::serve(&node, topic, &setup).map(|()| Vec::new())?,
         "echo" => echo(&Ends::open(&node, topic, 1, &setup)?),
         "flood" => flood(&Sender::open(&node, topic, &setup)?, duration)?,
         "count" => count(&Receiver::open(&node, topic, &setup)?)?,

@@ -13,9 +13,9 @@ pub type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 // iceoryx2 0.10 can drain a notification that is half sent, and then send no more: blocking_wait
 // hangs. A wait with a time-out measures the same, and recovers.
-const LOST_WAKE_UP: Duration = Duration::from_millis(10);
+pub const LOST_WAKE_UP: Duration = Duration::from_millis(10);
 
-type Line = [u64; 8];
+pub type Line = [u64; 8];
 type Frames<const WORDS: usize> = publish_subscribe::PortFactory<ipc::Service, [u64; WORDS], ()>;
 type Events = event::PortFactory<ipc::Service>;
 
@@ -51,16 +51,29 @@ fn open_services<const WORDS: usize>(
         .subscriber_max_borrowed_samples(1)
         .enable_safe_overflow(!setup.lossless)
         .open_or_create()?;
-    let events = (setup.waiting == Waiting::Sleep).then(|| {
-        node.service_builder(&name)
-            .event()
-            .max_nodes(setup.subscribers + 1)
-            .max_notifiers(1)
-            .max_listeners(setup.subscribers)
-            .event_id_max_value(0)
-            .open_or_create()
-    });
+    let events = (setup.waiting == Waiting::Sleep).then(|| open_events(node, &name, setup));
     Ok((frames, events.transpose()?))
+}
+
+pub fn open_events(
+    node: &Node<ipc::Service>,
+    name: &ServiceName,
+    setup: &Setup,
+) -> Fallible<Events> {
+    Ok(node
+        .service_builder(name)
+        .event()
+        .max_nodes(setup.subscribers + 1)
+        .max_notifiers(1)
+        .max_listeners(setup.subscribers)
+        .event_id_max_value(0)
+        .open_or_create()?)
+}
+
+pub fn read_line(frame: &[u64]) -> u64 {
+    let line = &frame[..8];
+    assert_eq!(line.iter().fold(0, |all, word| all | (word ^ line[0])), 0, "torn");
+    line[0]
 }
 
 pub struct Sender<const WORDS: usize> {
@@ -132,9 +145,7 @@ impl<const WORDS: usize> Receiver<WORDS> {
     pub fn receive(&self) -> u64 {
         loop {
             if let Some(frame) = self.subscriber.receive().expect("iceoryx2 cannot receive") {
-                let line = &frame.payload()[..8];
-                assert_eq!(line.iter().fold(0, |all, word| all | (word ^ line[0])), 0, "torn");
-                return line[0];
+                return read_line(frame.payload());
             }
             if let Some(listener) = &self.listener {
                 listener.timed_wait(|_| {}, LOST_WAKE_UP).expect("iceoryx2 cannot wait");

@@ -1,0 +1,65 @@
+// Our side of request and reply. iceoryx2/src/calls.rs does the same in Rust.
+
+#ifndef TENSORBROKER_TESTS_BENCH_TENSORBROKER_SERVICE_H_
+#define TENSORBROKER_TESTS_BENCH_TENSORBROKER_SERVICE_H_
+
+#include <string>
+#include <utility>
+
+#include "tensorbroker/client.h"
+#include "tests/bench/harness.h"
+#include "tests/bench/topic.h"
+
+namespace tensorbroker::bench {
+
+inline constexpr absl::Duration kCallTimeout = absl::Seconds(30);
+
+inline Layout LayoutFor(const Setup& setup) {
+  return Must(Layout::Create(
+      LayoutOf({.dtype = DType::kUint8, .shape = {static_cast<int64_t>(setup.bytes)}})));
+}
+
+inline absl::Duration SpinFor(const Setup& setup) {
+  return setup.waiting == Waiting::kPoll ? kCallTimeout : absl::ZeroDuration();
+}
+
+class ServiceCaller {
+ public:
+  ServiceCaller(const std::string& runtime_dir, const std::string& name, const Setup& setup)
+      : caller_(Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
+                         .CreateCaller(name, {.spin = SpinFor(setup)}))),
+        layout_(LayoutFor(setup)) {
+    RoundTrip(1);  // The first one makes the pools.
+  }
+
+  void RoundTrip(uint64_t value) {
+    absl::StatusOr<Loan> loan = caller_.Acquire(layout_, kCallTimeout);
+    WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
+    const absl::StatusOr<Frame> reply = caller_.Call(*std::move(loan), {.timeout = kCallTimeout});
+    if (ReadLine(reply.value().Map(MapMode::kRead).value().data()) != value)
+      throw std::runtime_error("the wrong reply came back");
+  }
+
+ private:
+  Caller caller_;
+  const Layout layout_;
+};
+
+// Answers each value with itself, up to and including a 0.
+inline void EchoRequests(const std::string& runtime_dir, const std::string& name,
+                         const Setup& setup) {
+  Server server = Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
+                           .Serve(name, {.max_outstanding = setup.depth, .spin = SpinFor(setup)}));
+  const Layout layout = LayoutFor(setup);
+  for (uint64_t value = 1; value != 0;) {
+    absl::StatusOr<Request> request = server.Receive(kCallTimeout);
+    value = ReadLine(request.value().frame().Map(MapMode::kRead).value().data());
+    absl::StatusOr<Loan> loan = request->Acquire(layout);
+    WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
+    Must(request->Reply(*std::move(loan)));
+  }
+}
+
+}  // namespace tensorbroker::bench
+
+#endif  // TENSORBROKER_TESTS_BENCH_TENSORBROKER_SERVICE_H_
