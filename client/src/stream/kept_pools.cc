@@ -6,26 +6,29 @@
 
 namespace tensorbroker::internal {
 
-void KeptPools::Follow(Pool::Source source, const v1::SeatList& list, bool renumbered) {
+absl::StatusOr<KeptPools> KeptPools::Next(Pool::Source source, const v1::SeatList& list,
+                                          bool renumbered) const {
   const Pool::Shared present = source.known.front();
-  if (renumbered) entries_.clear();
-  for (const Entry& entry : entries_) source.known.push_back(entry.pool);
+  const auto usable = absl::MakeConstSpan(entries_).first(renumbered ? 0 : entries_.size());
+  for (const Entry& entry : usable) source.known.push_back(entry.pool);
 
-  std::vector<Entry> entries;
+  KeptPools next;
   uint32_t first = 1;
   for (const uint32_t generation : list.kept()) {
     if (generation >= present->generation) break;
-    const auto had = std::ranges::find(entries_, generation, &Entry::generation);
+    const auto* const had = std::ranges::find(usable, generation, &Entry::generation);
     const absl::StatusOr<Pool::Shared> pool =
-        had != entries_.end() ? had->pool : Pool::Fetch(source, generation);
+        had != usable.end() ? had->pool : Pool::Fetch(source, generation);
     if (pool.ok()) {
-      entries.push_back({first, generation, *pool});
+      next.entries_.push_back({first, generation, *pool});
       source.known.push_back(*pool);
+    } else if (source.hold.session->lost()) {
+      return pool.status();
     }
     first = generation + 1;
   }
-  entries.push_back({first, present->generation, present});
-  entries_ = std::move(entries);
+  next.entries_.push_back({first, present->generation, present});
+  return next;
 }
 
 void KeptPools::Offer(Part part, v1::AdoptStreamRequest& request, std::vector<int>& fds) const {

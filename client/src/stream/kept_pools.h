@@ -13,9 +13,10 @@ namespace tensorbroker::internal {
 
 class KeptPools {
  public:
-  // Has those of `list` from now on, less any that cannot be mapped. `source.known` is the present
-  // pool alone. With `renumbered`, the buffers of those that it had have other ids now.
-  void Follow(Pool::Source source, const v1::SeatList& list, bool renumbered);
+  // Those of `list`, less any that cannot be mapped; it fails if the daemon is lost meanwhile.
+  // `source.known` is the present pool alone. With `renumbered`, our buffers have other ids now.
+  absl::StatusOr<KeptPools> Next(Pool::Source source, const v1::SeatList& list,
+                                 bool renumbered) const;
 
   enum class Part {
     kAll,

@@ -120,6 +120,7 @@ absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layou
     if (renumbered_) TB_RETURN_IF_ERROR(outcome);  // The one left out may have claims.
     // The pool may have shrunk since that list.
     if (pool->slots.size() < geometry.depth() + geometry.loans() + seats.room()) continue;
+    TB_ASSIGN_OR_RETURN(KeptPools kept, kept_pools_.Next(SourceWith(pool), list, renumbered_));
 
     PublisherState::Change change{.subscribers = &seats.entries()};
     const uint32_t named = state_.board().generation().load();
@@ -134,7 +135,8 @@ absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layou
     } while (change.to != nullptr && !state_.Apply(change));
     if (change.to != nullptr) {
       seats_ = std::move(seats);
-      kept_pools_.Follow(SourceWith(pool), list, std::exchange(renumbered_, false));
+      kept_pools_ = std::move(kept);
+      renumbered_ = false;
       return outcome;
     }
     // The newest pool is that of a SetLayout which failed too late to stop the daemon.
