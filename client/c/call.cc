@@ -26,7 +26,8 @@ tb_status Fail(const absl::Status& status) {
 }
 
 tb_status Fail(const std::exception& exception) {
-  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) return Fail(internal::kOutOfMemory);
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr)
+    return Fail(internal::kOutOfMemory);
   SetLastError(exception.what());
   return TB_INTERNAL;
 }

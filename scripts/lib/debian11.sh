@@ -2,6 +2,7 @@
 # What Debian 11 lacks, installed under /usr/local: CMake 3.22 from PyPI, and CLI11 and RapidCheck
 # from later Debians' sources. packages.sh sources this there.
 
+# shellcheck disable=SC2034 # install_missing reads it.
 BACKPORTED_PACKAGES=(cmake libcli11-dev librapidcheck-dev)
 
 # backport PACKAGE: one of those.

@@ -14,11 +14,11 @@ build_archives() {
   build "$1.build" "${targets[@]}"
 }
 
-# private_archives [ARCHITECTURE CMAKE_OPTION...]: prints the folder for
+# private_archives ARCHITECTURE [CMAKE_OPTION...]: prints the folder for
 # TENSORBROKER_PRIVATE_ARCHIVES, and fills it unless that was done for these versions.
 private_archives() (
   set -e
-  architecture=${1:-$(dpkg --print-architecture)}
+  architecture=$1
   versions=$(dpkg-query -W -f '-${Version}' {libprotobuf-dev,libabsl-dev}:"$architecture")
   folder=${CACHE:?}/private/$architecture${versions//:/.}
   echo "$folder"

@@ -9,18 +9,16 @@ has_released_commit() { git -C "${root:?}" cat-file -e "$RELEASED_COMMIT^{commit
 # Prints the build folder, which has the daemon, the library and tbctl.
 released_build() (
   set -e
-  history=${root:?}
-  root=${CACHE:?}/release-$RELEASED_COMMIT
-  export CCACHE_BASEDIR=$root
+  tree=${CACHE:?}/release-$RELEASED_COMMIT
   install_missing "${BUILD_PACKAGES[@]}" git grpc-proto
-  if [[ ! -d $root ]]; then
-    mkdir -p "$root.new"
-    git -C "$history" archive "$RELEASED_COMMIT" | tar -x -C "$root.new"
-    mv "$root.new" "$root"
+  if [[ ! -d $tree ]]; then
+    mkdir -p "$tree.new"
+    git -C "${root:?}" archive "$RELEASED_COMMIT" | tar -x -C "$tree.new"
+    mv "$tree.new" "$tree"
   fi
-  configure_for_use "$root/build"
-  build "$root/build" tensorbrokerd tbctl
-  echo "$root/build"
+  root=$tree configure_for_use "$tree/build"
+  CCACHE_BASEDIR=$tree build "$tree/build" tensorbrokerd tbctl
+  echo "$tree/build"
 )
 
 # pack_released_library FOLDER: makes libtensorbroker0 there. That release was one package, so an

@@ -228,8 +228,8 @@ TEST_F(VulkanTest, EachSlotOfAStreamIsImportedOnce) {
 }
 
 TB_ROLE(ForkWithAVulkanLoan) {
-  Publisher publisher = Must(
-      Connect().CreateStream("s", {.layout = LayoutOf(WordSpec()), .memory = {"vulkan"}}));
+  Publisher publisher =
+      Must(Connect().CreateStream("s", {.layout = LayoutOf(WordSpec()), .memory = {"vulkan"}}));
   const Loan loan = Must(publisher.Acquire());
   const Mapping mapping = Must(loan.Map(MapMode::kWrite));
   volatile std::byte* const bytes = mapping.data();

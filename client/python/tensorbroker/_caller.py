@@ -83,10 +83,10 @@ class PendingReply:
 class Caller(Closing[_native.Caller]):
     """Made by Client.create_caller(). Threads and tasks may share it.
 
-    A request is a loan from acquire(), which is sent with no copy, or an array, which is copied into
-    one. `timeout` is for the whole call. If a worker dies, its requests raise UnavailableError, or
-    are copied to another up to `retries` times. A caller can hold twice a worker's max_outstanding
-    of its replies.
+    A request is a loan from acquire(), which is sent with no copy, or an array, which is copied
+    into one. `timeout` is for the whole call. If a worker dies, its requests raise
+    UnavailableError, or are copied to another up to `retries` times. A caller can hold twice a
+    worker's max_outstanding of its replies.
     """
 
     def __init__(self, native: _native.Caller) -> None:

@@ -89,7 +89,7 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
         native = self._native  # It owns the descriptor.
         poller = select.poll()
         if (fd := native.fd()) < 0:
-            # A forked child, which the next call explains, or a process with no descriptor to spare.
+            # A forked child, which the next call explains, or no descriptor was to spare.
             poller.poll(min(1.0, deadline.next_slice() * 1000))
             return True
         poller.register(fd, select.POLLIN)

@@ -74,7 +74,8 @@ def test_a_forked_child_uses_the_client_and_buffers_and_is_told_the_cure_for_str
                     print(error)
         else:
             assert os.wait()[1] == 0
-            assert np.asarray(tensor).tolist() == np.asarray(client.open("child")).tolist() == [5, 2]
+            for each in tensor, client.open("child"):
+                assert np.asarray(each).tolist() == [5, 2]
     """
     assert run(python(code)).count("subscribe in the child") == 2
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import EXAMPLES, PATIENCE, eventually, python, run, stat
+from support import PATIENCE, eventually, python, stat
 
 import tensorbroker as tb
 

@@ -11,9 +11,9 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "shm/status_macros.h"
-#include "client/src/out_of_memory.h"
 
 namespace tensorbroker {
 namespace {
