@@ -72,7 +72,8 @@ tb_status tb_request_reply(tb_request* request, tb_loan** loan, const void* user
 
 tb_status tb_request_fail(tb_request* request, tb_status error, const char* message) {
   TB_REQUIRE(request);
-  TB_REQUIRE_THAT(error > TB_OK && error <= TB_UNAUTHENTICATED, error, "a status other than TB_OK");
+  const bool is_error = error > TB_OK && error <= TB_UNAUTHENTICATED;
+  TB_REQUIRE_THAT(is_error, error, "a status other than TB_OK");
   TB_REQUIRE(message);
   return c::Run(
       [&] { return request->value->Fail({static_cast<absl::StatusCode>(error), message}); });

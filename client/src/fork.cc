@@ -6,6 +6,7 @@
 
 #include <boost/intrusive/list.hpp>
 #include <mutex>
+#include <tuple>
 
 namespace tensorbroker::internal {
 
@@ -60,8 +61,8 @@ void ForkCleanup::Run() const {
   if (fd_ >= 0) close(fd_);
   if (size_ == 0) return;
   // It fails only if another library's fork handler has taken the place already.
-  mmap(address_, size_, PROT_NONE,
-       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+  std::ignore = mmap(address_, size_, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
 }
 
 }  // namespace tensorbroker::internal

@@ -120,7 +120,7 @@ absl::StatusOr<UniqueFd> AdmitImport(UniqueFd fd, v1::ObjectRecord& record) {
 }
 
 absl::StatusOr<UniqueFd> AdmitAdopted(UniqueFd fd, const v1::ObjectRecord& record) {
-  const absl::Status foreign = absl::InvalidArgumentError("no daemon of this user's made it");
+  absl::Status foreign = absl::InvalidArgumentError("no daemon of this user's made it");
   if (record.role() == v1::ObjectRecord::DOORBELL) {
     const auto option = [&fd](int name) {
       int value = 0;

@@ -233,8 +233,8 @@ Step Broker::AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolR
     return ledger.AddPool(hold, generation, layout, buffers, request.serial());
   });
   for (size_t back = 0; back < step.orders.size(); ++back) {  // They are for the last slots.
-    const uid_t first_payer = payers.rbegin()[back / recipe.buffers()];
-    if (first_payer != payer) step.orders.rbegin()[back].first_payer = first_payer;
+    const uid_t first_payer = payers[payers.size() - 1 - back / recipe.buffers()];
+    if (first_payer != payer) step.orders[step.orders.size() - 1 - back].first_payer = first_payer;
   }
   TakeFromOffer(hold.client, request.offer(), step.orders);
   return step;

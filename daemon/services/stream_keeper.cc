@@ -89,6 +89,7 @@ bool StreamKeeper::TendAbsent(Ledger& ledger, const std::string& name) {
 }
 
 bool StreamKeeper::TendPools(Ledger& ledger, const v1::StreamRecord& record) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): trimming replaces the record.
   const std::string name = record.name();
   const bool has_publisher = ledger.records().AttachedTo(name).publisher.has_value();
   const bool has_spare = ledger.SpareSlots(record) != 0;

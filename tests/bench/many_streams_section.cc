@@ -88,8 +88,9 @@ Samples TimePublishing(const Daemon& daemon, bool churn, int frames) {
     while (true) subscriber.Receive(absl::Seconds(1)).IgnoreError();
   });
   const Child restless([&](const Child::Report&) {
+    if (!churn) return;
     PinToCore(1);
-    for (const Client client = daemon.Connect(); churn; usleep(10'000)) {
+    for (const Client client = daemon.Connect();; usleep(10'000)) {
       const absl::StatusOr<Subscriber> subscriber = client.Subscribe(name);
       usleep(10'000);
     }

@@ -200,8 +200,8 @@ TEST_F(DmaBufSyncTest, AFenceOutlivesTheSubscriberThatSetIt) {
 }
 
 TEST_F(DmaBufSyncTest, AKeptDescriptorStaysChargedAndErrorsNameTheCure) {
-  const auto create = [](const Client& client, int64_t bytes, const char* kind) {
-    return client.CreateTensor(Bytes(bytes), {.memory = {kind}});
+  const auto create = [](const Client& client, uint64_t bytes, const char* kind) {
+    return client.CreateTensor(Bytes(static_cast<int64_t>(bytes)), {.memory = {kind}});
   };
   {
     const UniqueFd kept = Must(Duplicate(

@@ -160,7 +160,7 @@ TB_ROLE(ForkWithAStream) {
     expect_refused(loan->Map(MapMode::kWrite));
     expect_refused(loan->SetLayout(loan->layout()));
     expect_refused(publisher->Acquire());
-    expect_refused(publisher->Publish(*std::move(loan)));
+    expect_refused(publisher->Publish(std::move(*loan)));
     expect_refused(publisher->SetLayout(LayoutOf(Bytes(8))));
     expect_refused(publisher->WaitForSubscribers(1, kPatience));
     expect_refused(publisher->End());

@@ -165,6 +165,7 @@ TEST_F(ServiceTest, ThreadsShareACallerAndItsStreamsGoWithIt) {
   const Process second = StartWorker();
   std::optional<Caller> caller = NewCaller(2);
   std::vector<std::future<void>> threads;
+  threads.reserve(12);
   for (uint64_t thread = 0; thread < 12; ++thread) {
     threads.push_back(std::async(std::launch::async, [&caller, thread] {
       for (uint64_t stamp = thread << 20; stamp < (thread << 20) + 200; ++stamp) {
@@ -213,6 +214,7 @@ TEST_F(ServiceTest, AWorkerThatIsFinishingItsLastRequestGetsNoMore) {
   const Process worker = StartWorker();
   ASSERT_TRUE(Eventually([&] { return caller.worker_count() == 2; }));
   std::vector<PendingReply> calls;
+  calls.reserve(4);
   for (uint64_t stamp = 0; stamp < 4; ++stamp) calls.push_back(SendStamped(caller, stamp));
   for (uint64_t stamp = 0; stamp < 4; ++stamp)
     EXPECT_EQ(StampOf(Must(calls[stamp].Get())), stamp + 1);

@@ -161,7 +161,8 @@ TEST_F(WindowTest, AJoinGivesEachSlowFrameItsNearestFastOne) {
   TimeJoin join = Must(TimeJoin::Create({&fast, &slow}, absl::Nanoseconds(25)));
   std::mt19937 random(3);
   std::vector<int64_t> scans;
-  for (int64_t scan = 1; scan <= 50; ++scan) scans.push_back(scan * 100 + random() % 20);
+  for (int64_t scan = 1; scan <= 50; ++scan)
+    scans.push_back(scan * 100 + static_cast<int>(random() % 20));
   PublishAt(lidar, scans);
   for (int64_t time = 0; time < 5200; time += 5) PublishAt(imu, {time});
   for (const int64_t scan : scans) {

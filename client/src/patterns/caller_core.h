@@ -32,8 +32,7 @@ class Call {
 // Thread-safe. It has no thread: whoever waits takes in the replies, for the others too.
 class CallerCore final : public StreamWatch {
  public:
-  static absl::StatusOr<std::shared_ptr<CallerCore>> Create(Session& session,
-                                                            std::string_view service,
+  static absl::StatusOr<std::shared_ptr<CallerCore>> Create(Session& session, std::string_view name,
                                                             const CallerOptions& options);
   CallerCore(Hold hold, std::string service, std::string id, std::vector<std::string> memory,
              std::shared_ptr<StreamSet> replies);

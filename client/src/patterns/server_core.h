@@ -15,8 +15,7 @@ namespace tensorbroker::internal {
 // Thread-safe.
 class ServerCore {
  public:
-  static absl::StatusOr<std::shared_ptr<ServerCore>> Create(Session& session,
-                                                            std::string_view service,
+  static absl::StatusOr<std::shared_ptr<ServerCore>> Create(Session& session, std::string_view name,
                                                             const ServeOptions& options);
   ServerCore(std::string_view service, std::shared_ptr<PublisherCore> announcement,
              std::shared_ptr<StreamSet> requests);

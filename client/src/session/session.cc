@@ -31,8 +31,8 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
                                                        Deadline deadline) {
   TB_ASSIGN_OR_RETURN(Link::Greeted greeted,
                       Link::Connect(endpoint.runtime_dir, endpoint.name, deadline));
-  const std::shared_ptr<Session> session(
-      new Session(endpoint, std::move(owner), std::move(greeted)), &Close);
+  std::shared_ptr<Session> session(new Session(endpoint, std::move(owner), std::move(greeted)),
+                                   &Close);
   try {
     session->listener_ =
         StartThread("tb-listener", std::bind_front(&Session::Listen, session.get()));
