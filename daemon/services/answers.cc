@@ -45,7 +45,7 @@ v1::Pool PoolFrom(const Ledger& ledger, ClientId client, const v1::StreamRecord&
     for (uint32_t slot = 0; slot < stream.geometry().slots(); ++slot) {
       const auto place = absl::c_find(record.slots(), slot) - record.slots().begin();
       const auto first = listed.begin() + place % record.slots_size() * each;
-      pool.mutable_buffers()->Add(first, first + each);
+      for (int index = 0; index < each; ++index) *pool.add_buffers() = first[index];
     }
   }
   return pool;

@@ -185,10 +185,10 @@ absl::Status PublisherCore::Heal(Session& successor) {
         "this tensorbrokerd is too old to adopt a stream; create it again");
   }
   // With less, the frames that are in the window now are lost to whoever has not mapped them.
-  using enum KeptPools::Part;
+  using Part = KeptPools::Part;
   absl::StatusOr<Held<v1::Attachment>> adopted;
-  for (const KeptPools::Part part : {kAll, kPresent, kNone}) {
-    if (part == kNone && state_.format()->pool->imported()) break;
+  for (const Part part : {Part::kAll, Part::kPresent, Part::kNone}) {
+    if (part == Part::kNone && state_.format()->pool->imported()) break;
     adopted = AskForAdoption(successor, part);
     if (!absl::IsResourceExhausted(adopted.status()) && !absl::IsUnimplemented(adopted.status()))
       break;
