@@ -152,7 +152,7 @@ absl::StatusOr<TensorSet> DecodePicture(std::string_view file) {
   auto& [width, height, channels] = size;
   if (stbi_info_from_memory(data, length, &width, &height, &channels) == 0) return Undecodable();
   TB_RETURN_IF_ERROR(CheckPixelCount(width, height));
-  if (png) TB_RETURN_IF_ERROR(CheckPngChecksums(file));
+  TB_RETURN_IF_ERROR(png ? CheckPngChecksums(file) : CheckJpegEnd(file));
   const bool deep = stbi_is_16_bit_from_memory(data, length) != 0;
   // Asking for a count of channels keeps a PNG's one transparent colour from adding another.
   int ignored = 0;

@@ -28,19 +28,26 @@ size_t NumberAt(std::string_view bytes, size_t at, size_t width,
   return number;
 }
 
-// The TIFF structure in a JPEG's EXIF segment, or nothing.
-std::string_view ExifOf(std::string_view jpeg) {
+// A JPEG's segments, up to its first scan.
+struct JpegHeader {
+  std::string_view exif;  // The TIFF structure in its first EXIF segment, or nothing.
+  size_t size = 2;
+};
+
+JpegHeader HeaderOf(std::string_view jpeg) {
   constexpr size_t kApp1 = 0xffe1, kStartOfScan = 0xffda, kFill = 0xffff;
   constexpr std::string_view kExifHeader = "Exif\0\0"sv;
-  for (size_t at = 2; at + 4 <= jpeg.size() && jpeg[at] == '\xff';) {
+  JpegHeader header;
+  for (size_t& at = header.size; at + 4 <= jpeg.size() && jpeg[at] == '\xff';) {
     const size_t marker = NumberAt(jpeg, at, 2);
     const size_t length = NumberAt(jpeg, at + 2, 2);  // It counts its own two bytes.
     if (marker == kStartOfScan || length < 2) break;
     const std::string_view body = jpeg.substr(at + 4, length - 2);
-    if (marker == kApp1 && body.starts_with(kExifHeader)) return body.substr(kExifHeader.size());
+    if (marker == kApp1 && body.starts_with(kExifHeader) && header.exif.empty())
+      header.exif = body.substr(kExifHeader.size());
     at += marker == kFill ? 1 : 2 + length;
   }
-  return {};
+  return header;
 }
 
 }  // namespace
@@ -63,6 +70,12 @@ absl::Status CheckPngChecksums(std::string_view png) {
   return absl::OkStatus();
 }
 
+absl::Status CheckJpegEnd(std::string_view jpeg) {
+  // A thumbnail in the header has an end of its own. In a scan, no byte after 0xff is 0xd9.
+  if (jpeg.find("\xff\xd9", HeaderOf(jpeg).size) != std::string_view::npos) return absl::OkStatus();
+  return absl::InvalidArgumentError("the picture is truncated: it has no end marker");
+}
+
 Orientation JpegOrientation(std::string_view jpeg) {
   constexpr size_t kOrientationTag = 0x112, kEntryBytes = 12;
   // By the tag's value, which starts at 1.
@@ -75,7 +88,7 @@ Orientation JpegOrientation(std::string_view jpeg) {
                                            {true, false, true},
                                            {true, true, true},
                                            {true, true, false}};
-  const std::string_view exif = ExifOf(jpeg);
+  const std::string_view exif = HeaderOf(jpeg).exif;
   const std::endian order = exif.starts_with("II") ? std::endian::little : std::endian::big;
   const size_t directory = NumberAt(exif, 4, 4, order);
   for (size_t i = 0; i < NumberAt(exif, directory, 2, order); ++i) {

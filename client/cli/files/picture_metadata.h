@@ -13,6 +13,9 @@ namespace tensorbroker::cli {
 // find.
 absl::Status CheckPngChecksums(std::string_view png);
 
+// Fails if the file stops before its end marker. Some versions of stb would invent the rest.
+absl::Status CheckJpegEnd(std::string_view jpeg);
+
 // How to make stored pixels upright: swap rows and columns first, then reverse either.
 struct Orientation {
   bool transpose = false;
