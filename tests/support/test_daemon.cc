@@ -86,7 +86,8 @@ size_t TestDaemon::CountObjectDescriptors() const {
     std::error_code closed;
     const std::string target = fs::read_symlink(entry, closed);
     const auto has = [&target](const char* part) { return target.find(part) != std::string::npos; };
-    if ((has("memfd:") && !has("journal")) || has("dmabuf") || has("pidfd")) ++count;
+    if (has("journal") || has("memfd:allocation fd")) continue;  // That is lavapipe's own heap.
+    if (has("memfd:") || has("dmabuf") || has("pidfd")) ++count;
   }
   return count;
 }
