@@ -164,8 +164,8 @@ TEST_F(PoolsTest, TenThousandSmallSamplesCostUnderFourMebibytesAndAFewDescriptor
   Publisher publisher =
       Must(client.CreateStream("imu", {.layout = LayoutOf(Bytes(24)), .depth = 10'000}));
   Subscriber subscriber = Must(client.Subscribe("imu"));
+  EXPECT_LE(OpenDescriptors() - before, 8);  // First, since Stats opens gRPC's own.
   EXPECT_LT(daemon_.Stats().charged_bytes(), 4 << 20);
-  EXPECT_LE(OpenDescriptors() - before, 8);
 
   PublishStamped(publisher, 1);
   const Frame first = Must(subscriber.Receive(kAtOnce));
