@@ -126,10 +126,11 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
   }
   pumping_ = true;
   lock.unlock();
-  absl::StatusOr<StreamNews> news = CatchOutOfMemory([&] { return replies_->Next(timeout); });
+  StreamNews news;
+  absl::Status polled = CatchOutOfMemory([&] { return replies_->Next(timeout, news); });
   lock.lock();
   pumping_ = false;
-  std::unique_ptr<Worker> departed = news.ok() ? Dispatch(*news) : nullptr;
+  std::unique_ptr<Worker> departed = polled.ok() ? Dispatch(news) : nullptr;
   pumped_.Notify();
   if (departed != nullptr) {
     lock.unlock();
@@ -137,14 +138,14 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
     ListAgain();  // It may be alive, and only its streams lost.
     lock.lock();
   }
-  crowded_ = absl::IsResourceExhausted(news.status()) ? news.status() : absl::OkStatus();
+  crowded_ = absl::IsResourceExhausted(polled) ? polled : absl::OkStatus();
   if (!crowded_.ok()) {  // Another thread may be about to drop a reply.
     if (timeout > absl::ZeroDuration())
       pumped_.Wait(lock, Deadline::After(std::min(timeout, absl::Milliseconds(1))));
     return false;
   }
-  if (!news.ok()) return news.status();
-  return news->kind != StreamNews::Kind::kNone;
+  if (!polled.ok()) return polled;
+  return news.kind != StreamNews::Kind::kNone;
 }
 
 absl::Status CallerCore::Late(absl::Status otherwise) const {

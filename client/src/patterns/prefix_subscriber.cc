@@ -19,12 +19,11 @@ absl::Status ErrorOf(const StreamNews& news) {
 absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) try {
   // The clock costs about as much as taking a frame, so it is read only once a wait has begun.
   for (std::optional<Deadline> deadline;;) {
-    absl::StatusOr<StreamNews> news =
-        set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration());
-    if (!news.ok()) return news.status();
-    if (news->frame) return *std::move(news->frame);
-    TB_RETURN_IF_ERROR(ErrorOf(*news));
-    if (news->kind != StreamNews::Kind::kNone) continue;
+    StreamNews news;
+    TB_RETURN_IF_ERROR(set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration(), news));
+    if (news.frame) return *std::move(news.frame);
+    TB_RETURN_IF_ERROR(ErrorOf(news));
+    if (news.kind != StreamNews::Kind::kNone) continue;
     if (deadline || timeout <= absl::ZeroDuration()) return set_->timed_out();
     deadline = Deadline::After(timeout);
   }
@@ -32,7 +31,8 @@ absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) try {
 TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<StreamEvent> PrefixSubscriber::ReceiveEvent(absl::Duration timeout) try {
-  TB_ASSIGN_OR_RETURN(StreamNews news, set_->Next(timeout));
+  StreamNews news;
+  TB_RETURN_IF_ERROR(set_->Next(timeout, news));
   TB_RETURN_IF_ERROR(ErrorOf(news));
   if (news.kind == StreamNews::Kind::kNone) return set_->timed_out();
   if (news.frame)

@@ -72,14 +72,14 @@ absl::StatusOr<Request> ServerCore::Receive(absl::Duration timeout) {
   // A caller that sends nonsense without end keeps nobody past the timeout for long.
   for (size_t late = 0; late < StreamSet::kMaxStreams * kMaxOutstanding;
        late += deadline.passed()) {
-    absl::StatusOr<StreamNews> news = requests_->Next(deadline.remaining());
-    if (!news.ok()) return news.status();
-    if (news->kind == StreamNews::Kind::kNone) break;
-    auto replies = std::static_pointer_cast<Channel>(std::move(news->context));
-    if (news->kind == StreamNews::Kind::kLostFrame)
-      replies->SendError(news->error, news->lost).IgnoreError();
-    if (!news->frame) continue;
-    Request request(std::move(replies), *std::move(news->frame));
+    StreamNews news;
+    TB_RETURN_IF_ERROR(requests_->Next(deadline.remaining(), news));
+    if (news.kind == StreamNews::Kind::kNone) break;
+    auto replies = std::static_pointer_cast<Channel>(std::move(news.context));
+    if (news.kind == StreamNews::Kind::kLostFrame)
+      replies->SendError(news.error, news.lost).IgnoreError();
+    if (!news.frame) continue;
+    Request request(std::move(replies), *std::move(news.frame));
     if (NowNanos() < request.deadline_ns()) return request;
     request.Fail(absl::DeadlineExceededError("its worker got to it too late")).IgnoreError();
   }

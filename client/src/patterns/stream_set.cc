@@ -90,15 +90,14 @@ void StreamSet::AwaitAdmissions() {
   for (const auto& core : cores) core->AwaitAdmission(deadline).IgnoreError();
 }
 
-absl::StatusOr<StreamNews> StreamSet::Next(absl::Duration timeout) {
+absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
   if (inherited()) return InheritedStreamError();
   std::optional<Deadline> deadline;
   Deadline polling_until = Deadline::At(0);
   bool polling = false;
   Lock lock(mutex_);
   for (int polls = 1;; ++polls) {
-    absl::StatusOr<StreamNews> news = Poll();
-    if (!news.ok() || news->kind != Kind::kNone) return news;
+    if (absl::Status polled = Poll(news); !polled.ok() || news.kind != Kind::kNone) return polled;
     if (!deadline && timeout > absl::ZeroDuration()) {
       deadline = Deadline::After(timeout);
       polling = options_.seat.spin > absl::ZeroDuration();
@@ -113,58 +112,58 @@ absl::StatusOr<StreamNews> StreamSet::Next(absl::Duration timeout) {
       Sleep(lock, *deadline);
     } else {
       if (fd_in_use_) Settle();
-      return news;
+      return absl::OkStatus();
     }
   }
 }
 
-absl::StatusOr<StreamNews> StreamSet::Poll() {
+absl::Status StreamSet::Poll(StreamNews& news) {
   if (!refusals_.empty()) [[unlikely]] {
-    StreamNews news = std::move(refusals_.front());
+    news = std::move(refusals_.front());
     refusals_.pop_front();
-    return news;
+    return absl::OkStatus();
   }
   absl::Status all_held;
   for (size_t left = members_.size(); left > 0; --left) {
     if (++turn_ >= members_.size()) turn_ = 0;
-    Member& member = *members_[turn_];
-    if (!member.HasNews()) continue;
-    absl::StatusOr<StreamNews> news = Poll(member);
-    if (news.ok() ? news->kind != Kind::kNone : !absl::IsResourceExhausted(news.status()))
-      return news;
-    all_held.Update(news.status());  // It keeps no other stream waiting.
+    absl::Status polled = Poll(*members_[turn_], news);
+    if (polled.ok() ? news.kind != Kind::kNone : !absl::IsResourceExhausted(polled)) return polled;
+    all_held.Update(polled);  // It keeps no other stream waiting.
   }
-  if (!all_held.ok()) return all_held;
-  return StreamNews();
+  return all_held;
 }
 
-absl::StatusOr<StreamNews> StreamSet::Poll(Member& member) {
+absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
   SubscriberState& state = member.core->state();
+  if (!state.Started()) return absl::OkStatus();
   if (member.Changed()) [[unlikely]] {
-    StreamNews news{member.present ? Kind::kDeparted : Kind::kArrived, std::nullopt, member.peer,
-                    member.context, member.core->name()};
+    news.name = member.core->name();
+    news.kind = member.present ? Kind::kDeparted : Kind::kArrived;
     if (member.present) ListAgain();  // That drops it, if its publisher has gone.
     member.arrival = state.reader().board().presence();
     member.departed = member.present;
     member.present = !member.present;
-    return news;
+  } else if (member.present && state.reader().HasFrame()) {
+    std::shared_ptr<SubscriberCore> owner = member.core;
+    std::optional<Deadline> unused;
+    absl::StatusOr<Frame> frame = state.Receive(owner, absl::ZeroDuration(), unused);
+    if (frame.ok()) [[likely]] {
+      news.kind = Kind::kFrame;
+      news.frame = *std::move(frame);
+    } else if (const absl::Status& why = frame.status();
+               absl::IsDataLoss(why) || absl::IsAborted(why)) {
+      news.kind = Kind::kLostFrame;
+      news.error = why;
+      news.lost = state.reader().seat().Cursor() - 1;
+    } else if (!absl::IsDeadlineExceeded(why) && !absl::IsUnavailable(why) &&
+               !absl::IsOutOfRange(why)) {
+      return why;
+    }
   }
-  if (!member.present || !state.reader().HasFrame()) return StreamNews();
-  std::shared_ptr<SubscriberCore> owner = member.core;
-  std::optional<Deadline> unused;
-  absl::StatusOr<Frame> frame = state.Receive(owner, absl::ZeroDuration(), unused);
-  if (frame.ok()) return StreamNews{Kind::kFrame, *std::move(frame), member.peer, member.context};
-  const absl::Status& why = frame.status();
-  if (absl::IsDataLoss(why) || absl::IsAborted(why)) {
-    return StreamNews{.kind = Kind::kLostFrame,
-                      .peer = member.peer,
-                      .context = member.context,
-                      .error = why,
-                      .lost = state.reader().seat().Cursor() - 1};
-  }
-  if (absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why) || absl::IsOutOfRange(why))
-    return StreamNews();
-  return why;
+  if (news.kind == Kind::kNone) return absl::OkStatus();
+  news.peer = member.peer;
+  news.context = member.context;
+  return absl::OkStatus();
 }
 
 void StreamSet::Settle() {

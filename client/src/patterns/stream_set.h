@@ -56,8 +56,9 @@ class StreamSet final : public StreamWatch {
   // Until the streams that are there have admitted their seats, for a second at most.
   void AwaitAdmissions();
 
-  // The streams take turns. kNone if there is no news in time; an error is one of Receive's.
-  absl::StatusOr<StreamNews> Next(absl::Duration timeout);
+  // Fills in `news`, which is empty, unless there is none in time. The streams take turns. An error
+  // is one of Receive's. The news is not returned, since moving it slows every frame.
+  absl::Status Next(absl::Duration timeout, StreamNews& news);
   // Readable when Next has news, and until it finds none.
   int fd();
   bool inherited() const { return creator_.is_ancestor(); }
@@ -86,8 +87,8 @@ class StreamSet final : public StreamWatch {
   };
 
   // These need the lock.
-  absl::StatusOr<StreamNews> Poll();
-  absl::StatusOr<StreamNews> Poll(Member& member);
+  absl::Status Poll(StreamNews& news);
+  absl::Status Poll(Member& member, StreamNews& news);
   // Makes fd() unreadable, unless there is news.
   void Settle();
   void Sleep(Lock& lock, Deadline deadline);
