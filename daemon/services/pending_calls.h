@@ -56,10 +56,10 @@ struct PendingCall {
 template <typename Request>
 PendingCall WaitingCall(const Request& request, std::function<Step(Ledger&, NewObjects)> attempt) {
   const absl::Duration wait = absl::Milliseconds(std::min<uint64_t>(request.wait_ms(), INT64_MAX));
-  return PendingCall{.bytes = request.ByteSizeLong(),
-                     .topic = request.name(),
-                     .deadline = Deadline::After(wait),
-                     .attempt = std::move(attempt)};
+  PendingCall call{
+      .bytes = request.ByteSizeLong(), .topic = request.name(), .deadline = Deadline::After(wait)};
+  call.attempt = std::move(attempt);
+  return call;
 }
 
 // Workers' jobs refer to it, so Stop it and drain the workers before destroying it.
