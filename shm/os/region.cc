@@ -40,7 +40,9 @@ absl::Status MappingError(uint64_t size, int number) {
   const std::string what = absl::StrFormat("mapping %d bytes", size);
   if (number != ENOMEM) return SystemError(what, number);
   if (MappingsAreUsedUp()) return OutOfMappings(what);
-  return absl::ResourceExhaustedError(what + ": there is no room in the address space (RLIMIT_AS)");
+  // ENOMEM stands for both limits, and another thread may have let a mapping go since.
+  return absl::ResourceExhaustedError(
+      what + ": this process ran out of address space (RLIMIT_AS) or mappings (vm.max_map_count)");
 }
 
 // Reserves `size` bytes of address space, aligned, for MAP_FIXED to replace.
