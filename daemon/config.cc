@@ -197,6 +197,7 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
                         ReadPlacement(config.Enter(message.placement(index), "placement", index)));
     settings.placement.push_back(std::move(rule));
   }
+  if (message.has_huge_pages()) settings.huge_pages = message.huge_pages();
   if (const std::string& name = message.admin_group(); !name.empty()) {
     settings.admin_group = IdOf(name, getgrnam, &group::gr_gid);
     if (!settings.admin_group) {
@@ -282,6 +283,7 @@ std::string Describe(const Settings& settings) {
   describe_user("each user", limits.each_user);
   for (const auto& [uid, user] : limits.users) describe_user(absl::StrFormat("uid %d", uid), user);
   for (const PlacementRule& rule : settings.placement) text += DescribeRule(rule);
+  if (!settings.huge_pages) text += "huge pages: off\n";
   if (settings.admin_group)
     absl::StrAppendFormat(&text, "admin group: %d\n", *settings.admin_group);
   return text;

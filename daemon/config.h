@@ -20,6 +20,7 @@ struct Settings {
   Limits limits;
   std::optional<gid_t> admin_group;
   Placement placement;
+  bool huge_pages = true;
 };
 
 // An error starts with "`path`:LINE:". Empty text gives the defaults.

@@ -119,7 +119,7 @@ class Daemon {
   FdStore store_;
   Sockets sockets_;
   Quota quota_{settings_.limits};
-  Allocators allocators_{settings_.placement, store_.enabled()};
+  Allocators allocators_{settings_.placement, settings_.huge_pages, store_.enabled()};
   Workers workers_;
   ObjectManager object_manager_{allocators_, quota_, store_, workers_};
   Core core_{settings_.limits, object_manager_, store_};

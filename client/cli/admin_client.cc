@@ -84,6 +84,12 @@ absl::StatusOr<v1::ListBuffersResponse> AdminClient::ListBuffers() const {
   return channel_->AllPages(&v1::Admin::Stub::ListBuffers);
 }
 
+absl::StatusOr<v1::BufferInfo> AdminClient::GetBuffer(uint64_t id) const {
+  v1::GetBufferRequest request;
+  request.set_id(id);
+  return channel_->Call(&v1::Admin::Stub::GetBuffer, request);
+}
+
 absl::StatusOr<v1::ListNamesResponse> AdminClient::ListNames() const {
   return channel_->AllPages(&v1::Admin::Stub::ListNames);
 }

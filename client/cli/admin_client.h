@@ -20,6 +20,7 @@ class AdminClient {
   ~AdminClient();
 
   absl::StatusOr<v1::ListBuffersResponse> ListBuffers() const;
+  absl::StatusOr<v1::BufferInfo> GetBuffer(uint64_t id) const;
   absl::StatusOr<v1::ListNamesResponse> ListNames() const;
   absl::StatusOr<v1::ListClientsResponse> ListClients() const;
   absl::StatusOr<v1::ListStreamsResponse> ListStreams() const;

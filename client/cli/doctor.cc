@@ -56,10 +56,29 @@ absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kin
                          fences ? "carries fences" : "fences are waited for, until Linux 6.0");
 }
 
-absl::StatusOr<std::string> TryRestarts(const Context& context) {
-  TB_ASSIGN_OR_RETURN(const v1::Stats stats,
-                      AdminClient(context.runtime_dir, context.timeout).GetStats());
-  if (stats.survives_restart()) return "buffers, names and streams survive one";
+absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient& admin,
+                                         const absl::StatusOr<v1::Stats>& stats) {
+  if (!stats.ok()) return stats.status();
+  const auto size = static_cast<int64_t>(stats->huge_page_size());
+  if (size == 0) {
+    return absl::UnimplementedError(stats->no_huge_pages().empty()
+                                        ? "this tensorbrokerd is too old for them"
+                                        : stats->no_huge_pages());
+  }
+  TB_ASSIGN_OR_RETURN(
+      const Tensor tensor,
+      client.CreateTensor({.dtype = DType::kUint8, .shape = {size}}, {.memory = {"shm"}}));
+  TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
+  TB_ASSIGN_OR_RETURN(const v1::BufferInfo info, admin.GetBuffer(buffer.id()));
+  if (info.huge_page_bytes() != 0) return "shm buffers from " + FormatBytes(size) + " get them";
+  return absl::ResourceExhaustedError(
+      "the kernel gave none in time; memory is fragmented, or "
+      "/sys/kernel/mm/transparent_hugepage/shmem_enabled says deny");
+}
+
+absl::StatusOr<std::string> TryRestarts(const absl::StatusOr<v1::Stats>& stats) {
+  if (!stats.ok()) return stats.status();
+  if (stats->survives_restart()) return "buffers, names and streams survive one";
   return absl::FailedPreconditionError(
       "the daemon has no descriptor store, and would forget everything; run it from its systemd "
       "unit");
@@ -89,7 +108,10 @@ absl::Status Doctor(const Context& context, const NoFlags& /*flags*/) {
   const absl::StatusOr<Client> client = context.Connect();
   if (client.ok()) {
     findings.push_back({"daemon", "it answers"});
-    findings.push_back({"restart", TryRestarts(context)});
+    const AdminClient admin(context.runtime_dir, context.timeout);
+    const absl::StatusOr<v1::Stats> stats = admin.GetStats();
+    findings.push_back({"restart", TryRestarts(stats)});
+    findings.push_back({"huge pages", TryHugePages(*client, admin, stats)});
     for (const std::string& kind : KindsToTry()) findings.push_back({kind, TryKind(*client, kind)});
   } else {
     findings.push_back({"daemon", client.status()});

@@ -32,6 +32,11 @@ std::string AgeText(double seconds) {
   return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
 }
 
+std::string PagesText(uint64_t huge_page_bytes, uint64_t bytes) {
+  if (huge_page_bytes == 0) return "small";
+  return huge_page_bytes == bytes ? "huge" : "mixed";
+}
+
 std::string EnumText(const std::string& name) {
   return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"DELIVERY_", ""}, {"_", " "}}));
 }
@@ -52,30 +57,32 @@ std::string HoldersText(const v1::BufferInfo& buffer) {
 }
 
 std::string BuffersText(const v1::ListBuffersResponse& list) {
-  Table table = {{"ID", "SIZE", "MEMORY", "TENSORS", "UID", "AGE", "REFS", "HOLDERS"}};
+  Table table = {{"ID", "SIZE", "MEMORY", "PAGES", "TENSORS", "UID", "AGE", "REFS", "HOLDERS"}};
   std::map<std::string, std::pair<size_t, int>> pools;  // A pool's like buffers share one row.
   for (const v1::BufferInfo& buffer : list.buffers()) {
     const std::string size = FormatBytes(buffer.size());
+    const std::string pages = PagesText(buffer.huge_page_bytes(), buffer.size());
     const std::string holders = HoldersText(buffer);
     if (buffer.holders_size() == 1 && buffer.holders(0).kind() == v1::Holder::STREAM) {
-      auto& [row, count] = pools.try_emplace(size + holders, table.size(), 0).first->second;
+      auto& [row, count] = pools.try_emplace(size + pages + holders, table.size(), 0).first->second;
       if (++count > 1) {
         table[row][1] = absl::StrCat(count, " x ", size);
         continue;
       }
     }
-    table.push_back({absl::StrCat(buffer.id()), size, Escape(buffer.memory()), buffer.description(),
-                     absl::StrCat(buffer.uid()), AgeText(buffer.age_seconds()),
-                     absl::StrCat(buffer.refcount()), holders});
+    table.push_back({absl::StrCat(buffer.id()), size, Escape(buffer.memory()), pages,
+                     buffer.description(), absl::StrCat(buffer.uid()),
+                     AgeText(buffer.age_seconds()), absl::StrCat(buffer.refcount()), holders});
   }
   return FormatTable(table);
 }
 
 std::string NamesText(const v1::ListNamesResponse& list) {
-  Table table = {{"NAME", "GENERATION", "SIZE", "MEMORY", "TENSORS", "UID", "AGE"}};
+  Table table = {{"NAME", "GENERATION", "SIZE", "MEMORY", "PAGES", "TENSORS", "UID", "AGE"}};
   for (const v1::NameInfo& name : list.names()) {
     table.push_back({Escape(name.name()), absl::StrCat(name.generation()),
-                     FormatBytes(name.bytes()), Escape(name.memory()), name.description(),
+                     FormatBytes(name.bytes()), Escape(name.memory()),
+                     PagesText(name.huge_page_bytes(), name.bytes()), name.description(),
                      absl::StrCat(name.owner()), AgeText(name.age_seconds())});
   }
   return FormatTable(table);
@@ -107,8 +114,8 @@ void AddPoolRows(const std::string& name, const v1::StreamInfo& stream, Table& t
 }
 
 std::string StreamsText(const v1::ListStreamsResponse& list) {
-  Table streams = {
-      {"STREAM", "STATE", "PUBLISHER", "TENSORS", "FPS", "PUBLISHED", "DEPTH", "SLOTS", "SIZE"}};
+  Table streams = {{"STREAM", "STATE", "PUBLISHER", "TENSORS", "FPS", "PUBLISHED", "DEPTH", "SLOTS",
+                    "SIZE", "PAGES"}};
   Table subscribers = {{"SUBSCRIBER", "STREAM", "DELIVERY", "FPS", "DELIVERED", "DROPPED",
                         "PENDING", "HELD", "FRAMES"}};
   Table pools = {{"POOL", "STREAM", "SLOTS", "SIZE", "KEPT BY"}};
@@ -121,7 +128,8 @@ std::string StreamsText(const v1::ListStreamsResponse& list) {
                        stream.has_publisher() ? ProcessText(stream.publisher()) : "-",
                        stream.description(), absl::StrFormat("%.1f", stream.frames_per_second()),
                        absl::StrCat(stream.published()), absl::StrCat(stream.geometry().depth()),
-                       absl::StrCat(slots), FormatBytes(stream.bytes())});
+                       absl::StrCat(slots), FormatBytes(stream.bytes()),
+                       PagesText(stream.huge_page_bytes(), stream.bytes())});
     for (const auto& info : stream.subscribers()) subscribers.push_back(SubscriberRow(name, info));
   }
   const auto unless_empty = [](const Table& table) {

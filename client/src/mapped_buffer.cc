@@ -112,9 +112,12 @@ absl::Status MappedBuffer::CheckInheritable() const {
 }
 
 absl::StatusOr<std::shared_ptr<std::byte>> MappedBuffer::Map(int fd) const {
-  const RegionOptions& options = rest_->options;
+  RegionOptions options = rest_->options;
   if (rest_->vulkan) return MapVulkan(fd, *rest_->vulkan, options);
-  const uint64_t bytes = std::max<uint64_t>(size(), 1);
+  // The kernel maps a huge page as one only if it lies whole and aligned in the mapping.
+  const v1::Backing& backing = rest_->message.backing();
+  options.alignment = std::max<size_t>(options.alignment, backing.huge_page_size());
+  const auto bytes = std::max<uint64_t>({size(), backing.huge_page_bytes(), 1});
   TB_ASSIGN_OR_RETURN(Region region, Region::Map(fd, bytes, options));
   std::byte* const start = region.data();
   std::shared_ptr<void> owner;

@@ -18,6 +18,8 @@ struct Wanted {
   uint64_t size = 0;  // Whole pages.
   std::string label;  // Shows in /proc.
   uint32_t gpu = 0;
+  // How far huge pages may reach. The memory is longer than `size` only if they fill all of this.
+  uint64_t huge_page_bytes = 0;
 };
 
 // A descriptor, and what its users must know of it.

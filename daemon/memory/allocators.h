@@ -21,8 +21,13 @@ namespace tensorbroker::daemon {
 class Allocators {
  public:
   // `stored`: there is a descriptor store.
-  Allocators(Placement placement, bool stored)
-      : placement_(std::move(placement)), heaps_(stored), udmabuf_(stored) {}
+  Allocators(Placement placement, bool huge_pages, bool stored)
+      : placement_(std::move(placement)),
+        huge_pages_(huge_pages),
+        heaps_(stored),
+        udmabuf_(stored) {}
+
+  const HugePages& huge_pages() const { return huge_pages_; }
 
   // Whether `kind` could name a kind of memory, on this machine or another.
   static absl::Status CheckKind(const std::string& kind);
@@ -35,7 +40,8 @@ class Allocators {
 
  private:
   const Placement placement_;
-  MemfdAllocator memfd_;
+  HugePages huge_pages_;
+  MemfdAllocator memfd_{&huge_pages_};
   HeapAllocator heaps_;
   UdmabufAllocator udmabuf_;
   VulkanAllocator vulkan_;

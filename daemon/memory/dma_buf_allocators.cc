@@ -87,7 +87,7 @@ absl::StatusOr<Memory> UdmabufAllocator::Allocate(const Wanted& wanted) {
         absl::StrFormat("a udmabuf may have %d MiB, and this has %d bytes; raise %s", mib,
                         wanted.size, kUdmabufLimit));
   }
-  TB_ASSIGN_OR_RETURN(const Memory pages, MemfdAllocator().Allocate(wanted));
+  TB_ASSIGN_OR_RETURN(const Memory pages, MemfdAllocator(/*huge_pages=*/nullptr).Allocate(wanted));
   udmabuf_create request{.memfd = static_cast<uint32_t>(pages.fd.get()),
                          .flags = UDMABUF_FLAGS_CLOEXEC,
                          .size = wanted.size};

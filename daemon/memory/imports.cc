@@ -138,7 +138,7 @@ absl::StatusOr<UniqueFd> AdmitAdopted(UniqueFd fd, const v1::ObjectRecord& recor
       fstat(fd.get(), &file) != 0 || (!dma_buf && file.st_uid != geteuid())) {
     return foreign;
   }
-  if (std::cmp_less(file.st_size, record.size()) ||
+  if (std::cmp_less(file.st_size, std::max(record.size(), record.backing().huge_page_bytes())) ||
       std::cmp_greater(file.st_size, 2 * RoundToPages(record.size() + 1))) {
     return absl::InvalidArgumentError(
         absl::StrFormat("it has %d bytes, and should have %d", file.st_size, record.size()));

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
@@ -24,9 +25,15 @@ absl::StatusOr<Memory> MemfdAllocator::Allocate(const Wanted& wanted) {
       OwnFd(memfd_create(wanted.label.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
   // With the default mode, 0777, any uid could reopen a read-only descriptor for writing.
   if (fchmod(fd.get(), 0600) != 0) return SystemError("fchmod");
-  // ftruncate would reserve nothing, and leave a shortage to show as SIGBUS in a client.
+  v1::Backing backing;
+  if (huge_pages_ != nullptr) {
+    backing.set_huge_page_bytes(huge_pages_->Commit(fd.get(), wanted.huge_page_bytes));
+    if (backing.huge_page_bytes() != 0) backing.set_huge_page_size(*huge_pages_->size());
+  }
+  // ftruncate alone would reserve nothing, and leave a shortage to show as SIGBUS in a client.
   const std::string what = "committing " + FormatBytes(wanted.size);
-  if (TEMP_FAILURE_RETRY(fallocate(fd.get(), 0, 0, static_cast<off_t>(wanted.size))) != 0) {
+  const auto size = static_cast<off_t>(std::max(wanted.size, backing.huge_page_bytes()));
+  if (ftruncate(fd.get(), size) != 0 || TEMP_FAILURE_RETRY(fallocate(fd.get(), 0, 0, size)) != 0) {
     return SystemError(what);
   }
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
@@ -34,7 +41,7 @@ absl::StatusOr<Memory> MemfdAllocator::Allocate(const Wanted& wanted) {
   }
   // InUse needs a description that came from open(): memfd_create's is not counted as a writer.
   TB_ASSIGN_OR_RETURN(UniqueFd reopened, ReopenMemfd(fd.get(), /*writable=*/true));
-  return Memory{std::move(reopened)};
+  return Memory{std::move(reopened), std::move(backing)};
 }
 
 absl::StatusOr<UniqueFd> MemfdAllocator::Export(int fd, bool writable) {

@@ -2,6 +2,7 @@
 #define TENSORBROKER_DAEMON_MEMORY_MEMFD_ALLOCATOR_H_
 
 #include "daemon/memory/allocator.h"
+#include "daemon/memory/huge_pages.h"
 
 namespace tensorbroker::daemon {
 
@@ -14,9 +15,15 @@ absl::StatusOr<UniqueFd> ReopenMemfd(int fd, bool writable);
 // Sealed memfds. They are in no mounted file system, so /dev/shm's size and cleaners do not matter.
 class MemfdAllocator final : public Allocator {
  public:
+  // With null, it uses small pages alone.
+  explicit MemfdAllocator(HugePages* huge_pages) : huge_pages_(huge_pages) {}
+
   absl::StatusOr<Memory> Allocate(const Wanted& wanted) override;
   absl::StatusOr<UniqueFd> Export(int fd, bool writable) override;
   bool InUse(int fd) override;
+
+ private:
+  HugePages* const huge_pages_;
 };
 
 }  // namespace tensorbroker::daemon

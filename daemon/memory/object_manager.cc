@@ -18,9 +18,10 @@ constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 
 Demand DemandOf(const v1::ObjectRecord& record) {
   const bool is_memory = record.role() != v1::ObjectRecord::DOORBELL;
+  const uint64_t bytes = std::max(RoundToPages(record.size()), record.backing().huge_page_bytes());
   return {.uid = record.payer(),
           .memory = record.memory(),
-          .bytes = is_memory ? RoundToPages(record.size()) : 0,
+          .bytes = is_memory ? bytes : 0,
           .objects = 1};
 }
 
@@ -42,16 +43,29 @@ absl::StatusOr<Charge> ObjectManager::Reserve(const Demand& demand) {
   return quota_.Reserve(demand);
 }
 
+Demand ObjectManager::RoundedDemandOf(const v1::ObjectRecord& record) const {
+  Demand demand = DemandOf(record);
+  demand.memory = kSharedMemory;
+  if (record.role() == v1::ObjectRecord::BUFFER) {
+    demand.bytes = allocators_.huge_pages().RoundUp(demand.bytes);
+  }
+  return demand;
+}
+
 absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     const std::vector<Order>& orders) {
   // Refuse a pool that cannot fit before allocating any of it.
   Demand whole{.uid = orders.front().record.payer()};
+  Demand rounded{.uid = whole.uid, .memory = kSharedMemory};
   for (const Order& order : orders) {
+    rounded.bytes += RoundedDemandOf(order.record).bytes;
     if (order.first_payer) continue;
     whole.bytes += DemandOf(order.record).bytes;
     ++whole.objects;
   }
   TB_RETURN_IF_ERROR(CheckRoom(whole));
+  // For all or none, so that rounding the first slots up takes no room from the last.
+  const bool round_up = quota_.HasRoom(rounded);
 
   std::vector<v1::ObjectRecord> made;
   UniqueFd other_end;
@@ -64,7 +78,7 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     }
     status = record.role() == v1::ObjectRecord::DOORBELL && !order.offered
                  ? MakeDoorbellEnd(record, other_end)
-                 : MakeMemory(order, record);
+                 : MakeMemory(order, round_up, record);
     if (!status.ok()) break;
     made.push_back(std::move(record));
   }
@@ -74,12 +88,13 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
   return status;
 }
 
-absl::Status ObjectManager::MakeMemory(const Order& order, v1::ObjectRecord& record) {
+absl::Status ObjectManager::MakeMemory(const Order& order, bool round_up,
+                                       v1::ObjectRecord& record) {
   if (order.offered) return Import(*order.offered, record);
   absl::Status failures;
   for (const std::string& kind : order.kinds) {
     record.set_memory(kind);
-    const absl::Status status = MakeMemoryOfKind(order, record);
+    const absl::Status status = MakeMemoryOfKind(order, round_up, record);
     if (status.ok()) return absl::OkStatus();
     failures = failures.ok()
                    ? status
@@ -89,15 +104,25 @@ absl::Status ObjectManager::MakeMemory(const Order& order, v1::ObjectRecord& rec
   return failures;
 }
 
-absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record) {
+absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
+                                             v1::ObjectRecord& record) {
   TB_ASSIGN_OR_RETURN(Allocator* const allocator, allocators_.Of(record.memory()));
-  TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
+  Charge charge;
+  if (round_up && record.memory() == kSharedMemory) {
+    charge = quota_.Reserve(RoundedDemandOf(record)).value_or(nullptr);
+  }
+  if (charge == nullptr) {
+    TB_ASSIGN_OR_RETURN(charge, Reserve(DemandOf(record)));
+  }
+  const bool is_buffer = record.role() == v1::ObjectRecord::BUFFER;
   TB_ASSIGN_OR_RETURN(Memory memory,
                       allocator->Allocate({.kind = record.memory(),
-                                           .size = charge->bytes,
+                                           .size = RoundToPages(record.size()),
                                            .label = absl::StrCat("tensorbroker:", record.id()),
-                                           .gpu = order.gpu}));
+                                           .gpu = order.gpu,
+                                           .huge_page_bytes = is_buffer ? charge->bytes : 0}));
   *record.mutable_backing() = std::move(memory.backing);
+  quota_.Lower(charge, DemandOf(record).bytes);
   return Keep(record, std::move(memory.fd), std::move(charge));
 }
 

@@ -76,8 +76,10 @@ class ObjectManager {
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);
-  absl::Status MakeMemory(const Order& order, v1::ObjectRecord& record);
-  absl::Status MakeMemoryOfKind(const Order& order, v1::ObjectRecord& record);
+  // What an object costs if it is in shared memory, and is rounded up for huge pages.
+  Demand RoundedDemandOf(const v1::ObjectRecord& record) const;
+  absl::Status MakeMemory(const Order& order, bool round_up, v1::ObjectRecord& record);
+  absl::Status MakeMemoryOfKind(const Order& order, bool round_up, v1::ObjectRecord& record);
   absl::Status Import(const OfferedFd& offered, v1::ObjectRecord& record);
   absl::Status MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end);
   absl::Status Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge);

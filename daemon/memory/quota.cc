@@ -62,10 +62,22 @@ absl::StatusOr<Charge> Quota::Reserve(Demand demand) {
   return Charge(new Demand(std::move(demand)), Refund{this});
 }
 
+bool Quota::HasRoom(const Demand& demand) const {
+  const std::lock_guard lock(mutex_);
+  return Check(demand).ok();
+}
+
 Charge Quota::Force(Demand demand) {
   const std::lock_guard lock(mutex_);
   Book(demand, 1);
   return Charge(new Demand(std::move(demand)), Refund{this});
+}
+
+void Quota::Lower(Charge& charge, uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Book(*charge, -1);
+  charge->bytes = bytes;
+  Book(*charge, 1);
 }
 
 Quota::Accounts Quota::spent() const {

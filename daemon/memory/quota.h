@@ -53,8 +53,13 @@ class Quota {
   // RESOURCE_EXHAUSTED names the limit.
   absl::StatusOr<Charge> Reserve(Demand demand);
 
+  bool HasRoom(const Demand& demand) const;
+
   // For what exists already, after a restart with lower limits perhaps.
   Charge Force(Demand demand);
+
+  // Refunds all but `bytes` of a charge's memory.
+  void Lower(Charge& charge, uint64_t bytes);
 
   const Limits& limits() const { return limits_; }
   Accounts spent() const;

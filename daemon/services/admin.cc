@@ -154,6 +154,9 @@ absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
   stats.set_release(wire::OwnVersions().release());
   stats.set_uptime_seconds(SecondsSince(started_));
   stats.set_survives_restart(transaction.durable());
+  const absl::StatusOr<uint64_t>& huge_page = object_manager_.allocators().huge_pages().size();
+  stats.set_huge_page_size(huge_page.value_or(0));
+  stats.set_no_huge_pages(std::string(huge_page.status().message()));
   return stats;
 }
 

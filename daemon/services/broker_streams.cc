@@ -70,7 +70,13 @@ absl::Status ExpectBuffer(const Allocators& allocators, const v1::Geometry& geom
   }
   TB_RETURN_IF_ERROR(allocators.Place(spec, {buffer.memory()}).status());
   record.set_memory(buffer.memory());
-  if (buffer.memory() != kSharedMemory) record.mutable_backing()->set_type(v1::Backing::DMA_BUF);
+  v1::Backing& backing = *record.mutable_backing();
+  if (buffer.memory() != kSharedMemory) {
+    backing.set_type(v1::Backing::DMA_BUF);
+  } else if (buffer.backing().huge_page_bytes() != 0) {
+    backing.set_huge_page_bytes(buffer.backing().huge_page_bytes());
+    backing.set_huge_page_size(allocators.huge_pages().size().value_or(0));
+  }
   return absl::OkStatus();
 }
 

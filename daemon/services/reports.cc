@@ -1,5 +1,6 @@
 #include "daemon/services/reports.h"
 
+#include <algorithm>
 #include <set>
 #include <tuple>
 
@@ -84,6 +85,10 @@ uint64_t TotalBytes(const Tables& tables, const Ids& buffers) {
 
 }  // namespace
 
+uint64_t HugePageBytes(const v1::ObjectRecord& object) {
+  return std::min(object.backing().huge_page_bytes(), object.size());
+}
+
 std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,
                                                  const std::vector<ObjectId>& ids,
                                                  bool with_layouts) {
@@ -94,6 +99,7 @@ std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,
     info.set_id(id);
     info.set_size(object.size());
     info.set_memory(object.memory());
+    info.set_huge_page_bytes(HugePageBytes(object));
     info.set_uid(object.payer());
     info.set_age_seconds(SecondsSince(object.since()));
   }
@@ -111,6 +117,10 @@ v1::NameInfo ReportName(const Ledger& ledger, const v1::NameRecord& name) {
   *info.mutable_buffers() = view.buffers();
   info.set_bytes(TotalBytes(ledger.tables(), view.buffers()));
   info.set_memory(ledger.tables().objects.at(view.buffers(0)).memory());
+  for (const ObjectId id : view.buffers()) {
+    info.set_huge_page_bytes(info.huge_page_bytes() +
+                             HugePageBytes(ledger.tables().objects.at(id)));
+  }
   info.set_description(view.description());
   info.set_age_seconds(SecondsSince(name.since()));
   return info;

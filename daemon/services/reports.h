@@ -14,7 +14,9 @@ namespace tensorbroker::daemon {
 
 inline double SecondsSince(int64_t nanos) { return static_cast<double>(NowNanos() - nanos) / 1e9; }
 
-// reports.cc. Each of these buffers, with its holders.
+// reports.cc. How much of its size is in huge pages.
+uint64_t HugePageBytes(const v1::ObjectRecord& object);
+// Each of these buffers, with its holders.
 std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,
                                                  const std::vector<ObjectId>& ids,
                                                  bool with_layouts);

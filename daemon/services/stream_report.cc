@@ -20,7 +20,10 @@ void DescribePools(const Tables& tables, const v1::StreamRecord& stream, v1::Str
     added.set_generation(pool->generation());
     added.set_slots(pool->slots().empty() ? stream.geometry().slots() : pool->slots_size());
     for (const ObjectId id : tables.views.at(pool->view()).buffers()) {
-      if (counted.insert(id).second) added.set_bytes(added.bytes() + tables.objects.at(id).size());
+      if (!counted.insert(id).second) continue;
+      const v1::ObjectRecord& buffer = tables.objects.at(id);
+      added.set_bytes(added.bytes() + buffer.size());
+      info.set_huge_page_bytes(info.huge_page_bytes() + HugePageBytes(buffer));
     }
     info.set_bytes(info.bytes() + added.bytes());
   }
