@@ -1,18 +1,22 @@
 # The package, ready to import from build/python. The module uses no NumPy header, so one build
 # serves every version of NumPy.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 2.10 CONFIG REQUIRED)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE installed_by_pip OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind 3 CONFIG REQUIRED HINTS ${installed_by_pip})
 set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 
-Python_add_library(tensorbroker_python MODULE WITH_SOABI
+# This also builds nanobind's own sources, which our warnings are not for.
+get_directory_property(our_options COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+nanobind_add_module(tensorbroker_python NOMINSIZE NOSTRIP PROTECT_STACK NB_SUPPRESS_WARNINGS
   src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/module.cc src/services.cc
   src/streams.cc src/tensors.cc)
-# pybind11 is slow to compile, so it is read once and optimised little.
+# Its headers are read once.
 set_target_properties(tensorbroker_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN
-  CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON)
-target_compile_options(tensorbroker_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-target_link_libraries(tensorbroker_python PRIVATE tensorbroker pybind11::headers)
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN UNITY_BUILD ON)
+target_compile_options(tensorbroker_python PRIVATE ${our_options})
+target_link_libraries(tensorbroker_python PRIVATE tensorbroker)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorbroker
      tensorbroker/*.py tensorbroker/*.pyi tensorbroker/py.typed)

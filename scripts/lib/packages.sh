@@ -15,7 +15,7 @@ GSTREAMER_PACKAGES=(
   libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev
 )
 OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
-PYTHON_PACKAGES=(pybind11-dev python3-dev python3-numpy python3-venv)
+PYTHON_PACKAGES=(python3-dev python3-numpy python3-venv)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(
   "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy

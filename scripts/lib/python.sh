@@ -3,7 +3,6 @@
 
 # Debian's, which has the headers and NumPy that apt installs. The one on the PATH may be another.
 PYTHON=${TENSORBROKER_PYTHON_EXECUTABLE:-/usr/bin/python3}
-PYTHON_OPTIONS=(-DTENSORBROKER_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON")
 
 PYTEST_REQUIREMENTS=(grpcio pytest)
 
@@ -15,4 +14,11 @@ venv() {
   "$PYTHON" -m venv --clear "$folder"
   "$folder/bin/python" -m pip install --quiet --no-compile "${@:2}" >&2
   echo "$PYTHON $*" >"$folder/made-with"
+}
+
+# Installs what the extension module is built with, and sets PYTHON_OPTIONS for configure.
+prepare_python_build() {
+  venv nanobind 'nanobind==3.1.*'
+  PYTHON_OPTIONS=(-DTENSORBROKER_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON"
+    "-Dnanobind_DIR=$("$CACHE/nanobind/bin/python" -m nanobind --cmake_dir)")
 }

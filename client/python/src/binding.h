@@ -3,8 +3,11 @@
 #ifndef TENSORBROKER_CLIENT_PYTHON_SRC_BINDING_H_
 #define TENSORBROKER_CLIENT_PYTHON_SRC_BINDING_H_
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <optional>
@@ -13,16 +16,21 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/python/src/casters.h"
 #include "tensorbroker/client.h"
 
 namespace tensorbroker::python {
 
-namespace py = pybind11;
+namespace nb = nanobind;
 
 [[noreturn]] void Raise(PyObject* type, const std::string& message);
 
 // Raises the exception of _errors.py that stands for the status.
-void OrRaise(const absl::Status& status);
+[[noreturn]] void Raise(const absl::Status& status);
+
+inline void OrRaise(const absl::Status& status) {
+  if (!status.ok()) Raise(status);
+}
 
 template <typename T>
 T OrRaise(absl::StatusOr<T> result) {
@@ -30,7 +38,7 @@ T OrRaise(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// Lets other threads run while it lives. Unlike pybind11's, it survives the interpreter's exit.
+// Lets other threads run while it lives. Unlike nanobind's, it survives the interpreter's exit.
 class GilRelease {
  public:
   GilRelease() = default;
@@ -63,7 +71,7 @@ struct Handle {
   }
 
   T value;
-  py::object home;
+  nb::object home;
 };
 
 using PyTensor = Handle<Tensor>;
@@ -74,7 +82,7 @@ struct PyFrame : PySet {
   FrameId id;
   FrameId source;
   int64_t timestamp_ns = 0;
-  py::bytes user_data;
+  nb::bytes user_data;
   std::string stream_name;
 };
 
@@ -87,68 +95,78 @@ struct PyLoan : PySet {
 template <typename T>
 struct Endpoint {
   T value;
-  py::object home;
+  nb::object home;
 };
 using PyClient = Endpoint<Client>;
 using MemoryKinds = std::vector<std::string>;
 
-inline PyFrame ToFrame(const Frame& frame, const py::object& home) {
+inline PyFrame ToFrame(Frame frame, const nb::object& home) {
   const std::string_view user_data = frame.user_data();
-  return {{{frame, home}},
-          frame.id(),
-          frame.source(),
-          frame.timestamp_ns(),
-          py::bytes(user_data.data(), user_data.size()),
-          std::string(frame.stream_name())};
+  PyFrame result = {{{{}, home}},
+                    frame.id(),
+                    frame.source(),
+                    frame.timestamp_ns(),
+                    nb::bytes(user_data.data(), user_data.size()),
+                    std::string(frame.stream_name())};
+  result.value = std::move(frame);
+  return result;
 }
 
-inline PyLoan ToLoan(Loan loan, const py::object& home) {
+inline PyLoan ToLoan(Loan loan, const nb::object& home) {
   return {{{loan, home}}, std::move(loan)};
 }
 
-// Runs `send(Loan&&)` without the GIL. The loan is closed, unless that fails and leaves it alone.
+// Runs `send(Loan&&)`. The loan is closed, unless that fails and leaves it alone.
 template <typename Send>
-auto Spend(PyLoan& from, const Send& send) {
+auto TryToSpend(PyLoan& from, const Send& send) {
   from.get();
   from.value = {};
   Loan loan = *std::exchange(from.loan, std::nullopt);
-  auto result = WithoutGil([&] { return send(std::move(loan)); });
+  auto result = send(std::move(loan));
   // NOLINTNEXTLINE(bugprone-use-after-move)
   if (!result.ok()) from = ToLoan(std::move(loan), from.home);
-  return OrRaise(std::move(result));
+  return result;
+}
+
+// The same without the GIL, and an error is raised.
+template <typename Send>
+auto Spend(PyLoan& from, const Send& send) {
+  return OrRaise(TryToSpend(
+      from, [&](Loan&& loan) { return WithoutGil([&] { return send(std::move(loan)); }); }));
 }
 
 // Runs `receive` without the GIL. Finding nothing is too usual to pay for an exception.
 template <typename Receive>
 auto PollOnce(const Receive& receive) {
   auto result = WithoutGil(receive);
-  return absl::IsDeadlineExceeded(result.status()) ? std::nullopt
-                                                   : std::optional(OrRaise(std::move(result)));
+  return !result.ok() && absl::IsDeadlineExceeded(result.status())
+             ? std::nullopt
+             : std::optional(OrRaise(std::move(result)));
 }
 
 // The tensor that an array is made of: a Tensor, or the only one of a TensorSet.
-Tensor ArraySource(py::handle self);
+Tensor ArraySource(nb::handle self);
 
 // The array protocols, for Tensor and TensorSet alike.
-void AddBufferProtocol(PyHeapTypeObject* type);
-py::object ToNumpy(const py::object& self, const py::object& dtype, const py::object& copy);
-py::capsule ToDlpack(const py::object& self, const py::object& stream,
+extern const PyType_Slot kBufferProtocol[];
+nb::object ToNumpy(const nb::object& self, const nb::object& dtype, const nb::object& copy);
+nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& max_version,
-                     const std::optional<std::pair<int, int>>& device, std::optional<bool> copy);
-std::pair<int, int> DlpackDevice(const py::object& self);
+                     const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy);
+std::pair<int, int> DlpackDevice(const nb::object& self);
 
 // Open for writing, if the tensor allows that.
 TensorMapping MapForArray(const Tensor& tensor);
 
 // From and to the dataclasses of _types.py.
-Permissions ToPermissions(const py::object& permissions);
-py::object FromSpec(const TensorSpec& spec);
+Permissions ToPermissions(const std::optional<nb::object>& permissions);
+nb::object FromSpec(const TensorSpec& spec);
 
-void BindLayout(py::module_& module);
-void BindTensors(py::module_& module);
-void BindClient(py::module_& module);
-void BindStreams(py::module_& module, py::class_<PyClient>& client);
-void BindServices(py::module_& module, py::class_<PyClient>& client);
+void BindLayout(nb::module_& module);
+void BindTensors(nb::module_& module);
+void BindClient(nb::module_& module);
+void BindStreams(nb::module_& module, nb::class_<PyClient>& client);
+void BindServices(nb::module_& module, nb::class_<PyClient>& client);
 
 }  // namespace tensorbroker::python
 

@@ -75,7 +75,7 @@ void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
     view.ndim = 1;
     view.shape = nullptr;
   }
-  view.obj = py::handle(self).inc_ref().ptr();
+  view.obj = nb::handle(self).inc_ref().ptr();
   view.internal = exported.release();
 }
 
@@ -84,7 +84,7 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   try {
     FillBuffer(self, *view, flags);
     return 0;
-  } catch (py::error_already_set& error) {
+  } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_BufferError, error.what());
@@ -98,34 +98,36 @@ void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
 
 }  // namespace
 
-Tensor ArraySource(py::handle self) {
-  if (py::isinstance<PyTensor>(self)) return self.cast<const PyTensor&>().get();
-  const TensorSet& set = self.cast<const PySet&>().get();
+Tensor ArraySource(nb::handle self) {
+  if (nb::isinstance<PyTensor>(self)) return nb::cast<const PyTensor&>(self).get();
+  const TensorSet& set = nb::cast<const PySet&>(self).get();
   if (set.size() == 1) return OrRaise(set.tensor());
   Raise(PyExc_TypeError,
         absl::StrCat("this is ", set.size(), " tensors, not one array; pick one by position or by ",
-                     "name from ", std::string(py::repr(self.attr("names")))));
+                     "name from ", nb::repr(self.attr("names")).c_str()));
 }
 
 TensorMapping MapForArray(const Tensor& tensor) {
   if (tensor.is_tiled()) {
     Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
   }
-  return Blocking(
-      [&] { return tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead); });
+  const auto map = [&] {
+    return tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead);
+  };
+  return tensor.memory() == "shm" ? OrRaise(map()) : Blocking(map);  // A device may have a fence.
 }
 
-void AddBufferProtocol(PyHeapTypeObject* type) {
-  type->as_buffer = {.bf_getbuffer = GetBuffer, .bf_releasebuffer = ReleaseBuffer};
-  type->ht_type.tp_as_buffer = &type->as_buffer;
-}
+const PyType_Slot kBufferProtocol[] = {
+    {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)},
+    {Py_bf_releasebuffer, reinterpret_cast<void*>(ReleaseBuffer)},
+    {}};
 
 // NumPy hides why a buffer was refused and calls __array__ next, which lets the reason through.
-py::object ToNumpy(const py::object& self, const py::object& dtype, const py::object& copy) {
-  const py::module_ numpy = py::module_::import("numpy");
-  const py::memoryview view(self);
+nb::object ToNumpy(const nb::object& self, const nb::object& dtype, const nb::object& copy) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const nb::memoryview view{nb::handle(self)};
   if (copy.is_none()) return numpy.attr("asarray")(view, dtype);
-  return numpy.attr("array")(view, dtype, py::arg("copy") = copy);
+  return numpy.attr("array")(view, dtype, nb::arg("copy") = copy);
 }
 
 }  // namespace tensorbroker::python

@@ -7,10 +7,12 @@
 namespace tensorbroker::python {
 namespace {
 
-PyClient Connect(const std::string& runtime_dir, double timeout, const std::string& name) {
+void Connect(PyClient* self, const std::string& runtime_dir, double timeout,
+             const std::string& name) {
   const ConnectOptions options = {
       .runtime_dir = runtime_dir, .timeout = absl::Seconds(timeout), .name = name};
-  return {Blocking([&] { return Client::Connect(options); }), py::bytes(runtime_dir)};
+  new (self) PyClient{Blocking([&] { return Client::Connect(options); }),
+                      nb::bytes(runtime_dir.data(), runtime_dir.size())};
 }
 
 // Runs `call` on the client, for a Self of the same daemon.
@@ -43,8 +45,8 @@ Self RedeemHandle(const PyClient& self, const std::string& ticket) {
 }
 
 template <auto kList>
-py::list ListedNames(const PyClient& self, const std::string& prefix) {
-  py::list names;
+nb::list ListedNames(const PyClient& self, const std::string& prefix) {
+  nb::list names;
   for (const ListEntry& entry : Blocking([&] { return (self.value.*kList)(prefix); })) {
     names.append(entry.name);
   }
@@ -59,11 +61,11 @@ PySet CreateSet(const PyClient& self, const Layout& layout, const MemoryKinds& m
 
 }  // namespace
 
-void BindClient(py::module_& module) {
-  py::class_<PyClient> client(module, "Client");
+void BindClient(nb::module_& module) {
+  nb::class_<PyClient> client(module, "Client");
   BindStreams(module, client);
   BindServices(module, client);
-  client.def(py::init(&Connect))
+  client.def("__init__", &Connect)
       .def("create_set", &CreateSet)
       .def("clone", &CloneHandle<PyTensor>)
       .def("clone", &CloneHandle<PySet>)

@@ -24,8 +24,12 @@ void DeleteUnconsumed(PyObject* capsule) {
 }
 
 template <typename Managed>
-py::capsule ToCapsule(Managed* exported) {
-  return py::capsule(exported, kCapsuleName<Managed>, DeleteUnconsumed<Managed>);
+nb::capsule ToCapsule(Managed* exported) {
+  PyObject* const capsule =
+      PyCapsule_New(exported, kCapsuleName<Managed>, DeleteUnconsumed<Managed>);
+  if (capsule != nullptr) return nb::steal<nb::capsule>(capsule);
+  DeleteDlpack(exported);
+  throw nb::python_error();
 }
 
 // The protocol asks for a BufferError. It has the library's cause, and a cure in Python's words.
@@ -51,15 +55,15 @@ Tensor PrivateCopy(const Tensor& tensor) {
 
 }  // namespace
 
-std::pair<int, int> DlpackDevice(const py::object& /*self*/) { return {kDlpackCpu, 0}; }
+std::pair<int, int> DlpackDevice(const nb::object& /*self*/) { return {kDlpackCpu, 0}; }
 
-py::capsule ToDlpack(const py::object& self, const py::object& stream,
+nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& max_version,
-                     const std::optional<std::pair<int, int>>& device, std::optional<bool> copy) {
+                     const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy) {
   if (!stream.is_none() || (device && *device != DlpackDevice(self))) {
     Raise(PyExc_BufferError, "the tensor is exported for the CPU only, which has no streams");
   }
-  const bool copied = copy.value_or(false);
+  const bool copied = copy.value_or(Flag());
   const Tensor tensor = copied ? PrivateCopy(ArraySource(self)) : ArraySource(self);
   RequireDlpack(tensor);
   // The old capsule cannot say read-only, but refusing it would shut out NumPy before 2.1, which

@@ -7,22 +7,20 @@
 namespace tensorbroker::python {
 namespace {
 
-using py::literals::operator""_a;
+using nb::literals::operator""_a;
 
 template <typename T>
-void ReadField(const py::handle& from, const char* name, T& field) {
-  const py::object value = from.attr(name);
+void ReadField(const nb::handle& from, const char* name, T& field) {
+  const nb::object value = from.attr(name);
   if (value.is_none()) return;
-  try {
-    field = value.cast<T>();
-  } catch (const py::cast_error&) {
-    Raise(PyExc_ValueError, absl::StrCat(name, " has the wrong type or is out of range: ",
-                                         std::string(py::repr(value))));
+  if (!nb::try_cast(value, field)) {
+    Raise(PyExc_ValueError,
+          absl::StrCat(name, " has the wrong type or is out of range: ", nb::repr(value).c_str()));
   }
 }
 
-TensorSpec ToSpec(const py::handle& from) {
-  TensorSpec spec = {.dtype = OrRaise(ParseDType(from.attr("dtype").cast<std::string>()))};
+TensorSpec ToSpec(const nb::handle& from) {
+  TensorSpec spec = {.dtype = OrRaise(ParseDType(nb::cast<std::string>(from.attr("dtype"))))};
   ReadField(from, "shape", spec.shape);
   ReadField(from, "name", spec.name);
   ReadField(from, "strides", spec.strides);
@@ -35,7 +33,7 @@ TensorSpec ToSpec(const py::handle& from) {
   return spec;
 }
 
-py::object NoneIfUnset(int value) { return value < 0 ? py::object(py::none()) : py::int_(value); }
+nb::object NoneIfUnset(int value) { return value < 0 ? nb::object(nb::none()) : nb::int_(value); }
 
 PixelFormat ToPixelFormat(const std::string& name) {
   std::string known;
@@ -45,19 +43,19 @@ PixelFormat ToPixelFormat(const std::string& name) {
     if (PixelFormatName(format) == absl::AsciiStrToUpper(name)) return format;
     absl::StrAppend(&known, " ", std::string(PixelFormatName(format)));
   }
-  Raise(PyExc_ValueError, absl::StrCat(std::string(py::repr(py::str(name))),
+  Raise(PyExc_ValueError, absl::StrCat(nb::repr(nb::cast(name)).c_str(),
                                        " is not a pixel format; use one of", known));
 }
 
-Layout LayoutOfTensors(const py::iterable& tensors) {
+void InitLayout(Layout* self, const nb::iterable& tensors) {
   LayoutSpec spec;
-  for (const py::handle tensor : tensors) spec.tensors.push_back(ToSpec(tensor));
-  return OrRaise(Layout::Create(std::move(spec)));
+  for (const nb::handle tensor : tensors) spec.tensors.push_back(ToSpec(tensor));
+  new (self) Layout(OrRaise(Layout::Create(std::move(spec))));
 }
 
 Layout LayoutOfImage(const std::string& format, int64_t width, int64_t height,
                      int64_t row_alignment, int64_t height_alignment, int64_t plane_alignment,
-                     bool buffer_per_plane) {
+                     Flag buffer_per_plane) {
   return OrRaise(Layout::Create(ImageLayout(ToPixelFormat(format), width, height,
                                             {.row_alignment = row_alignment,
                                              .height_alignment = height_alignment,
@@ -65,53 +63,55 @@ Layout LayoutOfImage(const std::string& format, int64_t width, int64_t height,
                                              .buffer_per_plane = buffer_per_plane})));
 }
 
-py::object DataClass(const char* name) {
-  return py::module_::import("tensorbroker._types").attr(name);
+nb::object DataClass(const char* name) {
+  return nb::module_::import_("tensorbroker._types").attr(name);
 }
 
-py::object ImageOf(const Layout& layout) {
+nb::object ImageOf(const Layout& layout) {
   const std::optional<ImageTag>& image = layout.image();
-  if (!image) return py::none();
+  if (!image) return nb::none();
   return DataClass("Image")(PixelFormatName(image->format), image->width, image->height);
 }
 
-py::list SpecsOf(const Layout& layout) {
-  py::list specs;
+nb::list SpecsOf(const Layout& layout) {
+  nb::list specs;
   for (const TensorSpec& spec : layout.tensors()) specs.append(FromSpec(spec));
   return specs;
 }
 
 }  // namespace
 
-py::object FromSpec(const TensorSpec& spec) {
+nb::object FromSpec(const TensorSpec& spec) {
   return DataClass("TensorSpec")(spec.shape, DTypeName(spec.dtype), spec.name, spec.strides,
                                  spec.offset, spec.buffer, NoneIfUnset(spec.output_slot),
                                  spec.quantization.scales, spec.quantization.zero_points,
                                  NoneIfUnset(spec.quantization.axis));
 }
 
-Permissions ToPermissions(const py::object& permissions) {
+Permissions ToPermissions(const std::optional<nb::object>& permissions) {
   Permissions result;
-  if (permissions.is_none()) return result;
-  ReadField(permissions, "read_users", result.readers.users);
-  ReadField(permissions, "read_groups", result.readers.groups);
-  ReadField(permissions, "write_users", result.writers.users);
-  ReadField(permissions, "write_groups", result.writers.groups);
+  if (!permissions) return result;
+  ReadField(*permissions, "read_users", result.readers.users);
+  ReadField(*permissions, "read_groups", result.readers.groups);
+  ReadField(*permissions, "write_users", result.writers.users);
+  ReadField(*permissions, "write_groups", result.writers.groups);
   return result;
 }
 
-void BindLayout(py::module_& module) {
-  py::class_<Layout>(module, "Layout", "Which tensors lie where in one or several buffers.")
-      .def(py::init(&LayoutOfTensors), "tensors"_a)
-      .def_static("for_image", &LayoutOfImage, "format"_a, "width"_a, "height"_a, py::kw_only(),
+void BindLayout(nb::module_& module) {
+  nb::class_<Layout>(module, "Layout", "Which tensors lie where in one or several buffers.",
+                     nb::is_weak_referenceable())
+      .def("__init__", &InitLayout, "tensors"_a)
+      .def_static("for_image", &LayoutOfImage, "format"_a, "width"_a, "height"_a, nb::kw_only(),
                   "row_alignment"_a = 1, "height_alignment"_a = 1, "plane_alignment"_a = 1,
-                  "buffer_per_plane"_a = false)
-      .def_property_readonly("tensors", &SpecsOf)
-      .def_property_readonly("image", &ImageOf)
-      .def_property_readonly("nbytes", &Layout::total_bytes)
+                  "buffer_per_plane"_a.none() = false)
+      .def_prop_ro("tensors", &SpecsOf)
+      .def_prop_ro("image", &ImageOf)
+      .def_prop_ro("nbytes", &Layout::total_bytes)
       .def(
-          "__eq__", [](const Layout& a, const Layout& b) { return a == b; }, py::is_operator())
-      .def("__repr__", [](const Layout& layout) { return "<Layout " + layout.ToString() + ">"; });
+          "__eq__", [](const Layout& a, const Layout& b) { return a == b; }, nb::is_operator())
+      .def("__repr__", [](const Layout& layout) { return "<Layout " + layout.ToString() + ">"; })
+      .attr("__hash__") = nb::none();
 }
 
 }  // namespace tensorbroker::python

@@ -9,17 +9,16 @@ namespace tensorbroker::python {
 
 void Raise(PyObject* type, const std::string& message) {
   PyErr_SetString(type, message.c_str());
-  throw py::error_already_set();
+  throw nb::python_error();
 }
 
-void OrRaise(const absl::Status& status) {
-  if (status.ok()) return;
-  const py::object error =
-      py::module_::import("tensorbroker._errors")
+void Raise(const absl::Status& status) {
+  const nb::object error =
+      nb::module_::import_("tensorbroker._errors")
           .attr("from_status")(absl::StatusCodeToString(status.code()),
-                               py::bytes(status.message().data(), status.message().size()));
-  PyErr_SetObject(py::type::handle_of(error).ptr(), error.ptr());
-  throw py::error_already_set();
+                               nb::bytes(status.message().data(), status.message().size()));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
 }
 
 GilRelease::~GilRelease() {
@@ -32,7 +31,8 @@ GilRelease::~GilRelease() {
   }
 }
 
-PYBIND11_MODULE(_native, module) {
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // A daemon thread may still have a handle at exit.
   module.attr("version") = Version();
   BindLayout(module);
   BindTensors(module);

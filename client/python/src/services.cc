@@ -19,8 +19,8 @@ absl::StatusCode ErrorNamed(const std::string& name) {
   Raise(PyExc_ValueError, "code must be the name of an error, such as 'INVALID_ARGUMENT'");
 }
 
-void BindServer(py::module_& module) {
-  py::class_<PyRequest>(module, "Request")
+void BindServer(nb::module_& module) {
+  nb::class_<PyRequest>(module, "Request")
       .def("frame", [](const PyRequest& self) { return ToFrame(self.value.frame(), self.home); })
       .def("deadline_ns", [](const PyRequest& self) { return self.value.deadline_ns(); })
       .def("acquire",
@@ -34,7 +34,7 @@ void BindServer(py::module_& module) {
       .def("fail", [](PyRequest& self, const std::string& code, const std::string& message) {
         OrRaise(self.value.Fail({ErrorNamed(code), message}));
       });
-  py::class_<PyServer>(module, "Server")
+  nb::class_<PyServer>(module, "Server")
       .def("fd", [](PyServer& self) { return self.value.fd(); })
       .def("poll", [](PyServer& self) -> std::optional<PyRequest> {
         std::optional<Request> request =
@@ -44,8 +44,8 @@ void BindServer(py::module_& module) {
       });
 }
 
-void BindCaller(py::module_& module) {
-  py::class_<PyPendingReply>(module, "PendingReply")
+void BindCaller(nb::module_& module) {
+  nb::class_<PyPendingReply>(module, "PendingReply")
       .def(
           "ready",
           [](const PyPendingReply& self) { return WithoutGil([&] { return self.value.ready(); }); })
@@ -56,7 +56,7 @@ void BindCaller(py::module_& module) {
       .def("get", [](PyPendingReply& self) {
         return ToFrame(Blocking([&] { return self.value.Get(); }), self.home);
       });
-  py::class_<PyCaller>(module, "Caller")
+  nb::class_<PyCaller>(module, "Caller")
       .def("fd", [](PyCaller& self) { return self.value.fd(); })
       .def("worker_count",
            [](PyCaller& self) { return WithoutGil([&] { return self.value.worker_count(); }); })
@@ -78,13 +78,13 @@ void BindCaller(py::module_& module) {
 
 }  // namespace
 
-void BindServices(py::module_& module, py::class_<PyClient>& client) {
+void BindServices(nb::module_& module, nb::class_<PyClient>& client) {
   BindServer(module);
   BindCaller(module);
   client
       .def("serve",
            [](const PyClient& self, const std::string& name, uint32_t max_outstanding,
-              const py::object& permissions, const MemoryKinds& memory) {
+              const std::optional<nb::object>& permissions, const MemoryKinds& memory) {
              const ServeOptions options = {.max_outstanding = max_outstanding,
                                            .permissions = ToPermissions(permissions),
                                            .memory = memory};

@@ -16,7 +16,8 @@ using PyJoin = Endpoint<TimeJoin>;
 
 PyPublisher CreateStream(const PyClient& self, const std::string& name, const Layout& layout,
                          uint32_t depth, uint32_t loans, uint32_t slots, bool allow_lossless,
-                         const py::object& permissions, const MemoryKinds& memory, double wait) {
+                         const std::optional<nb::object>& permissions, const MemoryKinds& memory,
+                         double wait) {
   const StreamOptions options = {.layout = layout.spec(),
                                  .depth = depth,
                                  .loans = loans,
@@ -55,42 +56,65 @@ PyLoan Acquire(PyPublisher& self, double timeout) {
   return ToLoan(Blocking([&] { return self.value.Acquire(absl::Seconds(timeout)); }), self.home);
 }
 
-uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns,
-                 std::pair<uint64_t, uint64_t> source, const std::string& user_data,
-                 double timeout) {
-  const PublishOptions options = {.timestamp_ns = timestamp_ns,
-                                  .source = {source.first, source.second},
-                                  .user_data = user_data,
-                                  .timeout = absl::Seconds(timeout)};
+using Source = std::optional<std::pair<uint64_t, uint64_t>>;
+
+PublishOptions ToOptions(std::optional<int64_t> timestamp_ns, const Source& source,
+                         const std::string& user_data, absl::Duration timeout) {
+  return {.timestamp_ns = timestamp_ns ? *timestamp_ns : MonotonicNanos(),
+          .source = source ? FrameId{source->first, source->second} : FrameId{},
+          .user_data = user_data,
+          .timeout = timeout};
+}
+
+uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const Source& source,
+                 const std::string& user_data, double timeout) {
+  const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
   return Spend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
+}
+
+// These two never wait, and so keep the GIL. After None, the calls above wait, or say what is
+// wrong.
+std::optional<PyLoan> TryAcquire(PyPublisher& self) {
+  absl::StatusOr<Loan> loan = self.value.Acquire(absl::ZeroDuration());
+  return loan.ok() ? std::optional(ToLoan(*std::move(loan), self.home)) : std::nullopt;
+}
+
+std::optional<uint64_t> TryPublish(PyPublisher& self, PyLoan& from,
+                                   std::optional<int64_t> timestamp_ns, const Source& source,
+                                   const std::string& user_data) {
+  const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::ZeroDuration());
+  const absl::StatusOr<uint64_t> sequence =
+      TryToSpend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
+  return sequence.ok() ? std::optional(*sequence) : std::nullopt;
 }
 
 template <typename Self>
 std::optional<PyFrame> Poll(Self& self) {
-  const std::optional<Frame> frame =
-      PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
-  return frame ? std::optional(ToFrame(*frame, self.home)) : std::nullopt;
+  std::optional<Frame> frame = PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
+  return frame ? std::optional(ToFrame(*std::move(frame), self.home)) : std::nullopt;
 }
 
 template <typename Self>
-py::tuple Stats(const Self& self) {
+nb::tuple Stats(const Self& self) {
   const SubscriberStats stats = self.value.stats();
-  return py::make_tuple(stats.delivered, stats.dropped, stats.pending);
+  return nb::make_tuple(stats.delivered, stats.dropped, stats.pending);
 }
 
 template <typename Self>
-py::class_<Self> BindStreamEnd(py::module_& module, const char* name) {
-  py::class_<Self> type(module, name);
+nb::class_<Self> BindStreamEnd(nb::module_& module, const char* name) {
+  nb::class_<Self> type(module, name);
   type.def("layout", [](const Self& self) { return self.value.layout(); })
       .def("orphaned", [](const Self& self) { return self.value.orphaned(); })
       .def("stream_id", [](const Self& self) { return self.value.stream_id(); });
   return type;
 }
 
-void BindPublisher(py::module_& module) {
+void BindPublisher(nb::module_& module) {
   BindStreamEnd<PyPublisher>(module, "Publisher")
       .def("acquire", &Acquire)
       .def("publish", &Publish)
+      .def("try_acquire", &TryAcquire)
+      .def("try_publish", &TryPublish)
       .def("set_layout",
            [](PyPublisher& self, const Layout& layout) {
              Blocking([&] { return self.value.SetLayout(layout.spec()); });
@@ -104,7 +128,7 @@ void BindPublisher(py::module_& module) {
            [](const PyPublisher& self) { return self.value.subscriber_count(); });
 }
 
-void BindSubscriber(py::module_& module) {
+void BindSubscriber(nb::module_& module) {
   BindStreamEnd<PySubscriber>(module, "Subscriber")
       .def("poll", &Poll<PySubscriber>)
       .def("take",
@@ -122,24 +146,24 @@ void BindSubscriber(py::module_& module) {
       .def("window",
            [](const PySubscriber& self) {
              const Window window = self.value.window();
-             return py::make_tuple(window.oldest, window.newest, window.oldest_timestamp_ns,
+             return nb::make_tuple(window.oldest, window.newest, window.oldest_timestamp_ns,
                                    window.newest_timestamp_ns);
            })
       .def("fd", [](PySubscriber& self) { return self.value.fd(); })
       .def("stats", &Stats<PySubscriber>);
 }
 
-void BindPrefixSubscriber(py::module_& module) {
-  const auto poll_event = [](PyPrefixSubscriber& self) -> py::object {
+void BindPrefixSubscriber(nb::module_& module) {
+  const auto poll_event = [](PyPrefixSubscriber& self) -> nb::object {
     const std::optional<StreamEvent> event =
         PollOnce([&] { return self.value.ReceiveEvent(absl::ZeroDuration()); });
-    if (!event) return py::none();
+    if (!event) return nb::none();
     if (event->frame)
-      return py::make_tuple("frame", event->stream, ToFrame(*event->frame, self.home));
-    return py::make_tuple(event->kind == StreamEvent::Kind::kArrived ? "arrived" : "departed",
-                          event->stream, py::none());
+      return nb::make_tuple("frame", event->stream, ToFrame(*event->frame, self.home));
+    return nb::make_tuple(event->kind == StreamEvent::Kind::kArrived ? "arrived" : "departed",
+                          event->stream, nb::none());
   };
-  py::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
+  nb::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
       .def("poll", &Poll<PyPrefixSubscriber>)
       .def("poll_event", poll_event)
       .def("streams", [](const PyPrefixSubscriber& self) { return self.value.streams(); })
@@ -154,21 +178,22 @@ std::vector<Subscriber*> Unwrap(const std::vector<PySubscriber*>& subscribers) {
   return all;
 }
 
-void BindJoin(py::module_& module) {
-  py::class_<PyJoin>(module, "TimeJoin")
-      .def(py::init([](const std::vector<PySubscriber*>& subscribers, int64_t tolerance_ns) {
-        TimeJoin join =
-            OrRaise(TimeJoin::Create(Unwrap(subscribers), absl::Nanoseconds(tolerance_ns)));
-        py::list homes;
-        for (const PySubscriber* each : subscribers) homes.append(each->home);
-        return PyJoin{std::move(join), homes};
-      }))
+void BindJoin(nb::module_& module) {
+  nb::class_<PyJoin>(module, "TimeJoin")
+      .def("__init__",
+           [](PyJoin* self, const std::vector<PySubscriber*>& subscribers, int64_t tolerance_ns) {
+             TimeJoin join =
+                 OrRaise(TimeJoin::Create(Unwrap(subscribers), absl::Nanoseconds(tolerance_ns)));
+             nb::list homes;
+             for (const PySubscriber* each : subscribers) homes.append(each->home);
+             new (self) PyJoin{std::move(join), homes};
+           })
       .def("receive",
            [](PyJoin& self, double timeout) {
-             py::list frames;
+             nb::list frames;
              for (const Frame& frame :
                   Blocking([&] { return self.value.Receive(absl::Seconds(timeout)); })) {
-               frames.append(ToFrame(frame, self.home[py::int_(frames.size())]));
+               frames.append(ToFrame(frame, self.home[nb::int_(frames.size())]));
              }
              return frames;
            })
@@ -177,7 +202,7 @@ void BindJoin(py::module_& module) {
 
 }  // namespace
 
-void BindStreams(py::module_& module, py::class_<PyClient>& client) {
+void BindStreams(nb::module_& module, nb::class_<PyClient>& client) {
   BindPublisher(module);
   BindSubscriber(module);
   BindPrefixSubscriber(module);

@@ -9,43 +9,39 @@
 namespace tensorbroker::python {
 namespace {
 
-using py::literals::operator""_a;
+using nb::literals::operator""_a;
 
-py::tuple ToTuple(absl::Span<const int64_t> numbers) {
-  return py::cast(std::vector<int64_t>(numbers.begin(), numbers.end()));
+nb::tuple ToTuple(absl::Span<const int64_t> numbers) {
+  return nb::tuple(nb::cast(std::vector<int64_t>(numbers.begin(), numbers.end())));
 }
 
 // Counts from the end if it is negative.
-int64_t ToIndex(py::handle key, int64_t extent) {
+int64_t ToIndex(nb::handle key, int64_t extent) {
   const Py_ssize_t index = PyNumber_AsSsize_t(key.ptr(), PyExc_IndexError);
-  if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
   if (index < -extent || index >= extent) {
     Raise(PyExc_IndexError, absl::StrCat("index ", index, " is outside a length of ", extent));
   }
   return index < 0 ? index + extent : index;
 }
 
-Tensor SliceAxis(const Tensor& tensor, size_t axis, const py::slice& slice) {
-  Py_ssize_t start = 0, stop = 0, step = 0, length = 0;
-  if (!slice.compute(static_cast<Py_ssize_t>(tensor.shape()[axis]), &start, &stop, &step,
-                     &length)) {
-    throw py::error_already_set();
-  }
+Tensor SliceAxis(const Tensor& tensor, size_t axis, const nb::slice& slice) {
+  const auto [start, stop, step, length] = slice.compute(tensor.shape()[axis]);
   if (step < 0) Raise(PyExc_ValueError, "a tensor cannot step backwards; slice its NumPy array");
   return OrRaise(tensor.Slice(axis, start, std::max(start, stop), step));
 }
 
-PyTensor Subscript(const PyTensor& self, const py::object& key) {
-  const py::tuple keys =
-      py::isinstance<py::tuple>(key) ? py::tuple(key) : py::tuple(py::make_tuple(key));
+PyTensor Subscript(const PyTensor& self, const nb::object& key) {
+  const nb::tuple keys =
+      nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
   Tensor view = self.get();
   if (keys.size() > view.rank()) {
     Raise(PyExc_IndexError, absl::StrCat(keys.size(), " indices for a rank of ", view.rank()));
   }
   size_t axis = 0;
-  for (const py::handle part : keys) {
-    if (py::isinstance<py::slice>(part)) {
-      view = SliceAxis(view, axis++, py::reinterpret_borrow<py::slice>(part));
+  for (const nb::handle part : keys) {
+    if (nb::isinstance<nb::slice>(part)) {
+      view = SliceAxis(view, axis++, nb::borrow<nb::slice>(part));
     } else {
       view = OrRaise(view.Select(axis, ToIndex(part, view.shape()[axis])));
     }
@@ -53,47 +49,47 @@ PyTensor Subscript(const PyTensor& self, const py::object& key) {
   return {std::move(view), self.home};
 }
 
-PyTensor Member(const PySet& self, const py::object& key) {
+PyTensor Member(const PySet& self, const nb::object& key) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): __index__ may close `self`.
   const TensorSet set = self.get();
-  if (py::isinstance<py::str>(key))
-    return {OrRaise(set.tensor(key.cast<std::string>())), self.home};
+  if (nb::isinstance<nb::str>(key))
+    return {OrRaise(set.tensor(nb::cast<std::string>(key))), self.home};
   return {OrRaise(set.tensor(ToIndex(key, static_cast<int64_t>(set.size())))), self.home};
 }
 
-py::list Names(const PySet& self) {
-  py::list names;
+nb::list Names(const PySet& self) {
+  nb::list names;
   for (const TensorSpec& spec : self.get().layout().tensors()) names.append(spec.name);
   return names;
 }
 
 // `map` opens the bytes in the mode that it is given. The view keeps them open.
 template <typename T, typename Map>
-py::memoryview RawBytes(const Handle<T>& self, Map map) {
+nb::memoryview RawBytes(const Handle<T>& self, Map map) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a thread may close `self`.
   const T source = self.get();
   const auto mapping = std::make_shared<Mapping>(Blocking(
       [&] { return map(source, source.writable() ? MapMode::kReadWrite : MapMode::kRead); }));
-  if (mapping->size() == 0) return {py::bytes()};
+  if (mapping->size() == 0) return nb::memoryview(nb::handle(nb::bytes("")));
   Tensor bytes = OrRaise(
       Tensor::Wrap({.dtype = DType::kUint8, .shape = {static_cast<int64_t>(mapping->size())}},
                    {.data = mapping->data(),
                     .size = mapping->size(),
                     .holder = mapping,
                     .read_only = !source.writable()}));
-  return {py::cast(PyTensor{std::move(bytes), py::none()})};
+  return nb::memoryview(nb::handle(nb::cast(PyTensor{std::move(bytes), nb::none()})));
 }
 
 template <typename Self>
-py::class_<Self> BindHandle(py::module_& module, const char* name, const char* doc) {
-  py::class_<Self> type(module, name, doc, py::custom_type_setup(AddBufferProtocol));
-  type.def_property_readonly("layout",
-                             [](const Self& self) -> Layout { return self.get().layout(); })
-      .def_property_readonly("writable", [](const Self& self) { return self.get().writable(); })
-      .def_property_readonly("generation", [](const Self& self) { return self.get().generation(); })
-      .def_property_readonly("memory", [](const Self& self) { return self.get().memory(); })
-      .def_property_readonly("closed", [](const Self& self) { return !self.value; })
-      .def_property_readonly("_home", [](const Self& self) { return self.home; })
+nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<Self> type(module, name, doc, nb::type_slots(kBufferProtocol),
+                        nb::is_weak_referenceable());
+  type.def_prop_ro("layout", [](const Self& self) -> Layout { return self.get().layout(); })
+      .def_prop_ro("writable", [](const Self& self) { return self.get().writable(); })
+      .def_prop_ro("generation", [](const Self& self) { return self.get().generation(); })
+      .def_prop_ro("memory", [](const Self& self) { return self.get().memory(); })
+      .def_prop_ro("closed", [](const Self& self) { return !self.value; })
+      .def_prop_ro("_home", [](const Self& self) { return self.home; })
       .def("clone",
            [](const Self& self) {
              return Self{Handle<decltype(self.value)>{
@@ -109,27 +105,28 @@ py::class_<Self> BindHandle(py::module_& module, const char* name, const char* d
           "source"_a)
       .def(
           "share",
-          [](const Self& self, bool writable, double lifetime) {
+          [](const Self& self, Flag writable, double lifetime) {
             return Blocking([&, value = self.get()] {
               return value.Share(writable ? Access::kReadWrite : Access::kRead,
                                  absl::Seconds(lifetime));
             });
           },
-          py::kw_only(), "writable"_a = false, "lifetime"_a = 60.0)
+          nb::kw_only(), "writable"_a.none() = false, "lifetime"_a = 60.0)
       .def(
           "bind",
-          [](const Self& self, const std::string& to, const py::object& permissions) {
+          [](const Self& self, const std::string& to,
+             const std::optional<nb::object>& permissions) {
             const Permissions granted = ToPermissions(permissions);
             return Blocking([&, value = self.get()] { return value.Bind(to, granted); });
           },
-          "name"_a, py::kw_only(), "permissions"_a = py::none())
+          "name"_a, nb::kw_only(), "permissions"_a = nb::none())
       .def("close", [](Self& self) { self.value = {}; })
-      .def("__enter__", [](const py::object& self) { return self; })
-      .def("__exit__", [](const py::object& self, const py::args&) { self.attr("close")(); })
+      .def("__enter__", [](const nb::object& self) { return self; })
+      .def("__exit__", [](const nb::object& self, const nb::args&) { self.attr("close")(); })
       .def("__repr__",
-           [](const py::object& self) {
-             const auto& value = self.cast<const Self&>().value;
-             return py::str("<{} {}>").format(py::type::handle_of(self).attr("__name__"),
+           [](const nb::object& self) {
+             const auto& value = nb::cast<const Self&>(self).value;
+             return nb::str("<{} {}>").format(self.type().attr("__name__"),
                                               value ? value.layout().ToString() : "(closed)");
            })
       .def("__reduce_ex__",
@@ -138,25 +135,21 @@ py::class_<Self> BindHandle(py::module_& module, const char* name, const char* d
                    "a handle can be pickled only by multiprocessing; use share() for a "
                    "ticket, clone() for a copy, or numpy.asarray() for the values");
            })
-      .def("__array__", &ToNumpy, "dtype"_a = py::none(), "copy"_a = py::none())
-      .def("__dlpack__", &ToDlpack, py::kw_only(), "stream"_a = py::none(),
-           "max_version"_a = py::none(), "dl_device"_a = py::none(), "copy"_a = py::none())
+      .def("__array__", &ToNumpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", &ToDlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", &DlpackDevice);
   return type;
 }
 
-void BindTensor(py::module_& module) {
+void BindTensor(nb::module_& module) {
   BindHandle<PyTensor>(module, "Tensor", "One tensor, or a view of one.")
-      .def_property_readonly("shape",
-                             [](const PyTensor& self) { return ToTuple(self.get().shape()); })
-      .def_property_readonly("strides",
-                             [](const PyTensor& self) { return ToTuple(self.get().strides()); })
-      .def_property_readonly("dtype",
-                             [](const PyTensor& self) { return DTypeName(self.get().dtype()); })
-      .def_property_readonly("name", [](const PyTensor& self) { return self.get().name(); })
-      .def_property_readonly("nbytes", [](const PyTensor& self) { return self.get().byte_size(); })
-      .def_property_readonly("spec",
-                             [](const PyTensor& self) { return FromSpec(self.get().spec()); })
+      .def_prop_ro("shape", [](const PyTensor& self) { return ToTuple(self.get().shape()); })
+      .def_prop_ro("strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); })
+      .def_prop_ro("dtype", [](const PyTensor& self) { return DTypeName(self.get().dtype()); })
+      .def_prop_ro("name", [](const PyTensor& self) { return self.get().name(); })
+      .def_prop_ro("nbytes", [](const PyTensor& self) { return self.get().byte_size(); })
+      .def_prop_ro("spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); })
       .def("__getitem__", &Subscript)
       .def(
           "transpose",
@@ -167,22 +160,20 @@ void BindTensor(py::module_& module) {
       .def("dequantize",
            [](const PyTensor& self) {
              return PyTensor{Blocking([value = self.get()] { return value.Dequantize(); }),
-                             py::none()};
+                             nb::none()};
            })
       .def("raw", [](const PyTensor& self) {
         return RawBytes(self, [](const Tensor& tensor, MapMode mode) { return tensor.Map(mode); });
       });
 }
 
-void BindSet(py::module_& module) {
+void BindSet(nb::module_& module) {
   BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.")
-      .def_property_readonly("names", &Names)
+      .def_prop_ro("names", &Names)
       .def("__len__", [](const PySet& self) { return self.get().size(); })
       .def("__getitem__", &Member)
       .def("__iter__",
-           [](const py::object& self) {
-             return py::reinterpret_steal<py::object>(PySeqIter_New(self.ptr()));
-           })
+           [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); })
       .def("__contains__",
            [](const PySet& self, const std::string& name) { return self.get().tensor(name).ok(); })
       .def(
@@ -201,9 +192,9 @@ void BindSet(py::module_& module) {
           "name"_a);
 }
 
-py::object FromFrameId(FrameId id) {
-  if (id == FrameId{}) return py::none();
-  return py::module_::import("tensorbroker._types").attr("FrameId")(id.stream, id.sequence);
+nb::object FromFrameId(FrameId id) {
+  if (id == FrameId{}) return nb::none();
+  return nb::module_::import_("tensorbroker._types").attr("FrameId")(id.stream, id.sequence);
 }
 
 void SetLoanLayout(PyLoan& self, const Layout& layout) {
@@ -214,17 +205,17 @@ void SetLoanLayout(PyLoan& self, const Layout& layout) {
   OrRaise(status);
 }
 
-void BindStreamSets(py::module_& module) {
-  py::class_<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.",
-                             py::custom_type_setup(AddBufferProtocol))
-      .def_property_readonly("sequence", [](const PyFrame& self) { return self.id.sequence; })
-      .def_property_readonly("id", [](const PyFrame& self) { return FromFrameId(self.id); })
-      .def_property_readonly("source", [](const PyFrame& self) { return FromFrameId(self.source); })
-      .def_readonly("stream_name", &PyFrame::stream_name)
-      .def_readonly("timestamp_ns", &PyFrame::timestamp_ns)
-      .def_readonly("user_data", &PyFrame::user_data);
-  py::class_<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.",
-                            py::custom_type_setup(AddBufferProtocol))
+void BindStreamSets(nb::module_& module) {
+  nb::class_<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.",
+                             nb::type_slots(kBufferProtocol), nb::is_weak_referenceable())
+      .def_prop_ro("sequence", [](const PyFrame& self) { return self.id.sequence; })
+      .def_prop_ro("id", [](const PyFrame& self) { return FromFrameId(self.id); })
+      .def_prop_ro("source", [](const PyFrame& self) { return FromFrameId(self.source); })
+      .def_ro("stream_name", &PyFrame::stream_name)
+      .def_ro("timestamp_ns", &PyFrame::timestamp_ns)
+      .def_ro("user_data", &PyFrame::user_data);
+  nb::class_<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.",
+                            nb::type_slots(kBufferProtocol), nb::is_weak_referenceable())
       .def("set_layout", &SetLoanLayout, "layout"_a)
       .def("close", [](PyLoan& self) {
         self.value = {};
@@ -234,7 +225,7 @@ void BindStreamSets(py::module_& module) {
 
 }  // namespace
 
-void BindTensors(py::module_& module) {
+void BindTensors(nb::module_& module) {
   BindTensor(module);
   BindSet(module);
   BindStreamSets(module);

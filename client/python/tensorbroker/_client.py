@@ -95,7 +95,7 @@ class Client(Closing[_native.Client]):
     ) -> Tensor:
         """The tensor that `name` is bound to. It can wait for the name or a newer generation."""
         return in_slices(
-            lambda seconds: self._native.open(name, writable, newer_than, seconds),
+            lambda seconds: self._native.open(name, bool(writable), newer_than, seconds),
             wait,
             NotFoundError,
         )
@@ -105,7 +105,7 @@ class Client(Closing[_native.Client]):
     ) -> TensorSet:
         """As open(), for any number of tensors."""
         return in_slices(
-            lambda seconds: self._native.open_set(name, writable, newer_than, seconds),
+            lambda seconds: self._native.open_set(name, bool(writable), newer_than, seconds),
             wait,
             NotFoundError,
         )
@@ -149,7 +149,7 @@ class Client(Closing[_native.Client]):
         pool grows and shrinks with its subscribers, unless `slots` fixes it: their max_held then
         share what depth and loans leave over.
         """
-        options = (as_layout(layout), depth, loans, slots or 0, allow_lossless, permissions)
+        options = (as_layout(layout), depth, loans, slots or 0, bool(allow_lossless), permissions)
         native = in_slices(
             lambda seconds: self._native.create_stream(name, *options, _kinds(memory), seconds),
             wait,

@@ -41,6 +41,12 @@ class Publisher(Closing[_native.Publisher]):
 
     def acquire(self, timeout: float | None = 1.0) -> Loan:
         """A slot to write a frame in, with whatever an earlier frame left there."""
+        # A timeout of NaN, which alone differs from itself, goes the long way to its error.
+        if timeout == timeout and (loan := self._native.try_acquire()) is not None:
+            return loan
+        return self._await_loan(timeout)
+
+    def _await_loan(self, timeout: float | None) -> Loan:
         return in_slices(
             lambda seconds: self._native.acquire(seconds),
             timeout,
@@ -62,9 +68,23 @@ class Publisher(Closing[_native.Publisher]):
         The timestamp is time.monotonic_ns() unless given. `timeout` is for lossless subscribers;
         after an error the loan is still the caller's.
         """
+        if timeout == timeout and (
+            sequence := self._native.try_publish(loan, timestamp_ns, source, user_data)
+        ):
+            return sequence
+        return self._await_turn(loan, timestamp_ns, source, user_data, timeout)
+
+    def _await_turn(
+        self,
+        loan: Loan,
+        timestamp_ns: int | None,
+        source: FrameId | None,
+        user_data: bytes,
+        timeout: float | None,
+    ) -> int:
         stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
         return in_slices(
-            lambda seconds: self._native.publish(loan, stamp, source or (0, 0), user_data, seconds),
+            lambda seconds: self._native.publish(loan, stamp, source, user_data, seconds),
             timeout,
             DeadlineExceededError,
         )

@@ -24,12 +24,16 @@ T = TypeVar("T")
 
 _FOR_EVER = Deadline(None)
 _AT_ONCE = Deadline(0)
+_TROUBLE = (StreamEndedError, UnavailableError, OrphanedError)
 
 
 class Receiving(Closing[Native], Generic[Native, Item], ABC):
     _NOTHING = b"the stream has no new frame"
     # The descriptor tells one waiter of trouble. The others see this count change.
     _troubles = 0
+    # Trouble has been told, and nothing has come since. A poll would tell it again, so a call waits
+    # for news before it polls.
+    _troubled = False
 
     @abstractmethod
     def _poll(self) -> Item | None: ...
@@ -40,6 +44,13 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
 
     def receive(self, timeout: float | None = None) -> Item:
         """The next one, or DeadlineExceededError."""
+        if not self._troubled and timeout == timeout:  # NaN is refused below.
+            try:
+                if (item := self._poll()) is not None:
+                    return item
+            except _TROUBLE:
+                self._note_trouble()
+                raise
         return self._receive(self._poll, timeout)
 
     async def receive_async(self, timeout: float | None = None) -> Item:
@@ -74,6 +85,8 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
 
     def _next(self, poll: Callable[[], T | None]) -> T:
         while True:
+            if not self._troubled and (item := self._step(poll, True, StopIteration)) is not None:
+                return item
             news = self.closed or self._wait(_FOR_EVER)
             if (item := self._step(poll, news, StopIteration)) is not None:
                 return item
@@ -108,9 +121,10 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
             return None
         try:
             item = poll()
-        except (StreamEndedError, UnavailableError, OrphanedError):
-            self._troubles += 1
+        except _TROUBLE:
+            self._note_trouble()
             raise
+        self._troubled = False
         if item is None and deadline.passed():
             raise from_status("DEADLINE_EXCEEDED", self._NOTHING)
         return item
@@ -119,12 +133,18 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
         if self.closed:
             raise stop
         try:
-            return poll()
+            item = poll()
         except StreamEndedError:
-            self._troubles += 1
+            self._note_trouble()
             raise stop from None
         except (UnavailableError, OrphanedError) as error:
-            self._troubles += 1
+            self._note_trouble()
             if news:
                 log.warning("%s", error)
-        return None
+            return None
+        self._troubled = False
+        return item
+
+    def _note_trouble(self) -> None:
+        self._troubles += 1
+        self._troubled = True

@@ -63,7 +63,7 @@ def test_from_a_git_url_by_way_of_a_wheel(checkout, tmp_path):
 
 
 def test_from_the_checkout(checkout, tmp_path):
-    # The other test has compiled with PyPI's pybind11. The system's is in ccache already.
-    pip(tmp_path, "install", checkout, "--target", tmp_path / "site", defines=["pybind11_DIR"])
+    # The other test has compiled with a nanobind of its own. The build's is in ccache already.
+    pip(tmp_path, "install", checkout, "--target", tmp_path / "site", defines=["nanobind_DIR"])
     shutil.rmtree(checkout)
     check_installed(tmp_path / "site")

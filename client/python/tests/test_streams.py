@@ -205,6 +205,9 @@ def test_acquire_waits_for_fences_for_longer_than_one_slice():
     class FencedForThreeSlices:  # Python cannot set a fence, so this stands in for the library.
         slices = 0
 
+        def try_acquire(self):
+            return None
+
         def acquire(self, seconds):
             if self.slices == 3:
                 return "a loan"
