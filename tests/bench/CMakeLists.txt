@@ -11,14 +11,16 @@ if(NOT TENSORBROKER_GSTREAMER)
 endif()
 add_executable(tensorbroker_bench ${sections}
   bare_server.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc process.cc roles.cc servers.cc
-  tensorbroker_topic.cc ../support/process.cc ../support/store_stand_in.cc)
+  team.cc tensorbroker_topic.cc ../support/process.cc ../support/store_stand_in.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
   tensorbroker tensorbroker_admin_proto iceoryx_posh::iceoryx_posh)
 if(TENSORBROKER_OPENCL)
   target_link_libraries(tensorbroker_bench PRIVATE tensorbroker::opencl)
 endif()
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
-add_dependencies(tensorbroker_bench tensorbrokerd)
+add_executable(tensorbroker_hops hops.cc)
+target_link_libraries(tensorbroker_hops PRIVATE tensorbroker ${CMAKE_DL_LIBS})
+add_dependencies(tensorbroker_bench tensorbrokerd tensorbroker_hops)
 if(TENSORBROKER_GSTREAMER)
   target_link_libraries(tensorbroker_bench PRIVATE PkgConfig::GStreamer)
   add_dependencies(tensorbroker_bench gsttensorbroker)
@@ -34,9 +36,13 @@ endif()
 
 if(TENSORBROKER_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  set(command "PYTHONPATH='${PROJECT_BINARY_DIR}/python' '${Python_EXECUTABLE}'")
+  set(TENSORBROKER_BENCH_PYTHON "" CACHE FILEPATH "A Python with NumPy and iceoryx2, if not the build's")
+  if(NOT TENSORBROKER_BENCH_PYTHON)
+    set(TENSORBROKER_BENCH_PYTHON ${Python_EXECUTABLE})
+  endif()
+  set(command "env PYTHONPATH='${PROJECT_BINARY_DIR}/python' '${TENSORBROKER_BENCH_PYTHON}'")
   set_source_files_properties(python_section.cc PROPERTIES COMPILE_DEFINITIONS
-    "TENSORBROKER_PYTHON_FRAMES=\"${command} '${CMAKE_CURRENT_SOURCE_DIR}/python_frames.py'\"")
+    "TENSORBROKER_PYTHON=\"${command}\";TENSORBROKER_SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}\"")
   add_dependencies(tensorbroker_bench tensorbroker_python)
 endif()
 
@@ -47,10 +53,10 @@ if(TENSORBROKER_TESTS)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
            COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out
-                   request_reply subscribe_all join_churn)
+                   request_reply subscribe_all join_churn readers)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   string(CONCAT sides
-    [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+}]])
+    [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+,]])
   set_tests_properties(Bench.QuickRunPrintsItsJson PROPERTIES RUN_SERIAL ON TIMEOUT 600
     FAIL_REGULAR_EXPRESSION "tensorbroker_bench: "
     PASS_REGULAR_EXPRESSION "\"poll_rtt_ns\":${sides}.*\"sleep_rtt_ns\":${sides}")

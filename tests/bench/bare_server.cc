@@ -49,7 +49,8 @@ void PassFds(const UniqueFd& listener, const UniqueFd& memory) {
 
 void ServeBare(const std::string& dir, size_t bytes, const Child::Report& report) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // As tensorbrokerd does.
-  const UniqueFd memory = CommittedMemfd(bytes);
+  const UniqueFd memory = Must(OwnFd(memfd_create("bare", MFD_CLOEXEC), "memfd_create"));
+  if (fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)) != 0) Must(SystemError("fallocate"));
   std::memset(Must(Region::Map(memory.get(), bytes, {.writable = true})).data(), 1, bytes);
   const UniqueFd listener = Must(ListenUnix(dir + kBareFds, SOCK_SEQPACKET, 0600, std::nullopt));
   const std::jthread passer(PassFds, std::cref(listener), std::cref(memory));
@@ -82,12 +83,6 @@ std::shared_ptr<grpc::Channel> BareChannel(const std::string& dir) {
 }
 
 }  // namespace
-
-UniqueFd CommittedMemfd(size_t bytes) {
-  UniqueFd memory = Must(OwnFd(memfd_create("bare", MFD_CLOEXEC), "memfd_create"));
-  if (fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)) != 0) Must(SystemError("fallocate"));
-  return memory;
-}
 
 BareServer::BareServer(const std::string& dir, size_t bytes)
     : process_(std::bind_front(ServeBare, dir, bytes)) {

@@ -12,8 +12,6 @@
 
 namespace tensorbroker::bench {
 
-UniqueFd CommittedMemfd(size_t bytes);
-
 // Ready once constructed. Its sockets are in `dir`, and its memfd has `bytes`, all written.
 class BareServer {
  public:

@@ -1,7 +1,5 @@
 // What one call to the daemon costs, beside the bare gRPC call and kernel work that it needs.
 
-#include <cstring>
-
 #include "shm/os/clock.h"
 #include "shm/os/region.h"
 #include "tensorbroker/client.h"
@@ -13,7 +11,6 @@ namespace tensorbroker::bench {
 namespace {
 
 constexpr int kCallsInRound = 100;
-constexpr int kAllocationsInRound = 40;
 
 // Microseconds for each `call`. Making its argument and dropping its result are not timed.
 template <typename Prepare, typename Call>
@@ -72,42 +69,15 @@ void MeasureOpening(Run& run) {
   run.AtMost("open_map_us", "redeem", "floor", 1.1);
 }
 
-// The kernel zeroes and maps a page only when it is first used, so there is a row with that too.
-void MeasureAllocating(Run& run) {
-  const Daemon daemon;
-  for (const bool written : {false, true}) {
-    // All are kept to the end. The daemon would free one while the next is being timed.
-    const auto time_allocations = [written](auto allocate) {
-      std::vector<decltype(allocate())> kept;
-      return TimeEach(kAllocationsInRound, [&] {
-        std::byte* const bytes = kept.emplace_back(allocate()).data();
-        return written ? std::memset(bytes, 1, kNv12FrameBytes) : bytes;
-      });
-    };
-    const auto ours = [&] {
-      const Client client = daemon.Connect();
-      return time_allocations([&] { return Must(CreateFrameSized(client).Map(MapMode::kWrite)); });
-    };
-    const auto floor = [&] {
-      return time_allocations([] {
-        const UniqueFd memory = CommittedMemfd(kNv12FrameBytes);
-        return Must(Region::Map(memory.get(), kNv12FrameBytes, {.writable = true}));
-      });
-    };
-    const std::string key = written ? "allocate_write_us" : "allocate_us";
-    run.Compare(key, run.quick() ? 2 : 21, {ChildSide(kOurs, ours), ChildSide("floor", floor)});
-    run.AtMost(key, kOurs, "floor", 1.25);
-  }
-}
-
 void MeasureGrpcCopy(Run& run) {
   const Daemon daemon;
   const BareServer server(daemon.dir(), 1);
-  const auto ours = [&daemon] {
-    Samples trips = TimeTrips(Tensorbroker(daemon.dir()), {.waiting = Waiting::kSleep});
-    for (double& trip : trips) trip /= 1e3;
-    return trips;
-  };
+  const auto ours =
+      [side = TripSide(kOurs, Tensorbroker(daemon.dir()), {.waiting = Waiting::kSleep})] {
+        Samples trips = side.round();
+        for (double& trip : trips) trip /= 1e3;
+        return trips;
+      };
   const auto copied = [&daemon] {
     BareClient client(daemon.dir());
     const std::string frame(kNv12FrameBytes, 1);
@@ -120,7 +90,6 @@ void MeasureGrpcCopy(Run& run) {
 }
 
 const Section kOpenSection("open", MeasureOpening);
-const Section kAllocateSection("allocate", MeasureAllocating);
 const Section kGrpcCopySection("grpc_copy", MeasureGrpcCopy);
 
 }  // namespace

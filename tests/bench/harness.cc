@@ -27,7 +27,9 @@ std::map<std::string, double> Run::Compare(const std::string& key, int rounds,
   for (int round = 0; round < rounds; ++round) {
     for (size_t turn = 0; turn < sides.size(); ++turn) {
       const size_t i = (turn + round) % sides.size();
-      std::ranges::copy(sides[i].round(), std::back_inserter(samples[i]));
+      Samples taken = sides[i].round();
+      medians_[key][sides[i].name].push_back(Percentile(taken, 50));
+      std::ranges::copy(taken, std::back_inserter(samples[i]));
     }
   }
   Figures p50, p99;
@@ -40,6 +42,22 @@ std::map<std::string, double> Run::Compare(const std::string& key, int rounds,
   return {p50.begin(), p50.end()};
 }
 
+void Run::RecordCloseRounds(const std::string& key, const std::string& floor) {
+  const Samples floors = medians_.at(key).at(floor);
+  Samples sorted = floors;
+  const double longest = 1.25 * Percentile(sorted, 10);
+  Figures figures;
+  for (const auto& [side, medians] : medians_.at(key)) {
+    Samples close;
+    for (size_t round = 0; round < floors.size(); ++round) {
+      if (floors[round] <= longest) close.push_back(medians[round]);
+    }
+    medians_[key + "_close"][side] = close;
+    figures.emplace_back(side, Percentile(close, 50));
+  }
+  Record(key + "_close", figures);
+}
+
 void Run::Record(const std::string& key, Figures figures) {
   rows_.emplace_back(key, std::move(figures));
 }
@@ -48,21 +66,28 @@ void Run::Target(const std::string& goal, const std::string& measured, bool met)
   verdicts_.push_back({goal, measured, met});
 }
 
-double Run::Figure(const std::string& key, const std::string& side) const {
+double Run::Ratio(const std::string& key, const std::string& side, const std::string& other) const {
+  if (const auto found = medians_.find(key); found != medians_.end()) {
+    Samples ratios;
+    std::ranges::transform(found->second.at(side), found->second.at(other),
+                           std::back_inserter(ratios), std::divides());
+    return Percentile(ratios, 50);
+  }
   const Figures figures = std::map(rows_.begin(), rows_.end()).at(key);
-  return std::map(figures.begin(), figures.end()).at(side);
+  const std::map by_side(figures.begin(), figures.end());
+  return by_side.at(side) / by_side.at(other);
 }
 
 void Run::AtLeast(const std::string& key, const std::string& side, const std::string& other,
                   double least) {
-  const double ratio = Figure(key, side) / Figure(key, other);
+  const double ratio = Ratio(key, side, other);
   Target(absl::StrFormat("%s: %s at least %gx %s", key, side, least, other),
          absl::StrFormat("%.2fx", ratio), ratio >= least);
 }
 
 void Run::AtMost(const std::string& key, const std::string& side, const std::string& other,
                  double most) {
-  const double ratio = Figure(key, side) / Figure(key, other);
+  const double ratio = Ratio(key, side, other);
   Target(absl::StrFormat("%s: %s at most %gx %s", key, side, most, other),
          absl::StrFormat("%.2fx", ratio), ratio <= most);
 }

@@ -51,10 +51,18 @@ class Run {
   std::map<std::string, double> Compare(const std::string& key, int rounds,
                                         const std::vector<Side>& sides);
 
+  // Records, as `key`_close, the rounds of a comparison in which the cores were close: those in
+  // which `floor` took at most a quarter longer than in its best tenth.
+  void RecordCloseRounds(const std::string& key, const std::string& floor);
+
   void Record(const std::string& key, Figures figures);
   void Target(const std::string& goal, const std::string& measured, bool met);
 
-  // Targets for one side's figure over another's, in the row that was recorded as `key`.
+  // One side's figure over another's, in the row that was recorded as `key`. For a comparison's
+  // p50, it is the median of the rounds' own ratios.
+  double Ratio(const std::string& key, const std::string& side, const std::string& other) const;
+
+  // Targets for that.
   void AtLeast(const std::string& key, const std::string& side, const std::string& other,
                double least);
   void AtMost(const std::string& key, const std::string& side, const std::string& other,
@@ -71,10 +79,10 @@ class Run {
     bool met;
   };
 
-  double Figure(const std::string& key, const std::string& side) const;
-
   bool quick_;
   std::vector<std::pair<std::string, Figures>> rows_;
+  std::map<std::string, std::map<std::string, Samples>>
+      medians_;  // By key and side, of each round.
   std::vector<Verdict> verdicts_;
 };
 

@@ -29,15 +29,15 @@ bool ReadExactly(int fd, void* data, size_t size) {
   return true;
 }
 
-void WriteSamples(int fd, const Samples& samples) {
+}  // namespace
+
+void Child::Report::operator()(const Samples& samples) const {
   const size_t count = samples.size();
   if (write(fd, &count, sizeof count) < 0 ||
       write(fd, samples.data(), count * sizeof(double)) < 0) {
     Must(SystemError("write"));
   }
 }
-
-}  // namespace
 
 void PinToCore(uint32_t index) {
   cpu_set_t allowed;
@@ -66,8 +66,7 @@ void UseAllDescriptors() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-Child::Child(const std::function<void(const Report&)>& body, int stop_signal)
-    : stop_signal_(stop_signal) {
+Child::Child(const Body& body, int stop_signal) : stop_signal_(stop_signal) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) Must(SystemError("pipe"));
   reports_ = UniqueFd(ends[0]);
@@ -79,7 +78,7 @@ Child::Child(const std::function<void(const Report&)>& body, int stop_signal)
   prctl(PR_SET_PDEATHSIG, stop_signal);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   try {
-    body([&writer](const Samples& samples) { WriteSamples(writer.get(), samples); });
+    body({writer.get()});
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     _exit(1);
@@ -114,6 +113,21 @@ Child CoresAwake::Spinner(uint32_t core) {
     if (sched_setscheduler(0, SCHED_IDLE, &none) != 0) Must(SystemError("sched_setscheduler"));
     while (true) sched_yield();
   });
+}
+
+Child::Body Pinned(uint32_t core, Child::Body body) {
+  return [core, body = std::move(body)](const Child::Report& report) {
+    PinToCore(core);
+    body(report);
+  };
+}
+
+Child::Body Executing(std::string command) {
+  return [command = "exec " + std::move(command)](const Child::Report& report) {
+    dup2(report.fd, STDOUT_FILENO);
+    execl("/bin/sh", "sh", "-c", command.c_str(), nullptr);
+    Must(SystemError("exec"));
+  };
 }
 
 Samples InChild(const std::function<Samples()>& body) {

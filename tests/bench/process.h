@@ -38,10 +38,15 @@ std::shared_ptr<T> SharedWithChildren() {
 // A forked child. It dies with its parent, and with this object.
 class Child {
  public:
-  using Report = std::function<void(const Samples&)>;
+  // Writes a count as a size_t, and then that many doubles.
+  struct Report {
+    void operator()(const Samples& samples) const;
+    int fd;
+  };
+  using Body = std::function<void(const Report&)>;
 
   // `body` may report any number of times. Its standard output goes to standard error.
-  explicit Child(const std::function<void(const Report&)>& body, int stop_signal = SIGKILL);
+  explicit Child(const Body& body, int stop_signal = SIGKILL);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -68,6 +73,12 @@ class CoresAwake {
   const Child first_ = Spinner(0);
   const Child second_ = Spinner(1);
 };
+
+// A body that runs on one core, as PinToCore numbers them.
+Child::Body Pinned(uint32_t core, Child::Body body);
+
+// A body that becomes a shell command, which reports on its standard output.
+Child::Body Executing(std::string command);
 
 // Runs `body` in a child, for its result.
 Samples InChild(const std::function<Samples()>& body);

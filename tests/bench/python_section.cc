@@ -1,22 +1,26 @@
-// A frame from one Python process to another, beside multiprocessing.Queue.
+// Frames in Python: between two processes beside multiprocessing.Queue, and in one beside iceoryx2.
 
 #include "absl/strings/str_format.h"
 #include "tests/bench/harness.h"
 #include "tests/bench/process.h"
 #include "tests/bench/servers.h"
+#include "tests/bench/team.h"
 
 namespace tensorbroker::bench {
 namespace {
 
-// The build defines TENSORBROKER_PYTHON_FRAMES, the command that runs python_frames.py, if it has
-// the package.
-#ifdef TENSORBROKER_PYTHON_FRAMES
+// If the build has the package, it defines TENSORBROKER_PYTHON, a command that can import it, and
+// TENSORBROKER_SCRIPTS, this folder.
+#ifdef TENSORBROKER_PYTHON
+std::string Command(const char* script, const std::string& side, const Daemon& daemon) {
+  return absl::StrFormat("%s '%s/%s' %s '%s'", TENSORBROKER_PYTHON, TENSORBROKER_SCRIPTS, script,
+                         side, daemon.dir());
+}
+
 void MeasurePythonFrames(Run& run) {
   const Daemon daemon;
   const auto side = [&daemon](const std::string& name) {
-    const std::string command =
-        absl::StrFormat("%s %s '%s'", TENSORBROKER_PYTHON_FRAMES, name, daemon.dir());
-    return Side{name, [command] { return NumbersPrintedBy(command); }};
+    return Side{name, std::bind_front(NumbersPrintedBy, Command("python_frames.py", name, daemon))};
   };
   const auto p50 = run.Compare("python_frame_us", run.quick() ? 1 : 5,
                                {side("tensorbroker"), side("multiprocessing")});
@@ -25,7 +29,18 @@ void MeasurePythonFrames(Run& run) {
              absl::StrFormat("%.0fx", ratio), ratio >= 50);
 }
 
+void MeasurePythonHops(Run& run) {
+  const Daemon daemon;
+  const auto side = [&daemon](const std::string& name) {
+    const Child::Body body = Pinned(0, Executing(Command("python_hops.py", name, daemon)));
+    return SideInTurns(name, [body] { return std::vector{body}; }, /*turns=*/200);
+  };
+  run.Compare("python_hop_ns", run.quick() ? 20 : 1000, {side(kOurs), side("iceoryx2")});
+  run.AtMost("python_hop_ns", kOurs, "iceoryx2", 1);
+}
+
 const Section kPythonSection("python", MeasurePythonFrames);
+const Section kPythonHopSection("python_hop", MeasurePythonHops);
 #endif
 
 }  // namespace

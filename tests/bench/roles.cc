@@ -14,27 +14,64 @@
 namespace tensorbroker::bench {
 namespace {
 
-constexpr uint64_t kWarmUpTrips = 500;
-constexpr size_t kMostSamples = 1 << 19;
-constexpr size_t kSamplesInRound = 4000;
+constexpr int64_t kWarmUpNanos = 200'000;
+constexpr int64_t kTurnNanos = 1'000'000;
+constexpr size_t kMostTrips = 1 << 14;
+constexpr size_t kSamplesInRound = 100;
+constexpr int kTurnsOfATeam = 40;
 constexpr int kFramesBetweenClocks = 64;
+constexpr uint32_t kReaders = 4;
+constexpr int kWarmUpFrames = 6;
+constexpr int kFramesInTurn = 6;
 
 template <typename AnyEnds>
-Samples Ping(AnyEnds ends, absl::Duration duration) {
-  const Deadline warm = Deadline::After(duration);
-  for (uint64_t i = 1; i <= kWarmUpTrips && !warm.passed(); ++i) ends.RoundTrip(i);
-  Samples trips(kMostSamples);
-  size_t count = 0;
-  int64_t before = NowNanos();
-  for (const int64_t end = before + absl::ToInt64Nanoseconds(duration);
-       before < end && count < trips.size(); ++count) {
-    ends.RoundTrip(kWarmUpTrips + count + 1);
-    const int64_t after = NowNanos();
-    trips[count] = static_cast<double>(after - std::exchange(before, after));
-  }
-  ends.RoundTrip(0);
-  trips.resize(count);
-  return trips;
+void Ping(AnyEnds ends, const Child::Report& report) {
+  Samples trips(kMostTrips);
+  TakeTurns(report, [&] {
+    uint64_t value = 1;
+    ends.RoundTrip(value);
+    for (const int64_t warm = NowNanos() + kWarmUpNanos; NowNanos() < warm;)
+      ends.RoundTrip(++value);
+    size_t count = 0;
+    int64_t before = NowNanos();
+    for (const int64_t end = before + kTurnNanos; before < end && count < kMostTrips; ++count) {
+      ends.RoundTrip(++value);
+      const int64_t after = NowNanos();
+      trips[count] = static_cast<double>(after - std::exchange(before, after));
+    }
+    ends.RoundTrip(0);
+    return Samples(trips.begin(), trips.begin() + static_cast<ptrdiff_t>(count));
+  });
+}
+
+template <typename AnyEnds>
+void Echo(AnyEnds ends, const Child::Report& report) {
+  TakeTurns(report, [&] {
+    ends.Echo();
+    return Samples();
+  });
+}
+
+// Each frame is written once all the results of the last have come.
+void FeedReaders(const Topic& frames, const std::vector<Topic>& results,
+                 const Child::Report& report) {
+  const std::unique_ptr<Sender> sender = frames.publish();
+  std::vector<std::unique_ptr<Receiver>> receivers;
+  receivers.reserve(results.size());
+  for (const Topic& topic : results) receivers.push_back(topic.subscribe());
+  sender->AwaitSubscribers();
+  const auto feed = [&](uint64_t value) {
+    sender->Send(value);
+    for (const auto& receiver : receivers) {
+      if (receiver->Receive() != value) throw std::runtime_error("the wrong result came back");
+    }
+  };
+  TakeTurns(report, [&] {
+    for (int frame = 1; frame <= kWarmUpFrames; ++frame) feed(frame);
+    const int64_t start = NowNanos();
+    for (int frame = kFramesInTurn; frame-- > 0;) feed(frame);
+    return Samples{kFramesInTurn * 1e9 / static_cast<double>(NowNanos() - start)};
+  });
 }
 
 // Rust's standard library has no other clock that processes can compare.
@@ -63,59 +100,71 @@ Samples CountFrames(Receiver& receiver, std::atomic<uint32_t>& missing) {
   return {static_cast<double>(frames), WallSeconds()};
 }
 
-// The lead has the first core, and the others share the rest. Gives what each gave, the lead first.
-std::vector<Samples> Play(const Cast& cast, uint32_t others) {
-  std::list<Child> children;
-  for (uint32_t index = 0; index <= others; ++index) {
-    children.emplace_back([&](const Child::Report& report) {
-      PinToCore(index);
-      report(index == 0 ? cast.lead() : cast.other());
-    });
-  }
-  std::vector<Samples> results;
-  for (const Child& child : children) results.push_back(child.Next());
-  for (const Child& child : children) child.AwaitHangUp();
-  return results;
-}
-
 #ifdef TENSORBROKER_ICEORYX2
-Cast Iceoryx2Cast(const char* lead, const char* other, const Setup& setup,
-                  absl::Duration duration) {
+// A body for each of `roles`, on a new topic.
+std::vector<Child::Body> Iceoryx2Bodies(const std::vector<std::string>& roles, const Setup& setup,
+                                        absl::Duration duration = {}) {
   static int topics = 0;
   constexpr std::array kWaitings = {"poll", "yield", "sleep"};
   const std::string arguments =
       absl::StrFormat("bench%d/%d %s %d %d %s %d", getpid(), ++topics,
                       kWaitings[static_cast<size_t>(setup.waiting)], setup.depth, setup.subscribers,
                       setup.lossless ? "true" : "false", absl::ToInt64Milliseconds(duration));
-  const auto as = [&arguments](const char* role) {
-    return std::bind_front(NumbersPrintedBy,
-                           absl::StrFormat("exec setpriv --pdeathsig KILL '%s' %s %s",
-                                           TENSORBROKER_ICEORYX2, role, arguments));
-  };
-  return {as(lead), as(other)};
+  std::vector<Child::Body> bodies;
+  bodies.reserve(roles.size());
+  for (const std::string& role : roles)
+    bodies.push_back(
+        Executing(absl::StrFormat("'%s' %s %s", TENSORBROKER_ICEORYX2, role, arguments)));
+  return bodies;
+}
+
+Cast Iceoryx2Cast(const char* lead, const char* other, const Setup& setup,
+                  absl::Duration duration = {}) {
+  const std::vector<Child::Body> bodies = Iceoryx2Bodies({lead, other}, setup, duration);
+  return {bodies[0], bodies[1]};
 }
 #endif
+
+constexpr Setup kReadersSetup = {.waiting = Waiting::kSleep,
+                                 .bytes = k4kFrameBytes,
+                                 .depth = 1,
+                                 .subscribers = kReaders,
+                                 .borrowed = true,
+                                 .frugal = true};
 
 }  // namespace
 
 Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_topic) {
-  const auto round_trip = [make_topic](const Setup& setup, absl::Duration duration) {
+  using Report = const Child::Report&;
+  const auto round_trip = [make_topic](const Setup& setup) {
     const Topic there = make_topic(setup);
     const Topic back = make_topic(setup);
-    return Cast{[=] { return Ping(Ends(there, back), duration); },
-                [=] {
-                  Ends(back, there).Echo();
-                  return Samples();
-                }};
+    return Cast{[=](Report report) { Ping(Ends(there, back), report); },
+                [=](Report report) { Echo(Ends(back, there), report); }};
   };
   const auto fan_out = [make_topic](const Setup& setup, absl::Duration duration) {
     const Topic topic = make_topic(setup);
     const auto missing = SharedWithChildren<std::atomic<uint32_t>>();
     *missing = setup.subscribers;
-    return Cast{[=] { return Flood(*topic.publish(), *missing, duration); },
-                [=] { return CountFrames(*topic.subscribe(), *missing); }};
+    return Cast{[=](Report report) { report(Flood(*topic.publish(), *missing, duration)); },
+                [=](Report report) { report(CountFrames(*topic.subscribe(), *missing)); }};
   };
-  return {std::move(name), round_trip, fan_out};
+  const auto readers = [make_topic] {
+    const Topic frames = make_topic(kReadersSetup);
+    Setup small = kReadersSetup;
+    small.bytes = sizeof(Line);
+    small.subscribers = 1;
+    std::vector<Topic> results;
+    std::vector<Child::Body> bodies(1);
+    while (results.size() < kReaders) {
+      bodies.emplace_back([frames, own = results.emplace_back(make_topic(small))](Report report) {
+        Echo(Ends(own, frames), report);
+      });
+    }
+    bodies[0] = std::bind_front(FeedReaders, frames, results);
+    return bodies;
+  };
+  return {std::move(name), round_trip, fan_out, readers};
 }
 
 Peer Tensorbroker(const std::string& runtime_dir) {
@@ -125,39 +174,58 @@ Peer Tensorbroker(const std::string& runtime_dir) {
 std::vector<Peer> Rivals() {
   std::vector<Peer> rivals = {PeerOver("iceoryx", IceoryxTopic)};
 #ifdef TENSORBROKER_ICEORYX2
-  rivals.push_back({"iceoryx2", std::bind_front(Iceoryx2Cast, "ping", "echo"),
-                    std::bind_front(Iceoryx2Cast, "flood", "count")});
+  rivals.push_back(
+      {"iceoryx2", [](const Setup& setup) { return Iceoryx2Cast("ping", "echo", setup); },
+       [](const Setup& setup, absl::Duration duration) {
+         return Iceoryx2Cast("flood", "count", setup, duration);
+       },
+       [] { return Iceoryx2Bodies({"feed", "read0", "read1", "read2", "read3"}, kReadersSetup); }});
 #endif
   return rivals;
 }
 
 std::vector<Peer> Services(const std::string& runtime_dir) {
-  const auto ours = [runtime_dir](const Setup& setup, absl::Duration duration) {
+  const auto ours = [runtime_dir](const Setup& setup) {
     static int services = 0;
     const std::string name = absl::StrFormat("service%d", ++services);
-    return Cast{[=] { return Ping(ServiceCaller(runtime_dir, name, setup), duration); },
-                [=] {
-                  EchoRequests(runtime_dir, name, setup);
-                  return Samples();
-                }};
+    return Cast{
+        [=](const Child::Report& report) { Ping(ServiceCaller(runtime_dir, name, setup), report); },
+        [=](const Child::Report& report) {
+          Echo(ServiceWorker(runtime_dir, name, setup), report);
+        }};
   };
   std::vector<Peer> peers = {{"tensorbroker", ours}};
 #ifdef TENSORBROKER_ICEORYX2
-  peers.push_back({"iceoryx2", std::bind_front(Iceoryx2Cast, "call", "serve")});
+  peers.push_back(
+      {"iceoryx2", [](const Setup& setup) { return Iceoryx2Cast("call", "serve", setup); }});
 #endif
   return peers;
 }
 
-Samples TimeTrips(const Peer& peer, const Setup& setup) {
-  const Samples all = Play(peer.round_trip(setup, absl::Milliseconds(80)), 1).front();
-  // Or the rounds that were fast would outvote the others, and by more for some sides.
-  Samples kept(kSamplesInRound);
-  for (size_t i = 0; i < kept.size(); ++i) kept[i] = all.at(i * all.size() / kept.size());
-  return kept;
+Side TripSide(std::string name, const Peer& peer, const Setup& setup) {
+  const auto team = [peer, setup] {
+    const Cast cast = peer.round_trip(setup);
+    return std::vector{Pinned(0, cast.lead), Pinned(1, cast.other)};
+  };
+  Side side = SideInTurns(std::move(name), team, kTurnsOfATeam);
+  side.round = [turn = side.round] {
+    const Samples all = turn();
+    // Or the rounds that were fast would outvote the others, and by more for some sides.
+    Samples kept(kSamplesInRound);
+    for (size_t i = 0; i < kept.size(); ++i) kept[i] = all.at(i * all.size() / kept.size());
+    return kept;
+  };
+  return side;
 }
 
 double CountDeliveries(const Peer& peer, const Setup& setup, absl::Duration duration) {
-  const std::vector<Samples> results = Play(peer.fan_out(setup, duration), setup.subscribers);
+  const Cast cast = peer.fan_out(setup, duration);
+  std::list<Child> children;
+  for (uint32_t index = 0; index <= setup.subscribers; ++index)
+    children.emplace_back(Pinned(index, index == 0 ? cast.lead : cast.other));
+  std::vector<Samples> results;
+  for (const Child& child : children) results.push_back(child.Next());
+  for (const Child& child : children) child.AwaitHangUp();
   double frames = 0, ended = 0;
   for (size_t index = 1; index < results.size(); ++index) {
     frames += results[index].at(0);

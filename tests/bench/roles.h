@@ -10,6 +10,7 @@
 
 #include "absl/time/time.h"
 #include "tests/bench/harness.h"
+#include "tests/bench/team.h"
 #include "tests/bench/topic.h"
 
 namespace tensorbroker::bench {
@@ -38,14 +39,16 @@ class Ends {
 
 // The bodies of one sender and of its subscribers. Made in the main process, for one use.
 struct Cast {
-  std::function<Samples()> lead;
-  std::function<Samples()> other;
+  Child::Body lead;
+  Child::Body other;
 };
 
 struct Peer {
   std::string name;
-  std::function<Cast(const Setup&, absl::Duration)> round_trip;
+  std::function<Cast(const Setup&)> round_trip;  // They take turns.
   std::function<Cast(const Setup&, absl::Duration)> fan_out;
+  // A team: one that writes 4K frames and gives their rate, and four that read and answer each.
+  std::function<std::vector<Child::Body>()> readers;
 };
 
 Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_topic);
@@ -57,8 +60,8 @@ std::vector<Peer> Rivals();
 // Request and reply: ours, then iceoryx2's if it was built. They have only a round trip.
 std::vector<Peer> Services(const std::string& runtime_dir);
 
-// Nanoseconds for each trip, with one reading of the clock.
-Samples TimeTrips(const Peer& peer, const Setup& setup);
+// A round is a millisecond of trips. It gives nanoseconds for each, with one reading of the clock.
+Side TripSide(std::string name, const Peer& peer, const Setup& setup);
 
 // The frames a second that subscribers get, all added up, while the sender sends all that it can.
 double CountDeliveries(const Peer& peer, const Setup& setup, absl::Duration duration);

@@ -10,18 +10,18 @@
 namespace tensorbroker::bench {
 namespace {
 
-Side TripSide(const std::string& name, const Peer& peer, const Setup& setup) {
-  return {name, [=] { return TimeTrips(peer, setup); }};
-}
+int Rounds(const Run& run) { return run.quick() ? 40 : 1000; }
 
 void CompareTrips(Run& run, const std::string& key, Waiting waiting, const Daemon& daemon) {
-  std::vector<Side> sides = {TripSide(kOurs, Tensorbroker(daemon.dir()), {.waiting = waiting})};
-  // We have our defaults. A rival has the shortest queue, with which it is fastest.
+  const Peer ours = Tensorbroker(daemon.dir());
+  std::vector<Side> sides = {TripSide(kOurs, ours, {.waiting = waiting})};
+  // A rival has the shortest queue, with which it is fastest.
   for (const Peer& rival : Rivals()) {
     sides.push_back(TripSide(rival.name, rival, {.waiting = waiting, .depth = 1}));
   }
   sides.push_back(TripSide("floor", PeerOver("floor", FloorTopic), {.waiting = waiting}));
-  run.Compare(key, run.quick() ? 5 : 25, sides);
+  sides.push_back(TripSide("borrowed", ours, {.waiting = waiting, .borrowed = true}));
+  run.Compare(key, Rounds(run), sides);
 }
 
 void MeasureRoundTrips(Run& run) {
@@ -31,15 +31,18 @@ void MeasureRoundTrips(Run& run) {
     const CoresAwake awake;
     CompareTrips(run, "poll_rtt_ns", Waiting::kPoll, daemon);
   }
+  run.RecordCloseRounds("poll_rtt_ns", "floor");
   CompareTrips(run, "sleep_rtt_ns", Waiting::kSleep, daemon);
   for (const Peer& rival : Rivals()) {
     run.AtLeast("poll_rtt_ns", rival.name, kOurs, rival.name == "iceoryx" ? 5 : 1);
+    if (rival.name == "iceoryx2") run.AtLeast("poll_rtt_ns", rival.name, "borrowed", 2);
     for (const char* key : {"poll_rtt_ns_p99", "sleep_rtt_ns", "sleep_rtt_ns_p99"}) {
       run.AtLeast(key, rival.name, kOurs, 1);
     }
   }
-  run.AtMost("poll_rtt_ns", kOurs, "floor", 2.5);
-  run.AtMost("sleep_rtt_ns", kOurs, "floor", 1.15);
+  run.AtMost("poll_rtt_ns_close", kOurs, "floor", 2.2);
+  run.AtMost("poll_rtt_ns_close", "borrowed", "floor", 1.8);
+  run.AtMost("sleep_rtt_ns", kOurs, "floor", 1.08);
 }
 
 void MeasureCalls(Run& run) {
@@ -51,7 +54,7 @@ void MeasureCalls(Run& run) {
           peer.name, peer,
           {.waiting = waiting, .depth = peer.name == kOurs ? ServeOptions().max_outstanding : 1}));
     }
-    run.Compare(key, run.quick() ? 3 : 25, sides);
+    run.Compare(key, Rounds(run), sides);
     if (sides.size() > 1) run.AtLeast(key, sides.back().name, kOurs, 1);
   };
   {
@@ -68,9 +71,8 @@ void MeasureFrameSizes(Run& run) {
     // Few slots, so that two pools of large frames fit a small board.
     return TripSide(name, Tensorbroker(daemon.dir()), {.bytes = bytes, .depth = 1});
   };
-  auto p50 =
-      run.Compare("size_rtt_ns", run.quick() ? 7 : 31, {side("64B", 64), side("24MB", 24'000'000)});
-  const double change = p50["24MB"] / p50["64B"] - 1;
+  run.Compare("size_rtt_ns", Rounds(run), {side("64B", 64), side("24MB", 24'000'000)});
+  const double change = run.Ratio("size_rtt_ns", "24MB", "64B") - 1;
   run.Target("24 MB frames within 10% of 64 B ones", absl::StrFormat("%+.1f%%", change * 100),
              std::abs(change) <= 0.1);
 }

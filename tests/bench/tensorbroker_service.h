@@ -28,9 +28,7 @@ class ServiceCaller {
   ServiceCaller(const std::string& runtime_dir, const std::string& name, const Setup& setup)
       : caller_(Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
                          .CreateCaller(name, {.spin = SpinFor(setup)}))),
-        layout_(LayoutFor(setup)) {
-    RoundTrip(1);  // The first one makes the pools.
-  }
+        layout_(LayoutFor(setup)) {}
 
   void RoundTrip(uint64_t value) {
     absl::StatusOr<Loan> loan = caller_.Acquire(layout_, kCallTimeout);
@@ -45,20 +43,28 @@ class ServiceCaller {
   const Layout layout_;
 };
 
-// Answers each value with itself, up to and including a 0.
-inline void EchoRequests(const std::string& runtime_dir, const std::string& name,
-                         const Setup& setup) {
-  Server server = Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
-                           .Serve(name, {.max_outstanding = setup.depth, .spin = SpinFor(setup)}));
-  const Layout layout = LayoutFor(setup);
-  for (uint64_t value = 1; value != 0;) {
-    absl::StatusOr<Request> request = server.Receive(kCallTimeout);
-    value = ReadLine(request.value().frame().Map(MapMode::kRead).value().data());
-    absl::StatusOr<Loan> loan = request->Acquire(layout);
-    WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
-    Must(request->Reply(*std::move(loan)));
+class ServiceWorker {
+ public:
+  ServiceWorker(const std::string& runtime_dir, const std::string& name, const Setup& setup)
+      : server_(Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
+                         .Serve(name, {.max_outstanding = setup.depth, .spin = SpinFor(setup)}))),
+        layout_(LayoutFor(setup)) {}
+
+  // Answers each value with itself, up to and including a 0.
+  void Echo() {
+    for (uint64_t value = 1; value != 0;) {
+      absl::StatusOr<Request> request = server_.Receive(kCallTimeout);
+      value = ReadLine(request.value().frame().Map(MapMode::kRead).value().data());
+      absl::StatusOr<Loan> loan = request->Acquire(layout_);
+      WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
+      Must(request->Reply(*std::move(loan)));
+    }
   }
-}
+
+ private:
+  Server server_;
+  const Layout layout_;
+};
 
 }  // namespace tensorbroker::bench
 

@@ -12,34 +12,42 @@ constexpr absl::Duration kPeerTimeout = absl::Seconds(30);
 
 class StreamSender final : public Sender {
  public:
-  StreamSender(Publisher publisher, size_t subscribers)
-      : publisher_(std::move(publisher)), subscribers_(subscribers) {}
+  StreamSender(Publisher publisher, const Setup& setup)
+      : publisher_(std::move(publisher)), setup_(setup) {}
 
   void AwaitSubscribers() override {
-    Must(publisher_.WaitForSubscribers(subscribers_, kPeerTimeout));
+    Must(publisher_.WaitForSubscribers(setup_.subscribers, kPeerTimeout));
   }
 
   void Send(uint64_t value) override {
     absl::StatusOr<Loan> loan = publisher_.Acquire();
-    WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
+    if (setup_.borrowed) {
+      WriteFrame(loan.value().bytes().value().data(), setup_.bytes, value);
+    } else {
+      WriteFrame(loan.value().Map(MapMode::kWrite).value().data(), setup_.bytes, value);
+    }
     Must(publisher_.Publish(*std::move(loan), {.timeout = kPeerTimeout}));
   }
 
  private:
   Publisher publisher_;
-  const size_t subscribers_;
+  const Setup setup_;
 };
 
 class StreamReceiver final : public Receiver {
  public:
-  StreamReceiver(Subscriber subscriber, Waiting waiting)
+  StreamReceiver(Subscriber subscriber, const Setup& setup)
       : subscriber_(std::move(subscriber)),
-        timeout_(waiting == Waiting::kYield ? absl::ZeroDuration() : kPeerTimeout) {}
+        setup_(setup),
+        timeout_(setup.waiting == Waiting::kYield ? absl::ZeroDuration() : kPeerTimeout) {}
 
   uint64_t Receive() override {
     for (;; sched_yield()) {
       const absl::StatusOr<Frame> frame = subscriber_.Receive(timeout_);
-      if (frame.ok()) return ReadLine(frame->Map(MapMode::kRead).value().data());
+      if (frame.ok()) {
+        return setup_.borrowed ? ReadFrame(frame->bytes().value().data(), setup_.bytes)
+                               : ReadFrame(frame->Map(MapMode::kRead).value().data(), setup_.bytes);
+      }
       if (timeout_ == kPeerTimeout || !absl::IsDeadlineExceeded(frame.status())) {
         Must(frame.status());
       }
@@ -48,6 +56,7 @@ class StreamReceiver final : public Receiver {
 
  private:
   Subscriber subscriber_;
+  const Setup setup_;
   const absl::Duration timeout_;
 };
 
@@ -60,21 +69,20 @@ Topic TensorbrokerTopic(const std::string& runtime_dir, const Setup& setup) {
     return Must(Client::Connect({.runtime_dir = runtime_dir}));
   };
   const auto publish = [=] {
-    // With the default depth and one subscriber, these are the default options.
     const StreamOptions options = {
         .layout = LayoutOf({.dtype = DType::kUint8, .shape = {static_cast<int64_t>(setup.bytes)}}),
         .depth = setup.depth,
-        .slots = 2 * (setup.depth + setup.subscribers + 1),
+        .loans = setup.frugal ? 1U : 2U,
+        .slots = setup.frugal ? 0 : 2 * (setup.depth + setup.subscribers + 1),
         .allow_lossless = setup.lossless};
-    return std::make_unique<StreamSender>(Must(connect().CreateStream(name, options)),
-                                          setup.subscribers);
+    return std::make_unique<StreamSender>(Must(connect().CreateStream(name, options)), setup);
   };
   const auto subscribe = [=] {
     const SubscribeOptions options = {
         .delivery = setup.lossless ? Delivery::kLossless : Delivery::kQueue,
+        .max_held = setup.frugal ? 1U : 2U,
         .spin = setup.waiting == Waiting::kPoll ? kPeerTimeout : absl::ZeroDuration()};
-    return std::make_unique<StreamReceiver>(Must(connect().Subscribe(name, options)),
-                                            setup.waiting);
+    return std::make_unique<StreamReceiver>(Must(connect().Subscribe(name, options)), setup);
   };
   return {publish, subscribe};
 }

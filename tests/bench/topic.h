@@ -34,6 +34,23 @@ inline uint64_t ReadLine(const void* frame) {
   return line[0];
 }
 
+// One of this size is written and read whole, by the same calls to libc for every side.
+inline constexpr size_t k4kFrameBytes = 4 * kNv12FrameBytes;
+
+inline void WriteFrame(void* frame, size_t bytes, uint64_t value) {
+  if (bytes != k4kFrameBytes) return WriteLine(frame, value);
+  std::memset(frame, static_cast<uint8_t>(value), bytes);
+}
+
+inline uint64_t ReadFrame(const void* frame, size_t bytes) {
+  if (bytes != k4kFrameBytes) return ReadLine(frame);
+  const auto* const first = static_cast<const uint8_t*>(frame);
+  if (std::memcmp(first, first + sizeof(Line), bytes - sizeof(Line)) != 0) {
+    throw std::runtime_error("a frame was torn");
+  }
+  return *first;
+}
+
 // kYield polls, and gives up the core after each miss.
 enum class Waiting { kPoll, kYield, kSleep };
 
@@ -43,6 +60,9 @@ struct Setup {
   uint32_t depth = 6;  // How many frames can wait for a subscriber.
   uint32_t subscribers = 1;
   bool lossless = false;  // The sender waits for room, and does not drop the oldest frame.
+  // For tensorbroker: bytes() in place of Map, and a pool with no slot to spare.
+  bool borrowed = false;
+  bool frugal = false;
 };
 
 class Sender {

@@ -11,6 +11,7 @@ use iceoryx2::service::port_factory::request_response;
 
 use crate::NV12_WORDS;
 use crate::ports::{Fallible, LOST_WAKE_UP, Line, Setup, Waiting, open_events, read_line};
+use crate::turns::take_turns;
 
 type Frame = [u64; NV12_WORDS];
 type Calls = request_response::PortFactory<ipc::Service, Frame, (), Frame, ()>;
@@ -97,25 +98,25 @@ impl Caller {
     }
 }
 
-/// Answers each value with itself, up to and including a 0.
+/// In each turn, answers each value with itself, up to and including a 0.
 pub fn serve(node: &Node<ipc::Service>, topic: &str, setup: &Setup) -> Fallible<()> {
     let end = End::open(node, topic, 1, setup)?;
     let server = end.calls.server_builder().max_loaned_responses_per_request(1).create()?;
-    let mut value = 1;
-    while value != 0 {
+    let answer = || {
         let request = end.until(|| server.receive().expect("iceoryx2 cannot receive"));
-        value = read_line(request.payload());
-        let mut response = request.loan_uninit()?;
+        let value = read_line(request.payload());
+        let mut response = request.loan_uninit().expect("iceoryx2 has no response to loan");
         // SAFETY: as for a request.
         let response = unsafe {
             response.payload_mut().as_mut_ptr().cast::<Line>().write([value; 8]);
             response.assume_init()
         };
-        response.send()?;
+        response.send().expect("iceoryx2 cannot send");
         end.ring();
-    }
-    while end.calls.dynamic_config().number_of_clients() != 0 {
-        thread::sleep(Duration::from_millis(1));
-    }
-    Ok(())
+        value
+    };
+    take_turns(|| {
+        while answer() != 0 {}
+        Vec::new()
+    })
 }

@@ -1,29 +1,33 @@
-//! iceoryx2's side of the benchmark. It plays the roles of roles.h, and prints their samples.
+//! iceoryx2's side of the benchmark. It plays the roles of roles.h, and reports their samples.
 //!
 //! usage: iceoryx2_peer ROLE TOPIC poll|yield|sleep DEPTH SUBSCRIBERS LOSSLESS MS
-//! ROLE is ping, echo, flood, count, call or serve.
+//! ROLE is ping, echo, flood, count, call, serve, feed, or read and a number.
 
 mod calls;
 mod ports;
+mod turns;
 
 use std::time::{Duration, Instant, SystemTime};
 
 use iceoryx2::prelude::*;
 use ports::{Fallible, Receiver, Sender, Setup, Waiting};
+use turns::{Samples, report, take_turns};
 
 // A frame's size in words is part of its type, which spares iceoryx2 the work of slices.
 const NV12_WORDS: usize = 1920 * 1080 * 3 / 2 / 8;
 const LINE_WORDS: usize = 8;
+const UHD_WORDS: usize = 4 * NV12_WORDS;
 
-const WARM_UP_TRIPS: u64 = 500;
-const MOST_SAMPLES: usize = 1 << 19;
+const WARM_UP: Duration = Duration::from_micros(200);
+const TURN: Duration = Duration::from_millis(1);
+const MOST_TRIPS: usize = 1 << 14;
 const FRAMES_BETWEEN_CLOCKS: usize = 64;
+const WARM_UP_FRAMES: u64 = 6;
+const FRAMES_IN_TURN: u64 = 6;
 
-type Samples = Vec<f64>;
+struct Ends<const OUT: usize, const IN: usize>(Sender<OUT>, Receiver<IN>);
 
-struct Ends(Sender<NV12_WORDS>, Receiver<NV12_WORDS>);
-
-impl Ends {
+impl Ends<NV12_WORDS, NV12_WORDS> {
     fn open(node: &Node<ipc::Service>, topic: &str, end: u8, setup: &Setup) -> Fallible<Self> {
         let sender = Sender::open(node, &format!("{topic}/{end}"), setup)?;
         let receiver = Receiver::open(node, &format!("{topic}/{}", 1 - end), setup)?;
@@ -37,15 +41,21 @@ impl Ends {
     }
 }
 
-fn ping(round_trip: impl Fn(u64), duration: Duration) -> Samples {
+fn ping(round_trip: impl Fn(u64)) -> Samples {
+    let mut samples = vec![-1.0; MOST_TRIPS];
+    let mut value = 1;
+    round_trip(value);
     let start = Instant::now();
-    (1..=WARM_UP_TRIPS).take_while(|_| start.elapsed() < duration).for_each(&round_trip);
-    let mut samples = vec![-1.0; MOST_SAMPLES];
+    while start.elapsed() < WARM_UP {
+        value += 1;
+        round_trip(value);
+    }
     let mut before = Instant::now();
-    let end = before + duration;
+    let end = before + TURN;
     let mut count = 0;
-    while before < end && count < MOST_SAMPLES {
-        round_trip(WARM_UP_TRIPS + count as u64 + 1);
+    while before < end && count < MOST_TRIPS {
+        value += 1;
+        round_trip(value);
         let after = Instant::now();
         samples[count] = (after - before).as_nanos() as f64;
         (before, count) = (after, count + 1);
@@ -55,15 +65,43 @@ fn ping(round_trip: impl Fn(u64), duration: Duration) -> Samples {
     samples
 }
 
-fn echo(ends: &Ends) -> Samples {
-    loop {
-        let value = ends.1.receive();
-        ends.0.send(value);
-        if value == 0 {
-            ends.0.await_departure();
-            return Vec::new();
+fn echo<const OUT: usize, const IN: usize>(ends: &Ends<OUT, IN>) -> Fallible<()> {
+    take_turns(|| {
+        loop {
+            let value = ends.1.receive();
+            ends.0.send(value);
+            if value == 0 {
+                return Vec::new();
+            }
         }
-    }
+    })
+}
+
+fn feed(node: &Node<ipc::Service>, topic: &str, setup: &Setup) -> Fallible<()> {
+    let sender = Sender::<UHD_WORDS>::open(node, topic, setup)?;
+    let one = Setup { subscribers: 1, ..*setup };
+    let results = (0..setup.subscribers)
+        .map(|reader| Receiver::<LINE_WORDS>::open(node, &format!("{topic}/read{reader}"), &one))
+        .collect::<Fallible<Vec<_>>>()?;
+    sender.await_subscribers();
+    let feed = |value| {
+        sender.send(value);
+        assert!(results.iter().all(|result| result.receive() == value), "a wrong result came back");
+    };
+    take_turns(|| {
+        (1..=WARM_UP_FRAMES).for_each(feed);
+        let start = Instant::now();
+        (0..FRAMES_IN_TURN).rev().for_each(feed);
+        vec![FRAMES_IN_TURN as f64 / start.elapsed().as_secs_f64()]
+    })
+}
+
+fn read(node: &Node<ipc::Service>, topic: &str, role: &str, setup: &Setup) -> Fallible<()> {
+    let one = Setup { subscribers: 1, ..*setup };
+    let result = Sender::<LINE_WORDS>::open(node, &format!("{topic}/{role}"), &one)?;
+    let frames = Receiver::<UHD_WORDS>::open(node, topic, setup)?;
+    result.await_subscribers();
+    echo(&Ends(result, frames))
 }
 
 fn wall_seconds() -> Fallible<f64> {
@@ -109,21 +147,25 @@ fn main() -> Fallible<()> {
         .config(&Config::default())
         .signal_handling_mode(SignalHandlingMode::Disabled)
         .create::<ipc::Service>()?;
-    let samples = match role.as_str() {
+    match role.as_str() {
         "ping" => {
             let ends = Ends::open(&node, topic, 0, &setup)?;
-            ping(|value| ends.round_trip(value), duration)
+            take_turns(|| ping(|value| ends.round_trip(value)))
         }
         "call" => {
             let caller = calls::Caller::open(&node, topic, &setup)?;
-            ping(|value| caller.round_trip(value), duration)
+            take_turns(|| ping(|value| caller.round_trip(value)))
         }
-        "serve" => calls::serve(&node, topic, &setup).map(|()| Vec::new())?,
+        "serve" => calls::serve(&node, topic, &setup),
         "echo" => echo(&Ends::open(&node, topic, 1, &setup)?),
-        "flood" => flood(&Sender::open(&node, topic, &setup)?, duration)?,
-        "count" => count(&Receiver::open(&node, topic, &setup)?)?,
-        _ => return Err(format!("there is no role called {role:?}").into()),
-    };
-    println!("{}", samples.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
-    Ok(())
+        "flood" => report(&flood(&Sender::open(&node, topic, &setup)?, duration)?),
+        "count" => {
+            // The sender reports only once this has gone.
+            let counted = count(&Receiver::open(&node, topic, &setup)?)?;
+            report(&counted)
+        }
+        "feed" => feed(&node, topic, &setup),
+        _ if role.starts_with("read") => read(&node, topic, role, &setup),
+        _ => Err(format!("there is no role called {role:?}").into()),
+    }
 }

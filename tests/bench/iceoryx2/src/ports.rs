@@ -9,6 +9,8 @@ use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
 use iceoryx2::prelude::*;
 use iceoryx2::service::port_factory::{event, publish_subscribe};
 
+use crate::UHD_WORDS;
+
 pub type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 // iceoryx2 0.10 can drain a notification that is half sent, and then send no more: blocking_wait
@@ -26,6 +28,7 @@ pub enum Waiting {
     Sleep,
 }
 
+#[derive(Clone, Copy)]
 pub struct Setup {
     pub waiting: Waiting,
     pub depth: usize,
@@ -76,6 +79,15 @@ pub fn read_line(frame: &[u64]) -> u64 {
     line[0]
 }
 
+/// As ReadFrame in topic.h.
+fn read_frame(frame: &[u64]) -> u64 {
+    if frame.len() != UHD_WORDS {
+        return read_line(frame);
+    }
+    assert!(frame[..UHD_WORDS - 8] == frame[8..], "torn");
+    frame[0] & 0xff
+}
+
 pub struct Sender<const WORDS: usize> {
     publisher: Publisher<ipc::Service, [u64; WORDS], ()>,
     notifier: Option<Notifier<ipc::Service>>,
@@ -115,9 +127,14 @@ impl<const WORDS: usize> Sender<WORDS> {
 
     pub fn send(&self, value: u64) {
         let mut frame = self.publisher.loan_uninit().expect("iceoryx2 has no sample to loan");
-        // SAFETY: a frame starts with a line, and subscribers read no more than that.
+        let payload = frame.payload_mut().as_mut_ptr();
+        // SAFETY: a frame starts with a line, and subscribers read no more than is written.
         let frame = unsafe {
-            frame.payload_mut().as_mut_ptr().cast::<Line>().write([value; 8]);
+            if WORDS == UHD_WORDS {
+                payload.write_bytes(value as u8, 1);
+            } else {
+                payload.cast::<Line>().write([value; 8]);
+            }
             frame.assume_init()
         };
         frame.send().expect("iceoryx2 cannot send");
@@ -145,7 +162,7 @@ impl<const WORDS: usize> Receiver<WORDS> {
     pub fn receive(&self) -> u64 {
         loop {
             if let Some(frame) = self.subscriber.receive().expect("iceoryx2 cannot receive") {
-                return read_line(frame.payload());
+                return read_frame(frame.payload());
             }
             if let Some(listener) = &self.listener {
                 listener.timed_wait(|_| {}, LOST_WAKE_UP).expect("iceoryx2 cannot wait");
