@@ -47,6 +47,12 @@ TEST(ConfigTest, PlacementIsDescribedOrRefusedWithItsLine) {
   EXPECT_ERROR(Parse("placement {\nmemory: 'cma' }"), kInvalidArgument, "f:2: memory is wrong");
 }
 
+TEST(ConfigTest, HugePagesAreOnUnlessTurnedOff) {
+  EXPECT_TRUE(Must(Parse("")).huge_pages);
+  EXPECT_THAT(Describe(Must(Parse("huge_pages: false"))), testing::HasSubstr("huge pages: off"));
+  EXPECT_ERROR(Parse("\nhuge_pages: off"), kInvalidArgument, "f:2: ");
+}
+
 TEST(ConfigTest, WindowsFileMeansTheSame) {
   EXPECT_EQ(
       Describe(Must(Parse("\xEF\xBB\xBF# Größe\r\nbudget_mib: 64\r\n\tadmin_group: '7'\r\n"))),
