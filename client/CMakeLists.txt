@@ -11,7 +11,8 @@ add_library(tensorbroker_objects OBJECT
   src/stream/open_writes.cc src/stream/own_publishers.cc src/stream/pool.cc
   src/stream/kept_pools.cc
   src/stream/pool_requests.cc src/stream/publisher.cc src/stream/publisher_core.cc
-  src/stream/publisher_state.cc src/stream/seat_list.cc src/stream/slot_storage.cc
+  src/stream/publisher_state.cc src/stream/receive_wait.cc src/stream/seat_list.cc
+  src/stream/slot_storage.cc
   src/stream/subscriber.cc src/stream/subscriber_core.cc src/stream/subscriber_state.cc
   src/stream/subscription.cc)
 tensorbroker_hide_symbols(tensorbroker_objects)

@@ -63,6 +63,18 @@ tb_status GiveHandle(Handle** out, const Make& make) {
   });
 }
 
+// The same for bytes that are borrowed. `size` may be null.
+template <typename Void, typename Borrow>
+tb_status GiveBytes(Void** data, size_t* size, const Borrow& borrow) {
+  return Run([&] {
+    const auto bytes = borrow();
+    if (!bytes.ok()) return bytes.status();
+    *data = bytes->data();
+    if (size != nullptr) *size = bytes->size();
+    return absl::OkStatus();
+  });
+}
+
 // A copy for tb_string_free to free.
 char* NewString(std::string_view text);
 

@@ -63,3 +63,9 @@ size_t tb_frame_user_data_size(const tb_frame* frame) {
   TB_REQUIRE_OR(frame, 0);
   return frame->value->user_data().size();
 }
+
+tb_status tb_frame_bytes(const tb_frame* frame, size_t buffer, const void** data, size_t* size) {
+  TB_REQUIRE_OUT(data);
+  TB_REQUIRE(frame);
+  return c::GiveBytes(data, size, [&] { return frame->value->bytes(buffer); });
+}

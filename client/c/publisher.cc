@@ -84,6 +84,12 @@ const tb_tensorset* tb_loan_tensorset(const tb_loan* loan) {
   return &loan->set;
 }
 
+tb_status tb_loan_bytes(const tb_loan* loan, size_t buffer, void** data, size_t* size) {
+  TB_REQUIRE_OUT(data);
+  TB_REQUIRE(loan);
+  return c::GiveBytes(data, size, [&] { return loan->value->bytes(buffer); });
+}
+
 uint32_t tb_loan_slot(const tb_loan* loan) {
   TB_REQUIRE_OR(loan, 0);
   return loan->value->slot();

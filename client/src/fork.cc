@@ -41,12 +41,17 @@ void InChild() {
 
 }  // namespace
 
-ForkCleanup::ForkCleanup(int fd) : ForkCleanup(fd, nullptr, 0) {}
+ForkCleanup::ForkCleanup(int fd) : ForkCleanup([fd] { close(fd); }) {}
 
-ForkCleanup::ForkCleanup(void* address, size_t size) : ForkCleanup(-1, address, size) {}
+ForkCleanup::ForkCleanup(void* address, size_t size)
+    : ForkCleanup([address, size] {
+        // It fails only if another library's fork handler has taken the place already.
+        std::ignore =
+            mmap(address, size, PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+      }) {}
 
-ForkCleanup::ForkCleanup(int fd, void* address, size_t size)
-    : fd_(fd), address_(address), size_(size) {
+ForkCleanup::ForkCleanup(std::function<void()> run) : run_(std::move(run)) {
   const std::lock_guard lock(AllCleanups().mutex);
   AllCleanups().list.push_back(*this);
 }
@@ -55,14 +60,6 @@ ForkCleanup::~ForkCleanup() {
   Cleanups& cleanups = AllCleanups();
   const std::lock_guard lock(cleanups.mutex);
   cleanups.list.erase(cleanups.list.iterator_to(*this));
-}
-
-void ForkCleanup::Run() const {
-  if (fd_ >= 0) close(fd_);
-  if (size_ == 0) return;
-  // It fails only if another library's fork handler has taken the place already.
-  std::ignore = mmap(address_, size_, PROT_NONE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
 }
 
 }  // namespace tensorbroker::internal

@@ -12,6 +12,7 @@
 #include <boost/intrusive/list_hook.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -74,6 +75,9 @@ class PerProcess {
 class ForkCleanup : public boost::intrusive::list_base_hook<
                         boost::intrusive::link_mode<boost::intrusive::normal_link>> {
  public:
+  // The child runs this, which may take no lock and allocate nothing.
+  explicit ForkCleanup(std::function<void()> run);
+
   // The child closes this descriptor.
   explicit ForkCleanup(int fd);
 
@@ -85,14 +89,10 @@ class ForkCleanup : public boost::intrusive::list_base_hook<
   ForkCleanup& operator=(const ForkCleanup&) = delete;
   ~ForkCleanup();
 
-  void Run() const;
+  void Run() const { run_(); }
 
  private:
-  ForkCleanup(int fd, void* address, size_t size);
-
-  const int fd_;
-  void* const address_;
-  const size_t size_;
+  const std::function<void()> run_;
 };
 
 }  // namespace tensorbroker::internal

@@ -1,2 +1,3 @@
 target_sources(tensorbroker_shm PRIVATE
-  clock.cc dma_buf.cc errors.cc futex.cc light_mutex.cc region.cc unique_fd.cc unix_socket.cc)
+  biased_mutex.cc clock.cc dma_buf.cc errors.cc futex.cc light_mutex.cc region.cc unique_fd.cc
+  unix_socket.cc)

@@ -1,9 +1,20 @@
-// Hints to the processor. None changes what a program does, and any address will do.
+// Single instructions of the processor. A prefetch is only a hint, and any address will do.
 
 #ifndef TENSORBROKER_SHM_OS_CPU_H_
 #define TENSORBROKER_SHM_OS_CPU_H_
 
 namespace tensorbroker {
+
+// No other living thread has the same. Unlike pthread_self or a thread_local, it makes no call.
+inline const void* ThreadPointer() {
+#if defined(__x86_64__)
+  const void* pointer = nullptr;
+  asm("mov %%fs:0, %0" : "=r"(pointer));  // The builtin needs GCC 11.
+  return pointer;
+#else
+  return __builtin_thread_pointer();
+#endif
+}
 
 // This is a spin loop.
 inline void CpuRelax() {
@@ -14,15 +25,9 @@ inline void CpuRelax() {
 #endif
 }
 
-inline void PrefetchToRead(const void* line) { __builtin_prefetch(line); }
-
-// Takes the line from the other cores' caches now, so that a later store need not wait for that.
-inline void PrefetchToWrite(const void* line) {
-#if defined(__x86_64__)
-  asm volatile("prefetchw (%0)" : : "r"(line));  // The builtin needs -mprfchw to emit this.
-#else
-  __builtin_prefetch(line, 1);
-#endif
+inline void PrefetchToRead(const void* line) {
+  __builtin_prefetch(line);
+  asm volatile("");  // Or GCC may find that a function which only prefetches does nothing.
 }
 
 }  // namespace tensorbroker

@@ -1,5 +1,5 @@
-// The lock on a frame's path, which takes it three times. std::mutex would add two calls and over
-// 50 instructions each time, to find out what kind of mutex it is.
+// A lock that a frame's path may take. std::mutex would add two calls and over 50 instructions each
+// time, to find out what kind of mutex it is.
 
 #ifndef TENSORBROKER_SHM_OS_LIGHT_MUTEX_H_
 #define TENSORBROKER_SHM_OS_LIGHT_MUTEX_H_

@@ -73,6 +73,7 @@ Board::Board(Region region, Geometry geometry, bool has_layout_notice)
       geometry_(geometry),
       notices_(reinterpret_cast<Notices*>(region_.data())),
       ring_(reinterpret_cast<std::atomic<uint64_t>*>(region_.data() + kHeadOffset) + 1),
+      last_entry_(ring_ + geometry.depth()),
       loan_marks_(
           reinterpret_cast<std::atomic<uint32_t>*>(region_.data() + LoanMarksOffset(geometry))),
       headers_(region_.data() + HeadersOffset(geometry)),

@@ -11,6 +11,7 @@
 #ifndef TENSORBROKER_SHM_STREAM_BOARD_H_
 #define TENSORBROKER_SHM_STREAM_BOARD_H_
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -82,6 +83,13 @@ class Board {
     return reinterpret_cast<char*>(&header(slot) + 1) - (geometry_.packed() ? size : 0);
   }
   size_t layout_room() const { return geometry_.packed() ? kUserBytes : kLayoutBytes; }
+  // What a slot's header says now, which may be nonsense.
+  std::string_view EncodedLayout(uint32_t slot) const {
+    const size_t said = header(slot).layout_size.load(std::memory_order_relaxed);
+    if (said == 0) return {};
+    const size_t size = std::min(said, layout_room());
+    return {layout_bytes(slot, size), size};
+  }
   // The pool generation that a slot is on loan in, or 0.
   std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
   // The pool generation that the next loan will be in.
@@ -98,22 +106,33 @@ class Board {
   void PostLayout(std::string_view encoded) const;
   std::optional<std::string> PostedLayout() const;
 
-  void WriteEntry(uint64_t sequence, uint32_t slot) const {
-    entry(sequence).store(sequence << kSlotBits | slot, std::memory_order_relaxed);
+  // One more than the window, so that writing the next frame's entry disturbs none in it.
+  using Entry = std::atomic<uint64_t>;
+  Entry* EntryOf(uint64_t sequence) const { return ring_ + sequence % (geometry_.depth() + 1); }
+  Entry* EntryAfter(Entry* entry) const { return entry == last_entry_ ? ring_ : entry + 1; }
+  static void WriteEntry(Entry* entry, uint64_t sequence, uint32_t slot) {
+    entry->store(sequence << kSlotBits | slot, std::memory_order_release);
   }
 
-  // Nothing if the entry is another frame's by now, or nonsense.
-  std::optional<uint32_t> SlotOf(uint64_t sequence) const {
-    const uint64_t slot = entry(sequence).load(std::memory_order_relaxed) ^ sequence << kSlotBits;
-    if (slot >= geometry_.slots()) return std::nullopt;
-    return static_cast<uint32_t>(slot);
+  // Only a hint, for a frame that may be yet to come.
+  uint32_t LikelySlotOf(uint64_t sequence) const {
+    const auto slot = static_cast<uint16_t>(SlotOf(sequence));
+    return IsSlot(slot) ? slot : 0;
   }
+
+  // A number that is no slot's if the entry is another frame's by now, or nonsense.
+  uint64_t SlotOf(uint64_t sequence) const { return SlotIn(EntryOf(sequence), sequence); }
+  static uint64_t SlotIn(const Entry* entry, uint64_t sequence) {
+    return entry->load(std::memory_order_relaxed) ^ sequence << kSlotBits;
+  }
+  bool IsSlot(uint64_t number) const { return number < geometry_.slots(); }
 
   // Calls `visit(slot)` for each frame of the window that ends at `newest`.
   template <typename Visit>
   void ForEachInWindow(uint64_t newest, Visit visit) const {
     for (uint64_t age = 0; age < geometry_.depth() && age < newest; ++age) {
-      if (const std::optional<uint32_t> slot = SlotOf(newest - age)) visit(*slot);
+      if (const uint64_t slot = SlotOf(newest - age); IsSlot(slot))
+        visit(static_cast<uint32_t>(slot));
     }
   }
 
@@ -135,15 +154,11 @@ class Board {
 
   Board(Region region, Geometry geometry, bool has_layout_notice);
 
-  // One more than the window, so that writing the next frame's entry disturbs none in it.
-  std::atomic<uint64_t>& entry(uint64_t sequence) const {
-    return ring_[sequence % (geometry_.depth() + 1)];
-  }
-
   Region region_;
   Geometry geometry_;
   Notices* notices_;
-  std::atomic<uint64_t>* ring_;
+  Entry* ring_;
+  Entry* last_entry_;
   std::atomic<uint32_t>* loan_marks_;
   std::byte* headers_;
   size_t header_stride_;

@@ -29,9 +29,9 @@ void Reader::Rewind(uint64_t history, uint64_t floor) const {
 std::optional<int64_t> Reader::TimestampOf(uint64_t sequence) const {
   const Geometry& geometry = board().geometry();
   if (!geometry.InWindow(sequence, head())) return std::nullopt;
-  const std::optional<uint32_t> slot = board().SlotOf(sequence);
-  if (!slot) return std::nullopt;
-  const int64_t timestamp = board().header(*slot).timestamp_ns.load(std::memory_order_acquire);
+  const uint64_t slot = board().SlotOf(sequence);
+  if (!board().IsSlot(slot)) return std::nullopt;
+  const int64_t timestamp = board().header(slot).timestamp_ns.load(std::memory_order_acquire);
   // [claim] A header is written again only after a head that has left it behind, and a fence.
   if (!geometry.InWindow(sequence, head())) return std::nullopt;
   return timestamp;

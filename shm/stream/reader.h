@@ -27,7 +27,7 @@ struct Claimed {
   explicit operator bool() const { return sequence != 0; }
 };
 
-// Rewind, Take, TakeNext, Pass and CountDelivery need one lock round them, and an admitted seat.
+// Rewind, the Take calls, Pass and CountDelivery need one lock round them, and an admitted seat.
 // The rest is thread-safe. A `claim` is the index of a claim word, below max_held.
 class Reader {
  public:
@@ -67,7 +67,18 @@ class Reader {
 
   // Claims a frame in a free claim word, if it is in the window. `newest` is a head that was
   // loaded.
-  Claimed Take(uint64_t sequence, uint64_t newest, uint32_t claim) const;
+  Claimed Take(uint64_t sequence, uint64_t newest, uint32_t claim) const {
+    if (!board().geometry().InWindow(sequence, newest)) return {};
+    return Claim(sequence, board().SlotOf(sequence), claim);
+  }
+
+  // Claims the frame after the last that was passed, if that is the one that is due.
+  Claimed TakeAtCursor(uint64_t newest, uint32_t claim) const {
+    const bool due = newest - cursor_ < reach_;
+    return due ? Claim(cursor_, Board::SlotIn(entry_at_cursor_, cursor_), claim) : Claimed();
+  }
+  // Passes the frame that that has given.
+  void PassAtCursor() const { MoveCursor(cursor_ + 1, board().EntryAfter(entry_at_cursor_)); }
 
   // Claims the frame that is due, or a later one if that has gone. It stays due until Pass.
   Claimed TakeNext(uint64_t newest, uint32_t claim) const {
@@ -77,13 +88,10 @@ class Reader {
   }
 
   // Moves the cursor past `sequence`. What is behind it counts as dropped, unless as delivered.
-  void Pass(uint64_t sequence) const {
-    seat().words().cursor.store(sequence + 1, std::memory_order_release);
-    if (parts_.lossless) WakeStalled();
-  }
+  void Pass(uint64_t sequence) const { MoveCursor(sequence + 1, board().EntryOf(sequence + 1)); }
 
   // Wants no more frames, so the publisher never waits for this seat again.
-  void Retire() const { Pass(UINT64_MAX - 1); }
+  void Retire() const { Pass(INT64_MAX); }
 
   void CountDelivery() const {
     std::atomic<uint64_t>& delivered = seat().words().delivered;
@@ -104,24 +112,35 @@ class Reader {
   void Wake() const { seat().Ring(parts_.doorbell.get()); }
 
  private:
+  // For a frame that was in the window, and what its entry says.
+  Claimed Claim(uint64_t sequence, uint64_t slot, uint32_t claim) const {
+    if (!board().IsSlot(slot)) return {};
+    seat().words().claims[claim].store(slot + 1, std::memory_order_release);
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
+    if (head() - sequence < board().geometry().depth()) [[likely]]
+      return {sequence, static_cast<uint32_t>(slot)};
+    Release(claim);
+    return {};
+  }
+
+  void MoveCursor(uint64_t cursor, Board::Entry* entry) const {
+    cursor_ = cursor;
+    entry_at_cursor_ = entry;
+    seat().words().cursor.store(cursor, std::memory_order_release);
+    if (parts_.lossless) WakeStalled();
+  }
+
   Claimed TakeLater(uint64_t lost, uint32_t claim) const;
   void WakeStalled() const;
 
   Parts parts_;
+  // How far behind the head a frame at the cursor can be, and still be due.
+  const uint64_t reach_ = parts_.latest ? 1 : board().geometry().depth();
+  // As the last pass left them. Until the first, no head is within reach.
+  mutable uint64_t cursor_ = uint64_t{1} << 63;
+  mutable Board::Entry* entry_at_cursor_ = board().EntryOf(0);
   mutable uint64_t woken_ = 0;  // The value of `stalls` that was last answered.
 };
-
-inline Claimed Reader::Take(uint64_t sequence, uint64_t newest, uint32_t claim) const {
-  const Geometry& geometry = board().geometry();
-  if (!geometry.InWindow(sequence, newest)) return {};
-  const std::optional<uint32_t> slot = board().SlotOf(sequence);
-  if (!slot) return {};
-  seat().words().claims[claim].store(*slot + 1, std::memory_order_release);
-  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
-  if (geometry.InWindow(sequence, head())) return {sequence, *slot};
-  Release(claim);
-  return {};
-}
 
 }  // namespace tensorbroker::stream
 

@@ -4,10 +4,16 @@
 #include <numeric>
 #include <utility>
 
-#include "shm/os/cpu.h"
 #include "shm/os/futex.h"
 
 namespace tensorbroker::stream {
+
+namespace {
+
+// From this size, it matters which slots the caches still have.
+constexpr uint64_t kLargeSlotBytes = 256 << 10;
+
+}  // namespace
 
 void SubscriberEntry::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
@@ -33,18 +39,25 @@ void WakeChanged(const SubscriberEntries& before, const SubscriberEntries& after
 Writer::Writer(Board board)
     : board_(std::move(board)),
       head_(board_.head().load(std::memory_order_acquire)),
+      next_entry_(board_.EntryOf(head_ + 1)),
       usable_(board_.geometry().slots()),
-      busy_(usable_.size()) {
+      uses_(usable_.size()),
+      free_(usable_.size()) {
   std::iota(usable_.rbegin(), usable_.rend(), 0);
-  free_.reserve(usable_.size());
   for (const uint32_t slot : usable_) Return(slot);
+  // An earlier publisher's frames are still in the window.
+  const Geometry& geometry = board_.geometry();
+  for (uint64_t age = std::min<uint64_t>(geometry.depth(), head_); age-- > 0;) {
+    const uint64_t slot = board_.SlotOf(head_ - age);
+    if (board_.IsSlot(slot)) uses_[slot].busy_until = head_ - age + geometry.depth();
+  }
   // [claim] The last publisher may have died between its store and its fence.
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void Writer::SwapSubscribers(SubscriberEntries& subscribers) {
   subscribers_.swap(subscribers);
-  slowest_cursor_ = 0;
+  unblocked_until_ = 0;
   for (const auto& entry : subscribers_) {
     // A dead publisher may have left its wait there.
     if (!has_list_) entry->seat.words().stalled.store(0, std::memory_order_relaxed);
@@ -53,26 +66,28 @@ void Writer::SwapSubscribers(SubscriberEntries& subscribers) {
   has_list_ = true;
 }
 
-void Writer::UseSlots(absl::Span<const uint32_t> slots) {
+void Writer::UseSlots(absl::Span<const uint32_t> slots, uint64_t bytes) {
+  large_slots_ = bytes >= kLargeSlotBytes;
   usable_.assign(slots.rbegin(), slots.rend());
-  free_.clear();
+  free_count_ = 0;
 }
 
 void Writer::FindFreeSlots() {
   const uint64_t search = ++searches_;
-  const auto mark = [&](uint32_t slot) { busy_[slot] = std::max(busy_[slot], search); };
-  board_.ForEachInWindow(head_, mark);
   const uint32_t slots = board_.geometry().slots();
+  const auto mark = [&](uint32_t slot) { uses_[slot].held = std::max(uses_[slot].held, search); };
   for (const auto& entry : subscribers_) entry->seat.ForEachClaim(slots, mark);  // [release]
-  for (const uint32_t slot : usable_) {
-    if (busy_[slot] < search) free_.push_back(slot);
-  }
+  const auto is_free = [search, head = head_, uses = uses_.data()](uint32_t slot) {
+    return uses[slot].busy_until <= head && uses[slot].held < search;
+  };
+  free_count_ = std::ranges::copy_if(usable_, free_.begin(), is_free).out - free_.begin();
+  if (KnowsFreeSlot()) Announce();
 }
 
 bool Writer::HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable) {
   const auto skip_unusable = [&] {
-    while (!free_.empty() && !usable(free_slot())) free_.pop_back();
-    return !free_.empty();
+    while (KnowsFreeSlot() && !usable(free_slot())) --free_count_;
+    return KnowsFreeSlot();
   };
   if (skip_unusable()) return true;
   FindFreeSlots();
@@ -85,31 +100,19 @@ std::shared_ptr<SubscriberEntry> Writer::Blocker() {
     if (entry->lossless) slowest = std::min(slowest, entry->seat.Cursor());
     if (slowest < WantedCursor()) return entry;
   }
-  slowest_cursor_ = slowest;
+  unblocked_until_ = std::min<uint64_t>(slowest, INT64_MAX) + board_.geometry().depth() - 1;
   return nullptr;
 }
 
-uint64_t Writer::Publish(uint32_t slot) {
-  for (const auto& entry : subscribers_) {
-    if (!entry->slept) continue;
-    // The lines for ringing travel beside the head's, and not one by one after it.
-    PrefetchToRead(&entry->seat.words().asleep);
-    PrefetchToWrite(&entry->seat.words().bell);
-  }
-  ++head_;
-  board_.header(slot).sequence.store(head_, std::memory_order_relaxed);
-  board_.WriteEntry(head_, slot);
-  board_.head().store(head_, std::memory_order_release);  // [publish]
-  std::atomic_thread_fence(std::memory_order_seq_cst);    // [claim], [sleep]
-  for (const auto& entry : subscribers_) {
-    SeatWords& words = entry->seat.words();
-    const uint32_t asleep = words.asleep.load(std::memory_order_relaxed);
-    entry->slept = asleep != 0;
-    if (NeedsWaking(asleep, words.naps, entry->woken)) FutexBump(words.bell);
-    const uint32_t armed = words.armed.load(std::memory_order_relaxed);
-    if (std::exchange(entry->rung, armed) != armed) RingDoorbell(entry->doorbell.get());
-  }
-  return head_;
+void Writer::Ring(SubscriberEntry& entry) {
+  SeatWords& words = entry.seat.words();
+  const uint32_t asleep = words.asleep.load(std::memory_order_relaxed);
+  if (NeedsWaking(asleep, words.naps, entry.woken)) FutexBump(words.bell);
+  const uint32_t armed = words.armed.load(std::memory_order_relaxed);
+  if (std::exchange(entry.rung, armed) != armed) RingDoorbell(entry.doorbell.get());
+  // Beside a wake-up a search costs nothing. It starts from the first slot again, so frames go
+  // round as few slots as they can.
+  if (large_slots_) free_count_ = 0;
 }
 
 void Writer::End() {

@@ -4,6 +4,8 @@
 //
 // [publish]  Writer: bytes, header, entry; store head (release).
 //            Reader: load head (acquire); entry, header, bytes. So a frame under head is whole.
+// [announce] Writer: store head; the next frame's entry (release). That entry replaces the one of
+//            the frame that has just left the window, so it must not be seen before this head.
 // [claim]    Writer: store head; fence; load claims.   Reader: store claim; fence; load head.
 //            Sequentially consistent fences have one order. If the reader's is first, the writer
 //            sees the claim and leaves the slot. If the writer's is first, the reader sees a head
@@ -47,7 +49,6 @@ struct SubscriberEntry {
   // The values of `armed` and `naps` that were last answered.
   uint32_t rung = 0;
   uint64_t woken = 0;
-  bool slept = false;  // At the last frame, and so it is likely to at the next.
   std::atomic<bool> gone = false;
 
   // Sleeps until the cursor reaches `wanted` or the seat goes, or perhaps less long. Unlike the
@@ -73,21 +74,24 @@ class Writer {
   // lists to WakeChanged.
   void SwapSubscribers(SubscriberEntries& subscribers);
 
-  // Lends only these slots from now on. At first it lends all.
-  void UseSlots(absl::Span<const uint32_t> slots);
+  // Lends only these slots from now on, which have `bytes` each. At first it lends all.
+  void UseSlots(absl::Span<const uint32_t> slots, uint64_t bytes);
 
   // Whether there is a slot that nobody can be reading. While fewer than `loans` are out and the
   // seats have room, there is.
   bool HasFreeSlot() {
-    if (free_.empty()) FindFreeSlots();
-    return !free_.empty();
+    if (!KnowsFreeSlot()) FindFreeSlots();
+    return KnowsFreeSlot();
   }
+
+  // The same, with no search.
+  bool KnowsFreeSlot() const { return free_count_ != 0; }
 
   // The same for a slot that is `usable` too.
   bool HasFreeSlot(absl::FunctionRef<bool(uint32_t slot)> usable);
 
   // The slot that has just been found, and lending it.
-  uint32_t free_slot() const { return free_.back(); }
+  uint32_t free_slot() const { return free_[free_count_ - 1]; }
   uint32_t Lend(uint32_t generation);
 
   // Ends a loan, published or not.
@@ -99,7 +103,7 @@ class Writer {
   // A lossless subscriber that is behind that, or null.
   std::shared_ptr<SubscriberEntry> Blocker();
   // False if there is none, without a look at the seats.
-  bool MayBeBlocked() const { return slowest_cursor_ < WantedCursor(); }
+  bool MayBeBlocked() const { return head_ >= unblocked_until_; }
 
   // Publishes a slot that is on loan and whose header is written, but for its sequence number.
   uint64_t Publish(uint32_t slot);
@@ -107,35 +111,64 @@ class Writer {
   void End();
 
  private:
+  struct SlotUse {
+    uint64_t busy_until = 0;  // The head that leaves its frame behind.
+    // kOnLoan, or the number of the last search that found a claim on it.
+    uint64_t held = 0;
+  };
+  static constexpr uint64_t kOnLoan = UINT64_MAX;
+
   void FindFreeSlots();
+  void Announce() const { Board::WriteEntry(next_entry_, head_ + 1, free_slot()); }  // [announce]
+  // Wakes a subscriber for a new frame, however it waits, unless it has been woken already.
+  void Ring(SubscriberEntry& entry);
 
   Board board_;
   uint64_t head_;
+  Board::Entry* next_entry_;
   SubscriberEntries subscribers_;
-  // Cursors only rise, so no lossless one is below this.
-  uint64_t slowest_cursor_ = 0;
+  // Cursors only rise, so no lossless one holds up a head that is below this.
+  uint64_t unblocked_until_ = 0;
+  bool large_slots_ = false;
   bool has_list_ = false;
   std::vector<uint32_t> usable_;  // The slots that have buffers, falling.
-  // For each slot, kOnLoan, or the number of the last search that found it in use.
-  static constexpr uint64_t kOnLoan = UINT64_MAX;
-  std::vector<uint64_t> busy_;
+  std::vector<SlotUse> uses_;
   uint64_t searches_ = 0;
   // Slots that were outside the window and unclaimed. They stay so, because a claim on a frame
   // outside the window fails its re-check. One look at the seats thus serves many frames.
   std::vector<uint32_t> free_;
+  size_t free_count_ = 0;
 };
 
 inline uint32_t Writer::Lend(uint32_t generation) {
   const uint32_t slot = free_slot();
-  free_.pop_back();
-  busy_[slot] = kOnLoan;
+  --free_count_;
+  uses_[slot].held = kOnLoan;
   board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
   return slot;
 }
 
 inline void Writer::Return(uint32_t slot) {
-  busy_[slot] = 0;
+  uses_[slot].held = 0;
   board_.loan_mark(slot).store(0, std::memory_order_release);
+}
+
+[[gnu::always_inline]] inline uint64_t Writer::Publish(uint32_t slot) {
+  const uint64_t sequence = ++head_;
+  uses_[slot].busy_until = sequence + board_.geometry().depth();
+  board_.header(slot).sequence.store(sequence, std::memory_order_relaxed);
+  Board::WriteEntry(std::exchange(next_entry_, board_.EntryAfter(next_entry_)), sequence, slot);
+  board_.head().store(sequence, std::memory_order_release);  // [publish]
+  if (KnowsFreeSlot()) Announce();
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim], [sleep]
+  for (const auto& entry : subscribers_) {
+    const SeatWords& words = entry->seat.words();
+    if (words.asleep.load(std::memory_order_relaxed) != 0 ||
+        words.armed.load(std::memory_order_relaxed) != entry->rung) {
+      Ring(*entry);
+    }
+  }
+  return sequence;
 }
 
 }  // namespace tensorbroker::stream

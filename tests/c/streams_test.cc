@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdarg>
+#include <cstring>
 
 #include "tests/c/c_test.h"
 
@@ -54,6 +55,25 @@ class CStreamTest : public CTest {
   CPublishOptions publish_;
   CSubscribeOptions subscribe_;
 };
+
+TEST_F(CStreamTest, BytesAreBorrowedWithNoMapping) {
+  const CPublisher publisher = NewStream("s");
+  const CSubscriber subscriber = Subscribe("s");
+  CLoan loan = Acquire(publisher);
+  void* written = nullptr;
+  Ok(tb_loan_bytes(loan, 0, &written, nullptr));
+  std::memcpy(written, "lent", 4);
+  Ok(tb_publisher_publish(publisher, loan.in_out(), nullptr, nullptr));
+
+  const CFrame frame = Receive(subscriber);
+  const void* read = nullptr;
+  size_t size = 0;
+  Ok(tb_frame_bytes(frame, 0, &read, &size));
+  EXPECT_EQ(std::string_view(static_cast<const char*>(read), size), "lent");
+  EXPECT_EQ(tb_frame_bytes(frame, 1, &read, &size), TB_NOT_FOUND);
+  EXPECT_EQ(tb_frame_bytes(frame, 0, nullptr, &size), TB_INVALID_ARGUMENT);
+  EXPECT_EQ(tb_loan_bytes(nullptr, 0, &written, &size), TB_INVALID_ARGUMENT);
+}
 
 TEST_F(CStreamTest, AFrameHasWhatItWasPublishedWith) {
   const CPublisher publisher = NewStream("s");

@@ -95,6 +95,14 @@ TEST_F(DocsTest, StreamsReceives) {
   EXPECT_THAT(luma.shape(), ElementsAre(1080, 1920));
 }
 
+TEST_F(DocsTest, StreamsBorrowsBytes) {
+  const Client client = Connect();
+  Publisher camera = Must(client.CreateStream("camera", {.layout = LayoutOf(Bytes(8))}));
+  Subscriber frames = Must(client.Subscribe("camera"));
+#include "streams.the_fastest_way.1.inc"
+  EXPECT_EQ(pixels.back(), kLoaded);
+}
+
 // With frames 1 and 2, whose timestamps are `start_ns` and a second later.
 Publisher TwoFrames(const Client& client, const char* name, int64_t start_ns = 1) {
   Publisher publisher = Must(client.CreateStream(name, {.layout = LayoutOf(Bytes(1))}));

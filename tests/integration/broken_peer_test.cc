@@ -71,7 +71,8 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
     char* const layout = board.layout_bytes(sequence % 8, 64);
     for (size_t at = 0; at < 64; ++at) layout[at] = static_cast<char>(random());
     if (sequence % 16 == 0) header.layout_size = BadText(5).copy(layout, 3);
-    board.WriteEntry(sequence, random() % 4 == 0 ? random() : sequence % 8);
+    stream::Board::WriteEntry(board.EntryOf(sequence), sequence,
+                              random() % 4 == 0 ? random() : sequence % 8);
     board.head() = sequence;
     const absl::StatusOr<Frame> frame = subscriber.Receive(absl::ZeroDuration());
     if (!frame.ok()) continue;

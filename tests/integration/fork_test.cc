@@ -146,18 +146,25 @@ TB_ROLE(ForkWithAStream) {
   std::optional<Publisher> publisher =
       Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
   std::optional<Subscriber> subscriber = Must(client.Subscribe("s"));
+  for (int warm = 0; warm < 200; ++warm) {  // Until both ends take the lean way.
+    PublishStamped(*publisher, 0);
+    Must(subscriber->Receive(kPatience));
+  }
   PublishStamped(*publisher, 1);
   std::optional<Frame> frame = Must(subscriber->Receive(kPatience));
+  PublishStamped(*publisher, 2);
   std::optional<Loan> loan = Must(publisher->Acquire());
   const auto child = [&] {
     const auto expect_refused = [](const auto& result) {
       EXPECT_ERROR(result, kFailedPrecondition, kStreamCure);
     };
     expect_refused(frame->Map(MapMode::kRead));
+    expect_refused(frame->bytes());
     expect_refused(frame->Clone());
     expect_refused(frame->shared_buffer());
     expect_refused(frame->ReleaseAfter(0));
     expect_refused(loan->Map(MapMode::kWrite));
+    expect_refused(loan->bytes());
     expect_refused(loan->SetLayout(loan->layout()));
     expect_refused(publisher->Acquire());
     expect_refused(publisher->Publish(std::move(*loan)));
@@ -171,9 +178,9 @@ TB_ROLE(ForkWithAStream) {
     publisher.reset(), subscriber.reset(), frame.reset(), loan.reset();
   };
   EXPECT_EQ(InChild(child), 0);
-  for (uint64_t stamp = 2; stamp < 100; ++stamp) PublishStamped(*publisher, stamp);
+  for (uint64_t stamp = 3; stamp < 100; ++stamp) PublishStamped(*publisher, stamp);
   EXPECT_EQ(StampOf(*frame), 1);
-  EXPECT_EQ(Must(publisher->Publish(*std::move(loan))), 100);
+  EXPECT_EQ(Must(publisher->Publish(*std::move(loan))), 300);
   EXPECT_EQ(publisher->subscriber_count(), 1);
   const auto list_descriptors = [] {
     execlp("sh", "sh", "-c",

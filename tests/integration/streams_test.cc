@@ -266,7 +266,7 @@ TEST_F(StreamsTest, FrameOrLoanThatHoldsSomethingElseSaysSo) {
   for (const TensorSet& other : {TensorSet(), plain, TensorSet(received), published}) {
     loan = Must(publisher.Acquire());
     static_cast<TensorSet&>(loan) = other;
-    if (other.storage().get() != published.storage().get()) {
+    if (other.storage().get<void>() != published.storage().get<void>()) {
       EXPECT_EQ(loan.slot(), UINT32_MAX);
     }
     EXPECT_ERROR(loan.SetLayout(plain.layout()), kFailedPrecondition, "loan");

@@ -32,6 +32,22 @@ inline exclude_claims(seats, seat) {
 #endif
 }
 
+/* The entry of the frame after `newest` gets the slot that the next loan is likely to have. */
+inline announce(newest) {
+  d_step {
+    for (n : 0 .. SLOTS - 1) {
+      if
+      :: HAS(free_list, n) ->
+         ring_slot[(newest + 1) % RING] = n;
+         ring_sequence[(newest + 1) % RING] = newest + 1;
+         break
+      :: else
+      fi
+    }
+    skip
+  }
+}
+
 /* `newest` is the publisher's own copy of head. */
 inline find_free_slots(newest) {
   d_step {
@@ -74,7 +90,8 @@ inline lend() {
 inline acquire() {
   if
   :: atomic { LOCK(!quiet && loan_count < LOANS && free_list != 0); lend() }
-  :: d_step { LOCK(!quiet && loan_count < LOANS && free_list == 0) }; find_free_slots(head); lend()
+  :: d_step { LOCK(!quiet && loan_count < LOANS && free_list == 0) }; find_free_slots(head);
+     announce(head); lend()
   fi
 }
 
@@ -154,8 +171,14 @@ inline look_ahead(newest) {
   skip
 #else
   if
-  :: free_list == 0 -> find_free_slots(newest)
-  :: else
+  :: free_list == 0 -> find_free_slots(newest);
+#ifndef MUTANT_NO_SCAN_FENCE
+     announce(newest)
+#endif
+#ifdef LARGE_SLOTS
+  :: free_list != 0 -> find_free_slots(newest); announce(newest)
+#endif
+  :: free_list != 0
   fi
 #endif
 }
@@ -173,8 +196,14 @@ inline publish() {
   look_ahead(head + 1);
   head++;
   EACH_SEAT(ring, applied);
+#elif defined(MUTANT_ANNOUNCE_BEFORE_HEAD)
+  announce(head + 1);
+  head++;
+  EACH_SEAT(ring, applied);
+  look_ahead(head);
 #else
   head++;
+  announce(head);
   EACH_SEAT(ring, applied);
   look_ahead(head);
 #endif

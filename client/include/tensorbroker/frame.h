@@ -53,6 +53,13 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   FrameId source() const;
   std::string_view user_data() const;
 
+  // A buffer's bytes with no Mapping, which saves two locked instructions. They are borrowed, and
+  // last as long as the frame. FAILED_PRECONDITION for a device's memory, which needs Map.
+  absl::StatusOr<absl::Span<const std::byte>> bytes(size_t buffer = 0) const {
+    if (buffer == 0 && storage_.IsPlain(/*writes=*/false)) return storage_.plain();
+    return Borrow(buffer, MapMode::kRead);
+  }
+
   // Empties this handle, for a device that reads the frame until `sync_file`, which is borrowed,
   // signals. The slot is not reused sooner, even if this process dies, and counts against max_held
   // until a later Receive or Take finds it signalled. Where the memory cannot carry a fence, this

@@ -64,11 +64,10 @@ class TENSORBROKER_EXPORT Mapping {
     MapMode mode = MapMode::kRead;
   };
 
-  // These open an empty mapping: on bytes that need no bracket, and on any range of a buffer.
-  void OpenPlain(const internal::StorageRef& storage, absl::Span<std::byte> bytes, MapMode mode) {
-    storage_ = storage;
-    access_ = {bytes, nullptr, kPlain, mode};
-  }
+  // Of bytes that need no bracket.
+  Mapping(internal::StorageRef storage, absl::Span<std::byte> bytes, MapMode mode)
+      : storage_(std::move(storage)), access_{bytes, nullptr, kPlain, mode} {}
+  // Opens an empty mapping on any range of a buffer.
   TENSORBROKER_NO_EXPORT absl::Status Open(const internal::StorageRef& storage, size_t buffer,
                                            uint64_t offset, uint64_t size, MapMode mode);
 

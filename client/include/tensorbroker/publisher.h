@@ -67,6 +67,17 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   Loan(Loan&&) = default;
   Loan& operator=(Loan&&) = default;
 
+  // A buffer's bytes with no Mapping, which saves two locked instructions. They are borrowed, until
+  // this loan is published, dropped or given another layout. FAILED_PRECONDITION for a device's
+  // memory, which needs Map.
+  absl::StatusOr<absl::Span<std::byte>> bytes(size_t buffer = 0) const {
+    if (buffer == 0 && storage_.IsPlain(/*writes=*/true)) return storage_.plain();
+    // Not returned as it is, which would keep the result above out of registers too.
+    const absl::StatusOr<absl::Span<std::byte>> borrowed = Borrow(buffer, MapMode::kWrite);
+    if (!borrowed.ok()) return borrowed.status();
+    return *borrowed;
+  }
+
   // Gives this frame alone another layout, say for its count of detections. The layout must fit
   // the slot, and no view or mapping of the loan may exist.
   absl::Status SetLayout(const Layout& layout);

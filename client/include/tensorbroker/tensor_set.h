@@ -57,7 +57,10 @@ class TENSORBROKER_EXPORT TensorSet {
   absl::Status Allocate() const;
 
   // The whole first buffer, any whole buffer, and a named segment.
-  absl::StatusOr<Mapping> Map(MapMode mode) const { return MapBuffer(0, mode); }
+  absl::StatusOr<Mapping> Map(MapMode mode) const {
+    if (!storage_.IsPlain(mode != MapMode::kRead)) return MapBuffer(0, mode);
+    return Mapping(storage_, storage_.plain(), mode);
+  }
   absl::StatusOr<Mapping> MapBuffer(size_t buffer, MapMode mode) const;
   absl::StatusOr<Mapping> MapSegment(std::string_view name, MapMode mode) const;
 
@@ -82,6 +85,8 @@ class TENSORBROKER_EXPORT TensorSet {
   const internal::StorageRef& storage() const { return storage_; }
 
  protected:
+  absl::StatusOr<absl::Span<std::byte>> Borrow(size_t buffer, MapMode mode) const;
+
   internal::StorageRef storage_;
 };
 

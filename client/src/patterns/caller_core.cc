@@ -278,10 +278,7 @@ absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
   if (storage == nullptr || storage->owner()->name().find(id_) == std::string::npos) {
     return absl::InvalidArgumentError("this loan is empty, or not from this caller");
   }
-  if (user_data.size() > kMaxUserData) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("user_data has %d bytes; the limit is %d", user_data.size(), kMaxUserData));
-  }
+  if (user_data.size() > kMaxUserData) return TooMuchUserData(user_data.size(), 0);
   call->request_ = call->retries_ > 0 ? TensorSet(loan.storage()) : TensorSet();
   const auto found = std::ranges::find(
       workers_, storage->owner(), [](const auto& worker) { return &worker->requests->core(); });

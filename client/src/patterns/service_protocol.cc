@@ -41,7 +41,7 @@ absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(Session& session, const
 
 absl::StatusOr<std::optional<Loan>> Channel::TryAcquire(const Layout& layout) {
   if (layout.empty()) return absl::InvalidArgumentError("the layout is empty");
-  TB_ASSIGN_OR_RETURN(Loan loan, core_->state().Acquire(core_, absl::ZeroDuration()));
+  TB_ASSIGN_OR_RETURN(Loan loan, core_->state().Acquire(absl::ZeroDuration()));
   if (loan.layout() == layout) [[likely]]
     return loan;
   if (!loan.SetLayout(layout).ok()) return std::nullopt;
@@ -72,7 +72,7 @@ absl::Status Channel::SendError(const absl::Status& error, uint64_t request) {
   if (state.inherited()) return InheritedStreamError();
   const std::string_view text(error.message().data(), error.message().size());
   const std::lock_guard lock(mutex_);
-  TB_ASSIGN_OR_RETURN(Loan loan, state.Acquire(core_, absl::ZeroDuration()));
+  TB_ASSIGN_OR_RETURN(Loan loan, state.Acquire(absl::ZeroDuration()));
   return state
       .Publish(loan, {.source = {static_cast<uint64_t>(error.code()), request},
                       .user_data = text.substr(0, kMaxUserData)})

@@ -144,9 +144,8 @@ absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
     member.departed = member.present;
     member.present = !member.present;
   } else if (member.present && state.reader().HasFrame()) {
-    std::shared_ptr<SubscriberCore> owner = member.core;
-    std::optional<Deadline> unused;
-    absl::StatusOr<Frame> frame = state.Receive(owner, absl::ZeroDuration(), unused);
+    ReceiveWait none(absl::ZeroDuration());
+    absl::StatusOr<Frame> frame = state.Receive(none);
     if (frame.ok()) [[likely]] {
       news.kind = Kind::kFrame;
       news.frame = *std::move(frame);

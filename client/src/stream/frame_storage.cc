@@ -21,12 +21,17 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try 
   TB_ASSIGN_OR_RETURN(UniqueFd fence, Duplicate(sync_file));
   const std::lock_guard lock(owner_->state().mutex_);
   fences_.push_back(std::move(fence));
-  ++owner_->state().fence_count_;
+  set_lean(false);
   return absl::OkStatus();
 }
 TB_CATCH_OUT_OF_MEMORY
 
 std::string_view FrameStorage::stream_name() const { return owner_->name(); }
+
+void FrameStorage::CopyUserData(const stream::FrameHeader& header) {
+  user_size = std::min<size_t>(user_size, user.size());
+  std::copy_n(header.user.begin(), user_size, user.begin());
+}
 
 HoldRef FrameStorage::attachment() const { return owner_->hold().ref(); }
 
@@ -74,20 +79,6 @@ absl::StatusOr<uint64_t> FrameStorage::Bind(const Selection& selection, std::str
   return BindHold(hold, selection, name, permissions);
 }
 
-void FrameStorage::OnLastRef() {
-  if (inherited()) return;
-  const std::shared_ptr<SubscriberCore> owner =
-      std::move(owner_);  // It may be the last, and own us.
-  if (fences_.empty()) return LetGo(owner->state().reader());
-  parked_.store(true, std::memory_order_release);
-}
-
-void FrameStorage::LetGo(const stream::Reader& reader) {
-  reader.Release(claim_);
-  Use held = Use::kHeld;
-  if (use_.compare_exchange_strong(held, Use::kIdle, std::memory_order_acq_rel)) return;
-  SetFormat(nullptr);
-  use_.store(Use::kIdle, std::memory_order_release);
-}
+void FrameStorage::OnLastRef() noexcept { owner_->state().Return(*this); }
 
 }  // namespace tensorbroker::internal

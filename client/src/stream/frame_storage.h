@@ -4,14 +4,11 @@
 #define TENSORBROKER_CLIENT_SRC_STREAM_FRAME_STORAGE_H_
 
 #include <array>
-#include <atomic>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "client/src/stream/slot_storage.h"
-#include "shm/stream/reader.h"
 #include "tensorbroker/frame.h"
 
 namespace tensorbroker::internal {
@@ -39,27 +36,23 @@ class FrameStorage final : public SlotStorage {
   int64_t timestamp_ns = 0;
   FrameId source;
   uint32_t user_size = 0;
-  std::array<char, stream::kUserBytes> user;
 
  private:
   friend SubscriberState;
 
-  // An idle one has the subscriber's format or none, so it keeps no replaced pool mapped. Whoever
-  // comes second, of the thread that drops it and the one that changes that format, clears it.
-  enum class Use : uint8_t { kIdle, kHeld, kHeldInOldFormat };
-
+  // `user_size` is as the header says, until this has checked it.
+  void CopyUserData(const stream::FrameHeader& header);
   // Takes the frame's buffers out of the pool for good.
   absl::StatusOr<Hold> Keep() const;
   HoldRef attachment() const override;
-  void OnLastRef() override;
-  void LetGo(const stream::Reader& reader);
+  void OnLastRef() noexcept override;
 
-  std::shared_ptr<SubscriberCore> owner_;  // While it is held.
+  SubscriberCore* owner_ = nullptr;
   uint32_t claim_ = 0;
-  uint32_t generation_ = 0;
-  std::atomic<Use> use_ = Use::kIdle;
-  std::vector<UniqueFd> fences_;      // Changed under the subscriber's lock.
-  std::atomic<bool> parked_ = false;  // Only its fences hold it.
+  std::vector<UniqueFd> fences_;  // Changed under the subscriber's lock.
+
+ public:
+  std::array<char, stream::kUserBytes> user;  // Last, since most frames have none.
 };
 
 }  // namespace tensorbroker::internal

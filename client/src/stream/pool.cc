@@ -71,6 +71,8 @@ absl::StatusOr<Pool::Shared> Pool::Map(const Source& source, v1::Pool message) {
     if (packed && (buffer.plain() == nullptr || buffer.size() / slots < pool.strides.back()))
       return malformed();
   }
+  for (uint32_t slot = 0; slot < slots; ++slot)
+    pool.first_bytes.push_back(pool.buffer(slot, 0).plain() + pool.offset(slot, 0));
   pool.has_dma_bufs = std::ranges::any_of(pool.buffers, &MappedBuffer::is_dma_buf);
   pool.message = std::move(message);
   return std::make_shared<const Pool>(std::move(pool));

@@ -43,10 +43,6 @@ struct Pool {
   }
   // Where a slot's bytes start in its buffer.
   size_t offset(uint32_t slot, size_t index) const { return slot * strides[index]; }
-  // Their address, if the CPU may touch them at any time, else null.
-  std::byte* plain(uint32_t slot, size_t index) const {
-    return buffer(slot, index).plain() + offset(slot, index);
-  }
   bool packed() const { return slot_step == 0; }
   bool imported() const { return buffers.front().imported_inode() != 0; }
 
@@ -62,6 +58,8 @@ struct Pool {
   std::vector<MappedBuffer> buffers;
   absl::InlinedVector<size_t, 4> strides;  // For each buffer of a slot; 0 unless it is packed.
   std::vector<uint32_t> slots;             // Those that have buffers, rising.
+  // Where each slot's first buffer starts, if the CPU may touch that at any time, else null.
+  std::vector<std::byte*> first_bytes;
   Layout layout;
   v1::Pool message;
 };

@@ -17,7 +17,7 @@ uint32_t Loan::slot() const {
 }
 
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
-  return core_->state().Acquire(core_, timeout);
+  return core_->state().Acquire(timeout);
 }
 
 absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& options) {

@@ -58,7 +58,7 @@ absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& se
   core->hold_.Watch(*core);
   std::shared_ptr<PublisherCore> publisher = ForProgram(core);
   RememberOwnPublisher(session.runtime_dir(), name, publisher);
-  return publisher;
+  return ForHandles(std::move(publisher));
 }
 
 PublisherCore::PublisherCore(Hold hold, v1::CreateStreamRequest request, uint64_t stream_id,
@@ -67,7 +67,7 @@ PublisherCore::PublisherCore(Hold hold, v1::CreateStreamRequest request, uint64_
       request_(std::move(request)),
       stream_id_(stream_id),
       board_fd_(KeptFd::Keep(std::move(mapped.board_fd), KeptFd::Of::kBoardOrSeat)),
-      state_(request_.name(), std::move(mapped.board), mapped.pool),
+      state_(*this, request_.name(), std::move(mapped.board), mapped.pool),
       pools_(std::move(pools)) {}
 
 Pool::Source PublisherCore::SourceWith(Pool::Shared known) const {

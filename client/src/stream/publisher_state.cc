@@ -7,7 +7,6 @@
 #include "absl/strings/str_format.h"
 #include "client/src/stream/publisher_core.h"
 #include "proto/layout_codec.h"
-#include "shm/os/cpu.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -49,67 +48,49 @@ absl::StatusOr<uint64_t> LoanStorage::Bind(const Selection& /*selection*/,
   return LoanNotShareable();
 }
 
-void LoanStorage::WriteHeader(const stream::Board& board, const PublishOptions& options) const {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
-  const std::string& encoded = format_->encoded;
-  stream::FrameHeader& header = board.header(slot_);
-  header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
-  header.source_stream.store(options.source.stream, kRelaxed);
-  header.source_sequence.store(options.source.sequence, kRelaxed);
-  header.generation.store(generation_, kRelaxed);
-  header.layout_size.store(encoded.size(), kRelaxed);
-  header.user_size.store(options.user_data.size(), kRelaxed);
-  std::ranges::copy(encoded, board.layout_bytes(slot_, encoded.size()));
-  std::ranges::copy(options.user_data, header.user.begin());
-}
-
 HoldRef LoanStorage::attachment() const { return owner_->hold().ref(); }
 
-void LoanStorage::OnLastRef() {
-  if (inherited()) return;
-  const std::shared_ptr<PublisherCore> owner =
-      std::move(owner_);  // It may be the last, and own us.
-  PublisherState& state = owner->state();
-  {
-    const std::lock_guard lock(state.mutex_);
-    state.Return(*this);
-  }
-  state.returned_.Notify();
+void LoanStorage::OnLastRef() noexcept { state_->ReturnAny(*this); }
+
+absl::Status TooMuchUserData(size_t size, size_t taken) {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("user_data has %d bytes; the limit is %d%s", size, kMaxUserData - taken,
+                      taken == 0 ? "" : " beside this frame's own layout"));
 }
 
-PublisherState::PublisherState(std::string_view name, stream::Board board, const Pool::Shared& pool)
+PublisherState::PublisherState(PublisherCore& owner, std::string_view name, stream::Board board,
+                               const Pool::Shared& pool)
     : name_(Quote(name)),
       writer_(std::move(board)),
       format_(FrameFormat::Of(pool)),
       generation_(pool->generation),
       loans_(writer_.board().geometry().loans()) {
-  writer_.UseSlots(pool->slots);
-  for (LoanStorage& loan : loans_) idle_loans_.push_back(&loan);
-}
-
-absl::StatusOr<Loan> PublisherState::Acquire(const std::shared_ptr<PublisherCore>& owner,
-                                             absl::Duration timeout) {
-  if (inherited()) return InheritedStreamError();
-  PrefetchToWrite(&board().head());  // A small frame is written before the line can come.
-  Lock lock(mutex_);
-  if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer_.HasFreeSlot()) [[unlikely]] {
-    TB_RETURN_IF_ERROR(AwaitRoom(lock, timeout));
+  writer_.UseSlots(pool->slots, pool->layout.total_bytes());
+  for (LoanStorage& loan : loans_) {
+    loan.owner_ = &owner;
+    loan.state_ = this;
+    idle_loans_.push_front(loan);
   }
-  LoanStorage& loan = *idle_loans_.back();
-  idle_loans_.pop_back();
-  if (loan.format_ != format_) loan.SetFormat(format_);
-  loan.owner_ = owner;
-  loan.generation_ = generation_;
-  loan.slot_ = writer_.Lend(generation_);
-  loan.writable_.store(true, std::memory_order_relaxed);
-  return Loan(loan.Revive());
 }
 
-absl::Status PublisherState::AwaitRoom(Lock& lock, absl::Duration timeout) {
+absl::StatusOr<Loan> PublisherState::AcquireAny(absl::Duration timeout) {
+  if (inherited()) return InheritedStreamError();
+  const BiasedMutex::FrameLock lock(mutex_);
+  if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer_.HasFreeSlot()) {
+    TB_RETURN_IF_ERROR(AwaitRoom(timeout));
+  }
+  LoanStorage& loan = idle_loans_.front();
+  if (loan.format_ != format_) loan.SetFormat(format_);
+  loan.generation_ = generation_;
+  loan.set_lean(format_->encoded.empty() && !format_->pool->has_dma_bufs && !ended_);
+  return Lend(loan);
+}
+
+absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
   // Any of many fences and claims may end the wait for a slot, so it looks again and again.
   constexpr absl::Duration kPause = absl::Milliseconds(1);
   for (const Deadline deadline = Deadline::After(timeout);;) {
-    if (!returned_.WaitUntil(lock, deadline, [this] { return !idle_loans_.empty(); })) {
+    if (!returned_.WaitUntil(mutex_, deadline, [this] { return !idle_loans_.empty(); })) {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
           "create the stream with more loans",
@@ -131,14 +112,30 @@ absl::Status PublisherState::AwaitRoom(Lock& lock, absl::Duration timeout) {
           absl::StrFormat("each of the %d free slots of stream %s has a device's fence on it",
                           fenced.count(), name_));
     }
-    returned_.Wait(lock, std::min(deadline, Deadline::After(kPause)));
+    returned_.Wait(mutex_, std::min(deadline, Deadline::After(kPause)));
   }
 }
 
-void PublisherState::Return(LoanStorage& loan) {
-  if (loan.format_ != format_) loan.SetFormat(nullptr);
-  if (!retired_) writer_.Return(loan.slot_);
-  idle_loans_.push_back(&loan);
+void PublisherState::ReturnAny(LoanStorage& loan) {
+  if (inherited()) return;
+  // These go after the lock. The first may be the last, and own this.
+  std::shared_ptr<void> owner;
+  FrameFormat::Shared replaced;
+  const BiasedMutex::FrameLock lock(mutex_);
+  owner = std::move(loan.kept_end_);
+  if (loan.format_ != format_) replaced = loan.SetFormat(nullptr);
+  retired_ ? idle_loans_.push_front(loan) : MakeIdle(loan);
+  returned_.Notify();  // Once the lock is free, another thread may destroy this.
+}
+
+void PublisherState::NoteChange() {
+  for (LoanStorage& loan : loans_) loan.set_lean(false);
+}
+
+void PublisherState::KeepWhileInUse(const std::shared_ptr<void>& owner) {
+  const std::lock_guard lock(mutex_);
+  for (LoanStorage& loan : loans_) loan.kept_end_ = owner;
+  for (LoanStorage& loan : idle_loans_) loan.kept_end_.reset();
 }
 
 absl::Status PublisherState::Stopped() const {
@@ -146,62 +143,44 @@ absl::Status PublisherState::Stopped() const {
       "stream %s %s", name_, retired_ ? "has been created again by this process" : "has ended"));
 }
 
-absl::Status PublisherState::CheckPublishable(const LoanStorage* loan,
-                                              const PublishOptions& options) const {
+absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOptions& options) {
   if (inherited()) return InheritedStreamError();
-  if (loan == nullptr || &loan->owner_->state() != this || !loan->writable()) [[unlikely]] {
+  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
+  if (storage == nullptr || storage->state_ != this || !storage->writable()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
   }
+  const std::string& encoded = storage->format_->encoded;
   // In a short header, a frame's own layout takes some of the user's bytes.
-  const size_t taken = board().geometry().packed() ? loan->format_->encoded.size() : 0;
-  if (options.user_data.size() > kMaxUserData - taken) [[unlikely]] {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("user_data has %d bytes; the limit is %d%s", options.user_data.size(),
-                        kMaxUserData - taken, taken == 0 ? "" : " beside this frame's own layout"));
+  const size_t taken = board().geometry().packed() ? encoded.size() : 0;
+  if (options.user_data.size() > kMaxUserData - taken) {
+    return TooMuchUserData(options.user_data.size(), taken);
   }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<uint64_t> PublisherState::Publish(Loan& loan, const PublishOptions& options) {
-  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
-  TB_RETURN_IF_ERROR(CheckPublishable(storage, options));
-  PrefetchToWrite(&board().head());  // A polling subscriber may have taken it back.
   const Pool& pool = storage->pool();
-  if (options.ready_fence != -1) [[unlikely]] {
+  if (options.ready_fence != -1) {
     TB_RETURN_IF_ERROR(
         pool.AddFence(storage->slot_, options.ready_fence, MapMode::kWrite, options.timeout));
   }
 
-  Lock lock(mutex_);
-  if (writer_.MayBeBlocked() && writer_.Blocker() != nullptr) [[unlikely]] {
-    TB_RETURN_IF_ERROR(AwaitLossless(lock, options.timeout));
+  uint64_t sequence = 0;
+  {
+    const BiasedMutex::FrameLock lock(mutex_);
+    if (writer_.MayBeBlocked() && writer_.Blocker() != nullptr) {
+      TB_RETURN_IF_ERROR(AwaitLossless(options.timeout));
+    }
+    if (ended_) return Stopped();
+    if (pool.has_dma_bufs) {
+      TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
+    }
+    std::ranges::copy(encoded, board().layout_bytes(storage->slot_, encoded.size()));
+    sequence = Commit(*storage, options, encoded.size());
+    if (!storage->unique()) storage->set_lean(false);  // Or a view could publish it again.
   }
-  if (ended_) return Stopped();
-  if (pool.has_dma_bufs) [[unlikely]] {
-    TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
-  }
-  storage->writable_.store(false, std::memory_order_relaxed);
-  storage->WriteHeader(board(), options);
-  const uint64_t sequence = writer_.Publish(storage->slot_);
-
-  // Subscribers' caches have the next slot's first lines. Get them back while nobody waits for us.
-  if (!pool.has_dma_bufs && writer_.HasFreeSlot()) {
-    PrefetchToWrite(&board().header(writer_.free_slot()));
-    PrefetchToWrite(pool.plain(writer_.free_slot(), 0));
-  }
-  if (storage->unique()) {  // Do what OnLastRef would, under the lock that we have.
-    loan.storage_.release();
-    storage->owner_.reset();  // Never the last: our caller has one.
-    Return(*storage);
-  }
-  lock.unlock();
-  returned_.Notify();
   loan.storage_.reset();
   return sequence;
 }
 
-absl::Status PublisherState::AwaitLossless(Lock& lock, absl::Duration timeout) {
+absl::Status PublisherState::AwaitLossless(absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
   while (const std::shared_ptr<stream::SubscriberEntry> blocker = writer_.Blocker()) {
     if (deadline.passed()) {
@@ -210,9 +189,9 @@ absl::Status PublisherState::AwaitLossless(Lock& lock, absl::Duration timeout) {
           blocker->process, blocker->seat.Cursor()));
     }
     const uint64_t wanted = writer_.WantedCursor();
-    lock.unlock();
+    mutex_.unlock();
     blocker->AwaitCursor(wanted, deadline);
-    lock.lock();
+    mutex_.lock();
   }
   return absl::OkStatus();
 }
@@ -221,6 +200,7 @@ absl::Status PublisherState::End() {
   if (inherited()) return InheritedStreamError();
   const std::lock_guard lock(mutex_);
   if (!std::exchange(ended_, true)) writer_.End();
+  NoteChange();
   return absl::OkStatus();
 }
 
@@ -267,12 +247,13 @@ bool PublisherState::Apply(const Change& change) {
   if (format_ != change.from) return false;
   if (retired_) return true;
   if (format.pool != format_->pool) {
-    writer_.UseSlots(format.pool->slots);
+    writer_.UseSlots(format.pool->slots, format.pool->layout.total_bytes());
     generation_ = change.generation;
   }
   if (format_ != change.to) {
     format_ = change.to;
-    for (LoanStorage* loan : idle_loans_) loan->SetFormat(nullptr);
+    NoteChange();
+    for (LoanStorage& loan : idle_loans_) loan.SetFormat(nullptr);
     board().generation().store(generation_);
     board().PostLayout(posted);
   }
@@ -288,7 +269,8 @@ void PublisherState::Retire() {
   stream::SubscriberEntries subscribers;
   Lock lock(mutex_);
   ended_ = retired_ = true;
-  writer_.UseSlots({});
+  writer_.UseSlots({}, 0);
+  NoteChange();
   writer_.SwapSubscribers(subscribers);
   lock.unlock();
   stream::WakeChanged(subscribers, {});

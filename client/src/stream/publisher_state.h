@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_STATE_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_PUBLISHER_STATE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -11,14 +12,15 @@
 #include <vector>
 
 #include "client/src/stream/slot_storage.h"
+#include "shm/os/biased_mutex.h"
 #include "shm/os/event_count.h"
-#include "shm/os/light_mutex.h"
 #include "shm/stream/writer.h"
 #include "tensorbroker/publisher.h"
 
 namespace tensorbroker::internal {
 
 class PublisherCore;
+class PublisherState;
 
 class LoanStorage final : public SlotStorage {
  public:
@@ -32,26 +34,29 @@ class LoanStorage final : public SlotStorage {
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override;
 
-  const PublisherCore* owner() const { return owner_.get(); }
+  const PublisherCore* owner() const { return owner_; }
 
  private:
   friend PublisherState;
 
-  void WriteHeader(const stream::Board& board, const PublishOptions& options) const;
   HoldRef attachment() const override;
-  void OnLastRef() override;
+  void OnLastRef() noexcept override;
 
-  std::shared_ptr<PublisherCore> owner_;  // While it is on loan.
-  uint32_t generation_ = 0;
+  PublisherCore* owner_ = nullptr;
+  PublisherState* state_ = nullptr;  // Its owner's.
 };
+
+// INVALID_ARGUMENT, for `size` bytes of user data beside an encoded layout of `taken`.
+absl::Status TooMuchUserData(size_t size, size_t taken);
 
 // Thread-safe.
 class PublisherState {
  public:
-  PublisherState(std::string_view name, stream::Board board, const Pool::Shared& pool);
-
   // `owner` has this.
-  absl::StatusOr<Loan> Acquire(const std::shared_ptr<PublisherCore>& owner, absl::Duration timeout);
+  PublisherState(PublisherCore& owner, std::string_view name, stream::Board board,
+                 const Pool::Shared& pool);
+
+  absl::StatusOr<Loan> Acquire(absl::Duration timeout);
   absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
   absl::Status End();
 
@@ -78,33 +83,105 @@ class PublisherState {
 
   // Leaves the board to another publisher of this process, and writes to it no more.
   void Retire();
+  // See ForHandles.
+  void KeepWhileInUse(const std::shared_ptr<void>& owner);
 
  private:
   friend LoanStorage;
-  using Lock = std::unique_lock<LightMutex>;
+  using Lock = std::unique_lock<BiasedMutex>;
 
-  absl::Status CheckPublishable(const LoanStorage* loan, const PublishOptions& options) const;
+  // The general ways; see SlotStorage::lean.
+  absl::StatusOr<Loan> AcquireAny(absl::Duration timeout);
+  absl::StatusOr<uint64_t> PublishAny(Loan& loan, const PublishOptions& options);
+  [[gnu::noinline]] void ReturnAny(LoanStorage& loan);
 
-  // These need the lock. The first waits for an idle loan, and a free slot that no device is using.
-  absl::Status AwaitRoom(Lock& lock, absl::Duration timeout);
-  absl::Status AwaitLossless(Lock& lock, absl::Duration timeout);
+  // The steps that both ways share, which need the lock.
+  Loan Lend(LoanStorage& loan);
+  uint64_t Commit(LoanStorage& loan, const PublishOptions& options, uint32_t layout_size);
+  void MakeIdle(LoanStorage& loan);
+  void NoteChange();
+
+  // These need the lock, and let it go while they wait. The first waits for an idle loan, and a
+  // free slot that no device is using.
+  absl::Status AwaitRoom(absl::Duration timeout);
+  absl::Status AwaitLossless(absl::Duration timeout);
   absl::Status Stopped() const;
-  void Return(LoanStorage& loan);
 
   const std::string name_;  // Quoted.
   const Creator creator_;
 
-  mutable LightMutex mutex_;
+  mutable BiasedMutex mutex_;
   EventCount changed_;   // The subscribers.
   EventCount returned_;  // A loan.
   stream::Writer writer_;
   FrameFormat::Shared format_;
   uint32_t generation_;
   std::vector<LoanStorage> loans_;
-  std::vector<LoanStorage*> idle_loans_;
+  StorageList<LoanStorage> idle_loans_;
   bool ended_ = false;
   bool retired_ = false;
+  const ForkCleanup disinherit_{
+      [this] { std::ranges::for_each(loans_, &LoanStorage::Disinherit); }};
 };
+
+inline Loan PublisherState::Lend(LoanStorage& loan) {
+  idle_loans_.pop_front();
+  return Loan(loan.Open(writer_.Lend(loan.generation_), /*writable=*/true));
+}
+
+[[gnu::always_inline]] inline uint64_t PublisherState::Commit(LoanStorage& loan,
+                                                              const PublishOptions& options,
+                                                              uint32_t layout_size) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  loan.plain_writable_.store(false, kRelaxed);
+  const uint32_t slot = loan.slot_;
+  stream::FrameHeader& header = board().header(slot);
+  if (!options.user_data.empty()) std::ranges::copy(options.user_data, header.user.begin());
+  header.user_size.store(options.user_data.size(), kRelaxed);
+  header.layout_size.store(layout_size, kRelaxed);
+  header.generation.store(loan.generation_, kRelaxed);
+  header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
+  header.source_stream.store(options.source.stream, kRelaxed);
+  header.source_sequence.store(options.source.sequence, kRelaxed);
+  return writer_.Publish(slot);
+}
+
+inline void PublisherState::MakeIdle(LoanStorage& loan) {
+  writer_.Return(loan.slot_);
+  idle_loans_.push_front(loan);
+}
+
+inline absl::StatusOr<Loan> PublisherState::Acquire(absl::Duration timeout) {
+  if (mutex_.TryWithBias()) [[likely]] {
+    const auto idle = idle_loans_.begin();
+    if (idle != idle_loans_.end() && idle->lean() && writer_.KnowsFreeSlot()) [[likely]] {
+      Loan loan = Lend(*idle);
+      mutex_.UnlockWithBias();
+      return loan;
+    }
+    mutex_.UnlockWithBias();
+  }
+  return AcquireAny(timeout);
+}
+
+[[gnu::always_inline]] inline absl::StatusOr<uint64_t> PublisherState::Publish(
+    Loan& loan, const PublishOptions& options) {
+  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
+  if (storage != nullptr && storage->state_ == this && storage->unique() &&
+      options.ready_fence == -1 && options.user_data.size() <= kMaxUserData && mutex_.TryWithBias())
+      [[likely]] {
+    if (storage->lean() && !writer_.MayBeBlocked()) [[likely]] {
+      const uint64_t sequence = Commit(*storage, options, /*layout_size=*/0);
+      loan.storage_.release();
+      MakeIdle(*storage);
+      writer_.HasFreeSlot();  // It looks now, while nobody waits for us.
+      mutex_.UnlockWithBias();
+      return sequence;
+    }
+    mutex_.UnlockWithBias();
+  }
+  return PublishAny(loan, options);
+}
 
 }  // namespace tensorbroker::internal
 

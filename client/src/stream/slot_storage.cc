@@ -7,17 +7,21 @@
 #include "client/src/session/connector.h"
 
 namespace tensorbroker::internal {
-void SlotStorage::SetFormat(FrameFormat::Shared format) {
+
+FrameFormat::Shared SlotStorage::SetFormat(FrameFormat::Shared format) {
   layout_ = format == nullptr ? Layout() : format->layout;
-  format_ = std::move(format);
+  first_bytes_ = format == nullptr ? nullptr : format->pool->first_bytes.data();
+  plain_size_ = format == nullptr ? 0 : layout_.buffers().front().size;
+  set_lean(false);
+  return std::exchange(format_, std::move(format));
 }
 
-absl::Span<std::byte> SlotStorage::PlainBytes(size_t buffer, MapMode mode) const {
-  const absl::Span<const BufferSpec> buffers = layout_.buffers();
-  if (inherited() || buffer >= buffers.size() || (mode != MapMode::kRead && !writable())) {
-    return {};
-  }
-  return {pool().plain(slot_, buffer), buffers[buffer].size};
+absl::StatusOr<absl::Span<std::byte>> SlotStorage::Borrow(size_t buffer) const {
+  if (inherited()) return InheritedStreamError();
+  std::byte* const start = pool().buffer(slot_, buffer).plain();
+  if (start == nullptr) return Storage::Borrow(buffer);
+  return absl::Span<std::byte>(start + pool().offset(slot_, buffer),
+                               layout_.buffers()[buffer].size);
 }
 
 absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {

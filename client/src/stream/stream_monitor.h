@@ -7,8 +7,11 @@
 #include <atomic>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "client/src/fork.h"
+#include "client/src/stream/pool.h"
+#include "shm/os/cpu.h"
 #include "shm/stream/reader.h"
 
 namespace tensorbroker::internal {
@@ -25,7 +28,28 @@ struct alignas(8) StreamHealth {
 // Thread-safe.
 class StreamMonitor {
  public:
-  explicit StreamMonitor(stream::Reader::Parts parts) : reader(std::move(parts)) {}
+  explicit StreamMonitor(stream::Reader::Parts parts)
+      : reader(std::move(parts)), first_bytes_(reader.board().geometry().slots()) {}
+
+  // The cache lines that a frame's reader wants first.
+  struct Lines {
+    const void* header;
+    const void* first_byte;
+
+    void Prefetch() const {
+      PrefetchToRead(header);
+      PrefetchToRead(first_byte);
+    }
+  };
+  // A guess, from the publisher's announcement and the pool that was last expected.
+  Lines LinesOf(uint64_t sequence) const {
+    const uint32_t slot = reader.board().LikelySlotOf(sequence);
+    return {&reader.board().header(slot), first_bytes_[slot].load(std::memory_order_relaxed)};
+  }
+  void Expect(const Pool& pool) {
+    for (const uint32_t slot : pool.slots)
+      first_bytes_[slot].store(pool.first_bytes[slot], std::memory_order_relaxed);
+  }
 
   StreamHealth health() const {
     const stream::Presence presence = reader.board().presence();
@@ -73,6 +97,7 @@ class StreamMonitor {
  private:
   static constexpr uint64_t kNoHead = UINT64_MAX;
 
+  std::vector<std::atomic<const std::byte*>> first_bytes_;
   const ForkCleanup close_doorbell_{reader.doorbell()};
   const ForkCleanup close_ear_{reader.doorbell_ear()};
   std::atomic<StreamHealth> reported_;

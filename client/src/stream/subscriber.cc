@@ -17,12 +17,6 @@ using internal::SubscriberCore;
 constexpr size_t kMaxWaitAny = 1024;
 constexpr int kMostTries = 8;
 
-absl::StatusOr<Frame> TakeFrom(std::shared_ptr<SubscriberCore> core, uint64_t sequence) {
-  internal::SubscriberState& state = core->state();
-  if (state.inherited()) return internal::InheritedStreamError();
-  return state.Take(core, sequence);
-}
-
 }  // namespace
 
 absl::StatusOr<Frame> Subscriber::Receive(absl::Duration timeout) {
@@ -30,12 +24,12 @@ absl::StatusOr<Frame> Subscriber::Receive(absl::Duration timeout) {
 }
 
 absl::StatusOr<Frame> Subscriber::Take(uint64_t sequence) {
-  return TakeFrom(subscription_->Seat(), sequence);
+  return subscription_->Seat()->state().Take(sequence);
 }
 
 absl::StatusOr<Frame> Subscriber::Take(FrameId id) {
-  std::shared_ptr<SubscriberCore> core = subscription_->Seat();
-  if (id.stream == core->state().stream_id()) return TakeFrom(std::move(core), id.sequence);
+  const std::shared_ptr<SubscriberCore> core = subscription_->Seat();
+  if (id.stream == core->state().stream_id()) return core->state().Take(id.sequence);
   return absl::InvalidArgumentError(
       absl::StrFormat("that frame is of the stream whose id is %d, and the id of stream %s is %d",
                       id.stream, core->state().name(), core->state().stream_id()));
@@ -51,7 +45,7 @@ absl::StatusOr<Frame> Subscriber::TakeNearest(int64_t timestamp_ns, absl::Durati
     if (!nearest || absl::AbsDuration(absl::Nanoseconds(nearest->timestamp_ns) -
                                       absl::Nanoseconds(timestamp_ns)) > tolerance)
       break;
-    absl::StatusOr<Frame> frame = TakeFrom(core, nearest->sequence);
+    absl::StatusOr<Frame> frame = core->state().Take(nearest->sequence);
     if (!absl::IsNotFound(frame.status())) return frame;
   }
   const Window held = window();

@@ -1,7 +1,6 @@
 #include "client/src/stream/subscriber_core.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -49,7 +48,7 @@ absl::StatusOr<std::shared_ptr<SubscriberCore>> SubscriberCore::Attach(Session& 
                             .lossless = options.delivery == Delivery::kLossless},
       mapped.pool);
   core->hold_.Watch(*core);
-  return ForProgram(core);
+  return ForHandles(ForProgram(core));
 }
 
 SubscriberCore::SubscriberCore(Hold hold, const SeatRequest& request, uint64_t stream_id,
@@ -57,14 +56,13 @@ SubscriberCore::SubscriberCore(Hold hold, const SeatRequest& request, uint64_t s
     : hold_(std::move(hold)),
       request_(request),
       key_(RandomId()),
-      state_({.name = request.name,
-              .stream_id = stream_id,
-              .spin = request.options.spin,
-              .history = request.options.history,
-              .floor = request.resumed.stream == stream_id ? request.resumed.sequence : 0,
-              .reader = std::move(parts),
-              .pool = std::move(pool),
-              .fetch_pool = std::bind_front(&SubscriberCore::FetchPool, this)}) {
+      state_(*this, {.name = request.name,
+                     .stream_id = stream_id,
+                     .spin = request.options.spin,
+                     .history = request.options.history,
+                     .floor = request.resumed.stream == stream_id ? request.resumed.sequence : 0,
+                     .reader = std::move(parts),
+                     .pool = std::move(pool)}) {
   state_.reader().seat().words().key = key_;
 }
 

@@ -37,6 +37,7 @@ class SubscriberCore final : public Watcher {
   const std::string& name() const { return request_.name; }
 
   absl::Status AwaitAdmission(Deadline deadline);
+  absl::StatusOr<Pool::Shared> FetchPool(uint32_t generation, std::vector<Pool::Shared> known);
   // Wants no more frames. Gives the seat that replaces this one, if there is one.
   std::shared_ptr<SubscriberCore> Retire();
 
@@ -45,7 +46,6 @@ class SubscriberCore final : public Watcher {
   void Detach() override { hold_.Drop(); }
 
  private:
-  absl::StatusOr<Pool::Shared> FetchPool(uint32_t generation, std::vector<Pool::Shared> known);
   absl::Status Reclaim(Session& successor);
   void Follow(Session& successor);
 

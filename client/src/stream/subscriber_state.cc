@@ -10,9 +10,8 @@
 
 #include "absl/strings/str_format.h"
 #include "client/src/out_of_memory.h"
-#include "client/src/stream/receive_wait.h"
+#include "client/src/stream/subscriber_core.h"
 #include "proto/layout_codec.h"
-#include "shm/os/cpu.h"
 #include "shm/os/dma_buf.h"
 #include "shm/text.h"
 
@@ -20,25 +19,39 @@ namespace tensorbroker::internal {
 
 namespace {
 
-// In a backlog, how many frames take as long as a page walk and a line from another core.
-constexpr uint64_t kPrefetchAhead = 4;
+// Lets a lock go while it lives.
+class Unlocked {
+ public:
+  explicit Unlocked(BiasedMutex& mutex) : mutex_(mutex) { mutex.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { mutex_.lock(); }
+
+ private:
+  BiasedMutex& mutex_;
+};
 
 }  // namespace
 
-SubscriberState::SubscriberState(Setup setup)
-    : name_(Quote(setup.name)),
-      stream_id_(setup.stream_id),
+SubscriberState::SubscriberState(SubscriberCore& owner, Setup setup)
+    : counted_(std::bit_ceil(setup.reader.board.geometry().depth())),
       spin_(setup.spin),
+      monitor_(std::move(setup.reader)),
+      owner_(owner),
+      name_(Quote(setup.name)),
+      stream_id_(setup.stream_id),
       history_(setup.history),
       floor_(setup.floor),
-      fetch_pool_(std::move(setup.fetch_pool)),
-      monitor_(std::move(setup.reader)),
       timed_out_(absl::DeadlineExceededError(absl::StrFormat("stream %s has no new frame", name_))),
-      first_lines_(reader().board().geometry().slots()),
       frames_(reader().seat().max_held()),
-      counted_(std::bit_ceil(reader().board().geometry().depth())),
       newest_pool_(std::move(setup.pool)) {
-  for (uint32_t claim = 0; claim < frames_.size(); ++claim) frames_[claim].claim_ = claim;
+  for (uint32_t claim = frames_.size(); claim-- > 0;) {
+    FrameStorage& frame = frames_[claim];
+    frame.owner_ = &owner;
+    frame.claim_ = claim;
+    frame.id.stream = stream_id_;
+    idle_.push_front(frame);
+  }
   UseFormat(FrameFormat::Of(newest_pool_));
 }
 
@@ -58,18 +71,23 @@ void SubscriberState::Retire() {
   reader().Retire();
 }
 
+void SubscriberState::KeepWhileInUse(const std::shared_ptr<void>& owner) {
+  const std::lock_guard lock(mutex_);
+  for (FrameStorage& frame : frames_) {
+    frame.kept_end_ = owner;
+    frame.set_lean(false);
+  }
+  for (FrameStorage& frame : idle_) frame.kept_end_.reset();
+  for (FrameStorage& frame : parked_) frame.kept_end_.reset();
+}
+
 void SubscriberState::UseFormat(FrameFormat::Shared format) {
   const FrameFormat::Shared old = std::exchange(format_, std::move(format));
-  for (FrameStorage& frame : frames_) {
-    auto use = FrameStorage::Use::kHeld;
-    frame.use_.compare_exchange_strong(use, FrameStorage::Use::kHeldInOldFormat);
-    if (use == FrameStorage::Use::kIdle) frame.SetFormat(nullptr);
-  }
+  for (FrameStorage& frame : frames_) frame.set_lean(false);
+  for (FrameStorage& frame : idle_) frame.SetFormat(nullptr);
   if (old != nullptr && old->pool == format_->pool) return;
-  newest_generation_ = std::max(newest_generation_.load(), format_->pool->generation);
-  for (const uint32_t slot : format_->pool->slots) {
-    first_lines_[slot].store(format_->pool->plain(slot, 0), std::memory_order_relaxed);
-  }
+  newest_generation_ = std::max(newest_generation_, format_->pool->generation);
+  monitor_.Expect(*format_->pool);
 }
 
 std::vector<Pool::Shared> SubscriberState::pools() const {
@@ -98,179 +116,149 @@ void SubscriberState::UseNewestPool(Pool::Shared newest) {
 
 void SubscriberState::Healed() {
   monitor_.Healed();
-  last_before_healing_ = newest_generation_.load();
+  const std::lock_guard lock(mutex_);
+  last_before_healing_ = newest_generation_;
 }
 
-void SubscriberState::PrefetchDue() const {
-  const auto prefetch = [this](uint64_t sequence) {
-    const std::optional<uint32_t> slot = reader().board().SlotOf(sequence);
-    if (!slot) return;
-    PrefetchToRead(&reader().board().header(*slot));
-    PrefetchToRead(first_lines_[*slot].load(std::memory_order_relaxed));
-  };
-  const uint64_t newest = reader().head();
-  const uint64_t due = reader().Due(newest);
-  if (due == 0) return;
-  prefetch(due);
-  if (newest - due >= kPrefetchAhead) prefetch(due + kPrefetchAhead);
-}
-
-absl::StatusOr<Frame> SubscriberState::Receive(std::shared_ptr<SubscriberCore>& owner,
-                                               absl::Duration timeout,
-                                               std::optional<Deadline>& deadline) {
-  for (ReceiveWait wait(monitor_, spin_, timeout, deadline);;) {
-    PrefetchDue();
-    // Before the head, so that the last frames come before the news that they were the last.
-    const StreamHealth health = monitor_.health();
-    if (const uint64_t newest = reader().head(); newest >= reader().seat().Cursor()) {
-      Lock lock(mutex_);
-      FrameStorage* const frame = IdleFrame();
-      if (frame == nullptr) [[unlikely]] {
-        if (AwaitParked(lock, wait.deadline())) continue;
+absl::StatusOr<Frame> SubscriberState::Receive(ReceiveWait& wait) {
+  while (true) {
+    if (Frame frame = TryReceive()) return frame;
+    if (reader().HasFrame()) {
+      const BiasedMutex::FrameLock lock(mutex_);
+      if (!HasIdleFrame()) {
+        if (AwaitParked(wait.deadline())) continue;
         return AllHeld();
       }
-      if (const stream::Claimed claimed = reader().TakeNext(newest, frame->claim_)) {
-        absl::Status followed = FollowFormat(claimed, *frame);
+      FrameStorage& frame = idle_.front();
+      if (const stream::Claimed claimed = reader().TakeNext(reader().head(), frame.claim_)) {
+        monitor_.LinesOf(claimed.sequence).Prefetch();
+        absl::Status occupied = Occupy(claimed, frame);
+        if (reader().seat().Cursor() > claimed.sequence) {  // Another thread came meanwhile.
+          if (occupied.ok()) MakeIdle(frame);
+          continue;
+        }
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
-        if (followed.ok() || absl::IsDataLoss(followed) || absl::IsAborted(followed))
+        if (occupied.ok() || absl::IsDataLoss(occupied) || absl::IsAborted(occupied))
           reader().Pass(claimed.sequence);
-        if (followed.ok()) return Load(std::move(owner), claimed, *frame);
+        if (occupied.ok()) return Load(claimed, reader().board().header(claimed.slot), frame);
         // A stream that has healed may lack its older pools, whose frames are then no history.
-        if (!absl::IsDataLoss(followed) || claimed.sequence >= reader().seat().words().admitted)
-          return followed;
+        if (!absl::IsDataLoss(occupied) || claimed.sequence >= reader().seat().words().admitted)
+          return occupied;
         continue;
       }
-    } else if (monitor_.replaced()) {
-      return timed_out_;
-    } else if (monitor_.Report(health) || (health.troubled() && wait.BeganBefore(health))) {
-      return NoFrame(health);
     }
-    if (!wait.Wait(health)) return NoFrame(health);
+    if (!wait.Wait(monitor_, spin_)) return NoFrame(wait.trouble());
   }
 }
 
-absl::StatusOr<Frame> SubscriberState::Take(std::shared_ptr<SubscriberCore>& owner,
-                                            uint64_t sequence) {
-  const std::lock_guard lock(mutex_);
-  FrameStorage* const frame = IdleFrame();
-  if (frame == nullptr) return AllHeld();
-  const stream::Claimed claimed = reader().Take(sequence, reader().head(), frame->claim_);
+absl::StatusOr<Frame> SubscriberState::Take(uint64_t sequence) {
+  if (inherited()) return InheritedStreamError();
+  const BiasedMutex::FrameLock lock(mutex_);
+  if (!HasIdleFrame()) return AllHeld();
+  FrameStorage& frame = idle_.front();
+  const stream::Claimed claimed = reader().Take(sequence, reader().head(), frame.claim_);
   if (!claimed) {
     return absl::NotFoundError(absl::StrFormat(
         "frame %d is not among the last %d of stream %s, whose newest is %d; for a later stage, "
         "depth must exceed frames a second x its latency + 1",
         sequence, reader().board().geometry().depth(), name_, reader().head()));
   }
-  TB_RETURN_IF_ERROR(FollowFormat(claimed, *frame));
+  TB_RETURN_IF_ERROR(Occupy(claimed, frame));
   last_taken_ = std::max(last_taken_, sequence);
-  return Load(std::move(owner), claimed, *frame);
+  return Load(claimed, reader().board().header(claimed.slot), frame);
 }
 
-void SubscriberState::ReleaseSignalled() {
-  for (FrameStorage& frame : frames_) {
-    if (!frame.parked_.load(std::memory_order_acquire)) continue;
-    fence_count_ -= std::erase_if(frame.fences_, [](const UniqueFd& fence) {
-      return AwaitFence(fence.get(), Deadline::At(0)).ok();
-    });
-    if (!frame.fences_.empty()) continue;
-    frame.parked_ = false;
-    frame.LetGo(reader());
+absl::Status SubscriberState::Occupy(stream::Claimed claimed, FrameStorage& frame) {
+  const stream::Board& board = reader().board();
+  idle_.pop_front();
+  frame.set_lean(false);
+  frame.generation_ = board.header(claimed.slot).generation.load(std::memory_order_relaxed);
+  if (!format_->pool->Serves(frame.generation_) ||
+      board.EncodedLayout(claimed.slot) != format_->encoded) {
+    if (absl::Status learnt = LearnFormat(frame.generation_, claimed.slot); !learnt.ok()) {
+      frame.SetFormat(nullptr);
+      MakeIdle(frame);
+      return learnt;
+    }
   }
+  if (frame.format_ != format_) {
+    frame.SetFormat(format_);
+    last_layout_ = format_->layout;
+  }
+  // The lean way does not look at fences.
+  frame.set_lean(format_->encoded.empty() && !format_->pool->has_dma_bufs);
+  return absl::OkStatus();
 }
 
-bool SubscriberState::AwaitParked(Lock& lock, Deadline deadline) const {
+void SubscriberState::ReturnAny(FrameStorage& frame) {
+  if (inherited()) return;
+  // These go after the lock. The first may be the last, and own this.
+  std::shared_ptr<void> owner;
+  FrameFormat::Shared replaced;
+  const BiasedMutex::FrameLock lock(mutex_);
+  owner = std::move(frame.kept_end_);
+  if (frame.format_ != format_ || !frame.fences_.empty()) replaced = frame.SetFormat(nullptr);
+  frame.fences_.empty() ? MakeIdle(frame) : parked_.push_front(frame);
+}
+
+bool SubscriberState::HasIdleFrame() {
+  const auto has_signalled = [](const UniqueFd& fence) {
+    return AwaitFence(fence.get(), Deadline::At(0)).ok();
+  };
+  for (FrameStorage& frame : parked_) std::erase_if(frame.fences_, has_signalled);
+  parked_.remove_and_dispose_if([](const FrameStorage& frame) { return frame.fences_.empty(); },
+                                [this](FrameStorage* frame) { MakeIdle(*frame); });
+  return !idle_.empty();
+}
+
+bool SubscriberState::AwaitParked(Deadline deadline) const {
   std::array<UniqueFd, stream::kMaxHeld> copies;  // Another thread may close the frames' own.
   std::array<pollfd, stream::kMaxHeld> fences;
   size_t count = 0;
-  for (const FrameStorage& frame : frames_) {
-    if (!frame.parked_.load(std::memory_order_acquire)) continue;
+  for (const FrameStorage& frame : parked_) {
     copies[count] = Duplicate(frame.fences_.front().get()).value_or(UniqueFd());
     fences[count] = {copies[count].get(), POLLIN, 0};
     ++count;
   }
-  lock.unlock();
+  const Unlocked unlocked(mutex_);
   const timespec wait = absl::ToTimespec(deadline.remaining());
   return count != 0 && ppoll(fences.data(), count, &wait, nullptr) != 0;
 }
 
-FrameStorage* SubscriberState::IdleFrame() {
-  if (fence_count_ != 0) [[unlikely]]
-    ReleaseSignalled();
-  for (FrameStorage& frame : frames_) {
-    if (frame.use_.load(std::memory_order_acquire) == FrameStorage::Use::kIdle) return &frame;
-  }
-  return nullptr;
+absl::StatusOr<Pool::Shared> SubscriberState::PoolServing(uint32_t generation) {
+  if (generation == 0) return absl::NotFoundError("no pool has generation 0");
+  if (newest_pool_->Serves(generation)) return newest_pool_;
+  if (format_->pool->Serves(generation)) return format_->pool;
+  std::vector<Pool::Shared> known = {newest_pool_, format_->pool};
+  const Unlocked unlocked(mutex_);  // Dropping a frame must not wait for the daemon.
+  return owner_.FetchPool(generation, std::move(known));
 }
 
-absl::Status SubscriberState::FollowFormat(stream::Claimed claimed, FrameStorage& frame) {
-  const stream::Board& board = reader().board();
-  const stream::FrameHeader& header = board.header(claimed.slot);
-  const uint32_t generation = frame.generation_ = header.generation.load(std::memory_order_relaxed);
-  const size_t size =
-      std::min<size_t>(header.layout_size.load(std::memory_order_relaxed), board.layout_room());
-  const std::string_view encoded(board.layout_bytes(claimed.slot, size), size);
-  if (format_->pool->Serves(generation) && encoded == format_->encoded) [[likely]] {
-    return absl::OkStatus();
-  }
-  absl::Status learnt =
-      CatchOutOfMemory([&] { return LearnFormat(generation, std::string(encoded)); });
-  if (!learnt.ok()) reader().Release(frame.claim_);
-  return learnt;
-}
-
-absl::Status SubscriberState::LearnFormat(uint32_t generation, std::string encoded) {
+absl::Status SubscriberState::LearnFormat(uint32_t generation, uint32_t slot) try {
   const auto broken = [this](const absl::Status& cause) {
     return absl::DataLossError(
         absl::StrFormat("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
                         name_, cause.message()));
   };
-  if (generation == 0) return broken(absl::NotFoundError("no pool has generation 0"));
-  absl::StatusOr<Pool::Shared> pool =
-      newest_pool_->Serves(generation) ? newest_pool_ : format_->pool;
-  if (!(*pool)->Serves(generation)) {
-    pool = fetch_pool_(generation, {newest_pool_, format_->pool});
-    if (absl::IsNotFound(pool.status())) return broken(pool.status());
-    // From Receive, UNAVAILABLE would mean that the publisher has gone.
-    if (absl::IsUnavailable(pool.status()))
-      return absl::DeadlineExceededError(pool.status().message());
-    if (!pool.ok()) return pool.status();
-    if ((*pool)->generation > newest_pool_->generation) newest_pool_ = *pool;
-  }
+  absl::StatusOr<Pool::Shared> pool = PoolServing(generation);
+  if (absl::IsNotFound(pool.status())) return broken(pool.status());
+  // From Receive, UNAVAILABLE would mean that the publisher has gone.
+  if (absl::IsUnavailable(pool.status()))
+    return absl::DeadlineExceededError(pool.status().message());
+  if (!pool.ok()) return pool.status();
+  if ((*pool)->generation > newest_pool_->generation) newest_pool_ = *pool;
   absl::StatusOr<FrameFormat::Shared> format =
-      FrameFormat::Decode(*std::move(pool), std::move(encoded));
+      FrameFormat::Decode(*std::move(pool), std::string(reader().board().EncodedLayout(slot)));
   if (!format.ok()) return broken(format.status());
   UseFormat(*std::move(format));
   return absl::OkStatus();
 }
+TB_CATCH_OUT_OF_MEMORY
 
-Frame SubscriberState::Load(std::shared_ptr<SubscriberCore> owner, stream::Claimed claimed,
-                            FrameStorage& frame) {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
-  const stream::FrameHeader& header = reader().board().header(claimed.slot);
-  if (frame.format_ != format_) {
-    frame.SetFormat(format_);
-    last_layout_ = format_->layout;
-  }
-  frame.owner_ = std::move(owner);
-  frame.slot_ = claimed.slot;
-  frame.id = {stream_id_, claimed.sequence};
-  frame.timestamp_ns = header.timestamp_ns.load(kRelaxed);
-  frame.source = {header.source_stream.load(kRelaxed), header.source_sequence.load(kRelaxed)};
-  frame.user_size = std::min<size_t>(header.user_size.load(kRelaxed), stream::kUserBytes);
-  std::copy_n(header.user.begin(), frame.user_size, frame.user.begin());
-  frame.use_.store(FrameStorage::Use::kHeld, kRelaxed);
-
-  uint64_t& counted = counted_[claimed.sequence & (counted_.size() - 1)];
-  if (claimed.sequence >= first_owed_ &&
-      std::exchange(counted, claimed.sequence) != claimed.sequence)
-    reader().CountDelivery();
-  return Frame(frame.Revive());
-}
-
-absl::Status SubscriberState::NoFrame(StreamHealth health) const {
-  if (!health.troubled()) return timed_out_;
-  if (health.silence != 0) return OrphanedError(name_);
-  if (health.presence.ended()) {
+absl::Status SubscriberState::NoFrame(std::optional<StreamHealth> trouble) const {
+  if (!trouble) return timed_out_;
+  if (trouble->silence != 0) return OrphanedError(name_);
+  if (trouble->presence.ended()) {
     return absl::OutOfRangeError(absl::StrFormat("stream %s has ended", name_));
   }
   return absl::UnavailableError(
@@ -286,7 +274,7 @@ absl::Status SubscriberState::AllHeld() const {
 
 Layout SubscriberState::layout() const {
   if (inherited()) return {};
-  Lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!last_layout_.empty()) return last_layout_;
   const Layout of_pool = newest_pool_->layout;
   lock.unlock();
@@ -305,7 +293,7 @@ SubscriberStats SubscriberState::stats() const {
   const uint64_t due = std::max(reader().seat().Cursor(), geometry.Oldest(head));
   uint64_t taken_ahead = 0;
   for (uint64_t sequence = due; sequence <= std::min(head, last_taken_); ++sequence) {
-    taken_ahead += counted_[sequence & (counted_.size() - 1)] == sequence;
+    taken_ahead += counted_[sequence & counted_mask_] == sequence;
   }
   const stream::Tally tally = reader().seat().Count(head, geometry, taken_ahead);
   return {.delivered = tally.delivered, .dropped = tally.dropped, .pending = tally.pending};

@@ -5,8 +5,8 @@
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_STATE_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_STATE_H_
 
+#include <algorithm>
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -14,13 +14,14 @@
 #include <vector>
 
 #include "client/src/stream/frame_storage.h"
+#include "client/src/stream/receive_wait.h"
 #include "client/src/stream/stream_monitor.h"
-#include "shm/os/light_mutex.h"
+#include "shm/os/biased_mutex.h"
 #include "tensorbroker/subscriber.h"
 
 namespace tensorbroker::internal {
 
-// Thread-safe. Each `owner` has this, and is for the frame to keep.
+// Thread-safe.
 class SubscriberState {
  public:
   struct Setup {
@@ -31,21 +32,21 @@ class SubscriberState {
     uint64_t floor;  // No frame of the history is before this one.
     stream::Reader::Parts reader;
     Pool::Shared pool;
-    std::function<absl::StatusOr<Pool::Shared>(uint32_t generation,
-                                               std::vector<Pool::Shared> known)>
-        fetch_pool;
   };
 
-  explicit SubscriberState(Setup setup);
+  // `owner` has this.
+  SubscriberState(SubscriberCore& owner, Setup setup);
 
   // Whether the seat has been admitted. Nothing is taken before this has said so.
   bool Started() { return started_.load(std::memory_order_acquire) || TryStart(); }
-  // It takes `owner` only if it succeeds, and sets `deadline` only if it has had to wait.
-  absl::StatusOr<Frame> Receive(std::shared_ptr<SubscriberCore>& owner, absl::Duration timeout,
-                                std::optional<Deadline>& deadline);
-  absl::StatusOr<Frame> Take(std::shared_ptr<SubscriberCore>& owner, uint64_t sequence);
+  absl::StatusOr<Frame> Receive(ReceiveWait& wait);
+  // Its lean way, alone; see SlotStorage::lean. The frame is empty if that is not open.
+  Frame TryReceive();
+  absl::StatusOr<Frame> Take(uint64_t sequence);
   // Wants no more frames, though some may still be held.
   void Retire();
+  // See ForHandles.
+  void KeepWhileInUse(const std::shared_ptr<void>& owner);
 
   const std::string& name() const { return name_; }
   uint64_t stream_id() const { return stream_id_; }
@@ -63,55 +64,119 @@ class SubscriberState {
 
  private:
   friend FrameStorage;
-  using Lock = std::unique_lock<LightMutex>;
 
   bool TryStart();
-  // Starts the next frame's header and first line on their way here, while it is being claimed.
-  void PrefetchDue() const;
+  void Return(FrameStorage& frame);
+  [[gnu::noinline]] void ReturnAny(FrameStorage& frame);
 
-  // These need the lock.
+  // These need the lock, and the last three let it go while they wait.
   void UseFormat(FrameFormat::Shared format);
-  FrameStorage* IdleFrame();
-  void ReleaseSignalled();
-  // Unlocks, and waits for a fence of a parked frame. False if there is none, or it is late.
-  bool AwaitParked(Lock& lock, Deadline deadline) const;
-  // Follows the format of a claimed frame. After an error the claim is released.
-  absl::Status FollowFormat(stream::Claimed claimed, FrameStorage& frame);
-  absl::Status LearnFormat(uint32_t generation, std::string encoded);
-  Frame Load(std::shared_ptr<SubscriberCore> owner, stream::Claimed claimed, FrameStorage& frame);
+  void MakeIdle(FrameStorage& frame);
+  bool HasIdleFrame();
+  // Takes the first idle frame, whose claim word has just been used, and gives it its format.
+  // After an error it is idle again.
+  absl::Status Occupy(stream::Claimed claimed, FrameStorage& frame);
+  Frame Load(stream::Claimed claimed, const stream::FrameHeader& header, FrameStorage& frame);
+  // Waits for a fence of a parked frame. False if there is none, or it is late.
+  bool AwaitParked(Deadline deadline) const;
+  absl::Status LearnFormat(uint32_t generation, uint32_t slot);
+  absl::StatusOr<Pool::Shared> PoolServing(uint32_t generation);
 
-  absl::Status NoFrame(StreamHealth health) const;
+  absl::Status NoFrame(std::optional<StreamHealth> trouble) const;
   absl::Status AllHeld() const;
 
-  const std::string name_;  // Quoted.
-  const uint64_t stream_id_;
-  const Creator creator_;
-  const absl::Duration spin_;
-  const uint64_t history_;
-  const uint64_t floor_;
-  const decltype(Setup::fetch_pool) fetch_pool_;
-  StreamMonitor monitor_;
-  // Made once, so that a poll that finds nothing allocates nothing.
-  const absl::Status timed_out_;
-  std::atomic<bool> started_ = false;
-  // Generations. They are atomic because Healed may be called with or without the lock.
-  std::atomic<uint32_t> newest_generation_ = 0;  // That a format has had.
-  std::atomic<uint32_t> last_before_healing_ = 0;
-  std::vector<std::atomic<const std::byte*>> first_lines_;  // Of each slot; for PrefetchDue.
+  // In a backlog, how many frames take as long as a page walk and a line from another core.
+  static constexpr uint64_t kPrefetchAhead = 4;
 
-  mutable LightMutex mutex_;
-  std::vector<FrameStorage> frames_;
-  size_t fence_count_ = 0;  // Of all the frames.
+  // What each frame needs comes first.
+  const Creator creator_;
+  std::atomic<bool> started_ = false;
+  mutable BiasedMutex mutex_;
+  StorageList<FrameStorage> idle_;
+  StorageList<FrameStorage> parked_;  // Only their fences hold these.
+  // The format of the last frame, which the next is likely to have too.
+  FrameFormat::Shared format_;
   // The sequence numbers that have been counted as delivered, by their low bits. It has a place for
   // each frame of the window.
   std::vector<uint64_t> counted_;
+  const uint64_t counted_mask_ = counted_.size() - 1;
   uint64_t first_owed_ = 0;
+  const absl::Duration spin_;
+  StreamMonitor monitor_;
+
+  SubscriberCore& owner_;
+  const std::string name_;  // Quoted.
+  const uint64_t stream_id_;
+  const uint64_t history_;
+  const uint64_t floor_;
+  // Made once, so that a poll that finds nothing allocates nothing.
+  const absl::Status timed_out_;
+  std::vector<FrameStorage> frames_;
   uint64_t last_taken_ = 0;  // By number.
-  // The format of the last frame, which the next is likely to have too.
-  FrameFormat::Shared format_;
   Pool::Shared newest_pool_;
+  uint32_t newest_generation_ = 0;  // That a format has had.
+  uint32_t last_before_healing_ = 0;
   Layout last_layout_;  // Empty before the first frame.
+  const ForkCleanup disinherit_{
+      [this] { std::ranges::for_each(frames_, &FrameStorage::Disinherit); }};
 };
+
+inline void SubscriberState::MakeIdle(FrameStorage& frame) {
+  reader().Release(frame.claim_);
+  idle_.push_front(frame);
+}
+
+[[gnu::always_inline]] inline Frame SubscriberState::Load(stream::Claimed claimed,
+                                                          const stream::FrameHeader& header,
+                                                          FrameStorage& frame) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  StorageRef opened = frame.Open(claimed.slot, /*writable=*/false);
+  PrefetchToRead(frame.plain_data_);
+  frame.id.sequence = claimed.sequence;
+  frame.timestamp_ns = header.timestamp_ns.load(kRelaxed);
+  frame.source = {header.source_stream.load(kRelaxed), header.source_sequence.load(kRelaxed)};
+  uint64_t& counted = counted_[claimed.sequence & counted_mask_];
+  if (claimed.sequence >= first_owed_ &&
+      std::exchange(counted, claimed.sequence) != claimed.sequence)
+    reader().CountDelivery();
+  if ((frame.user_size = header.user_size.load(kRelaxed)) != 0) frame.CopyUserData(header);
+  return Frame(std::move(opened));
+}
+
+[[gnu::always_inline]] inline Frame SubscriberState::TryReceive() {
+  if (!mutex_.TryWithBias()) [[unlikely]]
+    return Frame({});
+  const auto idle = idle_.begin();
+  if (idle != idle_.end() && idle->lean()) [[likely]] {
+    const uint64_t newest = reader().head();
+    if (const stream::Claimed claimed = reader().TakeAtCursor(newest, idle->claim_)) [[likely]] {
+      const stream::FrameHeader& header = reader().board().header(claimed.slot);
+      if (header.generation.load(std::memory_order_relaxed) == idle->generation_ &&
+          header.layout_size.load(std::memory_order_relaxed) == 0) [[likely]] {
+        if (newest - claimed.sequence >= kPrefetchAhead)
+          monitor_.LinesOf(claimed.sequence + kPrefetchAhead).Prefetch();
+        idle_.pop_front();
+        Frame frame = Load(claimed, header, *idle);
+        reader().PassAtCursor();
+        mutex_.UnlockWithBias();
+        return frame;
+      }
+      reader().Release(idle->claim_);
+    }
+  }
+  mutex_.UnlockWithBias();
+  return Frame({});
+}
+
+inline void SubscriberState::Return(FrameStorage& frame) {
+  if (mutex_.TryWithBias()) [[likely]] {
+    const bool lean = frame.lean();
+    if (lean) MakeIdle(frame);
+    mutex_.UnlockWithBias();
+    if (lean) return;
+  }
+  ReturnAny(frame);
+}
 
 }  // namespace tensorbroker::internal
 

@@ -10,7 +10,7 @@ void Arm(SubscriberCore& core) {
 }
 
 Subscription::Subscription(std::shared_ptr<SubscriberCore> core)
-    : seats_{core}, present_(&seats_.front()), core_(std::move(core)) {}
+    : receivers_seat_(core), seats_{core}, present_(&seats_.front()), core_(std::move(core)) {}
 
 std::shared_ptr<SubscriberCore> Subscription::MoveOn() {
   if (creator_.is_ancestor()) return core_;
@@ -35,18 +35,22 @@ std::shared_ptr<SubscriberCore> Subscription::MoveOn() {
   return core_;
 }
 
-absl::StatusOr<Frame> Subscription::Receive(absl::Duration timeout) {
+absl::StatusOr<Frame> Subscription::ReceiveAny(absl::Duration timeout) {
   if (creator_.is_ancestor()) return InheritedStreamError();
-  std::shared_ptr<SubscriberCore> core = Seat();
-  SubscriberState& state = core->state();
-  std::optional<Deadline> deadline;
-  absl::StatusOr<Frame> frame = state.Receive(core, timeout, deadline);
-  if (frame.ok()) [[likely]]
-    return frame;
-  if (state.monitor().replaced() && absl::IsDeadlineExceeded(frame.status()) && Seat() != core) {
-    return Receive(deadline ? deadline->remaining() : timeout);
+  if (const void* none = nullptr; receiver_ == none)
+    receiver_.compare_exchange_strong(none, ThreadPointer());
+  std::shared_ptr<SubscriberCore> own;
+  std::shared_ptr<SubscriberCore>& seat = receiver_ == ThreadPointer() ? receivers_seat_ : own;
+  if (seat == nullptr || seat->state().monitor().replaced()) seat = Seat();
+
+  ReceiveWait wait(timeout);
+  absl::StatusOr<Frame> frame = seat->state().Receive(wait);
+  if (frame.ok()) return frame;
+  if (seat->state().monitor().replaced() && absl::IsDeadlineExceeded(frame.status()) &&
+      Seat() != seat) {
+    return ReceiveAny(wait.remaining());
   }
-  if (fd_in_use_.load(std::memory_order_relaxed)) Arm(*core);
+  if (fd_in_use_.load(std::memory_order_relaxed)) Arm(*seat);
   return frame;
 }
 

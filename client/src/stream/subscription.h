@@ -29,7 +29,13 @@ class Subscription {
     return core != nullptr && !core->state().monitor().replaced() ? std::move(core) : MoveOn();
   }
 
-  absl::StatusOr<Frame> Receive(absl::Duration timeout);
+  [[gnu::always_inline]] absl::StatusOr<Frame> Receive(absl::Duration timeout) {
+    if (receiver_.load(std::memory_order_relaxed) == ThreadPointer()) [[likely]] {
+      if (Frame frame = receivers_seat_->state().TryReceive()) [[likely]]
+        return frame;
+    }
+    return ReceiveAny(timeout);
+  }
   int fd();
   SubscriberStats stats();
 
@@ -37,8 +43,14 @@ class Subscription {
 
  private:
   std::shared_ptr<SubscriberCore> MoveOn();
+  absl::StatusOr<Frame> ReceiveAny(absl::Duration timeout);
 
-  // A frame's path finds the seat through these, and so takes no lock. None is ever erased.
+  // The first thread to receive keeps the seat that it last used, and so need not count a reference
+  // for each frame. Only it uses that pointer.
+  std::atomic<const void*> receiver_ = nullptr;
+  std::shared_ptr<SubscriberCore> receivers_seat_;
+
+  // Any thread finds the seat through these, and takes no lock. None is ever erased.
   std::forward_list<std::weak_ptr<SubscriberCore>> seats_;
   std::atomic<const std::weak_ptr<SubscriberCore>*> present_;
   std::atomic<bool> fd_in_use_ = false;

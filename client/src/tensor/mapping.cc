@@ -17,8 +17,8 @@ absl::Status CheckHasElements(const Mapping& mapping, const internal::Geometry& 
 
 absl::Status Mapping::Open(const internal::StorageRef& storage, size_t buffer, uint64_t offset,
                            uint64_t size, MapMode mode) {
-  if (std::byte* const start = storage->PlainBytes(buffer, mode).data()) {
-    OpenPlain(storage, {start + offset, size}, mode);
+  if (buffer == 0 && storage.IsPlain(mode != MapMode::kRead)) {
+    *this = Mapping(storage, {storage.plain().data() + offset, size}, mode);
     return absl::OkStatus();
   }
   if (mode != MapMode::kRead && !storage->writable()) {

@@ -4,7 +4,6 @@
 #ifndef TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
 #define TENSORBROKER_CLIENT_SRC_TENSOR_STORAGE_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -31,21 +30,16 @@ struct Selection {
 };
 
 // One or several physical buffers and the layout that they came with. Thread-safe.
-class Storage {
+class Storage : public StorageBase {
  public:
   // A Frame or a Loan can be assigned any storage through its base, so it checks this.
   enum class Role : uint8_t { kPlain, kLoan, kFrame };
 
   // It starts with one reference, for a StorageRef to take over.
   explicit Storage(Role role = Role::kPlain) : role_(role) {}
-  Storage(const Storage&) = delete;
-  Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
 
   Role role() const { return role_; }
-
-  // Whether the caller's reference is the only one.
-  bool unique() const { return references_.load(std::memory_order_acquire) == 1; }
 
   virtual const Layout& layout() const = 0;
   virtual StorageKind kind() const = 0;
@@ -68,9 +62,11 @@ class Storage {
   virtual bool allocated() const { return true; }
   virtual absl::Status EnsureAllocated() { return absl::OkStatus(); }
 
-  // A buffer's bytes, if the CPU may use them in `mode` with no check, wait or sync. Otherwise, and
-  // for any index that it does not have, the data is null. It is only a short cut.
-  virtual absl::Span<std::byte> PlainBytes(size_t /*buffer*/, MapMode /*mode*/) const { return {}; }
+  // A buffer's bytes, if an access to them needs no start and no end. The index has been checked.
+  virtual absl::StatusOr<absl::Span<std::byte>> Borrow(size_t /*buffer*/) const {
+    return absl::FailedPreconditionError(
+        "only a stream's shared memory can be used with no mapping; use Map");
+  }
 
   // Brackets one CPU access to a buffer, and gives its first byte. The caller has checked the
   // index, and that the storage is writable if `mode` writes.
@@ -88,18 +84,10 @@ class Storage {
                                         const Permissions& permissions) = 0;
 
  protected:
-  // Runs when the last reference has gone. An override may keep the object, to Revive it.
-  virtual void OnLastRef() { delete this; }
-
-  StorageRef Revive() {
-    references_.store(1, std::memory_order_relaxed);
-    return StorageRef(this);
-  }
+  // An override may keep the object, to use it again.
+  void OnLastRef() noexcept override { delete this; }
 
  private:
-  friend StorageRef;
-
-  std::atomic<size_t> references_ = 1;
   const Role role_;
 };
 

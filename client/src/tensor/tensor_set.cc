@@ -40,6 +40,12 @@ absl::Status NoSuchIndex(const char* what, size_t index, size_t count) {
       absl::StrFormat("there is no %s number %d; the set has %d", what, index, count));
 }
 
+absl::Status CheckBuffer(const TensorSet& set, size_t buffer) {
+  if (!set) return internal::EmptyHandleError();
+  const size_t count = set.layout().buffers().size();
+  return buffer < count ? absl::OkStatus() : NoSuchIndex("buffer", buffer, count);
+}
+
 internal::Selection SelectAll(const Layout& layout) {
   internal::Selection all = {layout, std::vector<size_t>(layout.buffers().size())};
   std::iota(all.buffers.begin(), all.buffers.end(), 0);
@@ -94,21 +100,18 @@ absl::Status TensorSet::Allocate() const {
 }
 
 absl::StatusOr<Mapping> TensorSet::MapBuffer(size_t buffer, MapMode mode) const {
-  const auto open = [&](Mapping& mapping) {
-    if (!storage_) return internal::EmptyHandleError();
-    const absl::Span<const BufferSpec> buffers = storage_->layout().buffers();
-    if (buffer >= buffers.size()) return NoSuchIndex("buffer", buffer, buffers.size());
-    return mapping.Open(storage_, buffer, 0, buffers[buffer].size, mode);
-  };
-  // It is opened in the caller's own result, since this runs for every frame.
-  absl::StatusOr<Mapping> result(absl::in_place);
-  const auto plain = storage_ ? storage_->PlainBytes(buffer, mode) : absl::Span<std::byte>();
-  if (plain.data() != nullptr) [[likely]] {
-    result->OpenPlain(storage_, plain, mode);
-  } else if (absl::Status status = open(*result); !status.ok()) {
-    result = std::move(status);
+  TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
+  Mapping mapping;
+  TB_RETURN_IF_ERROR(mapping.Open(storage_, buffer, 0, layout().buffers()[buffer].size, mode));
+  return mapping;
+}
+
+absl::StatusOr<absl::Span<std::byte>> TensorSet::Borrow(size_t buffer, MapMode mode) const {
+  TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
+  if (mode != MapMode::kRead && !writable()) {
+    return absl::PermissionDeniedError("the memory is read-only through this handle");
   }
-  return result;
+  return storage_->Borrow(buffer);
 }
 
 absl::StatusOr<Mapping> TensorSet::MapSegment(std::string_view name, MapMode mode) const {

@@ -1,2 +1,2 @@
 tensorbroker_test(stream_test
-  SOURCES light_mutex_test.cc protocol_test.cc LIBRARIES tensorbroker_shm)
+  SOURCES biased_mutex_test.cc light_mutex_test.cc protocol_test.cc LIBRARIES tensorbroker_shm)

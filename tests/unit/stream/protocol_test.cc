@@ -99,7 +99,7 @@ TEST_F(ProtocolTest, TwoLostRacesMoveAwayFromTheWindowsEdge) {
   const Reader reader = Admit();
   Publish(10);
   // As a publisher would that got to each of these entries just before the subscriber.
-  for (const uint64_t lost : {1, 2}) writer_.board().WriteEntry(lost + 11, 0);
+  for (const uint64_t lost : {1, 2}) Board::WriteEntry(writer_.board().EntryOf(lost), lost + 11, 0);
   const Claimed frame = reader.TakeNext(reader.head(), 0);
   EXPECT_EQ(frame.sequence, 6);
   reader.Pass(frame.sequence);
@@ -117,6 +117,29 @@ TEST_F(ProtocolTest, ALosslessSeatBlocksThoughNoneDidWhenLastLookedAt) {
   Publish(1);
   EXPECT_TRUE(writer_.MayBeBlocked());
   EXPECT_NE(writer_.Blocker(), nullptr);
+}
+
+TEST_F(ProtocolTest, TheNextSlotIsAnnouncedAndTheWindowStaysWhole) {
+  const Reader reader = Admit();
+  for (int frame = 0; frame < 40; ++frame) {
+    Publish(1);
+    ASSERT_TRUE(writer_.HasFreeSlot());
+    const uint64_t head = reader.head();
+    EXPECT_EQ(reader.board().LikelySlotOf(head + 1), writer_.free_slot());
+    EXPECT_FALSE(reader.Take(head + 1, head, 0));
+    EXPECT_TRUE(reader.Take(geometry_.Oldest(head), head, 0));
+    reader.Release(0);
+  }
+}
+
+TEST_F(ProtocolTest, AFrameIsInTheSlotThatWasPublishedAndNotTheOneAnnounced) {
+  const Reader reader = Admit();
+  ASSERT_TRUE(writer_.HasFreeSlot());
+  writer_.Lend(/*generation=*/1);
+  const uint32_t second = writer_.Lend(/*generation=*/1);
+  ASSERT_NE(reader.board().LikelySlotOf(1), second);
+  writer_.Publish(second);
+  EXPECT_EQ(reader.TakeNext(reader.head(), 0).slot, second);
 }
 
 TEST_F(ProtocolTest, ASlotThatWasUnusableIsFoundAgain) {

@@ -473,6 +473,11 @@ void tb_loan_free(tb_loan* loan);
 // The loan's tensors. The set is borrowed: do not free it.
 const tb_tensorset* tb_loan_tensorset(const tb_loan* loan);
 
+// One buffer's bytes, with no mapping to free. They are borrowed, until the loan is published,
+// freed or given another layout. TB_FAILED_PRECONDITION for a device's memory, which must be
+// mapped. `size` may be NULL.
+tb_status tb_loan_bytes(const tb_loan* loan, size_t buffer, void** data, size_t* size);
+
 // Its place in the pool, from 0. Imported slots count in the order in which they were added.
 uint32_t tb_loan_slot(const tb_loan* loan);
 
@@ -647,6 +652,9 @@ uint64_t tb_frame_source_stream_id(const tb_frame* frame);
 uint64_t tb_frame_source_sequence(const tb_frame* frame);
 const void* tb_frame_user_data(const tb_frame* frame);  // It may not be aligned.
 size_t tb_frame_user_data_size(const tb_frame* frame);
+
+// As tb_loan_bytes. They last as long as the frame.
+tb_status tb_frame_bytes(const tb_frame* frame, size_t buffer, const void** data, size_t* size);
 
 // ---- Many streams -------------------------------------------------------------------------------
 
