@@ -5,7 +5,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstdint>
 #include <string>
+#include <type_traits>
+#include <utility>
 
 namespace tensorbroker::python {
 
@@ -33,6 +36,38 @@ struct type_caster<tensorbroker::python::Flag> {
     return truth >= 0;
   }
 };
+
+// From any number but a float, such as a Fraction.
+template <typename T>
+struct IntegerCaster {
+  NB_TYPE_CASTER(T, const_name("int"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (PyFloat_Check(source.ptr()) || PyNumber_Check(source.ptr()) == 0) return false;
+    const object whole = steal(PyNumber_Long(source.ptr()));
+    using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+    const Wide wide = !whole.is_valid() ? 0
+                      : std::is_signed_v<T>
+                          ? static_cast<Wide>(PyLong_AsLongLong(whole.ptr()))
+                          : static_cast<Wide>(PyLong_AsUnsignedLongLong(whole.ptr()));
+    value = static_cast<T>(wide);
+    if (PyErr_Occurred() == nullptr) return std::in_range<T>(wide);
+    PyErr_Clear();
+    return false;
+  }
+
+  static handle from_cpp(T number, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return std::is_signed_v<T> ? PyLong_FromLongLong(number) : PyLong_FromUnsignedLongLong(number);
+  }
+};
+template <>
+struct type_caster<int32_t> : IntegerCaster<int32_t> {};
+template <>
+struct type_caster<uint32_t> : IntegerCaster<uint32_t> {};
+template <>
+struct type_caster<int64_t> : IntegerCaster<int64_t> {};
+template <>
+struct type_caster<uint64_t> : IntegerCaster<uint64_t> {};
 
 // From str, bytes or bytearray, in place of <nanobind/stl/string.h>.
 template <>

@@ -69,10 +69,10 @@ class Publisher(Closing[_native.Publisher]):
         after an error the loan is still the caller's.
         """
         if timeout == timeout and (
-            sequence := self._native.try_publish(loan, timestamp_ns, source, user_data)
+            sequence := self._native.try_publish(loan, timestamp_ns, source or None, user_data)
         ):
             return sequence
-        return self._await_turn(loan, timestamp_ns, source, user_data, timeout)
+        return self._await_turn(loan, timestamp_ns, source or None, user_data, timeout)
 
     def _await_turn(
         self,

@@ -2,6 +2,8 @@
 
 import math
 import weakref
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -33,6 +35,14 @@ def test_numpy_scalars_are_numbers(client):
     publisher.publish(publisher.acquire(np.float32(1)), timestamp_ns=np.int64(7), timeout=1)
     assert subscriber.receive(np.float64(1)).timestamp_ns == 7
     assert subscriber.take(np.uint64(1)).sequence == 1
+
+
+@pytest.mark.parametrize("seven", [Fraction(15, 2), Decimal(7), np.float32(7), np.timedelta64(7)])
+def test_whatever_has_an_int_is_a_whole_number(ends, seven):
+    publisher, subscriber = ends
+    publisher.publish(publisher.acquire(), timestamp_ns=seven, source=())
+    frame = subscriber.receive(0)
+    assert (frame.timestamp_ns, frame.source) == (7, None)
 
 
 @pytest.mark.parametrize("note", [b"a\0b", bytearray(b"a\0b"), "a\0b"])
