@@ -160,6 +160,30 @@ TEST_F(HealingTest, ASubscriberMovesToAStreamThatIsCreatedAgain) {
   EXPECT_TRUE(IsReadable(fd));
 }
 
+TEST_F(HealingTest, TheOldPoolGoesWhicheverThreadReceivedFromIt) {
+  Process first = Spawn("PublishOnCue", {"s"});
+  first.ReadLine();
+  Subscriber subscriber = Join();
+  first.WriteLine("1");
+  const auto receive = [&] {
+    return Must(Must(subscriber.Receive(kPatience)).shared_buffer()).id();
+  };
+  const std::string old =
+      absl::StrCat("tensorbroker:", std::async(std::launch::async, receive).get(), " ");
+  const auto is_mapped = [&old] {
+    std::ifstream maps("/proc/self/maps");
+    return std::string(std::istreambuf_iterator<char>(maps), {}).find(old) != std::string::npos;
+  };
+  ASSERT_TRUE(is_mapped());
+  daemon_.Kill();
+  first.Kill();
+  daemon_.Start();
+  Publisher second = Create();
+  PublishStamped(second, 2);
+  EXPECT_TRUE(Eventually([&] { return subscriber.stream_id() == second.stream_id(); }));
+  EXPECT_FALSE(is_mapped());
+}
+
 TEST_F(HealingTest, AProgramThatCreatesItsStreamAgainReplacesTheHealedPublisher) {
   Publisher old = Create();
   Subscriber subscriber = Join();

@@ -71,6 +71,17 @@ void SubscriberState::Retire() {
   reader().Retire();
 }
 
+void SubscriberState::DropPools() {
+  // It serves no generation. What these two end up with is unmapped after the lock is let go.
+  Pool::Shared pool = std::make_shared<const Pool>(Pool{.first_generation = 1, .layout = layout()});
+  FrameFormat::Shared format = FrameFormat::Of(pool);
+  const std::lock_guard lock(mutex_);
+  newest_pool_.swap(pool);
+  format_.swap(format);
+  for (FrameStorage& frame : frames_) frame.set_lean(false);
+  for (FrameStorage& frame : idle_) frame.SetFormat(nullptr);
+}
+
 void SubscriberState::KeepWhileInUse(const std::shared_ptr<void>& owner) {
   const std::lock_guard lock(mutex_);
   for (FrameStorage& frame : frames_) {

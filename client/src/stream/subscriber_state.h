@@ -45,6 +45,8 @@ class SubscriberState {
   absl::StatusOr<Frame> Take(uint64_t sequence);
   // Wants no more frames, though some may still be held.
   void Retire();
+  // Once it has been retired: keeps no pool mapped, but for the frames that are held.
+  void DropPools();
   // See ForHandles.
   void KeepWhileInUse(const std::shared_ptr<void>& owner);
 

@@ -32,6 +32,7 @@ std::shared_ptr<SubscriberCore> Subscription::MoveOn() {
         .IgnoreError();  // It takes the other's place.
     Arm(*core_);
   }
+  state.DropPools();  // receivers_seat_ may keep the rest.
   return core_;
 }
 
