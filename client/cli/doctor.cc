@@ -13,9 +13,12 @@
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "shm/vulkan/memory.h"
 
 namespace tensorbroker::cli {
 namespace {
+
+constexpr char kWarning[] = "warning: ";
 
 struct Finding {
   std::string check;
@@ -50,6 +53,13 @@ absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kin
                       client.CreateTensor({.dtype = DType::kUint64}, {.memory = {kind}}));
   TB_RETURN_IF_ERROR(Annotate(TryTheCpu(client, tensor), "it can be allocated, but not mapped"));
   TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
+  if (buffer.vulkan() != nullptr) {
+    TB_ASSIGN_OR_RETURN(const auto device, vulkan::DescribeDeviceOf(*buffer.vulkan()));
+    const std::string detail = "allocated, shared and mapped on " + device.name;
+    if (!device.software) return detail;
+    return kWarning + detail +
+           ", which is software; for the GPU, check its driver and the drop-in gpu.conf";
+  }
   if (buffer.type() != FdType::kDmaBuf) return "allocated, shared and mapped";
   const bool fences = UniqueFd(buffer.ExportFence(MapMode::kRead).value_or(-1)).valid();
   return absl::StrFormat("allocated, shared and mapped; %s",

@@ -18,4 +18,8 @@ absl::StatusOr<std::shared_ptr<std::byte>> Map(int /*fd*/, const VulkanMemory& /
   return NotBuilt();
 }
 
+absl::StatusOr<DeviceDescription> DescribeDeviceOf(const VulkanMemory& /*memory*/) {
+  return NotBuilt();
+}
+
 }  // namespace tensorbroker::vulkan

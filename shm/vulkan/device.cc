@@ -23,6 +23,8 @@ void Identify(Device& device) {
   device.vk.GetPhysicalDeviceProperties2(device.physical, &all);
   std::ranges::copy(ids.deviceUUID, device.identity.device_uuid.begin());
   std::ranges::copy(ids.driverUUID, device.identity.driver_uuid.begin());
+  device.name = all.properties.deviceName;
+  device.type = all.properties.deviceType;
   device.largest_allocation = limits.maxMemoryAllocationSize;
   device.vk.GetPhysicalDeviceMemoryProperties(device.physical, &device.memory);
 }
@@ -52,6 +54,12 @@ absl::Status Enumerate(Devices& devices) {
   vk.EnumeratePhysicalDevices(instance, &count, nullptr);
   std::vector<VkPhysicalDevice> physical(count);
   if (count > 0) vk.EnumeratePhysicalDevices(instance, &count, physical.data());
+  // The specification gives them no order, and Mesa's software device can come before a GPU.
+  std::stable_partition(physical.begin(), physical.begin() + count, [&vk](VkPhysicalDevice each) {
+    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    vk.GetPhysicalDeviceProperties2(each, &all);
+    return all.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU;
+  });
   for (uint32_t index = 0; index < count; ++index) {
     Device& device = devices.emplace_back();
     device.vk = vk;

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "tensorbroker/vulkan_memory.h"
@@ -48,13 +49,16 @@ struct Functions {
 
 // Never destroyed, since memory may be freed while the process exits.
 struct Device {
-  // By the loader's numbering, and by the UUIDs that `memory` has. Thread-safe.
+  // By number, and by the UUIDs that `memory` has. The numbers are in the loader's order, but with
+  // software devices last. Thread-safe.
   static absl::StatusOr<Device*> Open(uint32_t index);
   static absl::StatusOr<Device*> Open(const VulkanMemory& memory);
 
   Functions vk;
   VkPhysicalDevice physical = VK_NULL_HANDLE;
   VulkanMemory identity;  // Only the UUIDs.
+  std::string name;
+  VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_OTHER;
   uint64_t largest_allocation = 0;
   VkPhysicalDeviceMemoryProperties memory = {};
   VkDevice handle = VK_NULL_HANDLE;

@@ -5,6 +5,7 @@
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "shm/vulkan/device.h"
+#include "shm/vulkan/memory_types.h"
 
 namespace tensorbroker::vulkan {
 namespace {
@@ -13,9 +14,6 @@ constexpr auto kOpaqueFd = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT;
 constexpr VkBufferUsageFlags kUsage =
     VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
     VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
-constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-constexpr VkMemoryPropertyFlags kMappable =
-    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
 // A VkBuffer and its memory.
 class Block {
@@ -63,21 +61,6 @@ class Block {
   VkBuffer buffer_ = VK_NULL_HANDLE;
   VkDeviceMemory memory_ = VK_NULL_HANDLE;
 };
-
-bool TypeHas(const Device& device, uint32_t type, VkMemoryPropertyFlags flags) {
-  return type < device.memory.memoryTypeCount &&
-         (device.memory.memoryTypes[type].propertyFlags & flags) == flags;
-}
-
-// A board's GPU shares the CPU's memory, so there the first choice is found.
-absl::StatusOr<uint32_t> ChooseType(const Device& device, uint32_t allowed) {
-  for (const VkMemoryPropertyFlags flags : {kLocal | kMappable, kLocal}) {
-    for (uint32_t type = 0; type < VK_MAX_MEMORY_TYPES; ++type) {
-      if ((allowed >> type & 1) != 0 && TypeHas(device, type, flags)) return type;
-    }
-  }
-  return absl::FailedPreconditionError("the Vulkan device has no local memory for a buffer");
-}
 
 absl::StatusOr<bool> NeedsDedicated(const Device& device) {
   const VkPhysicalDeviceExternalBufferInfo info{
@@ -155,7 +138,8 @@ absl::StatusOr<Exported> Allocate(uint32_t gpu, uint64_t size) {
   VkMemoryRequirements needs{};
   device->vk.GetBufferMemoryRequirements(device->handle, block.buffer(), &needs);
   memory.allocation_size = needs.size;
-  TB_ASSIGN_OR_RETURN(memory.memory_type, ChooseType(*device, needs.memoryTypeBits));
+  TB_ASSIGN_OR_RETURN(memory.memory_type,
+                      ChooseMemoryType(device->type, device->memory, needs.memoryTypeBits));
   const VkExportMemoryAllocateInfo exported{VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO, nullptr,
                                             kOpaqueFd};
   TB_RETURN_IF_ERROR(block.AllocateMemory(memory, &exported));
@@ -169,7 +153,7 @@ absl::StatusOr<Exported> Allocate(uint32_t gpu, uint64_t size) {
 
 absl::StatusOr<std::shared_ptr<std::byte>> Map(int fd, const VulkanMemory& memory) {
   TB_ASSIGN_OR_RETURN(const Device* const device, Device::Open(memory));
-  if (!TypeHas(*device, memory.memory_type, kMappable)) {
+  if (!TypeHas(device->memory, memory.memory_type, kMappable)) {
     return absl::FailedPreconditionError(
         "the CPU cannot reach this Vulkan memory; import it into Vulkan, and copy it there");
   }
@@ -185,6 +169,11 @@ absl::StatusOr<std::shared_ptr<std::byte>> Map(int fd, const VulkanMemory& memor
       Check(device->vk.MapMemory(device->handle, block->memory(), 0, VK_WHOLE_SIZE, 0, &data),
             "vkMapMemory"));
   return std::shared_ptr<std::byte>(block, static_cast<std::byte*>(data));
+}
+
+absl::StatusOr<DeviceDescription> DescribeDeviceOf(const VulkanMemory& memory) {
+  TB_ASSIGN_OR_RETURN(const Device* const device, Device::Open(memory));
+  return DeviceDescription{device->name, device->type == VK_PHYSICAL_DEVICE_TYPE_CPU};
 }
 
 }  // namespace tensorbroker::vulkan

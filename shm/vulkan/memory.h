@@ -1,4 +1,4 @@
-// Vulkan device memory behind a descriptor. Both calls are thread-safe, and the first opens the
+// Vulkan device memory behind a descriptor. These calls are thread-safe, and the first opens the
 // loader and a device, which stay open.
 
 #ifndef TENSORBROKER_SHM_VULKAN_MEMORY_H_
@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "shm/os/unique_fd.h"
@@ -19,11 +20,17 @@ struct Exported {
   VulkanMemory memory;
 };
 
-// Zeroed memory of the loader's device number `gpu`. `size` is whole pages.
+// Zeroed memory of device number `gpu`; see Device::Open. `size` is whole pages.
 absl::StatusOr<Exported> Allocate(uint32_t gpu, uint64_t size);
 
 // Its first byte, for as long as the pointer lasts. It needs no cache sync.
 absl::StatusOr<std::shared_ptr<std::byte>> Map(int fd, const VulkanMemory& memory);
+
+struct DeviceDescription {
+  std::string name;
+  bool software;
+};
+absl::StatusOr<DeviceDescription> DescribeDeviceOf(const VulkanMemory& memory);
 
 }  // namespace tensorbroker::vulkan
 

@@ -133,7 +133,7 @@ TEST_P(ConformanceTest, TbctlPutsAndGetsAFile) {
   const std::string script = R"sh(set -e; PATH=$1:$PATH; cd "$2"; seq 5000 >in
     tbctl --timeout 60 put --memory "$3" t in; tbctl --timeout 60 get t out; cmp in out
     tbctl --timeout 60 ls --json | grep -F "\"memory\":\"$3\""
-    tbctl --timeout 60 doctor | grep -E "^$3 +ok")sh";
+    tbctl --timeout 60 doctor | grep -E "^$3 +ok +(warning: .* on llvmpipe|allocated)" | grep -v ' ok  *allocated.*llvmpipe')sh";
   Process shell(
       {"bash", "-c", script, "bash", ProgramPath(""), daemon_.Scratch(""), GetParam().name});
   const std::string output = shell.ReadAll();

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <functional>
 
+#include "shm/vulkan/memory_types.h"
 #include "tests/support/test_daemon.h"
 
 namespace {
@@ -286,6 +287,19 @@ TEST_F(VulkanTest, MisuseIsAnError) {
   EXPECT_ERROR(importer_->Import(Tensor(), MapMode::kRead), kFailedPrecondition, "empty");
   EXPECT_ERROR(VulkanGpu(/*extensions=*/0).Importer(), kFailedPrecondition, "external_memory_fd");
   EXPECT_ERROR(VulkanImporter::Create(FirstDevice(), VK_NULL_HANDLE), kInvalidArgument, "null");
+}
+
+TEST(VulkanMemoryTypeTest, ABoardPrefersCachedMemoryAndACardItsOwn) {
+  using vulkan::kCached, vulkan::kLocal, vulkan::kMappable;
+  const VkPhysicalDeviceMemoryProperties types = {
+      4, {{kLocal}, {kLocal | kMappable}, {kCached}, {kLocal | kCached}}};
+  const auto choose = [&types](VkPhysicalDeviceType device, uint32_t allowed) {
+    return Must(vulkan::ChooseMemoryType(device, types, allowed));
+  };
+  EXPECT_EQ(choose(VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, 0b1111), 3);
+  EXPECT_EQ(choose(VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, 0b0111), 2);
+  EXPECT_EQ(choose(VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 0b0111), 1);
+  EXPECT_EQ(choose(VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, 0b0101), 0);
 }
 
 }  // namespace
