@@ -1,15 +1,15 @@
 # The client, compiled once for libtensorbroker and libtensorbroker_c.
 add_library(tensorbroker_objects OBJECT
-  src/broker_storage.cc src/client.cc src/fork.cc src/kept_fd.cc src/mapped_buffer.cc
-  src/shared_buffer.cc src/version.cc
+  src/broker_storage.cc src/client.cc src/dma_buf_syncs.cc src/fork.cc src/kept_fd.cc
+  src/mapped_buffer.cc src/shared_buffer.cc src/version.cc
   src/patterns/caller_core.cc src/patterns/prefix_subscriber.cc src/patterns/server_core.cc
   src/patterns/service.cc src/patterns/service_protocol.cc src/patterns/stream_set.cc
   src/patterns/stream_watch.cc src/patterns/time_join.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
   src/session/session.cc src/session/thread.cc
   src/stream/frame.cc src/stream/frame_format.cc src/stream/frame_storage.cc
+  src/stream/imported_slots.cc src/stream/kept_pools.cc src/stream/metadata_codec.cc
   src/stream/open_writes.cc src/stream/own_publishers.cc src/stream/pool.cc
-  src/stream/kept_pools.cc
   src/stream/pool_requests.cc src/stream/publisher.cc src/stream/publisher_core.cc
   src/stream/publisher_state.cc src/stream/receive_wait.cc src/stream/seat_list.cc
   src/stream/slot_storage.cc

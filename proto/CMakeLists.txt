@@ -46,7 +46,8 @@ endfunction()
 
 set(shared layout_text tensorbroker/v1/common tensorbroker/v1/layout tensorbroker/v1/link)
 tensorbroker_proto(tensorbroker_proto MESSAGES ${shared} SERVICES tensorbroker/v1/broker)
-tensorbroker_proto(tensorbroker_lite_proto LITE MESSAGES ${shared} tensorbroker/v1/broker)
+tensorbroker_proto(tensorbroker_lite_proto LITE
+  MESSAGES ${shared} tensorbroker/v1/broker tensorbroker/v1/metadata)
 tensorbroker_hide_symbols(tensorbroker_lite_proto)
 foreach(target tensorbroker_proto tensorbroker_lite_proto)
   target_sources(${target} PRIVATE layout_codec.cc wire.cc)

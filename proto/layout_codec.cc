@@ -15,7 +15,7 @@ namespace {
 static_assert(static_cast<int>(DType::kUint4) == v1::DType_MAX);
 static_assert(static_cast<int>(Axis::kC) == v1::Axis_MAX);
 static_assert(static_cast<int>(DeviceType::kCvu) == v1::DeviceType_MAX);
-static_assert(static_cast<int>(PixelFormat::kGray8) == v1::PixelFormat_MAX);
+static_assert(static_cast<int>(PixelFormat::kBggr16) == v1::PixelFormat_MAX);
 
 template <typename Repeated>
 auto VectorOf(const Repeated& values) {
@@ -121,6 +121,13 @@ BufferSpec Decode(const v1::BufferSpec& message) {
           .memory_flags = message.memory_flags()};
 }
 
+// See Layout.later_image.
+bool PassesForAnotherFormat(const Layout& picture) {
+  const TensorSpec& plane = picture.tensors()[0];
+  return picture.tensors().size() == 1 && plane.dtype == DType::kUint8 && !plane.tiling &&
+         plane.padding.empty();
+}
+
 bool HasOnlyPlainText(const std::string& encoded) {
   internal::LayoutText text;
   bool plain = text.ParseFromString(encoded);
@@ -163,7 +170,12 @@ v1::Layout ToProto(const Layout& layout) {
     added.set_buffer(static_cast<uint32_t>(segment.buffer));
   }
   if (layout.image()) {
-    v1::ImageTag& image = *message.mutable_image();
+    const bool later = layout.image()->format > PixelFormat::kGray8;
+    v1::ImageTag& image = later ? *message.mutable_later_image() : *message.mutable_image();
+    if (const TensorSpec& plane = layout.tensors()[0]; later && PassesForAnotherFormat(layout)) {
+      for (size_t axis = 0; axis < plane.shape.size(); ++axis)
+        message.mutable_tensors(0)->add_padding();
+    }
     image.set_format(static_cast<v1::PixelFormat>(layout.image()->format));
     image.set_width(layout.image()->width);
     image.set_height(layout.image()->height);
@@ -183,8 +195,15 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
   for (const v1::SegmentSpec& segment : message.segments()) {
     spec.segments.push_back({segment.name(), segment.offset(), segment.size(), segment.buffer()});
   }
-  if (message.has_image()) {
-    const v1::ImageTag& image = message.image();
+  // A format of a later release leaves plain tensors.
+  const bool knows_later_image =
+      message.has_later_image() && v1::PixelFormat_IsValid(message.later_image().format());
+  if (knows_later_image && spec.tensors.size() == 1) {
+    std::vector<Padding>& padding = spec.tensors[0].padding;
+    if (padding == std::vector<Padding>(padding.size())) padding.clear();
+  }
+  if (message.has_image() || knows_later_image) {
+    const v1::ImageTag& image = message.has_image() ? message.image() : message.later_image();
     spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
   }
   return Layout::Create(std::move(spec));

@@ -17,8 +17,8 @@ constexpr uint32_t kWireVersion = 1;
 constexpr size_t kMaxReleaseBytes = 32;
 
 // By bit. This release has every feature that it can name.
-constexpr std::array kFeatureNames = {"negotiation", "elastic pools", "packed pools", "healing",
-                                      "discovery"};
+constexpr std::array kFeatureNames = {"negotiation", "elastic pools",  "packed pools", "healing",
+                                      "discovery",   "frame metadata", "slot imports"};
 static_assert(kFeatureNames.size() == v1::Feature_ARRAYSIZE);
 constexpr Features kOwnFeatures = (Features{1} << kFeatureNames.size()) - 1;
 

@@ -74,7 +74,7 @@ absl::Status CheckClientName(std::string_view name);
 
 inline absl::StatusOr<stream::Geometry> ToGeometry(const v1::Geometry& geometry) {
   return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots(),
-                                  geometry.packed());
+                                  geometry.packed(), geometry.metadata_bytes());
 }
 
 v1::VulkanMemory ToMessage(const VulkanMemory& memory);

@@ -36,12 +36,9 @@ constexpr Numbered<DType> kDTypes[] = {
     {TB_DTYPE_UINT4, DType::kUint4},
 };
 
-constexpr Numbered<PixelFormat> kPixelFormats[] = {
-    {TB_PIXEL_FORMAT_NV12, PixelFormat::kNv12},   {TB_PIXEL_FORMAT_I420, PixelFormat::kI420},
-    {TB_PIXEL_FORMAT_YUYV, PixelFormat::kYuyv},   {TB_PIXEL_FORMAT_RGB, PixelFormat::kRgb},
-    {TB_PIXEL_FORMAT_BGR, PixelFormat::kBgr},     {TB_PIXEL_FORMAT_RGBA, PixelFormat::kRgba},
-    {TB_PIXEL_FORMAT_GRAY8, PixelFormat::kGray8},
-};
+// These have the same numbers.
+static_assert(TB_PIXEL_FORMAT_GRAY8 == static_cast<int>(PixelFormat::kGray8) &&
+              TB_PIXEL_FORMAT_BGGR16 == static_cast<int>(PixelFormat::kBggr16));
 
 constexpr Numbered<MapMode> kMapModes[] = {
     {TB_MAP_READ, MapMode::kRead},
@@ -95,14 +92,15 @@ const auto kDTypeNames = [] {
 
 std::optional<DType> ToDType(tb_dtype dtype) { return ValueOf(kDTypes, dtype); }
 std::optional<PixelFormat> ToPixelFormat(tb_pixel_format format) {
-  return ValueOf(kPixelFormats, format);
+  if (format < TB_PIXEL_FORMAT_NV12 || format > TB_PIXEL_FORMAT_BGGR16) return std::nullopt;
+  return static_cast<PixelFormat>(format);
 }
 std::optional<MapMode> ToMapMode(tb_map_mode mode) { return ValueOf(kMapModes, mode); }
 std::optional<Access> ToAccess(tb_access access) { return ValueOf(kAccesses, access); }
 std::optional<Delivery> ToDelivery(tb_delivery delivery) { return ValueOf(kDeliveries, delivery); }
 
 tb_dtype FromDType(DType dtype) { return NumberOf(kDTypes, dtype); }
-tb_pixel_format FromPixelFormat(PixelFormat format) { return NumberOf(kPixelFormats, format); }
+tb_pixel_format FromPixelFormat(PixelFormat format) { return static_cast<tb_pixel_format>(format); }
 tb_access FromAccess(Access access) { return NumberOf(kAccesses, access); }
 tb_fd_type FromFdType(FdType type) { return NumberOf(kFdTypes, type); }
 

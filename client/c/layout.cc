@@ -13,6 +13,10 @@ tb_status tb_layout_create(tb_layout** out) {
   return c::Run([&] { *out = new tb_layout; });
 }
 
+uint32_t tb_pixel_format_drm_fourcc(tb_pixel_format format) {
+  return tensorbroker::DrmFourcc(static_cast<tensorbroker::PixelFormat>(format));
+}
+
 tb_status tb_layout_create_image(tb_pixel_format format, int64_t width, int64_t height,
                                  const tb_image_options* options, tb_layout** out) {
   TB_REQUIRE_OUT(out);

@@ -101,6 +101,11 @@ tb_pixel_format tb_tensorset_pixel_format(const tb_tensorset* set) {
   return c::FromPixelFormat(ImageOf(*set).format);
 }
 
+uint64_t tb_tensorset_drm_modifier(const tb_tensorset* set) {
+  TB_REQUIRE_OR(set, 0);
+  return tensorbroker::DrmModifier(set->get().layout());
+}
+
 int64_t tb_tensorset_image_width(const tb_tensorset* set) {
   TB_REQUIRE_OR(set, 0);
   return ImageOf(*set).width;

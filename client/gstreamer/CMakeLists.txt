@@ -1,6 +1,6 @@
 pkg_check_modules(GStreamer REQUIRED IMPORTED_TARGET GLOBAL gstreamer-video-1.0>=1.18)
 pkg_check_modules(GStreamerPlugin REQUIRED IMPORTED_TARGET GLOBAL
-  gstreamer-allocators-1.0 gstreamer-base-1.0)
+  gstreamer-allocators-1.0 gstreamer-audio-1.0 gstreamer-base-1.0)
 
 # Layouts to and from GStreamer's video formats, for both of the following.
 add_library(tensorbroker_gst_video OBJECT video.cc)
@@ -15,7 +15,9 @@ tensorbroker_integration(gstreamer
 
 # The plugin. GStreamer takes its name from the file's.
 add_library(gsttensorbroker MODULE
-  element.cc inlet.cc memory.cc outlet.cc plugin.cc pool.cc sender.cc sink.cc source.cc)
+  clock.cc element.cc importer.cc latency.cc media_format.cc memory.cc metas.cc packet.cc peer_text.cc
+  plugin.cc pool.cc receiver.cc sender.cc sink.cc sink_caps.cc sink_stream.cc source.cc
+  source_stream.cc timeline.cc)
 set_target_properties(gsttensorbroker PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 CXX_VISIBILITY_PRESET hidden
   INSTALL_RPATH $ORIGIN/.. UNITY_BUILD ON)

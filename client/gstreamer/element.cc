@@ -1,11 +1,12 @@
 #include "client/gstreamer/element.h"
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
-#include "client/gstreamer/video.h"
 
 namespace tensorbroker::gst {
 namespace {
+
+constexpr auto kFollowed = static_cast<GParamFlags>(G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS |
+                                                    GST_PARAM_MUTABLE_PLAYING);
 
 // A value that was set hangs on its object, under the property's name.
 void StoreProperty(GObject* object, guint /*id*/, const GValue* value, GParamSpec* spec) {
@@ -37,13 +38,14 @@ void Post(GstElement* element, GstMessageType type, GQuark domain, int code,
 void SetUpClass(GstElementClass* element, GstPadDirection pad,
                 std::initializer_list<GParamSpec*> own) {
   gst_element_class_add_pad_template(
-      element, gst_pad_template_new(pad == GST_PAD_SRC ? "src" : "sink", pad, GST_PAD_ALWAYS,
-                                    SupportedCaps().get()));
+      element,
+      gst_pad_template_new(pad == GST_PAD_SRC ? "src" : "sink", pad, GST_PAD_ALWAYS, GST_CAPS_ANY));
   GObjectClass* const object = G_OBJECT_CLASS(element);
   object->set_property = StoreProperty;
   object->get_property = LoadProperty;
   const std::initializer_list<GParamSpec*> common = {
-      g_param_spec_string("stream", "Stream", "The stream's name", nullptr, kPropertyFlags),
+      g_param_spec_string("stream", "Stream", "The stream's name", nullptr,
+                          pad == GST_PAD_SRC ? kFollowed : kPropertyFlags),
       g_param_spec_string("runtime-dir", "Runtime directory",
                           "The daemon's directory; else $TENSORBROKER_DIR, else /run/tensorbroker",
                           nullptr, kPropertyFlags),
@@ -64,16 +66,24 @@ ConnectOptions ConnectOptionsOf(GstElement* element) {
           .timeout = absl::Milliseconds(Property<guint>(element, "daemon-timeout"))};
 }
 
-absl::StatusOr<Client> ConnectElement(GstElement* element) {
-  if (TextProperty(element, "stream").empty()) {
-    return absl::InvalidArgumentError("the name is empty; set stream=NAME");
-  }
-  return Client::Connect(ConnectOptionsOf(element));
+Ref<GstElement> TopLevelOf(GstElement* element) {
+  Ref<GstElement> top(GST_ELEMENT(gst_object_ref(element)));
+  while (GstObject* const parent = gst_element_get_parent(top.get()))
+    top.reset(GST_ELEMENT(parent));
+  return top;
 }
 
-bool DaemonAnswers(ConnectOptions daemon) {
-  daemon.timeout = kWaitSlice;
-  return Client::Connect(daemon).ok();
+bool HasBeenSet(GstElement* element, const char* name) {
+  return g_object_get_data(G_OBJECT(element), name) != nullptr;
+}
+
+absl::Status CheckStreamName(GstElement* element) {
+  if (!TextProperty(element, "stream").empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError("the name is empty; set stream=NAME");
+}
+
+bool IsPassing(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) || absl::IsAborted(status);
 }
 
 void Warn(GstElement* element, const std::string& text) {
@@ -91,24 +101,15 @@ GstFlowReturn Fail(GstElement* element, const absl::Status& status) {
   return GST_FLOW_ERROR;
 }
 
-absl::Status CopyPolicy::Permit(const char* cause) {
-  if (!allowed_) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("allow-copy is false, and a frame needs a copy: ", cause));
-  }
-  if (!std::exchange(warned_, true)) Warn(element_, absl::StrCat("copying frames: ", cause));
-  return absl::OkStatus();
+absl::Status CopyPolicy::Permit(std::string_view cause) {
+  if (allowed_) warning_.Post(element_, "copying frames: " + std::string(cause));
+  return PermitQuietly(cause);
 }
 
-GstClockTime RunningTime(GstElement* element) {
-  const GstClockTime time = gst_element_get_current_running_time(element);
-  return GST_CLOCK_TIME_IS_VALID(time) ? time : 0;
-}
-
-GstCaps* MonotonicReference() {
-  static GstStaticCaps text = GST_STATIC_CAPS("timestamp/x-monotonic");
-  static GstCaps* const caps = gst_static_caps_get(&text);
-  return caps;
+absl::Status CopyPolicy::PermitQuietly(std::string_view cause) const {
+  if (allowed_) return absl::OkStatus();
+  return absl::FailedPreconditionError("allow-copy is false, and a frame needs a copy: " +
+                                       std::string(cause));
 }
 
 }  // namespace tensorbroker::gst

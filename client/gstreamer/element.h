@@ -7,6 +7,8 @@
 
 #include <initializer_list>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/gstreamer/ref.h"
@@ -20,7 +22,7 @@ GType SourceType();
 // How long one wait lasts before its caller looks whether the pipeline is flushing.
 inline constexpr absl::Duration kWaitSlice = absl::Milliseconds(50);
 
-// Every property is read when its element starts.
+// Every property is read when its element starts, and the source follows `stream` after that.
 inline constexpr auto kPropertyFlags =
     static_cast<GParamFlags>(G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY);
 
@@ -40,17 +42,32 @@ inline std::string TextProperty(GstElement* element, const char* name) {
   return TakeString(Property<gchar*>(element, name));
 }
 
+// The bin that it is in, at the top, or itself.
+Ref<GstElement> TopLevelOf(GstElement* element);
+
+// Whether the application has set it.
+bool HasBeenSet(GstElement* element, const char* name);
+
 ConnectOptions ConnectOptionsOf(GstElement* element);
+absl::Status CheckStreamName(GstElement* element);
 
-// Refuses an element with no stream name.
-absl::StatusOr<Client> ConnectElement(GstElement* element);
-
-// Waits only briefly.
-bool DaemonAnswers(ConnectOptions daemon);
+// Whether a call failed only for want of the daemon or the publisher, and may work later.
+bool IsPassing(const absl::Status& status);
 
 // Messages on the bus, which name the stream. Fail gives GST_FLOW_ERROR.
 void Warn(GstElement* element, const std::string& text);
 GstFlowReturn Fail(GstElement* element, const absl::Status& status);
+
+// A warning that would otherwise come with every frame.
+class OneWarning {
+ public:
+  void Post(GstElement* element, const std::string& text) {
+    if (!std::exchange(posted_, true)) Warn(element, text);
+  }
+
+ private:
+  bool posted_ = false;
+};
 
 // The element's `allow-copy` property.
 class CopyPolicy {
@@ -60,20 +77,15 @@ class CopyPolicy {
 
   bool allowed() const { return allowed_; }
 
-  // Call it before each copy. It warns the first time, or refuses.
-  absl::Status Permit(const char* cause);
+  // Call one before each copy, which it may refuse. The first also warns, once.
+  absl::Status Permit(std::string_view cause);
+  absl::Status PermitQuietly(std::string_view cause) const;
 
  private:
   GstElement* element_;
   bool allowed_;
-  bool warned_ = false;
+  OneWarning warning_;
 };
-
-// How long the element's pipeline has been playing, or 0.
-GstClockTime RunningTime(GstElement* element);
-
-// Marks the GstReferenceTimestampMeta that holds Frame::timestamp_ns.
-GstCaps* MonotonicReference();
 
 }  // namespace tensorbroker::gst
 

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "client/gstreamer/video.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
@@ -49,7 +48,7 @@ GstAllocator* MappingThroughLibrary(GstAllocator* allocator) {
   return allocator;
 }
 
-absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index) {
+absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index, bool as_fd) {
   static GstAllocator* const memfds = MappingThroughLibrary(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = MappingThroughLibrary(gst_dmabuf_allocator_new());
   const size_t size = set.layout().buffers()[index].size;
@@ -60,8 +59,7 @@ absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index) {
   }
   const SharedBuffer& buffer = *shared;
   const bool is_dma_buf = buffer.type() == FdType::kDmaBuf;
-  // A memfd is fetched from the daemon. A writer has no use for it, and a reader can do without.
-  if (is_dma_buf || (buffer.type() == FdType::kMemfd && !set.writable())) {
+  if (is_dma_buf || (buffer.type() == FdType::kMemfd && as_fd)) {
     if (const absl::StatusOr<int> fd = buffer.fd(); fd.ok()) {
       return gst_fd_allocator_alloc(is_dma_buf ? dma_bufs : memfds, *fd, size,
                                     GST_FD_MEMORY_FLAG_DONT_CLOSE);
@@ -73,24 +71,22 @@ absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index) {
 
 }  // namespace
 
-absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot,
-                                        const GstVideoInfo& info) {
+absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot, bool memfds) {
   const TensorSet set = slot->set();
   Ref<GstBuffer> buffer(gst_buffer_new());
   for (size_t i = 0; i < set.layout().buffers().size(); ++i) {
-    TB_ASSIGN_OR_RETURN(GstMemory* const memory, NewMemory(set, i));
+    TB_ASSIGN_OR_RETURN(GstMemory* const memory, NewMemory(set, i, memfds));
     if (!set.writable()) GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);
     gst_mini_object_set_qdata(&memory->mini_object, BackingQuark(), new Backing{slot, i},
                               [](gpointer backing) { delete static_cast<Backing*>(backing); });
     gst_buffer_append_memory(buffer.get(), memory);
   }
-  AddVideoMeta(buffer.get(), info);
   return buffer;
 }
 
-Slot* SlotOf(GstMemory* memory) {
+std::shared_ptr<Slot> SlotOf(GstMemory* memory) {
   const Backing* const backing = BackingOf(memory);
-  return backing == nullptr ? nullptr : backing->slot.get();
+  return backing == nullptr ? nullptr : backing->slot;
 }
 
 }  // namespace tensorbroker::gst

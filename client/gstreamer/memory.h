@@ -3,7 +3,7 @@
 #ifndef TENSORBROKER_CLIENT_GSTREAMER_MEMORY_H_
 #define TENSORBROKER_CLIENT_GSTREAMER_MEMORY_H_
 
-#include <gst/video/video.h>
+#include <gst/gst.h>
 
 #include <memory>
 
@@ -22,13 +22,13 @@ class Slot {
   virtual TensorSet set() const = 0;
 };
 
-// A buffer with a GstVideoMeta, and one memory for each buffer of the slot. They are mapped through
-// the library, which maps the pool only once and keeps a dma-buf's caches in step.
-absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot,
-                                        const GstVideoInfo& info);
+// A buffer with one memory for each buffer of the slot. They are mapped through the library, which
+// maps the pool only once and keeps a dma-buf's caches in step. A memfd is plain memory, unless
+// `memfds` asks for fd memory.
+absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot, bool memfds = false);
 
 // Null unless WrapSlot made this very memory.
-Slot* SlotOf(GstMemory* memory);
+std::shared_ptr<Slot> SlotOf(GstMemory* memory);
 
 }  // namespace tensorbroker::gst
 

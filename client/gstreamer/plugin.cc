@@ -14,5 +14,5 @@ gboolean RegisterElements(GstPlugin* plugin) {
 
 #define PACKAGE "tensorbroker"
 GST_PLUGIN_DEFINE(GST_VERSION_MAJOR, GST_VERSION_MINOR, tensorbroker,
-                  "Zero-copy video between processes, through tensorbrokerd", RegisterElements,
+                  "Zero-copy media between processes, through tensorbrokerd", RegisterElements,
                   TENSORBROKER_VERSION, GST_LICENSE_UNKNOWN, PACKAGE, PACKAGE)

@@ -3,21 +3,25 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "client/gstreamer/element.h"
-#include "client/gstreamer/outlet.h"
-#include "client/gstreamer/video.h"
+#include "client/gstreamer/media_format.h"
+#include "client/gstreamer/sink_stream.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
 namespace {
 
 struct PoolState {
-  std::shared_ptr<Outlet> outlet;
+  std::shared_ptr<SinkStream> stream;
   GWeakRef sink;
-  // Both are fixed while the pool is active.
-  GstVideoInfo info;
+  guint asked;
+  // These are fixed while the pool is active.
+  std::optional<Picture> picture;
+  gsize size;
   Layout layout;
 };
 
@@ -40,14 +44,7 @@ const gchar** PoolOptions(GstBufferPool* /*pool*/) {
   return options;
 }
 
-absl::Status Configure(PoolState& state, GstStructure* config) {
-  GstCaps* caps = nullptr;
-  guint size = 0;
-  guint least = 0;
-  gst_buffer_pool_config_get_params(config, &caps, &size, &least, nullptr);
-  const guint most = state.outlet->upstream_loans();
-  if (least > most) return absl::ResourceExhaustedError("upstream needs more loans");
-  TB_ASSIGN_OR_RETURN(GstVideoInfo info, ParseCaps(caps));
+absl::Status Align(GstVideoInfo& info, GstStructure* config) {
   GstVideoAlignment alignment;
   if (gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META) &&
       gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT) &&
@@ -55,10 +52,26 @@ absl::Status Configure(PoolState& state, GstStructure* config) {
     if (!gst_video_info_align(&info, &alignment)) return absl::InvalidArgumentError("alignment");
     gst_buffer_pool_config_set_video_alignment(config, &alignment);
   }
-  info.size = std::max<gsize>(info.size, size);
-  TB_ASSIGN_OR_RETURN(state.layout, ToStreamLayout(caps, info));
-  state.info = info;
-  gst_buffer_pool_config_set_params(config, caps, info.size, least, most);
+  return absl::OkStatus();
+}
+
+absl::Status Configure(PoolState& state, GstStructure* config) {
+  GstCaps* caps = nullptr;
+  guint size = 0;
+  guint least = 0;
+  gst_buffer_pool_config_get_params(config, &caps, &size, &least, nullptr);
+  const guint most = state.stream->upstream_loans() + (least >= state.asked ? state.asked : 0);
+  if (least > most) return absl::ResourceExhaustedError("upstream needs more loans");
+  if (caps == nullptr) return absl::InvalidArgumentError("no caps");
+  TB_ASSIGN_OR_RETURN(const MediaFormat format, MediaFormat::Of(caps));
+  state.picture = format.picture;
+  if (state.picture && !state.picture->mosaic)
+    TB_RETURN_IF_ERROR(Align(state.picture->info, config));
+  state.size = std::max<gsize>(state.picture ? state.picture->info.size : format.frame_bytes, size);
+  TB_ASSIGN_OR_RETURN(state.layout,
+                      state.picture ? ToStreamLayout(caps, *state.picture, {{.size = state.size}})
+                                    : format.packets.LayoutFor(state.size));
+  gst_buffer_pool_config_set_params(config, caps, state.size, least, most);
   return absl::OkStatus();
 }
 
@@ -70,8 +83,11 @@ gboolean SetPoolConfig(GstBufferPool* pool, GstStructure* config) {
 
 absl::StatusOr<Ref<GstBuffer>> LendBuffer(const PoolState& state, absl::Duration timeout) {
   TB_ASSIGN_OR_RETURN(const std::shared_ptr<LoanSlot> slot,
-                      state.outlet->Lend(state.layout, /*for_upstream=*/true, timeout));
-  return WrapSlot(slot, state.info);
+                      state.stream->Lend(state.layout, /*for_upstream=*/true, timeout));
+  TB_ASSIGN_OR_RETURN(Ref<GstBuffer> buffer, WrapSlot(slot));
+  gst_buffer_set_size(buffer.get(), static_cast<gssize>(state.size));
+  if (state.picture) AddVideoMeta(buffer.get(), *state.picture);
+  return buffer;
 }
 
 GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
@@ -87,11 +103,12 @@ GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
       return GST_FLOW_OK;
     }
     if (absl::IsCancelled(buffer.status())) break;
-    if (!absl::IsDeadlineExceeded(buffer.status())) {
+    if (!IsPassing(buffer.status())) {
       const Ref<GstElement> sink(static_cast<GstElement*>(g_weak_ref_get(&state.sink)));
       return sink ? Fail(sink.get(), buffer.status()) : GST_FLOW_ERROR;
     }
     if (!wait) return GST_FLOW_EOS;  // As GstBufferPool's own does.
+    if (!absl::IsDeadlineExceeded(buffer.status())) absl::SleepFor(kWaitSlice);
   }
   return GST_FLOW_FLUSHING;
 }
@@ -116,9 +133,10 @@ void loan_pool_class_init(GstTensorbrokerPoolClass* klass) {
 
 }  // namespace
 
-Ref<GstBufferPool> NewLoanPool(std::shared_ptr<Outlet> outlet, GstElement* sink) {
+Ref<GstBufferPool> NewLoanPool(std::shared_ptr<SinkStream> stream, GstElement* sink, guint asked) {
   gpointer pool = gst_object_ref_sink(g_object_new(loan_pool_get_type(), nullptr));
-  PoolStateOf(pool).outlet = std::move(outlet);
+  PoolStateOf(pool).stream = std::move(stream);
+  PoolStateOf(pool).asked = asked;
   g_weak_ref_init(&PoolStateOf(pool).sink, sink);
   return Ref<GstBufferPool>(static_cast<GstBufferPool*>(pool));
 }

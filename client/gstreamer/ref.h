@@ -20,7 +20,8 @@ struct Unref {
   void operator()(GstBufferPool* pool) const { gst_object_unref(pool); }
   void operator()(GstBus* bus) const { gst_object_unref(bus); }
   void operator()(GstElement* element) const { gst_object_unref(element); }
-  void operator()(GstPoll* poll) const { gst_poll_free(poll); }
+  void operator()(GstClock* clock) const { gst_object_unref(clock); }
+  void operator()(GstIterator* iterator) const { gst_iterator_free(iterator); }
 };
 
 template <typename T>

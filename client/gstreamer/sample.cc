@@ -50,13 +50,11 @@ absl::StatusOr<std::vector<ExternalMemory>> MemoriesOf(GstSample* sample) {
 
 absl::StatusOr<TensorSet> WrapSample(GstSample* sample) {
   TB_ASSIGN_OR_RETURN(std::vector<ExternalMemory> memories, MemoriesOf(sample));
-  TB_ASSIGN_OR_RETURN(const GstVideoInfo info, gst::ParseCaps(gst_sample_get_caps(sample)));
-  std::vector<size_t> sizes;
-  sizes.reserve(memories.size());
-  for (const ExternalMemory& memory : memories) sizes.push_back(memory.size);
-  TB_ASSIGN_OR_RETURN(
-      LayoutSpec spec,
-      gst::ToLayoutSpec(gst::PlacedAsIn(gst_sample_get_buffer(sample), info), sizes));
+  TB_ASSIGN_OR_RETURN(gst::Picture picture, gst::ParsePicture(gst_sample_get_caps(sample)));
+  picture.info = gst::PlacedAsIn(gst_sample_get_buffer(sample), picture.info);
+  gst::Extents extents;
+  for (const ExternalMemory& memory : memories) extents.push_back({.size = memory.size});
+  TB_ASSIGN_OR_RETURN(LayoutSpec spec, gst::ToLayoutSpec(picture, extents));
   return TensorSet::Wrap(std::move(spec), std::move(memories));
 }
 

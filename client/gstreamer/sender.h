@@ -7,10 +7,13 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
+#include "client/gstreamer/buffer_header.h"
 #include "client/gstreamer/element.h"
-#include "client/gstreamer/note.h"
-#include "client/gstreamer/outlet.h"
+#include "client/gstreamer/importer.h"
+#include "client/gstreamer/media_format.h"
+#include "client/gstreamer/sink_stream.h"
 
 namespace tensorbroker::gst {
 
@@ -35,30 +38,43 @@ class Sender {
   absl::Status End();
 
  private:
+  void SizeForPackets(bool video);
   template <typename Call>
   GstFlowReturn Persist(Call call);
   GstFlowReturn AwaitSubscribers(GstBuffer* first);
   void MakeUpForWait(GstBuffer* first);
-  absl::StatusOr<Ref<GstBuffer>> InLoan(GstBuffer* buffer);
-  absl::StatusOr<Ref<GstBuffer>> CopyToLoan(GstBuffer* buffer);
-  const char* PrepareInPlace(GstBuffer* buffer);
-  Note NoteFor(GstBuffer* buffer);
-  GstClockTime DueTime(GstBuffer* buffer) const;
-  int64_t CaptureTime(GstBuffer* buffer) const;
+  using LoanPointer = std::shared_ptr<LoanSlot>;
+  absl::StatusOr<LoanPointer> PictureInLoan(GstBuffer* buffer);
+  absl::StatusOr<LoanPointer> PacketInLoan(GstBuffer* buffer);
+  absl::StatusOr<LoanPointer> InPlace(GstBuffer* buffer,
+                                      const absl::StatusOr<Layout>& layout) const;
+  absl::StatusOr<LoanPointer> CopyOfPicture(GstBuffer* buffer);
+  const absl::StatusOr<Layout>& LayoutOfPicture(GstBuffer* buffer);
+  absl::Status CarryMetas(GstBuffer* buffer, LoanSlot& loan);
+  BufferHeader HeaderFor(GstBuffer* buffer);
+  std::optional<GstClockTimeDiff> DueTime(GstBuffer* buffer) const;
+  int64_t CaptureTime(GstBuffer* buffer, BufferHeader& header);
 
   GstBaseSink* const sink_;
   GstElement* const element_;
   const std::atomic<bool>& unlocked_;
-  const std::shared_ptr<Outlet> outlet_;
+  const std::shared_ptr<SinkStream> stream_;
   CopyPolicy copies_;
+  Importer importer_;
   size_t awaited_subscribers_;
+  const bool carries_metas_;
+  OneWarning lost_metas_;
+  OneWarning no_daemon_;
 
   Ref<GstCaps> caps_;
-  GstVideoInfo plain_info_ = {};  // With GStreamer's default strides.
-  Layout plain_layout_;
-  GstVideoInfo placed_info_ = {};  // As in the last buffer that came from the pool.
-  Layout placed_layout_;
+  MediaFormat format_ = FormatOfBareBytes();
+  // Of the last buffer.
+  GstVideoInfo placed_info_ = {};
+  Extents placed_extents_;
+  absl::StatusOr<Layout> placed_layout_;
 
+  std::optional<bool> live_;  // Of upstream, in this segment.
+  int64_t last_reference_ = 0;
   int64_t timeline_ = 0;
   GstClockTime base_time_ = 0;
   GstClockTimeDiff delay_ = 0;

@@ -7,7 +7,7 @@
 
 #include "client/gstreamer/element.h"
 #include "client/gstreamer/sender.h"
-#include "client/gstreamer/video.h"
+#include "client/gstreamer/sink_caps.h"
 
 namespace tensorbroker::gst {
 namespace {
@@ -35,7 +35,8 @@ gboolean Succeeded(GstBaseSink* sink, const absl::Status& status) {
 }
 
 gboolean StartSink(GstBaseSink* sink) {
-  absl::StatusOr<Client> client = ConnectElement(&sink->element);
+  if (!Succeeded(sink, CheckStreamName(&sink->element))) return FALSE;
+  absl::StatusOr<Client> client = Client::Connect(ConnectOptionsOf(&sink->element));
   if (client.ok()) AsSink(sink).sender = new Sender(sink, AsSink(sink).unlocked, *client);
   return Succeeded(sink, client.status());
 }
@@ -64,17 +65,24 @@ GstFlowReturn AwaitSinkEvent(GstBaseSink* sink, GstEvent* event) {
 
 // GStreamer's own word for refused caps is only "not-negotiated", and only a probe sees their
 // event.
-GstPadProbeReturn ExplainRefusedCaps(GstPad* pad, GstPadProbeInfo* info, gpointer sink) {
+GstPadProbeReturn ExplainRefusedCaps(GstPad* /*pad*/, GstPadProbeInfo* info, gpointer sink) {
   GstEvent* event = gst_pad_probe_info_get_event(info);
   if (event->type != GST_EVENT_CAPS) return GST_PAD_PROBE_OK;
   GstCaps* caps = nullptr;
   gst_event_parse_caps(event, &caps);
-  const bool refused = !gst_pad_query_accept_caps(pad, caps);
+  const absl::Status status = CheckSinkCaps(caps);
   // A refused event is sent again and again.
-  if (!AsSink(sink).refused_caps.exchange(refused) && refused) {
-    Succeeded(&AsSink(sink).parent, ParseCaps(caps).status());
-  }
+  if (!AsSink(sink).refused_caps.exchange(!status.ok())) Succeeded(&AsSink(sink).parent, status);
   return GST_PAD_PROBE_OK;
+}
+
+gboolean AnswerSinkQuery(GstBaseSink* sink, GstQuery* query) {
+  if (query->type != GST_QUERY_ACCEPT_CAPS)
+    return GST_BASE_SINK_CLASS(broker_sink_parent_class)->query(sink, query);
+  GstCaps* caps = nullptr;
+  gst_query_parse_accept_caps(query, &caps);
+  gst_query_set_accept_caps_result(query, CheckSinkCaps(caps).ok());
+  return TRUE;
 }
 
 void broker_sink_init(GstTensorbrokerSink* sink) {
@@ -89,12 +97,15 @@ GParamSpec* CountProperty(const char* name, const char* blurb, guint least, guin
 
 void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
   GstBaseSinkClass& base = klass->parent;
-  gst_element_class_set_static_metadata(&base.parent_class, "tensorbroker sink", "Sink/Video",
-                                        "Publishes raw video to other processes, with no copy",
+  gst_element_class_set_static_metadata(&base.parent_class, "tensorbroker sink", "Sink",
+                                        "Publishes buffers to other processes, with no copy",
                                         "The tensorbroker authors");
   SetUpClass(
       &base.parent_class, GST_PAD_SINK,
-      {CountProperty("depth", "How many of the newest frames subscribers can take", 1, 6),
+      {CountProperty(
+           "depth",
+           "How many of the newest frames subscribers can take; for packets, 32 or 256 unless set",
+           1, 6),
        CountProperty("loans", "How many frames can be written at once; upstream gets one fewer", 2,
                      6),
        CountProperty("slots", "A fixed size for the pool; 0 sizes it by its subscribers", 0, 0),
@@ -103,12 +114,19 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
                             "Let lossless subscribers hold the pipeline up", FALSE, kPropertyFlags),
        g_param_spec_string("memory", "Memory", "The pool's kind of memory, such as shm or udmabuf",
                            nullptr, kPropertyFlags),
+       g_param_spec_uint("metadata-bytes", "Metadata bytes",
+                         "Room for each frame's metas; with 0 none cross", 0, 256 << 10, 32 << 10,
+                         kPropertyFlags),
        g_param_spec_int64("reader-gid", "Reader GID", "A group that may subscribe, or -1", -1,
                           G_MAXUINT32 - 1, -1, kPropertyFlags)});
   base.start = StartSink;
   base.stop = StopSink;
   base.event = HandleSinkEvent;
   base.wait_event = AwaitSinkEvent;
+  base.query = AnswerSinkQuery;
+  base.get_caps = [](GstBaseSink* sink, GstCaps* filter) {
+    return SinkCaps(sink->sinkpad, filter).release();
+  };
   base.set_caps = [](GstBaseSink* sink, GstCaps* caps) {
     return Succeeded(sink, AsSink(sink).sender->SetCaps(caps));
   };

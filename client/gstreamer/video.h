@@ -1,10 +1,11 @@
-// Raw video as GStreamer describes it, to and from the layouts of tensorbroker/image.h.
+// Raw pictures as GStreamer describes them, to and from the layouts of tensorbroker/image.h.
 
 #ifndef TENSORBROKER_CLIENT_GSTREAMER_VIDEO_H_
 #define TENSORBROKER_CLIENT_GSTREAMER_VIDEO_H_
 
 #include <gst/video/video.h>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "client/gstreamer/ref.h"
@@ -13,37 +14,60 @@
 
 namespace tensorbroker::gst {
 
-// All that has a layout.
-Ref<GstCaps> SupportedCaps();
+inline constexpr char kDmaBufFeature[] = "memory:DMABuf";
 
-// With GStreamer's default strides and offsets. An error lists the supported formats.
-absl::StatusOr<GstVideoInfo> ParseCaps(const GstCaps* caps);
+struct Picture {
+  PixelFormat format = PixelFormat::kUnknown;
+  GstVideoInfo info =
+      {};  // A Bayer mosaic's is that of grey, and its buffers have no GstVideoMeta.
+  bool mosaic = false;
+  uint64_t drm_modifier = 0;
+};
+
+// The formats that have a layout. Those that every release knows come first.
+Ref<GstCaps> PictureCaps();
+
+// With GStreamer's default strides and offsets. An error lists the formats.
+absl::StatusOr<Picture> ParsePicture(const GstCaps* caps);
+
+bool HasDmaBufFeature(const GstCaps* caps);
 
 // `info` with the strides and offsets of `buffer`'s GstVideoMeta, if it has one.
 GstVideoInfo PlacedAsIn(GstBuffer* buffer, GstVideoInfo info);
 
 bool SamePlacement(const GstVideoInfo& a, const GstVideoInfo& b);
 
-// The picture in buffers of these sizes, which `info`'s offsets count through.
-absl::StatusOr<LayoutSpec> ToLayoutSpec(const GstVideoInfo& info, absl::Span<const size_t> sizes);
+// The bytes of a buffer that a GstMemory shows.
+struct Extent {
+  size_t offset = 0;
+  size_t size = 0;
 
-// The layout of a stream's frames, in one buffer of `info.size` bytes. What else `caps` says, such
-// as the frame rate, is in its name table: "video/x-raw, framerate=(fraction)30/1".
-absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const GstVideoInfo& info);
+  bool operator==(const Extent&) const = default;
+};
+using Extents = absl::InlinedVector<Extent, GST_VIDEO_MAX_PLANES>;
+Extents ExtentsOf(GstBuffer* buffer);
 
-struct VideoFormat {
-  Ref<GstCaps> caps;
-  GstVideoInfo info;  // With the layout's strides, and offsets that count through its buffers.
+// The picture in a buffer for each extent. Its offsets count through the extents.
+absl::StatusOr<LayoutSpec> ToLayoutSpec(const Picture& picture, absl::Span<const Extent> extents);
+
+// The same for a stream's frames. What else `caps` says, such as the frame rate, is in the name
+// table: "video/x-raw, framerate=(fraction)30/1".
+absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& picture,
+                                      absl::Span<const Extent> extents);
+
+struct PictureOffer {
+  Ref<GstCaps> caps;  // Each way to describe it, the plainest first.
+  Picture plain;      // With GStreamer's default strides.
+  Picture placed;     // With the layout's, and offsets that count through its buffers.
 };
 
 // The reverse. It also takes one untagged uint8 tensor as GRAY8, RGB or RGBA, by its shape.
-absl::StatusOr<VideoFormat> FromLayout(const Layout& layout);
+absl::StatusOr<PictureOffer> FromLayout(const Layout& layout, bool in_dma_bufs);
 
-void AddVideoMeta(GstBuffer* buffer, GstVideoInfo info);
+void AddVideoMeta(GstBuffer* buffer, Picture picture);
 
 // Copies the pixels from one placement to another.
-absl::Status CopyPicture(GstBuffer* from, GstVideoInfo from_info, GstBuffer* to,
-                         GstVideoInfo to_info);
+absl::Status CopyPicture(GstBuffer* from, Picture from_picture, GstBuffer* to, Picture to_picture);
 
 }  // namespace tensorbroker::gst
 

@@ -10,7 +10,7 @@ set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(tensorbroker_python NOMINSIZE NOSTRIP PROTECT_STACK NB_SUPPRESS_WARNINGS
-  src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/module.cc src/services.cc
+  src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/metadata.cc src/module.cc src/services.cc
   src/streams.cc src/tensors.cc)
 # Its headers are read once.
 set_target_properties(tensorbroker_python PROPERTIES

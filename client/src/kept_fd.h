@@ -1,4 +1,4 @@
-// A descriptor that a publisher keeps only to heal its stream with.
+// A descriptor that the library can do without: one to heal a stream with, or to spare a call.
 
 #ifndef TENSORBROKER_CLIENT_SRC_KEPT_FD_H_
 #define TENSORBROKER_CLIENT_SRC_KEPT_FD_H_

@@ -1,7 +1,6 @@
 #include "client/src/mapped_buffer.h"
 
 #include <fcntl.h>
-#include <linux/dma-buf.h>
 #include <linux/sync_file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -20,12 +19,6 @@ namespace {
 
 static_assert(static_cast<int>(FdType::kDmaBuf) == v1::Backing::DMA_BUF &&
               static_cast<int>(FdType::kVulkanOpaque) == v1::Backing::Type_MAX);
-
-// kWrite keeps the bytes that it does not write. A stale cache line would spoil those beside the
-// ones that it does, so the cache is refreshed as for reading.
-uint64_t SyncDirection(MapMode mode) {
-  return mode == MapMode::kRead ? DMA_BUF_SYNC_READ : DMA_BUF_SYNC_RW;
-}
 
 // A mapping that a forked child does not get.
 struct UnforkedRegion {
@@ -73,7 +66,8 @@ absl::Status InheritedStreamError() {
 }
 
 absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::Buffer& message,
-                                                UniqueFd fd, RegionOptions options) {
+                                                UniqueFd fd, RegionOptions options,
+                                                bool keep_descriptor) {
   const v1::Backing& backing = message.backing();
   if (!v1::Backing::Type_IsValid(backing.type())) {
     return absl::UnimplementedError(
@@ -94,9 +88,12 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::B
   if (buffer.type_ == FdType::kMemfd) {
     TB_ASSIGN_OR_RETURN(rest.memfd_mapping, buffer.Map(fd.get()));
     if (!read_only_import) buffer.plain_ = rest.memfd_mapping.get();
-    if (in_pool && may_write) rest.kept_memfd = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
+    rest.may_fetch = !keep_descriptor;
+    if (keep_descriptor || (in_pool && may_write))
+      rest.kept_memfd = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
   } else {
     rest.device_fd = std::move(fd);
+    if (buffer.is_dma_buf()) rest.syncs = DmaBufSyncs::Of(message.id());
     if (in_pool) rest.closed_in_child.emplace(rest.device_fd.get());
   }
   return buffer;
@@ -145,6 +142,10 @@ absl::StatusOr<std::byte*> MappedBuffer::Address() const {
 absl::StatusOr<int> MappedBuffer::Fd() const {
   TB_RETURN_IF_ERROR(CheckReachable());
   if (kept_fd() != -1) return kept_fd();
+  if (!rest_->may_fetch) {
+    return absl::ResourceExhaustedError(
+        "its descriptor did not fit in the quarter of RLIMIT_NOFILE that the library may keep");
+  }
   OnDemand& made = rest_->on_demand.get();
   const std::lock_guard lock(made.mutex);
   if (!made.memfd.valid()) {
@@ -197,21 +198,13 @@ absl::Status MappedBuffer::Prepare(MapMode mode) const {
 absl::StatusOr<std::byte*> MappedBuffer::BeginDeviceAccess(MapMode mode) const {
   TB_RETURN_IF_ERROR(Prepare(mode));  // The sync would wait too, but with no deadline.
   TB_ASSIGN_OR_RETURN(std::byte* const address, Address());
-  if (is_dma_buf()) {
-    TB_RETURN_IF_ERROR(
-        SyncDmaBuf(rest_->device_fd.get(), DMA_BUF_SYNC_START | SyncDirection(mode)));
-  }
+  if (is_dma_buf()) TB_RETURN_IF_ERROR(Syncs().Begin(rest_->device_fd.get(), mode));
   return address;
-}
-
-absl::Status MappedBuffer::EndSync(MapMode mode) const {
-  if (!CheckReachable().ok()) return absl::OkStatus();  // The access is the parent's to end.
-  return SyncDmaBuf(rest_->device_fd.get(), DMA_BUF_SYNC_END | SyncDirection(mode));
 }
 
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
-    const Layout& layout, RegionOptions options) {
+    const Layout& layout, RegionOptions options, bool keep_descriptors) {
   const absl::Span<const BufferSpec> specs = layout.buffers();
   std::vector<uint64_t> ids;
   for (const v1::Buffer& buffer : buffers) {
@@ -227,8 +220,8 @@ absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     for (UniqueFd& fd : fds) {
       const v1::Buffer& buffer = buffers[static_cast<int>(mapped.size())];
       options.alignment = specs[mapped.size() % specs.size()].alignment;
-      TB_ASSIGN_OR_RETURN(MappedBuffer opened,
-                          MappedBuffer::Open(hold, buffer, std::move(fd), options));
+      TB_ASSIGN_OR_RETURN(MappedBuffer opened, MappedBuffer::Open(hold, buffer, std::move(fd),
+                                                                  options, keep_descriptors));
       mapped.push_back(std::move(opened));
     }
   }

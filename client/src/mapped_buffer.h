@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "client/src/dma_buf_syncs.h"
 #include "client/src/kept_fd.h"
 #include "client/src/session/session.h"
 #include "shm/os/region.h"
@@ -27,7 +28,8 @@ namespace tensorbroker::internal {
 class MappedBuffer {
  public:
   static absl::StatusOr<MappedBuffer> Open(const HoldRef& hold, const v1::Buffer& message,
-                                           UniqueFd fd, RegionOptions options);
+                                           UniqueFd fd, RegionOptions options,
+                                           bool keep_descriptor = false);
 
   uint64_t id() const { return rest_->message.id(); }
   uint64_t size() const { return rest_->message.size(); }
@@ -54,7 +56,11 @@ class MappedBuffer {
     return BeginDeviceAccess(mode);
   }
   absl::Status EndAccess(MapMode mode) const {
-    return is_dma_buf() ? EndSync(mode) : absl::OkStatus();
+    return HasOwnSyncs() ? Syncs().End(rest_->device_fd.get(), mode) : absl::OkStatus();
+  }
+  // Lets devices see what has been written; see DmaBufSyncs::Flush.
+  absl::Status FlushWrites() const {
+    return HasOwnSyncs() ? Syncs().Flush(rest_->device_fd.get()) : absl::OkStatus();
   }
 
   // The descriptor that it has without asking the daemon, or -1.
@@ -91,15 +97,19 @@ class MappedBuffer {
     std::optional<VulkanMemory> vulkan;
     UniqueFd device_fd;
     std::optional<ForkCleanup> closed_in_child;  // For a pool, which a child never destroys.
-    std::unique_ptr<KeptFd> kept_memfd;          // For a publisher's pool.
+    std::unique_ptr<KeptFd> kept_memfd;          // For a publisher's pool, and on request.
+    bool may_fetch = true;
     std::shared_ptr<std::byte> memfd_mapping;
+    std::shared_ptr<PerProcess<DmaBufSyncs>> syncs;
     PerProcess<OnDemand> on_demand;
   };
 
   absl::Status CheckInheritable() const;
   absl::StatusOr<std::shared_ptr<std::byte>> Map(int fd) const;
   absl::StatusOr<std::byte*> BeginDeviceAccess(MapMode mode) const;
-  absl::Status EndSync(MapMode mode) const;
+  // What a forked child cannot reach is its parent's to sync.
+  bool HasOwnSyncs() const { return is_dma_buf() && CheckReachable().ok(); }
+  DmaBufSyncs& Syncs() const { return rest_->syncs->get(); }
 
   std::byte* plain_ = nullptr;  // Set if an access needs no check, wait or sync.
   FdType type_ = FdType::kMemfd;
@@ -112,7 +122,7 @@ absl::Status InheritedStreamError();
 // Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
-    const Layout& layout, RegionOptions options);
+    const Layout& layout, RegionOptions options, bool keep_descriptors = false);
 
 }  // namespace tensorbroker::internal
 

@@ -44,6 +44,7 @@ absl::StatusOr<ExportedTensor> Tensor::Export(MapMode mode) const {
   TB_ASSIGN_OR_RETURN(SharedBuffer shared, shared_buffer());
   TB_RETURN_IF_ERROR(CheckMayUse(storage_, mode));
   TB_RETURN_IF_ERROR(storage_->mapped(origin().buffer)->Prepare(mode));
+  TB_RETURN_IF_ERROR(storage_->mapped(origin().buffer)->FlushWrites());
   TB_ASSIGN_OR_RETURN(const int fd, shared.fd());
   return ExportedTensor{fd, offset_, {strides().begin(), strides().end()}, std::move(shared)};
 }

@@ -78,8 +78,11 @@ absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest
       return absl::InvalidArgumentError("a seat's delivery is unknown");
     }
   }
-  const size_t listed = request.pools().rbegin()->slots_size();
-  const bool all = listed == 0 || AsksForNewPool(request);
+  const v1::Pool& newest = *request.pools().rbegin();
+  const size_t listed = newest.slots_size();
+  // An imported pool has only the slots that its driver has filled so far.
+  const bool all =
+      listed == 0 || AsksForNewPool(request) || newest.buffers(0).backing().imported() != 0;
   if (SlotsToAdopt(request) > (all ? stream.geometry().slots() : listed))
     return absl::InvalidArgumentError("the pool has no room for the seats");
   return absl::OkStatus();

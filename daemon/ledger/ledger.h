@@ -105,6 +105,9 @@ class Ledger {
   // `buffers` fill the first slots. `serial` is that of the publisher's request.
   absl::Status AddPool(HoldKey hold, uint32_t generation, const Layout& layout, NewObjects buffers,
                        uint64_t serial = 0);
+  // Adds a generation with `buffers` in one slot; see ReplacePoolRequest.Import.
+  absl::Status ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& request, const Layout& layout,
+                          NewObjects buffers);
   // Adds a generation in which these slots, which have buffers, have new ones.
   void RenewSlots(const std::string& name, const std::set<uint32_t>& renewed, NewObjects buffers,
                   uint64_t serial);
@@ -192,7 +195,10 @@ class Ledger {
   // Adds a pool of all new buffers to a record that the caller then puts.
   absl::Status AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,
                           const Layout& layout, NewObjects buffers);
-  // Adds the next generation, with the layout of the last.
+  // Adds the next generation. `view` has its layout, and no buffers yet.
+  void PutNextPool(v1::StreamRecord stream, v1::ViewRecord view, const Slots& slots,
+                   uint32_t origin);
+  // The same, with the layout of the last.
   void DerivePool(const std::string& name, const Slots& slots);
   void GrowPool(const v1::StreamRecord& stream, NewObjects buffers);
   absl::Status AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,

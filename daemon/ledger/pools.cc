@@ -30,7 +30,7 @@ size_t SlotCount(const v1::Geometry& geometry, size_t listed) {
 // Claims are on slots. So memory that was in two would be written through one while it is read
 // through the other, whichever generations they are of.
 absl::Status CheckSlotsApart(const Tables& tables, const v1::StreamRecord& stream, NewObjects pool,
-                             size_t each) {
+                             size_t each, size_t first_slot = 0) {
   std::map<std::pair<int, uint64_t>, size_t> slot_of;
   const auto place = [&](const v1::ObjectRecord& object, size_t slot) {
     const uint64_t inode = object.dma_buf() != 0 ? object.dma_buf() : object.backing().imported();
@@ -48,7 +48,7 @@ absl::Status CheckSlotsApart(const Tables& tables, const v1::StreamRecord& strea
     }
   }
   for (size_t index = 0; index < pool.size(); ++index) {
-    TB_RETURN_IF_ERROR(place(pool[index], index / each));
+    TB_RETURN_IF_ERROR(place(pool[index], first_slot + index / each));
   }
   return absl::OkStatus();
 }
@@ -76,6 +76,10 @@ uint32_t FirstGenerationWithout(const Tables& tables, const v1::StreamRecord& st
   return FirstGenerationOf(*last_with.base());
 }
 
+bool IsImported(const Tables& tables, const PoolRecord& pool) {
+  return tables.objects.at(tables.views.at(pool.view()).buffers(0)).backing().imported() != 0;
+}
+
 std::vector<ObjectId> IdsOf(NewObjects objects) {
   std::vector<ObjectId> ids;
   for (const v1::ObjectRecord& object : objects) ids.push_back(object.id());
@@ -94,7 +98,7 @@ const PoolRecord* PoolServing(const v1::StreamRecord& stream, uint32_t generatio
 bool IsWellFormed(const v1::Geometry& geometry,
                   const google::protobuf::RepeatedField<uint32_t>& slots, size_t buffers) {
   const bool listed_well =
-      slots.empty() || (geometry.elastic() && *slots.rbegin() < geometry.slots() &&
+      slots.empty() || (!geometry.packed() && *slots.rbegin() < geometry.slots() &&
                         absl::c_adjacent_find(slots, std::greater_equal()) == slots.end());
   return listed_well && buffers != 0 && buffers % SlotCount(geometry, slots.size()) == 0;
 }
@@ -148,7 +152,7 @@ std::vector<uid_t> Ledger::PayersOfSlots(const v1::StreamRecord& stream, uid_t p
 absl::StatusOr<uint32_t> Ledger::MissingSlots(const v1::StreamRecord& stream,
                                               uint32_t wanted) const {
   const uint32_t has = NewestPool(stream).slots_size();
-  if (has == 0 || has >= wanted) return 0;
+  if (has == 0 || has >= wanted || IsImported(tables(), NewestPool(stream))) return 0;
   TB_RETURN_IF_ERROR(CheckAnotherGeneration(stream));
   return wanted - has;
 }
@@ -174,22 +178,27 @@ absl::Status Ledger::AppendPool(v1::StreamRecord& stream, uint32_t generation, u
   return absl::OkStatus();
 }
 
-void Ledger::DerivePool(const std::string& name, const Slots& slots) {
-  v1::StreamRecord stream = tables().streams.at(name);
-  const PoolRecord last = NewestPool(stream);
-  v1::ViewRecord view = tables().views.at(last.view());
-  view.clear_id();
-  view.clear_buffers();
+void Ledger::PutNextPool(v1::StreamRecord stream, v1::ViewRecord view, const Slots& slots,
+                         uint32_t origin) {
+  const uint32_t generation = NewestPool(stream).generation() + 1;
   PoolRecord& pool = *stream.add_pools();
   for (const auto& [slot, ids] : slots) {
     view.mutable_buffers()->Add(ids.begin(), ids.end());
     if (slots.size() < stream.geometry().slots()) pool.add_slots(slot);
   }
-  pool.set_generation(last.generation() + 1);
-  pool.set_origin(OriginOf(last));
+  pool.set_generation(generation);
+  pool.set_origin(origin);
   pool.set_view(PutView(std::move(view), {}));
   stream.set_pools_version(stream.pools_version() + 1);
   Put(std::move(stream));
+}
+
+void Ledger::DerivePool(const std::string& name, const Slots& slots) {
+  const v1::StreamRecord& stream = tables().streams.at(name);
+  v1::ViewRecord view = tables().views.at(NewestPool(stream).view());
+  view.clear_id();
+  view.clear_buffers();
+  PutNextPool(stream, std::move(view), slots, OriginOf(NewestPool(stream)));
 }
 
 void Ledger::GrowPool(const v1::StreamRecord& stream, NewObjects buffers) {
@@ -204,7 +213,10 @@ void Ledger::GrowPool(const v1::StreamRecord& stream, NewObjects buffers) {
 }
 
 uint32_t Ledger::SpareSlots(const v1::StreamRecord& stream) const {
-  if (!stream.geometry().elastic() || !PublisherFollowsPools(stream)) return 0;
+  if (!stream.geometry().elastic() || !PublisherFollowsPools(stream) ||
+      IsImported(tables(), NewestPool(stream))) {
+    return 0;
+  }
   const Slots slots = SlotsOf(tables(), stream, NewestPool(stream));
   uint64_t frame_bytes = 0;
   for (const ObjectId id : slots.begin()->second) frame_bytes += tables().objects.at(id).size();
@@ -263,6 +275,33 @@ absl::Status Ledger::AddPool(HoldKey hold, uint32_t generation, const Layout& la
   TB_RETURN_IF_ERROR(AppendPool(stream, generation, ProcessOf(hold.client).uid(), layout, buffers));
   stream.set_pool_serial(serial);
   Put(std::move(stream));
+  return absl::OkStatus();
+}
+
+absl::Status Ledger::ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& request,
+                                const Layout& layout, NewObjects buffers) {
+  TB_ASSIGN_OR_RETURN(const v1::StreamRecord* present, PublishedStream(hold));
+  v1::StreamRecord stream = *present;
+  const PoolRecord last = NewestPool(stream);
+  const uint32_t slot = request.import().slot();
+  if (stream.geometry().packed() || slot >= stream.geometry().slots()) {
+    return absl::InvalidArgumentError("the stream has no such slot to import into");
+  }
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(hold.client).uid(), layout));
+  TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers, buffers.size(), slot));
+  const bool continues =
+      IsImported(tables(), last) && tables().views.at(last.view()).layout() == view.layout();
+  TB_RETURN_IF_ERROR(continues ? CheckAnotherGeneration(stream)
+                               : CheckNewPool(hold, last.generation() + 1));
+  Slots slots;
+  if (continues) slots = SlotsOf(tables(), stream, last);
+  std::erase_if(slots, [&request](const Slots::value_type& each) {
+    return !absl::c_linear_search(request.import().kept(), each.first);
+  });
+  slots[slot] = IdsOf(buffers);
+  PutObjects(buffers);
+  stream.set_pool_serial(request.serial());
+  PutNextPool(std::move(stream), std::move(view), slots, continues ? OriginOf(last) : 0);
   return absl::OkStatus();
 }
 

@@ -45,6 +45,18 @@ Step AttemptRenewal(Ledger& ledger, uid_t payer, const v1::StreamRecord& stream,
   });
 }
 
+Step AttemptImport(Ledger& ledger, HoldKey hold, uid_t payer, const v1::ReplacePoolRequest& request,
+                   const Layout& layout, NewObjects made) {
+  if (!made.empty()) return ledger.ImportSlot(hold, request, layout, made);
+  if (request.offer() == 0) return absl::InvalidArgumentError("an import needs an offer");
+  std::vector<Order> orders;
+  for (const BufferSpec& buffer : layout.buffers()) {
+    orders.push_back(OrderOne(ledger, payer, v1::ObjectRecord::BUFFER, buffer.size));
+  }
+  TakeFromOffer(hold.client, request.offer(), orders);
+  return Step::Make(std::move(orders));
+}
+
 absl::StatusOr<std::vector<Layout>> LayoutsOf(const v1::AdoptStreamRequest& request) {
   std::vector<Layout> layouts;
   for (const v1::Pool& pool : request.pools()) {
@@ -61,7 +73,7 @@ absl::Status ExpectBuffer(const Allocators& allocators, const v1::Geometry& geom
                       ? stream::PackedStride(spec.size, spec.alignment) * geometry.slots()
                       : spec.size);
   if (buffer.backing().imported() != 0) {
-    if (!geometry.elastic() && !geometry.packed()) return absl::OkStatus();
+    if (!geometry.packed()) return absl::OkStatus();
     return absl::InvalidArgumentError("this pool cannot be imported");
   }
   if (buffer.backing().type() == v1::Backing::VULKAN) {
@@ -221,9 +233,10 @@ Step Broker::AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolR
   if (counted ? request.serial() <= stream->pool_serial() : request.generation() == newest) {
     return absl::OkStatus();  // An earlier sending of the call has done it.
   }
+  const uid_t payer = ledger.PayerFor(hold.client, stream->peer());
+  if (request.has_import()) return AttemptImport(ledger, hold, payer, request, layout, made);
   const uint32_t generation = counted ? newest + 1 : request.generation();
   TB_RETURN_IF_ERROR(ledger.CheckNewPool(hold, generation));
-  const uid_t payer = ledger.PayerFor(hold.client, stream->peer());
   if (!request.only_slots().empty())
     return AttemptRenewal(ledger, payer, *stream, request, stock, made);
 

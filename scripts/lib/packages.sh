@@ -14,6 +14,7 @@ GSTREAMER_PACKAGES=(
   gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-tools
   libgstreamer-plugins-base1.0-dev libgstreamer1.0-dev
 )
+GSTREAMER_TEST_PACKAGES=("${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad weston)
 OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
 PYTHON_PACKAGES=(python3-dev python3-numpy python3-venv)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)

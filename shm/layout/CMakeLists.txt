@@ -1,2 +1,2 @@
 target_sources(tensorbroker_shm PRIVATE
-  arithmetic.cc dtype.cc image.cc layout.cc patch.cc quantization.cc validate_tensor.cc)
+  arithmetic.cc dtype.cc image.cc layout.cc patch.cc pixel_formats.cc quantization.cc validate_tensor.cc)

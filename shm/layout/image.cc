@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "shm/layout/arithmetic.h"
+#include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 
@@ -14,32 +15,23 @@ using internal::Invalid;
 
 struct PlaneShape {
   const char* name;
+  DType dtype;
   std::vector<int64_t> shape;
 };
 
 // None if `format` is not a format.
 std::vector<PlaneShape> PlanesOf(PixelFormat format, int64_t width, int64_t height) {
-  const int64_t half_width = (width + 1) / 2;
-  const int64_t half_height = (height + 1) / 2;
-  switch (format) {
-    case PixelFormat::kNv12:
-      return {{"Y", {height, width}}, {"UV", {half_height, half_width, 2}}};
-    case PixelFormat::kI420:
-      return {{"Y", {height, width}},
-              {"U", {half_height, half_width}},
-              {"V", {half_height, half_width}}};
-    case PixelFormat::kYuyv:
-      return {{"pixels", {height, 2 * half_width, 2}}};
-    case PixelFormat::kRgb:
-    case PixelFormat::kBgr:
-      return {{"pixels", {height, width, 3}}};
-    case PixelFormat::kRgba:
-      return {{"pixels", {height, width, 4}}};
-    case PixelFormat::kGray8:
-      return {{"pixels", {height, width}}};
-    default:
-      return {};
+  const internal::PixelFormatInfo* const info = internal::InfoOf(format);
+  if (info == nullptr) return {};
+  std::vector<PlaneShape> planes;
+  for (const internal::PlaneInfo& plane : info->planes) {
+    std::vector<int64_t> shape = {(height + plane.down - 1) / plane.down,
+                                  (width + plane.across - 1) / plane.across};
+    if (plane.in_pairs) shape[1] += shape[1] % 2;
+    if (plane.channels != 0) shape.push_back(plane.channels);
+    planes.push_back({plane.name, info->dtype, std::move(shape)});
   }
+  return planes;
 }
 
 absl::StatusOr<std::vector<PlaneShape>> CheckedPlanesOf(const ImageTag& image) {
@@ -76,8 +68,8 @@ absl::Status CheckImageOptions(const ImageOptions& options, size_t planes) {
 // Plane number `index`, with room for `rows` rows, but not yet placed.
 absl::StatusOr<TensorSpec> PlaneTensor(const PlaneShape& plane, size_t index, int64_t rows,
                                        const ImageOptions& options) {
-  const Dims dense = internal::DenseStrides(DType::kUint8, plane.shape);
-  TensorSpec tensor = {.dtype = DType::kUint8,
+  const Dims dense = internal::DenseStrides(plane.dtype, plane.shape);
+  TensorSpec tensor = {.dtype = plane.dtype,
                        .shape = plane.shape,
                        .strides = {dense.begin(), dense.end()},
                        .buffer = options.buffer_per_plane ? index : 0,
@@ -94,6 +86,8 @@ absl::StatusOr<TensorSpec> PlaneTensor(const PlaneShape& plane, size_t index, in
                    tensor.strides[0], plane.name, dense[0]);
   }
   tensor.size = internal::SaturatingMultiply(tensor.strides[0], rows);
+  if (options.drm_modifier != 0)
+    tensor.tiling = {.tag = "drm", .drm_modifier = options.drm_modifier};
   return tensor;
 }
 
@@ -128,9 +122,9 @@ absl::Status internal::CheckImage(const ImageTag& image, absl::Span<const Tensor
                    planes.size(), tensors.size());
   }
   for (size_t i = 0; i < planes.size(); ++i) {
-    if (tensors[i].dtype != DType::kUint8 || tensors[i].shape != planes[i].shape) {
+    if (tensors[i].dtype != planes[i].dtype || tensors[i].shape != planes[i].shape) {
       return Invalid("image is %s %dx%d, so tensors[%d] must be %s, and is %s", format, image.width,
-                     image.height, i, FormatType(DType::kUint8, planes[i].shape),
+                     image.height, i, FormatType(planes[i].dtype, planes[i].shape),
                      FormatType(tensors[i].dtype, tensors[i].shape));
     }
   }
@@ -171,11 +165,8 @@ LayoutSpec Gray8(int64_t width, int64_t height, const ImageOptions& options) {
   return ImageLayout(PixelFormat::kGray8, width, height, options);
 }
 
-std::string_view PixelFormatName(PixelFormat format) {
-  static constexpr std::string_view kNames[] = {"unknown", "NV12", "I420", "YUYV",
-                                                "RGB",     "BGR",  "RGBA", "GRAY8"};
-  const auto index = static_cast<size_t>(format);
-  return kNames[index < std::size(kNames) ? index : 0];
+uint64_t DrmModifier(const Layout& layout) {
+  return layout.tensors().empty() ? 0 : layout.tensors()[0].tiling.value_or(Tiling()).drm_modifier;
 }
 
 }  // namespace tensorbroker

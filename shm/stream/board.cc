@@ -33,7 +33,8 @@ size_t LayoutNoticeOffset(Geometry geometry) {
 }  // namespace
 
 size_t Board::SizeFor(Geometry geometry) {
-  return LayoutNoticeOffset(geometry) + sizeof(LayoutNotice);
+  return LayoutNoticeOffset(geometry) + sizeof(LayoutNotice) +
+         size_t{geometry.metadata_bytes()} * geometry.slots();
 }
 
 absl::StatusOr<Board> Board::Map(int fd, Geometry geometry, bool writable) {

@@ -5,8 +5,10 @@
 //   loan marks[slots]            read by the daemon alone
 //   headers[slots]               a FrameHeader, then 8 KiB for a layout unless the pool is packed
 //   LayoutNotice                 missing from a board that release 0.1.0 made
+//   metadata[slots]              likewise; Geometry::metadata_bytes each
 //
-// Each part starts on a line of its own. Subscribers map it read-only, and trust none of it.
+// The parts that frames change start on lines of their own. Subscribers map it read-only, and trust
+// none of it.
 
 #ifndef TENSORBROKER_SHM_STREAM_BOARD_H_
 #define TENSORBROKER_SHM_STREAM_BOARD_H_
@@ -21,6 +23,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "shm/os/region.h"
 #include "shm/stream/geometry.h"
 
@@ -40,6 +43,9 @@ struct FrameHeader {
   std::atomic<uint32_t> generation;   // Of the pool that has this frame's bytes.
   std::atomic<uint32_t> layout_size;  // 0: the frame has that pool's layout.
   std::atomic<uint32_t> user_size;
+  // Only a frame that has metadata writes these two, so they count only if the second names it.
+  std::atomic<uint32_t> metadata_size;
+  std::atomic<uint64_t> metadata_sequence;
   alignas(64) std::array<char, kUserBytes> user;
 };
 static_assert(offsetof(FrameHeader, user) == 64 && sizeof(FrameHeader) == 320);
@@ -89,6 +95,12 @@ class Board {
     if (said == 0) return {};
     const size_t size = std::min(said, layout_room());
     return {layout_bytes(slot, size), size};
+  }
+  // The room for a slot's encoded tensorbroker.v1.FrameMetadata.
+  absl::Span<char> metadata(uint32_t slot) const {
+    if (layout_notice_ == nullptr) return {};
+    const size_t room = geometry_.metadata_bytes();
+    return {reinterpret_cast<char*>(layout_notice_ + 1) + slot * room, room};
   }
   // The pool generation that a slot is on loan in, or 0.
   std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }

@@ -7,7 +7,7 @@
 namespace tensorbroker::stream {
 
 absl::StatusOr<Geometry> Geometry::Create(uint32_t depth, uint32_t loans, uint32_t slots,
-                                          bool packed) {
+                                          bool packed, uint32_t metadata_bytes) {
   if (depth == 0 || loans == 0) {
     return absl::InvalidArgumentError(
         absl::StrFormat("depth is %d and loans is %d; each must be at least 1", depth, loans));
@@ -21,7 +21,11 @@ absl::StatusOr<Geometry> Geometry::Create(uint32_t depth, uint32_t loans, uint32
         "slots is %d and must be at least %d (depth %d + %d on loan + 1 held by a subscriber)",
         slots, needed, depth, loans));
   }
-  return Geometry(depth, loans, slots, packed);
+  if (metadata_bytes > kMaxMetadataBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat("metadata_bytes is %d; the limit is %d",
+                                                      metadata_bytes, kMaxMetadataBytes));
+  }
+  return Geometry(depth, loans, slots, packed, metadata_bytes);
 }
 
 absl::Status CheckMaxHeld(uint32_t max_held) {

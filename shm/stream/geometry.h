@@ -16,6 +16,7 @@ inline constexpr uint32_t kLayoutVersion = 1;
 inline constexpr uint32_t kMaxSlots = 1024;
 inline constexpr uint32_t kMaxPackedSlots = 65535;
 inline constexpr uint32_t kMaxHeld = 256;
+inline constexpr uint32_t kMaxMetadataBytes = 256 << 10;
 
 // Words with different writers stand this far apart: cores fetch 64-byte lines in pairs.
 inline constexpr size_t kLine = 128;
@@ -24,13 +25,14 @@ inline constexpr size_t kLine = 128;
 class Geometry {
  public:
   static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots,
-                                         bool packed = false);
+                                         bool packed = false, uint32_t metadata_bytes = 0);
 
   uint32_t depth() const { return depth_; }
   uint32_t loans() const { return loans_; }
   uint32_t slots() const { return slots_; }
   // Whether all slots share their buffers, and have short headers.
   bool packed() const { return packed_; }
+  uint32_t metadata_bytes() const { return metadata_bytes_; }  // For each slot.
 
   // Whether frame `sequence` is one of the last `depth` up to `head`.
   bool InWindow(uint64_t sequence, uint64_t head) const {
@@ -41,13 +43,18 @@ class Geometry {
   uint64_t Oldest(uint64_t head) const { return head < depth_ ? 1 : head - depth_ + 1; }
 
  private:
-  Geometry(uint32_t depth, uint32_t loans, uint32_t slots, bool packed)
-      : depth_(depth), loans_(loans), slots_(slots), packed_(packed) {}
+  Geometry(uint32_t depth, uint32_t loans, uint32_t slots, bool packed, uint32_t metadata_bytes)
+      : depth_(depth),
+        loans_(loans),
+        slots_(slots),
+        packed_(packed),
+        metadata_bytes_(metadata_bytes) {}
 
   uint32_t depth_;
   uint32_t loans_;
   uint32_t slots_;
   bool packed_;
+  uint32_t metadata_bytes_;
 };
 
 absl::Status CheckMaxHeld(uint32_t max_held);

@@ -44,7 +44,13 @@ Writer::Writer(Board board)
       uses_(usable_.size()),
       free_(usable_.size()) {
   std::iota(usable_.rbegin(), usable_.rend(), 0);
-  for (const uint32_t slot : usable_) Return(slot);
+  for (const uint32_t slot : usable_) {
+    Return(slot);
+    // A publisher may have died halfway through a frame, whose number is now used again.
+    std::atomic<uint64_t>& described = board_.header(slot).metadata_sequence;
+    if (described.load(std::memory_order_relaxed) > head_)
+      described.store(0, std::memory_order_relaxed);
+  }
   // An earlier publisher's frames are still in the window.
   const Geometry& geometry = board_.geometry();
   for (uint64_t age = std::min<uint64_t>(geometry.depth(), head_); age-- > 0;) {
@@ -82,6 +88,15 @@ void Writer::FindFreeSlots() {
   };
   free_count_ = std::ranges::copy_if(usable_, free_.begin(), is_free).out - free_.begin();
   if (KnowsFreeSlot()) Announce();
+}
+
+std::vector<bool> Writer::BusySlots() const {
+  std::vector<bool> busy;
+  busy.reserve(uses_.size());
+  for (const SlotUse& use : uses_) busy.push_back(use.busy_until > head_ || use.held == kOnLoan);
+  const auto mark = [&busy](uint32_t slot) { busy[slot] = true; };
+  for (const auto& entry : subscribers_) entry->seat.ForEachClaim(busy.size(), mark);  // [release]
+  return busy;
 }
 
 bool Writer::HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable) {

@@ -68,6 +68,7 @@ class Writer {
   explicit Writer(Board board);
 
   const Board& board() const { return board_; }
+  uint64_t head() const { return head_; }
   const SubscriberEntries& subscribers() const { return subscribers_; }
 
   // Swaps in a whole new list, and admits the seats that are new. Once the lock is free, give both
@@ -93,6 +94,11 @@ class Writer {
   // The slot that has just been found, and lending it.
   uint32_t free_slot() const { return free_[free_count_ - 1]; }
   uint32_t Lend(uint32_t generation);
+
+  // For a publisher that picks slots itself, and has none in UseSlots: those that are on loan, in
+  // the window or claimed, and lending one that is not.
+  std::vector<bool> BusySlots() const;
+  void LendSlot(uint32_t slot, uint32_t generation);
 
   // Ends a loan, published or not.
   void Return(uint32_t slot);
@@ -143,9 +149,13 @@ class Writer {
 inline uint32_t Writer::Lend(uint32_t generation) {
   const uint32_t slot = free_slot();
   --free_count_;
+  LendSlot(slot, generation);
+  return slot;
+}
+
+inline void Writer::LendSlot(uint32_t slot, uint32_t generation) {
   uses_[slot].held = kOnLoan;
   board_.loan_mark(slot).store(generation, std::memory_order_relaxed);
-  return slot;
 }
 
 inline void Writer::Return(uint32_t slot) {

@@ -1,6 +1,6 @@
-// The CPU time that one frame costs two GStreamer pipelines, beside shmsink and shmsrc.
+// Two GStreamer pipelines, beside shmsink and unixfdsink: a frame's CPU time, and packets a second.
 
-#include <gst/video/video.h>
+#include <gst/gst.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/gstreamer/ref.h"
+#include "shm/os/clock.h"
 #include "tests/bench/servers.h"
 
 namespace tensorbroker::bench {
@@ -17,10 +18,17 @@ namespace {
 
 using gst::Ref;
 
-constexpr char kFullHd[] = "video/x-raw,format=NV12,width=1920,height=1080,framerate=500/1";
-constexpr guint kFullHdBytes = 1920 * 1080 * 3 / 2;
-constexpr useconds_t kFramePeriodUs = 2000;
 constexpr int kWarmUpFrames = 100;
+
+struct Traffic {
+  const char* caps;
+  guint bytes;
+  guint most_in_flight;  // With no limit, a pool takes all of shmsink's memory, which then hangs.
+  useconds_t period_us;
+};
+constexpr Traffic kFullHd = {"video/x-raw,format=NV12,width=1920,height=1080,framerate=500/1",
+                             1920 * 1080 * 3 / 2, 8, 2000};
+constexpr Traffic kPackets = {"application/x-packets", 1500, 256, 0};
 
 struct Transport {
   std::string sink;
@@ -62,8 +70,8 @@ GstPad* Play(const std::string& description, GstPadProbeCallback probe = nullptr
 }
 
 // Takes the sink's pool or allocator, as GstBaseSrc does.
-GstBufferPool* NegotiatePool(GstPad* sink, bool in_place) {
-  const Ref<GstCaps> caps(gst_caps_from_string(kFullHd));
+GstBufferPool* NegotiatePool(GstPad* sink, const Traffic& traffic, bool in_place) {
+  const Ref<GstCaps> caps(gst_caps_from_string(traffic.caps));
   GstSegment segment;
   gst_segment_init(&segment, GST_FORMAT_TIME);
   gst_pad_send_event(sink, gst_event_new_stream_start("bench"));
@@ -81,10 +89,9 @@ GstBufferPool* NegotiatePool(GstPad* sink, bool in_place) {
     }
     Require(pool != nullptr || allocator != nullptr, "get the sink's memory");
   }
-  if (pool == nullptr) pool = gst_video_buffer_pool_new();
+  if (pool == nullptr) pool = gst_buffer_pool_new();
   GstStructure* const config = gst_buffer_pool_get_config(pool);
-  // With no limit, a slow consumer lets the pool take all of shmsink's memory, which then hangs.
-  gst_buffer_pool_config_set_params(config, caps.get(), kFullHdBytes, 0, 8);
+  gst_buffer_pool_config_set_params(config, caps.get(), traffic.bytes, 0, traffic.most_in_flight);
   if (allocator != nullptr) gst_buffer_pool_config_set_allocator(config, allocator, nullptr);
   Require(gst_buffer_pool_set_config(pool, config) && gst_buffer_pool_set_active(pool, TRUE),
           "start the pool");
@@ -92,9 +99,10 @@ GstBufferPool* NegotiatePool(GstPad* sink, bool in_place) {
 }
 
 // Like a camera, whose pixels cost the CPU nothing, it writes only the frame's number.
-void Produce(const Transport& transport, int frames, const Child::Report& report) {
+void Produce(const Transport& transport, const Traffic& traffic, int frames,
+             const Child::Report& report) {
   GstPad* const sink = Play(transport.sink);
-  GstBufferPool* const pool = NegotiatePool(sink, transport.in_place);
+  GstBufferPool* const pool = NegotiatePool(sink, traffic, transport.in_place);
   report({});
   double start = 0;
   for (int number = -kWarmUpFrames; number <= frames; ++number) {
@@ -103,9 +111,9 @@ void Produce(const Transport& transport, int frames, const Child::Report& report
     GstBuffer* buffer = nullptr;
     Require(gst_buffer_pool_acquire_buffer(pool, &buffer, nullptr) == GST_FLOW_OK, "get a buffer");
     gst_buffer_fill(buffer, 0, &number, sizeof number);
-    buffer->pts = GST_USECOND * kFramePeriodUs * (number + kWarmUpFrames);
+    buffer->pts = GST_USECOND * traffic.period_us * (number + kWarmUpFrames);
     Require(gst_pad_chain(sink, buffer) == GST_FLOW_OK, "push a buffer");
-    usleep(kFramePeriodUs);
+    if (traffic.period_us != 0) usleep(traffic.period_us);
   }
   pause();
 }
@@ -115,6 +123,7 @@ struct Consumer {
   const Child::Report& report;
   int expected = -kWarmUpFrames;
   double start = 0;
+  int64_t start_ns = 0;
 
   void Read(GstBuffer* buffer) {
     GstMapInfo map;
@@ -124,13 +133,17 @@ struct Consumer {
     const volatile guint8* const bytes = map.data;
     for (size_t at = 0; at < map.size; at += 4096) static_cast<void>(bytes[at]);
     gst_buffer_unmap(buffer, &map);
-    if (number == 0) start = OwnCpuMicros();
-    if (number == frames) report({(OwnCpuMicros() - start) / frames});
+    if (number == 0) start = OwnCpuMicros(), start_ns = NowNanos();
+    if (number != frames) return;
+    report({(OwnCpuMicros() - start) / frames,
+            1e9 * frames / static_cast<double>(NowNanos() - start_ns)});
   }
 };
 
-Samples CpuPerFrame(const Transport& transport, int frames) {
-  const Child producer([&](const Child::Report& report) { Produce(transport, frames, report); });
+// Frames at a pace give the CPU time of each, and those with none how many arrive in a second.
+Samples Send(const Transport& transport, const Traffic& traffic, int frames) {
+  const Child producer(
+      [&](const Child::Report& report) { Produce(transport, traffic, frames, report); });
   producer.Next();
   const Child consumer([&](const Child::Report& report) {
     Consumer reader = {frames, report};
@@ -147,35 +160,49 @@ Samples CpuPerFrame(const Transport& transport, int frames) {
   // A killed shmsink leaves its memory behind, under this name.
   shm_unlink(absl::StrFormat("/shmpipe.%5d.%5d", producer.pid(), 0).c_str());
   Require(!consumed.empty(), "read every frame in order");
-  return {producer.Next()[0] + consumed[0]};
+  return {traffic.period_us == 0 ? consumed[1] : producer.Next()[0] + consumed[0]};
 }
 
 void MeasureGStreamer(Run& run) {
   const Daemon daemon;
-  const std::string stream = " stream=bench runtime-dir=" + daemon.dir();
-  const int frames = run.quick() ? 200 : 500;
   int serial = 0;
-  const auto ours = [&](const std::string& pool) {
-    return CpuPerFrame(
-        {"tensorbrokersink allow-copy=false allow-lossless=true wait-for-subscribers=1" + stream +
-             pool,
-         "tensorbrokersrc allow-copy=false delivery=lossless max-held=2" + stream},
-        frames);
+  const auto side = [&](const std::string& name, const Transport& transport, const Traffic& traffic,
+                        int frames) {
+    return Side{
+        name, [&, name, transport, frames] {
+          const std::string place =
+              name == kOurs
+                  ? absl::StrFormat(" stream=bench%d runtime-dir=%s", ++serial, daemon.dir())
+                  : absl::StrFormat(" socket-path=%s/peer%d", daemon.dir(), ++serial);
+          return Send({transport.sink + place, transport.source + place, transport.in_place},
+                      traffic, frames);
+        }};
   };
-  const auto shm = [&](bool in_place) {
-    const std::string socket = absl::StrFormat(" socket-path=%s/shm%d", daemon.dir(), ++serial);
-    return CpuPerFrame({"shmsink" + socket, "shmsrc is-live=true" + socket, in_place}, frames);
-  };
-  const auto cpu = run.Compare("gstreamer_cpu_us", run.quick() ? 3 : 5,
-                               {{"tensorbroker", [&] { return ours(""); }},
-                                {"small_pool", [&] { return ours(" depth=1 loans=2 slots=5"); }},
-                                {"shm", [&] { return shm(true); }},
-                                {"shm_copying", [&] { return shm(false); }}});
-  const double share = cpu.at("tensorbroker") / cpu.at("shm");
-  run.Target("GStreamer: at most half the CPU a frame of shmsink and shmsrc",
-             absl::StrFormat("%.2f of it, and %.2f where shmsink copies", share,
-                             cpu.at("tensorbroker") / cpu.at("shm_copying")),
-             share <= 0.5);
+  const std::string sink = "tensorbrokersink allow-lossless=true wait-for-subscribers=1";
+  const std::string source = "tensorbrokersrc delivery=lossless";
+  const Transport shm = {"shmsink", "shmsrc is-live=true"};
+  const Transport shm_copying = {shm.sink, shm.source, /*in_place=*/false};
+
+  const int frames = run.quick() ? 100 : 300;
+  std::vector<Side> sides = {
+      side(kOurs, {sink + " allow-copy=false", source + " allow-copy=false"}, kFullHd, frames),
+      side("shm", shm, kFullHd, frames), side("shm_copying", shm_copying, kFullHd, frames)};
+  guint major = 0, minor = 0, micro = 0, nano = 0;
+  gst_version(&major, &minor, &micro, &nano);
+  if (minor >= 26)
+    sides.push_back(
+        side("unixfd", {"unixfdsink wait-for-connection=true", "unixfdsrc"}, kFullHd, frames));
+  run.Compare("gstreamer_cpu_us", run.quick() ? 2 : 15, sides);
+  run.AtMost("gstreamer_cpu_us", kOurs, "shm", 1);
+  if (minor >= 26) run.AtMost("gstreamer_cpu_us", kOurs, "unixfd", 1);
+
+  const int packets = 50 * frames;
+  run.Compare(
+      "gstreamer_packets_per_s", run.quick() ? 1 : 9,
+      {side(kOurs, {sink + " depth=256", source, /*in_place=*/false}, kPackets, packets),
+       side("shm", shm, kPackets, packets), side("shm_copying", shm_copying, kPackets, packets)});
+  for (const char* peer : {"shm", "shm_copying"})
+    run.AtLeast("gstreamer_packets_per_s", kOurs, peer, 1);
 }
 
 const Section kGStreamerSection("gstreamer", MeasureGStreamer);

@@ -121,7 +121,7 @@ TEST_F(CArgumentTest, TensorsAndSetsNameTheBadArgument) {
     EXPECT_STREQ(tb_dtype_name(dtype), "unknown");
     EXPECT_EQ(tb_dtype_bits(dtype), 0);
   }
-  for (const tb_pixel_format format : {0, TB_PIXEL_FORMAT_GRAY8 + 1}) {
+  for (const tb_pixel_format format : {0, TB_PIXEL_FORMAT_BGGR16 + 1}) {
     EXPECT_BAD(tb_layout_create_image(format, 1, 1, nullptr, Out<tb_layout>().value),
                "`format` is");
   }
@@ -276,6 +276,7 @@ TEST(CGetterTest, ANullHandleGivesNothingAndSetsTheText) {
   EXPECT_NULL_GIVES(tb_tensorset_generation, 0);
   EXPECT_NULL_GIVES(tb_tensorset_is_writable, false);
   EXPECT_NULL_GIVES(tb_tensorset_pixel_format, TB_PIXEL_FORMAT_NONE);
+  EXPECT_NULL_GIVES(tb_tensorset_drm_modifier, 0);
   EXPECT_NULL_GIVES(tb_tensorset_image_width, 0);
   EXPECT_NULL_GIVES(tb_tensorset_image_height, 0);
   EXPECT_EQ(tb_list_name(nullptr, 0), nullptr);

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "absl/strings/str_join.h"
 #include "tensorbroker/version.h"
 #include "tests/c/c_test.h"
 #include "tests/support/admin_client.h"
@@ -115,7 +116,7 @@ TEST_F(CTensorTest, ABadLayoutIsRefusedWhenItIsUsed) {
 TEST_F(CTensorTest, EveryPixelFormatIsTheOneThatCppSees) {
   const Client cpp = Connect();
   std::vector<std::string> names;
-  for (tb_pixel_format format = TB_PIXEL_FORMAT_NV12; format <= TB_PIXEL_FORMAT_GRAY8; ++format) {
+  for (tb_pixel_format format = TB_PIXEL_FORMAT_NV12; format <= TB_PIXEL_FORMAT_BGGR16; ++format) {
     CLayout layout;
     Ok(tb_layout_create_image(format, 6, 4, nullptr, layout.out()));
     const CSet set = NewSet(layout);
@@ -125,7 +126,12 @@ TEST_F(CTensorTest, EveryPixelFormatIsTheOneThatCppSees) {
     Ok(tb_tensorset_bind(set, "p", nullptr, nullptr));
     names.emplace_back(PixelFormatName(Must(cpp.OpenSet("p")).layout().image()->format));
   }
-  EXPECT_THAT(names, ElementsAre("NV12", "I420", "YUYV", "RGB", "BGR", "RGBA", "GRAY8"));
+  EXPECT_EQ(absl::StrJoin(names, " "),
+            "NV12 I420 YUYV RGB BGR RGBA GRAY8 GRAY16 P010 NV21 NV16 NV61 NV24 YV12 I422 Y444 UYVY "
+            "YVYU BGRA ARGB ABGR RGBX BGRX XRGB XBGR RGB565 RGGB8 GRBG8 GBRG8 BGGR8 RGGB16 GRBG16 "
+            "GBRG16 BGGR16");
+  EXPECT_EQ(tb_pixel_format_drm_fourcc(TB_PIXEL_FORMAT_BGRX), 0x34325258U);  // "XR24"
+  EXPECT_EQ(tb_pixel_format_drm_fourcc(-1), 0U);
 }
 
 TEST_F(CTensorTest, ImageOptionsPlaceThePlanes) {

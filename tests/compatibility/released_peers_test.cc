@@ -1,6 +1,9 @@
 // This build beside the programs of an earlier release, which are in $TENSORBROKER_RELEASED. Its
 // tbctl stands for any program on its library. scripts/test-compatibility builds and runs this.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <fstream>
 #include <future>
 #include <thread>
@@ -120,6 +123,26 @@ TEST_P(EitherDaemonTest, OurSubscriberHasAReleasedPublishersFramesAndOursTakesOv
   EXPECT_EQ(StampOf(Must(subscriber.Receive(kPatience))), 9);
 }
 
+TEST_P(EitherDaemonTest, ALaterFormatIsPlainTensorsToAReleasedSubscriber) {
+  const Client client = Connect();
+  Publisher publisher = Must(client.CreateStream(
+      "s", {.layout = ImageLayout(PixelFormat::kBgrx, 2, 1), .metadata_bytes = 100}));
+  Subscriber ours = Must(client.Subscribe("s"));
+  Process released =
+      StartTbctl(Side::kReleased, {"sub", "s", "--count", "1", "--out", daemon_.Scratch("last")});
+  Must(publisher.WaitForSubscribers(2, kPatience));
+  Loan loan = Must(publisher.Acquire());
+  Must(Must(loan.tensor()).CopyFrom("bgrxBGRX", 8));
+  EXPECT_EQ(loan.SetMetadata({.crop = Rectangle()}).ok(), GetParam() == Side::kOurs);
+  Must(publisher.Publish(std::move(loan)));
+  EXPECT_EQ(Must(ours.Receive(kPatience)).layout().ToString(), "BGRX 2x1");
+  EXPECT_THAT(released.ReadLine(), HasSubstr("uint8[1,2,4]"));
+  EXPECT_EQ(released.Wait(), 0);
+  std::string saved;
+  std::ifstream(daemon_.Scratch("last")) >> saved;
+  EXPECT_EQ(saved, "bgrxBGRX");
+}
+
 INSTANTIATE_TEST_SUITE_P(, EitherDaemonTest, testing::Values(Side::kReleased, Side::kOurs),
                          [](const auto& each) {
                            return each.param == Side::kOurs ? "Ours" : "Released";
@@ -141,6 +164,28 @@ TEST_F(ReleasedLibraryTest, IsRefusedAStreamThatNeedsAFeatureWithBothReleasesNam
   EXPECT_THAT(RunTbctl(Side::kReleased, {"sub", "s"}, 1),
               AllOf(HasSubstr(wire::FeatureNames(request.features())), HasSubstr("0.1.0"),
                     HasSubstr(wire::OwnVersions().release())));
+}
+
+TEST_F(ReleasedLibraryTest, FollowsADriversBuffersAndTakesTheirStreamOver) {
+  std::optional<Publisher> publisher =
+      Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(64)), .allow_lossless = true}));
+  Process released = StartTbctl(Side::kReleased, {"sub", "s", "--delivery", "lossless"});
+  Must(publisher->WaitForSubscribers(1, kPatience));
+  std::vector<UniqueFd> buffers(10);
+  for (UniqueFd& fd : buffers) {
+    fd = UniqueFd(memfd_create("driver", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    ASSERT_EQ(ftruncate(fd.get(), 64), 0);
+    ASSERT_EQ(fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK), 0);
+  }
+  for (int sequence = 1; sequence <= 30; ++sequence) {
+    Must(publisher->Publish(
+        Must(publisher->Import(publisher->layout(), {buffers[sequence % 10].get()}, nullptr))));
+    ExpectFrames(released, sequence, sequence);
+  }
+  publisher.reset();
+  RunTbctl(Side::kReleased,
+           {"pub", "s", WritePayload(daemon_), "--count", "1", "--allow-lossless"});
+  EXPECT_THAT(released.ReadAll(), HasSubstr("31 uint8[31]"));
 }
 
 TEST_F(ReleasedLibraryTest, SubscribesWhileOurPoolGrowsShrinksAndHeals) {

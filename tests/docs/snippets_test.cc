@@ -112,6 +112,13 @@ Publisher TwoFrames(const Client& client, const char* name, int64_t start_ns = 1
   return publisher;
 }
 
+TEST_F(DocsTest, StreamsCarriesMetadata) {
+  const Client client = Connect();
+#include "streams.metadata.1.inc"
+  EXPECT_OK(set);
+  EXPECT_EQ(seen.regions.at(0).label, "person");
+}
+
 TEST_F(DocsTest, StreamsLooksBack) {
   const Client client = Connect();
   const Publisher camera = TwoFrames(client, "camera");

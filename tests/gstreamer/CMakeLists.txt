@@ -1,8 +1,11 @@
-pkg_check_modules(GStreamerCheck REQUIRED IMPORTED_TARGET gstreamer-check-1.0)
+pkg_check_modules(GStreamerCheck REQUIRED IMPORTED_TARGET gstreamer-app-1.0 gstreamer-check-1.0)
 
+set(plugin ${PROJECT_SOURCE_DIR}/client/gstreamer)
 tensorbroker_test(gstreamer_test
-  SOURCES dma_buf_test.cc launch_test.cc sample_test.cc sink_test.cc source_test.cc
+  SOURCES dma_buf_test.cc formats_test.cc import_test.cc launch_test.cc metas_test.cc
+          packets_test.cc sample_test.cc sink_test.cc source_test.cc time_test.cc
+          ${plugin}/element.cc ${plugin}/latency.cc ${plugin}/timeline.cc
   LIBRARIES tensorbroker_test_support tensorbroker_gstreamer PkgConfig::GStreamerCheck
             PkgConfig::GStreamerPlugin)
-set_target_properties(gstreamer_test PROPERTIES UNITY_BUILD ON)
+set_target_properties(gstreamer_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
 add_dependencies(gstreamer_test gsttensorbroker)

@@ -3,6 +3,7 @@
 #ifndef TENSORBROKER_TESTS_GSTREAMER_HELPERS_H_
 #define TENSORBROKER_TESTS_GSTREAMER_HELPERS_H_
 
+#include <gst/app/gstappsink.h>
 #include <gst/check/gstharness.h>
 #include <gst/video/video.h>
 
@@ -18,6 +19,7 @@
 namespace tensorbroker::test {
 
 using gst::Ref;
+using testing::AllOf;
 using testing::HasSubstr;
 
 // For this process and its children.
@@ -37,6 +39,13 @@ class GStreamerTest : public DaemonTest {
  protected:
   GStreamerTest() { InitGStreamer(); }
 };
+
+// Of a warning or an error.
+inline std::string TextOf(GstMessage* message) {
+  const GValue* error = gst_structure_get_value(gst_message_get_structure(message), "gerror");
+  return absl::StrCat(GST_MESSAGE_TYPE_NAME(message), ": ",
+                      static_cast<GError*>(g_value_get_boxed(error))->message);
+}
 
 // One element in gst-check's harness, with a bus.
 class Harness {
@@ -59,22 +68,75 @@ class Harness {
     return buffer;
   }
 
+  // Whether a source's present caps are among these.
+  bool HasCaps(const std::string& caps) const {
+    return gst_caps_is_subset(Ref<GstCaps>(gst_pad_get_current_caps(harness_->sinkpad)).get(),
+                              Ref<GstCaps>(gst_caps_from_string(caps.c_str())).get());
+  }
+
   // The text of the next warning or error, or none.
   std::string Complaint(absl::Duration timeout = kPatience) const {
     const Ref<GstMessage> message(gst_bus_timed_pop_filtered(
         bus_.get(), absl::ToInt64Nanoseconds(timeout),
         static_cast<GstMessageType>(GST_MESSAGE_WARNING | GST_MESSAGE_ERROR)));
-    if (message == nullptr) return "";
-    const GValue* error =
-        gst_structure_get_value(gst_message_get_structure(message.get()), "gerror");
-    return absl::StrCat(GST_MESSAGE_TYPE_NAME(message.get()), ": ",
-                        static_cast<GError*>(g_value_get_boxed(error))->message);
+    return message == nullptr ? "" : TextOf(message.get());
   }
 
  private:
   Ref<GstBus> bus_{gst_bus_new()};
   std::unique_ptr<GstHarness, void (*)(GstHarness*)> harness_{nullptr, gst_harness_teardown};
 };
+
+inline void Flush(const Harness& sink) {
+  GstSegment segment;
+  gst_segment_init(&segment, GST_FORMAT_TIME);
+  gst_harness_push_event(sink, gst_event_new_flush_start());
+  gst_harness_push_event(sink, gst_event_new_flush_stop(TRUE));
+  gst_harness_push_event(sink, gst_event_new_segment(&segment));
+}
+
+// In this process, and with nobody to handle its messages.
+class Pipeline {
+ public:
+  explicit Pipeline(const std::string& description)
+      : pipeline_(
+            GST_ELEMENT(gst_object_ref_sink(gst_parse_launch(description.c_str(), nullptr)))) {}
+  ~Pipeline() { gst_element_set_state(*this, GST_STATE_NULL); }
+
+  operator GstElement*() const { return pipeline_.get(); }  // NOLINT: for gst_element_*.
+  Ref<GstElement> Named(const char* name) const {
+    return Ref<GstElement>(gst_bin_get_by_name(GST_BIN(pipeline_.get()), name));
+  }
+
+  // The next sample of an appsink.
+  Ref<GstSample> Pull(const char* name) const {
+    Ref<GstSample> sample(gst_app_sink_try_pull_sample(GST_APP_SINK(Named(name).get()),
+                                                       absl::ToInt64Nanoseconds(kPatience)));
+    if (sample == nullptr) throw std::runtime_error("no sample came");
+    return sample;
+  }
+
+  void Play() const {
+    EXPECT_NE(gst_element_set_state(*this, GST_STATE_PLAYING), GST_STATE_CHANGE_FAILURE);
+  }
+  void PlayToTheEnd() const {
+    Play();
+    const Ref<GstMessage> end(gst_bus_timed_pop_filtered(
+        GST_ELEMENT_BUS(pipeline_.get()), absl::ToInt64Nanoseconds(kPatience),
+        static_cast<GstMessageType>(GST_MESSAGE_EOS | GST_MESSAGE_ERROR)));
+    if (end == nullptr) throw std::runtime_error("the pipeline did not end");
+    if (end->type == GST_MESSAGE_ERROR) throw std::runtime_error(TextOf(end.get()));
+  }
+
+ private:
+  const Ref<GstElement> pipeline_;
+};
+
+inline std::string BytesOf(GstBuffer* buffer) {
+  std::string bytes(gst_buffer_get_size(buffer), '\0');
+  gst_buffer_extract(buffer, 0, bytes.data(), bytes.size());
+  return bytes;
+}
 
 inline GstVideoInfo InfoOf(const std::string& caps) {
   GstVideoInfo info;

@@ -1,5 +1,6 @@
 // Real gst-launch-1.0 pipelines, a process each.
 
+#include <filesystem>
 #include <fstream>
 #include <iterator>
 
@@ -78,6 +79,50 @@ TEST_F(GStreamerLaunch, ADecoderWritesInPlace) {
   Finish(Launch(decode + kLosslessSink));
   Finish(std::move(source));
   EXPECT_TRUE(Saved("got") == Direct(decode));
+}
+
+TEST_F(GStreamerLaunch, EncodersAudioAndAFileCrossUnchanged) {
+  const std::string video = "videotestsrc num-buffers=20 pattern=ball ! video/x-raw,format=I420 ! ";
+  for (const std::string& producer :
+       {video + "openh264enc", video + "jpegenc", std::string("audiotestsrc num-buffers=20"),
+        "filesrc location=" + ProgramPath("tbctl")}) {
+    Process source = Launch("tensorbrokersrc stream=video delivery=lossless" + FileSink("got"));
+    const std::string said = Finish(Launch(
+        producer +
+        " ! tensorbrokersink stream=video sync=false allow-lossless=true wait-for-subscribers=1"));
+    EXPECT_THAT(said + Finish(std::move(source)), testing::Not(HasSubstr("WARNING")));
+    EXPECT_TRUE(Saved("got") == Direct(producer)) << producer;
+    ASSERT_TRUE(Eventually([&] { return daemon_.Stats().streams() == 0; }));
+  }
+}
+
+TEST_F(GStreamerLaunch, WestonShowsThePicture) {
+  const std::string home = daemon_.Scratch("weston");
+  std::filesystem::create_directory(home);
+  std::filesystem::permissions(home, std::filesystem::perms::owner_all);
+  for (const char* variable : {"XDG_RUNTIME_DIR", "XDG_PICTURES_DIR"})
+    setenv(variable, home.c_str(), 1);
+  setenv("WAYLAND_DISPLAY", "display", 1);
+  const Process weston({"weston", "--backend=headless-backend.so", "--use-pixman",
+                        "--shell=fullscreen-shell.so", "--socket=display", "--no-config", "--debug",
+                        "--log=/dev/null", "--width=64", "--height=64"});
+  ASSERT_TRUE(Eventually([&] { return std::filesystem::exists(home + "/display"); }));
+  const Process sink = Launch(
+      "videotestsrc is-live=true pattern=solid-color foreground-color=0xff123456 ! "
+      "video/x-raw,format=BGRx,width=64,height=64 ! tensorbrokersink stream=video");
+  const Process viewer = Launch("tensorbrokersrc stream=video ! tee ! waylandsink");
+  const auto middle_of_screen = [&] {
+    Process({"weston-screenshooter"}).Wait();
+    std::string screen;
+    for (const auto& file : std::filesystem::directory_iterator(home)) {
+      if (file.path().extension() != ".png") continue;
+      screen = Direct("filesrc location=" + file.path().string() +
+                      " ! pngdec ! videoconvert ! video/x-raw,format=RGB");
+      std::filesystem::remove(file);
+    }
+    return screen.empty() ? "" : screen.substr(size_t{3} * (64 * 32 + 32), 3);
+  };
+  EXPECT_TRUE(Eventually([&] { return middle_of_screen() == "\x12\x34\x56"; }));
 }
 
 TEST_F(GStreamerLaunch, AStreamLeavesByRtp) {
@@ -167,12 +212,6 @@ TEST_F(GStreamerLaunch, CtrlCEndsAWaitWithTheDaemonAliveOrGone) {
 
 TEST_F(GStreamerLaunch, MistakesAreExplained) {
   const auto error = [](const std::string& pipeline) { return Finish(Launch(pipeline), false); };
-  EXPECT_THAT(error("videotestsrc ! video/x-raw,format=P010_10LE ! tensorbrokersink stream=a"),
-              HasSubstr("can't handle caps"));
-  Direct("videotestsrc num-buffers=1 ! jpegenc");
-  EXPECT_THAT(error("filesrc location=" + daemon_.Scratch("direct") +
-                    " ! typefind ! tensorbrokersink stream=a"),
-              HasSubstr("takes video/x-raw as NV12, I420, YUY2, RGB, BGR, RGBA, GRAY8"));
   EXPECT_THAT(error("videotestsrc ! tensorbrokersink"), HasSubstr("set stream=NAME"));
   EXPECT_THAT(error("videotestsrc ! tensorbrokersink stream=a slots=4"), HasSubstr("slots"));
   const std::string nowhere = daemon_.Scratch("nowhere");

@@ -44,14 +44,6 @@ class GStreamerSink : public GStreamerTest {
     daemon_.Start();
     EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams_size() == 1; }));
   }
-
-  static void Flush(const Harness& sink) {
-    GstSegment segment;
-    gst_segment_init(&segment, GST_FORMAT_TIME);
-    gst_harness_push_event(sink, gst_event_new_flush_start());
-    gst_harness_push_event(sink, gst_event_new_flush_stop(TRUE));
-    gst_harness_push_event(sink, gst_event_new_segment(&segment));
-  }
 };
 
 TEST_F(GStreamerSink, PublishesEveryFormatInPlaceWhileHeldFramesKeepTheirLayout) {
@@ -96,6 +88,18 @@ TEST_F(GStreamerSink, FailsIfItMayNotCopy) {
   const Harness sink = Start("allow-copy=false");
   EXPECT_EQ(gst_harness_push(sink, OwnBuffer(1)), GST_FLOW_ERROR);
   EXPECT_THAT(sink.Complaint(), HasSubstr("error: stream \"video\": allow-copy is false"));
+}
+
+TEST_F(GStreamerSink, RefusesMemoryThatCannotCrossAndNamesTheCure) {
+  for (const auto& [caps, cure] :
+       {std::pair("video/x-raw(memory:GLMemory),format=RGBA,width=8,height=8", "gldownload"),
+        {"video/x-raw(memory:DMABuf),format=DMA_DRM,drm-format=AYUV,width=8,height=8",
+         "videoconvert"}}) {
+    const Harness sink = Start("");
+    gst_harness_push_event(sink,
+                           gst_event_new_caps(Ref<GstCaps>(gst_caps_from_string(caps)).get()));
+    EXPECT_THAT(sink.Complaint(), HasSubstr(cure));
+  }
 }
 
 TEST_F(GStreamerSink, RefusesABufferThatIsTooShort) {

@@ -3,8 +3,10 @@
 #include <gst/allocators/allocators.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <optional>
 
+#include "absl/time/clock.h"
 #include "tests/gstreamer/helpers.h"
 
 namespace tensorbroker::test {
@@ -32,9 +34,7 @@ class GStreamerSource : public GStreamerTest {
   Ref<GstBuffer> ExpectCrosses(const std::string& caps, const PublishOptions& options = {}) {
     const std::string pixels = PublishNoise(*publisher_, ++seed_, options);
     Ref<GstBuffer> buffer = source_->Pull();
-    EXPECT_TRUE(
-        gst_caps_is_subset(Ref<GstCaps>(gst_pad_get_current_caps((*source_)->sinkpad)).get(),
-                           Ref<GstCaps>(gst_caps_from_string(caps.c_str())).get()));
+    EXPECT_TRUE(source_->HasCaps(caps));
     EXPECT_TRUE(PixelsOf(buffer.get(), caps) == pixels) << caps;
     return buffer;
   }
@@ -143,6 +143,41 @@ TEST_F(GStreamerSource, WaitsForDownstreamToLetGoAndMarksTheGap) {
   held = source_->Pull();
   EXPECT_EQ(held->offset, 16);  // The oldest of the last six.
   EXPECT_TRUE(GST_BUFFER_IS_DISCONT(held.get()));
+}
+
+TEST_F(GStreamerSource, NeedsNoDaemonForAnySlot) {
+  Start(Gray8(8, 8));
+  ExpectCrosses(kTinyGray);
+  kill(daemon_.process().pid(), SIGSTOP);
+  for (int i = 0; i < 40; ++i) {
+    EXPECT_TRUE(gst_is_fd_memory(gst_buffer_peek_memory(ExpectCrosses(kTinyGray).get(), 0)));
+  }
+  kill(daemon_.process().pid(), SIGCONT);
+}
+
+TEST_F(GStreamerSource, StartsBeforeTheDaemon) {
+  daemon_.Kill();
+  source_.emplace("tensorbrokersrc stream=video");
+  gst_harness_play(*source_);
+  daemon_.Start();
+  Create(Gray8(8, 8));
+  ExpectCrosses(kTinyGray);
+}
+
+TEST_F(GStreamerSource, SwitchesStreamWhilePlayingEvenFromOneThatIsMissing) {
+  Start(Gray8(8, 8));
+  const Ref<GstBuffer> held = ExpectCrosses(kTinyGray);
+  const std::string pixels = PixelsOf(held.get(), kTinyGray);
+  Publisher first = *std::move(publisher_);
+  g_object_set((*source_)->element, "stream", "missing", nullptr);
+  absl::SleepFor(absl::Milliseconds(100));
+  g_object_set((*source_)->element, "stream", "other", nullptr);
+  publisher_ = Must(Connect().CreateStream("other", {.layout = Gray8(16, 4)}));
+  Must(publisher_->WaitForSubscribers(1, kPatience));
+  for (int i = 0; i < 100; ++i) PublishNoise(first, i);
+  EXPECT_TRUE(
+      GST_BUFFER_IS_DISCONT(ExpectCrosses("video/x-raw,format=GRAY8,width=16,height=4").get()));
+  EXPECT_EQ(PixelsOf(held.get(), kTinyGray), pixels);
 }
 
 TEST_F(GStreamerSource, OutlastsAPublisherAndAFlushAndEndsWithTheStream) {

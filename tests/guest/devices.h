@@ -17,9 +17,14 @@
     GTEST_SKIP() << "this needs " << (path) << "; scripts/test-guest runs it where there is one"; \
   }
 
+// The nodes that the guest gives vivid: never a real camera.
+#define SKIP_WITHOUT_VIVID() SKIP_WITHOUT("/sys/devices/platform/vivid.0/video4linux/video1")
+
 namespace tensorbroker::test {
 
 inline constexpr char kSystemHeap[] = "/dev/dma_heap/system";
+inline constexpr const char* kVivid = "/dev/video0";
+inline constexpr const char* kMultiPlanarVivid = "/dev/video1";
 
 void Control(int fd, unsigned long request, void* argument);
 UniqueFd HeapBuffer(uint64_t size);

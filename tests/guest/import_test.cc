@@ -27,9 +27,6 @@ class DmaBufImportTest : public DeviceTest {
   }
 };
 
-// vivid's first node: never a real camera.
-#define SKIP_WITHOUT_VIVID() SKIP_WITHOUT("/sys/devices/platform/vivid.0/video4linux/video0")
-
 StreamOptions PoolOver(const std::vector<UniqueFd>& fds) {
   StreamOptions options{.layout = LayoutOf(Bytes(4096)), .depth = 1, .loans = 1};
   for (const UniqueFd& fd : fds) options.pool.push_back({fd.get()});
@@ -270,18 +267,23 @@ TEST_F(DmaBufImportTest, TheV4l2ExampleCapturesIntoAPool) {
   SKIP_WITHOUT_VIVID();
   const std::string example = ProgramPath("example_v4l2_camera");
   if (!std::filesystem::exists(example)) GTEST_SKIP() << "the examples are not built";
-  for (const char* kind : {"heap:system", "udmabuf"}) {
+  for (const auto& [device, kind, picture] :
+       {std::tuple(kVivid, "heap:system", "YUYV 640x360"),
+        {kVivid, "udmabuf", "YUYV 640x360"},
+        {kMultiPlanarVivid, "heap:system", "NV12 640x360 in 2 buffers"}}) {
     ASSERT_TRUE(Eventually([this] { return daemon_.Stats().streams() == 0; }));
-    const Process camera({example, "/dev/video0", kind});
+    const Process camera({example, device, kind});
     Subscriber subscriber = Must(client_.Subscribe("camera", {.wait = kPatience}));
     for (int count = 0; count < 3; ++count) {
       const Frame frame = Must(subscriber.Receive(kPatience));
       EXPECT_EQ(frame.memory(), kind);
-      EXPECT_EQ(frame.layout().image()->format, PixelFormat::kYuyv);
+      EXPECT_EQ(frame.layout().ToString(), picture);
       // vivid's bars run from white to black.
-      const TensorMapping bars = Must(Must(frame.tensor()).Map(MapMode::kRead));
-      EXPECT_GT(*Must(bars.At<const uint8_t>({300, 2, 0})), 150);
-      EXPECT_LT(*Must(bars.At<const uint8_t>({300, bars.shape()[1] - 2, 0})), 50);
+      const TensorMapping row =
+          Must(Must(Must(frame.tensor(0)).Select(0, 300)).Map(MapMode::kRead));
+      const auto bars = Must(row.elements<const uint8_t>());
+      EXPECT_GT(bars[4], 150);
+      EXPECT_LT(bars[bars.size() - 4], 50);
     }
   }
 }

@@ -93,6 +93,27 @@ TEST_F(DmaBufSyncTest, EachAccessHasOneStartAndOneEnd) {
   EXPECT_EQ(TakeSyncs(), "()()");
 }
 
+TEST_F(DmaBufSyncTest, MappingsThatOverlapShareOneStartAndOneEnd) {
+  const Tensor tensor = Must(client_.CreateTensor(Bytes(4096), {.memory = {"heap:system"}}));
+  const Tensor again = Must(client_.Redeem(Must(tensor.Share())));
+  TensorMapping writing = Must(tensor.Map(MapMode::kWrite));
+  TensorMapping reading = Must(again.Map(MapMode::kRead));
+  Stamp(tensor, 1);
+  EXPECT_OK(writing.Unmap());
+  EXPECT_EQ(TakeSyncs(), "(");
+  EXPECT_OK(tensor.Export(MapMode::kRead));  // The device must see what was written.
+  EXPECT_EQ(TakeSyncs(), ")(");
+  EXPECT_OK(reading.Unmap());
+  EXPECT_EQ(TakeSyncs(), ")");
+
+  Publisher publisher = Create();
+  Loan loan = Must(publisher.Acquire());
+  const Mapping preview = Must(loan.Map(MapMode::kRead));
+  Stamp(loan, 2);
+  Must(publisher.Publish(std::move(loan)));
+  EXPECT_EQ(TakeSyncs(), "()(");
+}
+
 TEST_F(DmaBufSyncTest, AFrameIsNotReadBeforeItsFence) {
   // The last is as before Linux 6.0.
   for (const char* kind : {"heap:system", "shm", "udmabuf"}) {

@@ -57,7 +57,7 @@ TEST_F(FeaturesTest, EveryPeerIsWelcomeAndLearnsWhatTheDaemonHas) {
     EXPECT_OK(wire::FromOutcome(welcome.outcome()));
     EXPECT_EQ(welcome.versions().wire(), 1);
     EXPECT_EQ(welcome.versions().stream_layout(), 1);
-    EXPECT_EQ(welcome.versions().features(), 0b11111);
+    EXPECT_EQ(welcome.versions().features(), 0b1111111);
   }
 }
 

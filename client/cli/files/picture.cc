@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/files/picture_metadata.h"
+#include "shm/layout/pixel_formats.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/image.h"
@@ -86,14 +87,29 @@ struct Pixels {
   std::vector<uint8_t> bytes;  // Dense, and red first.
 };
 
+// `order` is that of the channels now, as "BGRX". One that is unused is left out.
+void PutRedFirst(std::string_view order, Pixels& pixels) {
+  const std::string_view wanted = order.find('A') == std::string_view::npos ? "RGB" : "RGBA";
+  if (order == wanted) return;
+  std::vector<uint8_t> reordered;
+  reordered.reserve(pixels.bytes.size());
+  for (size_t pixel = 0; pixel < pixels.bytes.size(); pixel += order.size()) {
+    for (const char channel : wanted)
+      reordered.push_back(pixels.bytes[pixel + order.find(channel)]);
+  }
+  pixels.bytes = std::move(reordered);
+  pixels.size.channels = static_cast<int>(wanted.size());
+}
+
 absl::StatusOr<Pixels> PixelsOf(const Tensor& tensor) {
   absl::Span<const int64_t> shape = tensor.shape();
   while (shape[0] == 1 && (shape.size() > 3 || (shape.size() == 3 && shape[2] > 4))) {
     shape.remove_prefix(1);
   }
   const int64_t channels = shape.size() == 3 ? shape[2] : 1;
-  const PixelFormat format = tensor.set().layout().image().value_or(ImageTag{}).format;
-  if (shape.size() > 3 || channels > 4 || format == PixelFormat::kYuyv) {
+  const internal::PixelFormatInfo* const format =
+      internal::InfoOf(tensor.set().layout().image().value_or(ImageTag{}).format);
+  if (shape.size() > 3 || channels > 4 || (format != nullptr && format->planes[0].in_pairs)) {
     return absl::InvalidArgumentError(absl::StrCat(
         tensor.layout().ToString(), " is not [H, W] or [H, W, 1 to 4] grey or RGB; use .npy"));
   }
@@ -102,10 +118,8 @@ absl::StatusOr<Pixels> PixelsOf(const Tensor& tensor) {
       {static_cast<int>(shape[1]), static_cast<int>(shape[0]), static_cast<int>(channels)},
       std::vector<uint8_t>(tensor.byte_size())};
   TB_RETURN_IF_ERROR(tensor.CopyTo(pixels.bytes.data(), pixels.bytes.size()));
-  if (format == PixelFormat::kBgr && channels == 3) {
-    for (size_t i = 0; i < pixels.bytes.size(); i += 3) {
-      std::swap(pixels.bytes[i], pixels.bytes[i + 2]);
-    }
+  if (format != nullptr && channels > 1 && std::ssize(format->channels) == channels) {
+    PutRedFirst(format->channels, pixels);
   }
   return pixels;
 }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "tensorbroker/export.h"
+#include "tensorbroker/frame_metadata.h"
 #include "tensorbroker/tensor_set.h"
 
 namespace tensorbroker {
@@ -52,6 +53,9 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   int64_t timestamp_ns() const;
   FrameId source() const;
   std::string_view user_data() const;
+
+  // A copy of what Loan::SetMetadata was given, or an empty one. DATA_LOSS if it is nonsense.
+  absl::StatusOr<FrameMetadata> metadata() const;
 
   // A buffer's bytes with no Mapping, which saves two locked instructions. They are borrowed, and
   // last as long as the frame. FAILED_PRECONDITION for a device's memory, which needs Map.

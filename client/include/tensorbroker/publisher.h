@@ -47,6 +47,9 @@ struct StreamOptions {
   std::vector<std::vector<int>> pool;
   // How long to wait for an earlier publisher to go, before ALREADY_EXISTS.
   absl::Duration wait = absl::Seconds(2);
+  // Room for each frame's Loan::SetMetadata, up to 256 KiB. A region takes about 20 bytes beside
+  // its text. A stream that is taken over keeps the room that it has.
+  uint32_t metadata_bytes = 0;
 };
 
 struct PublishOptions {
@@ -82,6 +85,10 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   // the slot, and no view or mapping of the loan may exist.
   absl::Status SetLayout(const Layout& layout);
 
+  // Gives this frame metadata, in place of any that it had. FAILED_PRECONDITION if the stream has
+  // no metadata_bytes, and INVALID_ARGUMENT past those or kMaxMetadataEntries.
+  absl::Status SetMetadata(const FrameMetadata& metadata);
+
   // Its place in the pool, from 0; for imported memory, its index in StreamOptions::pool. A slot is
   // lent again only after its last holder has let go. UINT32_MAX if this holds no loan.
   uint32_t slot() const;
@@ -103,20 +110,35 @@ class TENSORBROKER_EXPORT Publisher {
   // fence is on every free slot, and then gives DEADLINE_EXCEEDED.
   absl::StatusOr<Loan> Acquire(absl::Duration timeout = absl::Seconds(1));
 
+  // Lends memory that a driver has picked and filled: one descriptor for each buffer of `layout`,
+  // as Client::ImportSet takes them. Memory that is new, or has a new layout, is imported first,
+  // which waits for the daemon. The first call replaces the pool, and Acquire then fails until
+  // SetLayout.
+  //
+  // `holder` stands for the driver's buffer. It is kept until the frame has left the window and its
+  // last reader has let go. Until then, importing the same memory gives FAILED_PRECONDITION. So the
+  // driver needs a buffer for each frame of the window and each that subscribers hold, and its own.
+  absl::StatusOr<Loan> Import(const Layout& layout, absl::Span<const int> fds,
+                              std::shared_ptr<void> holder);
+  // Destroys the holders whose time has come, as each Import does, and gives how many are left.
+  size_t ReleaseImports();
+
   // Gives the frame's sequence number, and empties `loan`. After an error the loan is still the
   // caller's; DEADLINE_EXCEEDED names the lossless subscriber that is behind. Views and mappings
   // that are left keep the slot on loan, and must not be written through any more.
   absl::StatusOr<uint64_t> Publish(Loan&& loan, const PublishOptions& options = {});
 
   // The layout of later loans. One that does not fit the slots makes the daemon allocate a new
-  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. With an
-  // imported pool it fails instead.
+  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. With
+  // StreamOptions::pool it fails instead. After Import, it always makes a new pool.
   absl::Status SetLayout(LayoutSpec spec);
   Layout layout() const;
 
   // Tells subscribers that no frame follows. Without it, they are told that the publisher is
   // missing once it has gone. Publish fails afterwards.
   absl::Status End();
+  // Undoes that, as after a seek. To subscribers it is as if another publisher had taken over.
+  absl::Status Resume();
 
   // Blocks until `count` subscribers are admitted.
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);

@@ -36,6 +36,9 @@ struct SubscribeOptions {
   absl::Duration wait = absl::Seconds(10);
   // Start with up to this many frames that were published before, as far as the window has them.
   uint32_t history = 0;
+  // Keeps a descriptor for each memfd of the pool, so that SharedBuffer::fd never calls the daemon.
+  // Beyond a quarter of RLIMIT_NOFILE, that gives RESOURCE_EXHAUSTED instead.
+  bool keep_descriptors = false;
 };
 
 // The frames that can be taken now. All is 0 if there are none.

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "client/python/src/casters.h"
 #include "tensorbroker/client.h"
 
@@ -84,6 +85,7 @@ struct PyFrame : PySet {
   int64_t timestamp_ns = 0;
   nb::bytes user_data;
   std::string stream_name;
+  absl::StatusOr<FrameMetadata> metadata;
 };
 
 // `value` is a second reference to the loan, and is dropped for calls that need the only one.
@@ -107,7 +109,8 @@ inline PyFrame ToFrame(Frame frame, const nb::object& home) {
                     frame.source(),
                     frame.timestamp_ns(),
                     nb::bytes(user_data.data(), user_data.size()),
-                    std::string(frame.stream_name())};
+                    std::string(frame.stream_name()),
+                    frame.metadata()};
   result.value = std::move(frame);
   return result;
 }
@@ -158,9 +161,21 @@ std::pair<int, int> DlpackDevice(const nb::object& self);
 // Open for writing, if the tensor allows that.
 TensorMapping MapForArray(const Tensor& tensor);
 
-// From and to the dataclasses of _types.py.
+// From and to the dataclasses of _types.py. A field that is None is left as it is.
+template <typename T>
+void ReadField(const nb::handle& from, const char* name, T& field) {
+  const nb::object value = from.attr(name);
+  if (value.is_none()) return;
+  if (!nb::try_cast(value, field)) {
+    Raise(PyExc_ValueError,
+          absl::StrCat(name, " has the wrong type or is out of range: ", nb::repr(value).c_str()));
+  }
+}
 Permissions ToPermissions(const std::optional<nb::object>& permissions);
 nb::object FromSpec(const TensorSpec& spec);
+FrameMetadata ToMetadata(nb::handle metadata);
+nb::object FromMetadata(const FrameMetadata& metadata);
+nb::object DataClass(const char* name);
 
 void BindLayout(nb::module_& module);
 void BindTensors(nb::module_& module);

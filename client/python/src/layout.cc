@@ -1,23 +1,11 @@
 // Layouts, and the dataclasses that describe them.
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "client/python/src/binding.h"
 
 namespace tensorbroker::python {
 namespace {
 
 using nb::literals::operator""_a;
-
-template <typename T>
-void ReadField(const nb::handle& from, const char* name, T& field) {
-  const nb::object value = from.attr(name);
-  if (value.is_none()) return;
-  if (!nb::try_cast(value, field)) {
-    Raise(PyExc_ValueError,
-          absl::StrCat(name, " has the wrong type or is out of range: ", nb::repr(value).c_str()));
-  }
-}
 
 TensorSpec ToSpec(const nb::handle& from) {
   TensorSpec spec = {.dtype = OrRaise(ParseDType(nb::cast<std::string>(from.attr("dtype"))))};
@@ -35,18 +23,6 @@ TensorSpec ToSpec(const nb::handle& from) {
 
 nb::object NoneIfUnset(int value) { return value < 0 ? nb::object(nb::none()) : nb::int_(value); }
 
-PixelFormat ToPixelFormat(const std::string& name) {
-  std::string known;
-  for (const PixelFormat format :
-       {PixelFormat::kNv12, PixelFormat::kI420, PixelFormat::kYuyv, PixelFormat::kRgb,
-        PixelFormat::kBgr, PixelFormat::kRgba, PixelFormat::kGray8}) {
-    if (PixelFormatName(format) == absl::AsciiStrToUpper(name)) return format;
-    absl::StrAppend(&known, " ", std::string(PixelFormatName(format)));
-  }
-  Raise(PyExc_ValueError, absl::StrCat(nb::repr(nb::cast(name)).c_str(),
-                                       " is not a pixel format; use one of", known));
-}
-
 void InitLayout(Layout* self, const nb::iterable& tensors) {
   LayoutSpec spec;
   for (const nb::handle tensor : tensors) spec.tensors.push_back(ToSpec(tensor));
@@ -56,15 +32,11 @@ void InitLayout(Layout* self, const nb::iterable& tensors) {
 Layout LayoutOfImage(const std::string& format, int64_t width, int64_t height,
                      int64_t row_alignment, int64_t height_alignment, int64_t plane_alignment,
                      Flag buffer_per_plane) {
-  return OrRaise(Layout::Create(ImageLayout(ToPixelFormat(format), width, height,
+  return OrRaise(Layout::Create(ImageLayout(OrRaise(ParsePixelFormat(format)), width, height,
                                             {.row_alignment = row_alignment,
                                              .height_alignment = height_alignment,
                                              .plane_alignment = plane_alignment,
                                              .buffer_per_plane = buffer_per_plane})));
-}
-
-nb::object DataClass(const char* name) {
-  return nb::module_::import_("tensorbroker._types").attr(name);
 }
 
 nb::object ImageOf(const Layout& layout) {
@@ -80,6 +52,10 @@ nb::list SpecsOf(const Layout& layout) {
 }
 
 }  // namespace
+
+nb::object DataClass(const char* name) {
+  return nb::module_::import_("tensorbroker._types").attr(name);
+}
 
 nb::object FromSpec(const TensorSpec& spec) {
   return DataClass("TensorSpec")(spec.shape, DTypeName(spec.dtype), spec.name, spec.strides,
@@ -107,6 +83,12 @@ void BindLayout(nb::module_& module) {
                   "buffer_per_plane"_a.none() = false)
       .def_prop_ro("tensors", &SpecsOf)
       .def_prop_ro("image", &ImageOf)
+      .def_prop_ro("drm_fourcc",
+                   [](const Layout& layout) {
+                     return layout.image() ? std::optional(DrmFourcc(layout.image()->format))
+                                           : std::nullopt;
+                   })
+      .def_prop_ro("drm_modifier", &DrmModifier)
       .def_prop_ro("nbytes", &Layout::total_bytes)
       .def(
           "__eq__", [](const Layout& a, const Layout& b) { return a == b; }, nb::is_operator())

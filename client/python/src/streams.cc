@@ -16,8 +16,8 @@ using PyJoin = Endpoint<TimeJoin>;
 
 PyPublisher CreateStream(const PyClient& self, const std::string& name, const Layout& layout,
                          uint32_t depth, uint32_t loans, uint32_t slots, bool allow_lossless,
-                         const std::optional<nb::object>& permissions, const MemoryKinds& memory,
-                         double wait) {
+                         const std::optional<nb::object>& permissions, uint32_t metadata_bytes,
+                         const MemoryKinds& memory, double wait) {
   const StreamOptions options = {.layout = layout.spec(),
                                  .depth = depth,
                                  .loans = loans,
@@ -25,7 +25,8 @@ PyPublisher CreateStream(const PyClient& self, const std::string& name, const La
                                  .allow_lossless = allow_lossless,
                                  .permissions = ToPermissions(permissions),
                                  .memory = memory,
-                                 .wait = absl::Seconds(wait)};
+                                 .wait = absl::Seconds(wait),
+                                 .metadata_bytes = metadata_bytes};
   return {Blocking([&] { return self.value.CreateStream(name, options); }), self.home};
 }
 

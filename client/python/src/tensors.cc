@@ -194,7 +194,7 @@ void BindSet(nb::module_& module) {
 
 nb::object FromFrameId(FrameId id) {
   if (id == FrameId{}) return nb::none();
-  return nb::module_::import_("tensorbroker._types").attr("FrameId")(id.stream, id.sequence);
+  return DataClass("FrameId")(id.stream, id.sequence);
 }
 
 void SetLoanLayout(PyLoan& self, const Layout& layout) {
@@ -213,10 +213,20 @@ void BindStreamSets(nb::module_& module) {
       .def_prop_ro("source", [](const PyFrame& self) { return FromFrameId(self.source); })
       .def_ro("stream_name", &PyFrame::stream_name)
       .def_ro("timestamp_ns", &PyFrame::timestamp_ns)
-      .def_ro("user_data", &PyFrame::user_data);
+      .def_ro("user_data", &PyFrame::user_data)
+      .def_prop_ro("metadata",
+                   [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
   nb::class_<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.",
                             nb::type_slots(kBufferProtocol), nb::is_weak_referenceable())
       .def("set_layout", &SetLoanLayout, "layout"_a)
+      .def(
+          "set_metadata",
+          [](PyLoan& self, nb::handle metadata) {
+            const FrameMetadata converted = ToMetadata(metadata);
+            self.get();
+            OrRaise(self.loan->SetMetadata(converted));
+          },
+          nb::arg("metadata"))
       .def("close", [](PyLoan& self) {
         self.value = {};
         self.loan.reset();

@@ -28,7 +28,18 @@ from ._publisher import Publisher
 from ._server import Request, Server
 from ._subscriber import Subscriber, wait_any
 from ._time_join import TimeJoin
-from ._types import FrameId, Image, Permissions, SubscriberStats, TensorSpec, Window
+from ._types import (
+    FrameId,
+    FrameMetadata,
+    Image,
+    Permissions,
+    Rectangle,
+    ReferenceTimestamp,
+    RegionOfInterest,
+    SubscriberStats,
+    TensorSpec,
+    Window,
+)
 
 __version__: str = _native.version
 __all__ = [
@@ -39,6 +50,7 @@ __all__ = [
     "Error",
     "Frame",
     "FrameId",
+    "FrameMetadata",
     "Image",
     "InvalidArgumentError",
     "Layout",
@@ -50,6 +62,9 @@ __all__ = [
     "Permissions",
     "PrefixSubscriber",
     "Publisher",
+    "Rectangle",
+    "ReferenceTimestamp",
+    "RegionOfInterest",
     "Request",
     "ResourceExhaustedError",
     "Server",

@@ -142,14 +142,17 @@ class Client(Closing[_native.Client]):
         permissions: Permissions | None = None,
         memory: MemoryKinds = (),
         wait: float | None = 2.0,
+        metadata_bytes: int = 0,
     ) -> Publisher:
         """Creates a stream, or takes one over, waiting up to `wait` for its publisher to go.
 
         Subscribers can take the newest `depth` frames, and `loans` can be written at once. The
         pool grows and shrinks with its subscribers, unless `slots` fixes it: their max_held then
-        share what depth and loans leave over.
+        share what depth and loans leave over. `metadata_bytes` is the room for each frame's
+        Loan.set_metadata().
         """
-        options = (as_layout(layout), depth, loans, slots or 0, bool(allow_lossless), permissions)
+        geometry = (depth, loans, slots or 0, bool(allow_lossless))
+        options = (as_layout(layout), *geometry, permissions, metadata_bytes)
         native = in_slices(
             lambda seconds: self._native.create_stream(name, *options, _kinds(memory), seconds),
             wait,

@@ -4,7 +4,7 @@ from typing import Any, Literal, SupportsIndex, type_check_only
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType, Self
 
-from ._types import FrameId, Image, Permissions, TensorSpec
+from ._types import FrameId, FrameMetadata, Image, Permissions, TensorSpec
 
 version: str
 
@@ -23,11 +23,17 @@ class Layout:
         plane_alignment: int = 1,
         buffer_per_plane: bool = False,
     ) -> Layout:
-        """`format` is NV12, I420, YUYV, RGB, BGR, RGBA or GRAY8."""
+        """`format` is a name such as NV12, BGRX, GRAY16 or RGGB8; an error lists them all."""
     @property
     def tensors(self) -> list[TensorSpec]: ...
     @property
     def image(self) -> Image | None: ...
+    @property
+    def drm_fourcc(self) -> int | None:
+        """A picture's format, as in drm_fourcc.h."""
+    @property
+    def drm_modifier(self) -> int:
+        """Unless it is 0, the planes are tiled, and only a device can read them."""
     @property
     def nbytes(self) -> int: ...
 
@@ -130,12 +136,16 @@ class Frame(TensorSet):
     def timestamp_ns(self) -> int: ...
     @property
     def user_data(self) -> bytes: ...
+    @property
+    def metadata(self) -> FrameMetadata: ...
 
 class Loan(TensorSet):
     """A slot to write one frame in. Closing it publishes nothing."""
 
     def set_layout(self, layout: Layout) -> None:
         """Gives this frame alone another layout, before any view or array is made of it."""
+    def set_metadata(self, metadata: FrameMetadata) -> None:
+        """The stream must have been created with `metadata_bytes`."""
 
 # What follows is private. The classes of the same names in the package wrap it.
 
@@ -227,6 +237,7 @@ class Client:
         slots: int,
         allow_lossless: bool,
         permissions: Permissions | None,
+        metadata_bytes: int,
         memory: list[str],
         wait: float,
         /,

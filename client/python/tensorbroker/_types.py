@@ -62,6 +62,41 @@ class Image(NamedTuple):
     height: int
 
 
+class Rectangle(NamedTuple):
+    """In pixels, from the top left."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class RegionOfInterest(NamedTuple):
+    """A part of a picture, such as a detection. `params` are texts about it."""
+
+    label: str
+    box: Rectangle
+    id: int = 0
+    parent_id: int = 0
+    params: Sequence[str] = ()
+
+
+class ReferenceTimestamp(NamedTuple):
+    """A frame's time by another clock, such as "timestamp/x-ntp"."""
+
+    clock: str
+    timestamp_ns: int
+    duration_ns: int | None = None
+
+
+class FrameMetadata(NamedTuple):
+    """What is known of a frame besides its bytes."""
+
+    regions: Sequence[RegionOfInterest] = ()
+    crop: Rectangle | None = None
+    timestamps: Sequence[ReferenceTimestamp] = ()
+
+
 class FrameId(NamedTuple):
     """Names a frame across processes."""
 

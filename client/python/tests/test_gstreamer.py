@@ -1,6 +1,8 @@
+import sys
+
 import numpy as np
 import pytest
-from support import BUILD, PATIENCE, python, run
+from support import BUILD, PATIENCE, ROOT, python, run
 
 PLUGINS = BUILD / "lib/gstreamer-1.0"
 
@@ -48,3 +50,33 @@ gst.gst_element_set_state(ctypes.c_void_p(pipeline), 4)  # PLAYING
     y, uv = np.load(tmp_path / "planes.npz").values()
     assert np.array_equal(y, rows[:240])
     assert np.array_equal(uv.reshape(120, 322), rows[240:])
+
+
+def test_deep_video_and_audio_are_typed_arrays(client, start, tmp_path, monkeypatch):
+    monkeypatch.setenv("GST_PLUGIN_PATH", str(PLUGINS))
+    cases = {
+        "videotestsrc ! video/x-raw,format=GRAY16_LE,width=6,height=5": ("uint16", (5, 6)),
+        "audiotestsrc ! audio/x-raw,format=F32LE,channels=2": ("float32", (1024, 2)),
+    }
+    for source, (dtype, shape) in cases.items():
+        launch = "gst-launch-1.0 -q " + source.replace("src", "src num-buffers=1") + " ! "
+        run((launch + "filesink location=frame").split(), cwd=tmp_path)
+        start((launch + f"tensorbrokersink stream={dtype} wait-for-subscribers=1").split())
+        array = np.asarray(client.subscribe(dtype, wait=PATIENCE).receive(PATIENCE))
+        assert array.dtype == dtype
+        assert np.array_equal(array, np.fromfile(tmp_path / "frame", dtype).reshape(shape))
+
+
+def test_the_clip_example_saves_seconds_that_can_be_played(client, start, tmp_path, monkeypatch):
+    monkeypatch.setenv("GST_PLUGIN_PATH", str(PLUGINS))
+    example = [sys.executable, ROOT / "client/examples/python/event_clip.py"]
+    start([*example, "camera"])
+    frames = client.subscribe("camera/h264", wait=PATIENCE)
+    while frames.receive(PATIENCE).sequence < 75:
+        pass
+    count = int(run([*example, "save", "clip.h264", "1"], cwd=tmp_path).split()[1])
+    assert 30 < count <= 62
+
+    play = "filesrc location=clip.h264 ! h264parse ! openh264dec ! filesink location=played"
+    run(["gst-launch-1.0", "-q", *play.split()], cwd=tmp_path)
+    assert (tmp_path / "played").stat().st_size == count * 320 * 240 * 3 // 2

@@ -216,3 +216,34 @@ def test_acquire_waits_for_fences_for_longer_than_one_slice():
             raise tb.DeadlineExceededError
 
     assert tb.Publisher(FencedForThreeSlices()).acquire(timeout=None) == "a loan"
+
+
+def test_metadata_crosses_with_its_frame_alone(client):
+    publisher = client.create_stream("s", NUMBER, metadata_bytes=1024)
+    subscriber = client.subscribe("s")
+    box = tb.Rectangle(1, 2, 3, 4)
+    metadata = tb.FrameMetadata(
+        regions=(tb.RegionOfInterest("Fußgänger", box, 7, -1, ("detection, score=0.5;",)),),
+        crop=box,
+        timestamps=(tb.ReferenceTimestamp("timestamp/x-ntp", 2**63),),
+    )
+    loan = publisher.acquire()
+    with pytest.raises(ValueError, match="crop"):
+        loan.set_metadata(tb.FrameMetadata(crop=(1, 2, -3, 4)))
+    loan.set_metadata(metadata)
+    publisher.publish(loan)
+    publisher.publish(publisher.acquire())
+    assert subscriber.receive(0).metadata == metadata
+    assert subscriber.receive(0).metadata == tb.FrameMetadata()
+
+
+def test_a_picture_of_a_later_format_has_typed_planes_and_a_fourcc(client):
+    publisher = client.create_stream("s", tb.Layout.for_image("p010", 5, 3))
+    subscriber = client.subscribe("s")
+    publisher.publish(publisher.acquire())
+    frame = subscriber.receive(0)
+    assert frame.layout.image == ("P010", 5, 3)
+    assert frame.layout.drm_fourcc == int.from_bytes(b"P010", "little")
+    assert frame.layout.drm_modifier == 0
+    planes = [(array.dtype, array.shape) for array in map(np.asarray, frame)]
+    assert planes == [(np.uint16, (3, 5)), (np.uint16, (2, 3, 2))]

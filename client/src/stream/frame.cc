@@ -1,5 +1,6 @@
 #include "tensorbroker/frame.h"
 
+#include "client/src/out_of_memory.h"
 #include "client/src/stream/frame_storage.h"
 #include "client/src/tensor/errors.h"
 
@@ -35,6 +36,12 @@ FrameId Frame::source() const {
 std::string_view Frame::user_data() const {
   const auto* const frame = StorageAs<FrameStorage>(storage_);
   return frame == nullptr ? "" : std::string_view(frame->user.data(), frame->user_size);
+}
+
+absl::StatusOr<FrameMetadata> Frame::metadata() const {
+  const auto* const frame = StorageAs<FrameStorage>(storage_);
+  if (frame == nullptr) return FrameMetadata();
+  return internal::CatchOutOfMemory([frame] { return frame->ReadMetadata(); });
 }
 
 absl::Status Frame::ReleaseAfter(int sync_file, absl::Duration timeout) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "client/src/broker_storage.h"
 #include "client/src/out_of_memory.h"
+#include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"
 #include "shm/os/dma_buf.h"
 
@@ -27,6 +28,17 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try 
 TB_CATCH_OUT_OF_MEMORY
 
 std::string_view FrameStorage::stream_name() const { return owner_->name(); }
+
+absl::StatusOr<FrameMetadata> FrameStorage::ReadMetadata() const {
+  if (inherited()) return InheritedStreamError();
+  const stream::Board& board = owner_->state().reader().board();
+  const stream::FrameHeader& header = board.header(slot_);
+  if (header.metadata_sequence.load(std::memory_order_relaxed) != id.sequence)
+    return FrameMetadata();
+  const auto encoded =
+      board.metadata(slot_).subspan(0, header.metadata_size.load(std::memory_order_relaxed));
+  return DecodeMetadata({encoded.begin(), encoded.end()});
+}
 
 void FrameStorage::CopyUserData(const stream::FrameHeader& header) {
   user_size = std::min<size_t>(user_size, user.size());

@@ -26,6 +26,7 @@ class FrameStorage final : public SlotStorage {
   // Keeps the claim, after the last reference has gone, until the fence has signalled.
   absl::Status HoldUntil(int sync_file, absl::Duration timeout);
   std::string_view stream_name() const;
+  absl::StatusOr<FrameMetadata> ReadMetadata() const;
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override;

@@ -21,6 +21,7 @@ absl::Status OpenWrites::EndAll(absl::Span<const MappedBuffer> slot) {
     for (; counts_[buffer] > 0; --counts_[buffer]) {
       status.Update(slot[buffer].EndAccess(MapMode::kWrite));
     }
+    status.Update(slot[buffer].FlushWrites());
   }
   return status;
 }

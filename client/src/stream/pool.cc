@@ -25,10 +25,10 @@ absl::StatusOr<std::map<uint64_t, MappedBuffer>> MapUnknown(const Pool::Source& 
   for (const v1::Buffer& buffer : message.buffers()) {
     if (!mapped.contains(buffer.id())) *unknown.Add() = buffer;
   }
-  TB_ASSIGN_OR_RETURN(
-      std::vector<MappedBuffer> buffers,
-      MapBuffers(source.hold, unknown, layout,
-                 {.writable = source.writable, .populate = true, .dont_fork = true}));
+  TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
+                      MapBuffers(source.hold, unknown, layout,
+                                 {.writable = source.writable, .populate = true, .dont_fork = true},
+                                 source.keep_descriptors));
   for (const MappedBuffer& buffer : buffers) mapped.try_emplace(buffer.id(), buffer);
   return mapped;
 }
@@ -130,14 +130,14 @@ absl::Status Pool::CheckFit(const Layout& other) const {
 }
 
 absl::StatusOr<MappedAttachment> MappedAttachment::Map(const HoldRef& hold,
-                                                       const v1::Attachment& message,
-                                                       bool writable) {
+                                                       const v1::Attachment& message, bool writable,
+                                                       bool keep_descriptors) {
   TB_ASSIGN_OR_RETURN(const stream::Geometry geometry, wire::ToGeometry(message.geometry()));
   TB_ASSIGN_OR_RETURN(auto fds, hold.session->Fetch(hold.id, {message.board()}));
   TB_ASSIGN_OR_RETURN(stream::Board board, stream::Board::Map(fds[0].get(), geometry, writable));
   if (!writable) fds[0] = UniqueFd();
 
-  const Pool::Source source{hold, geometry, writable};
+  const Pool::Source source{hold, geometry, writable, {}, keep_descriptors};
   absl::StatusOr<Pool::Shared> pool = Pool::Map(source, message.pool());
   // The stream may have outgrown that generation, and the daemon freed it, meanwhile.
   for (int tries = 0; absl::IsNotFound(pool.status()) && tries < kMostPoolTries; ++tries) {

@@ -23,7 +23,8 @@ struct Pool {
     HoldRef hold;
     stream::Geometry geometry;
     bool writable;
-    std::vector<Shared> known;  // Buffers that these have are not mapped again.
+    std::vector<Shared> known;      // Buffers that these have are not mapped again.
+    bool keep_descriptors = false;  // As in SubscribeOptions.
   };
 
   static absl::StatusOr<Shared> Map(const Source& source, v1::Pool message);
@@ -67,7 +68,7 @@ struct Pool {
 // What a publisher and a subscriber both map on attaching.
 struct MappedAttachment {
   static absl::StatusOr<MappedAttachment> Map(const HoldRef& hold, const v1::Attachment& message,
-                                              bool writable);
+                                              bool writable, bool keep_descriptors = false);
 
   stream::Board board;
   UniqueFd board_fd;

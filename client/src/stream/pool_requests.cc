@@ -24,6 +24,8 @@ v1::Geometry GeometryFor(const Session& session, const StreamOptions& options,
   geometry.set_depth(options.depth);
   geometry.set_loans(options.loans);
   geometry.set_allow_lossless(options.allow_lossless);
+  if (session.DaemonHas(v1::FEATURE_FRAME_METADATA))
+    geometry.set_metadata_bytes(options.metadata_bytes);
   geometry.set_slots(options.pool.empty() ? options.slots : options.pool.size());
   if (geometry.slots() != 0) return geometry;
 
@@ -148,6 +150,15 @@ absl::StatusOr<Pool::Shared> PoolRequests::TakeOver(const Pool::Source& source,
 absl::StatusOr<Pool::Shared> PoolRequests::Replace(const Pool::Source& source,
                                                    const Layout& layout) {
   return Send(source, layout, {});
+}
+
+absl::StatusOr<Pool::Shared> PoolRequests::Import(const Pool::Source& source, const Layout& layout,
+                                                  uint32_t slot, absl::Span<const int> fds,
+                                                  absl::Span<const uint32_t> kept) {
+  v1::ReplacePoolRequest request;
+  request.mutable_import()->set_slot(slot);
+  request.mutable_import()->mutable_kept()->Add(kept.begin(), kept.end());
+  return Send(source, layout, std::move(request), fds);
 }
 
 absl::StatusOr<Pool::Shared> PoolRequests::Grow(const Pool::Source& source, const Layout& layout) {

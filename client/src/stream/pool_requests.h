@@ -37,6 +37,10 @@ class PoolRequests {
   absl::StatusOr<Pool::Shared> Replace(const Pool::Source& source, const Layout& layout);
   // The same with headroom, if the budget has it, so that frames which keep growing cost few pools.
   absl::StatusOr<Pool::Shared> Grow(const Pool::Source& source, const Layout& layout);
+  // Imports `fds` into one slot, and keeps these others of the present pool.
+  absl::StatusOr<Pool::Shared> Import(const Pool::Source& source, const Layout& layout,
+                                      uint32_t slot, absl::Span<const int> fds,
+                                      absl::Span<const uint32_t> kept);
 
  private:
   absl::StatusOr<Pool::Shared> Send(const Pool::Source& source, const Layout& layout,

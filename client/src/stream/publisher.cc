@@ -11,6 +11,12 @@ absl::Status Loan::SetLayout(const Layout& layout) {
   return internal::CatchOutOfMemory([&] { return loan->SetLayout(layout); });
 }
 
+absl::Status Loan::SetMetadata(const FrameMetadata& metadata) {
+  auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
+  if (loan == nullptr || !writable()) return absl::FailedPreconditionError("this loan is empty");
+  return internal::CatchOutOfMemory([&] { return loan->SetMetadata(metadata); });
+}
+
 uint32_t Loan::slot() const {
   const auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
   return loan == nullptr ? UINT32_MAX : loan->slot();
@@ -18,6 +24,17 @@ uint32_t Loan::slot() const {
 
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
   return core_->state().Acquire(timeout);
+}
+
+absl::StatusOr<Loan> Publisher::Import(const Layout& layout, absl::Span<const int> fds,
+                                       std::shared_ptr<void> holder) {
+  return internal::CatchOutOfMemory([&] { return core_->Import(layout, fds, std::move(holder)); });
+}
+
+size_t Publisher::ReleaseImports() {
+  return internal::CatchOutOfMemory(
+             [this]() -> absl::StatusOr<size_t> { return core_->ReleaseImports(); })
+      .value_or(SIZE_MAX);
 }
 
 absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& options) {
@@ -36,6 +53,8 @@ Layout Publisher::layout() const {
 }
 
 absl::Status Publisher::End() { return core_->state().End(); }
+
+absl::Status Publisher::Resume() { return core_->state().Resume(); }
 
 absl::Status Publisher::WaitForSubscribers(size_t count, absl::Duration timeout) {
   return core_->WaitForSubscribers(count, timeout);

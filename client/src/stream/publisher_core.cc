@@ -77,6 +77,8 @@ Pool::Source PublisherCore::SourceWith(Pool::Shared known) const {
 absl::Status PublisherCore::TrySetLayout(const Layout& layout) {
   while (true) {
     const FrameFormat::Shared present = state_.format();
+    if (state_.DriverPicks(*present->pool))
+      return absl::FailedPreconditionError("its pool is imported");
     if (present->layout == layout) return absl::OkStatus();
     TB_ASSIGN_OR_RETURN(FrameFormat::Shared format, FrameFormat::Encode(present->pool, layout));
     if (state_.Apply({.from = present, .to = std::move(format)})) return absl::OkStatus();
@@ -87,20 +89,72 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
   if (state_.inherited()) return InheritedStreamError();
   const absl::Status fitted = TrySetLayout(layout);
   if (fitted.ok()) return absl::OkStatus();
-  if (state_.format()->pool->imported())
+  if (const Pool::Shared pool = state_.format()->pool;
+      pool->imported() && !state_.DriverPicks(*pool))
     return Annotate(fitted, "an imported pool cannot grow; create the stream again");
 
   const std::lock_guard lock(upkeep_);
   if (TrySetLayout(layout).ok()) return absl::OkStatus();  // Another thread has grown it.
-  if (hold_.lost()) {
-    const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
-    if (!successor.ok() || !Heal(**successor).ok()) return DaemonLostError();
-  }
+  TB_RETURN_IF_ERROR(HealIfLost());
   const Pool::Shared outgrown = state_.format()->pool;
-  TB_ASSIGN_OR_RETURN(Pool::Shared pool, pools_.Grow(SourceWith(outgrown), layout));
+  TB_ASSIGN_OR_RETURN(Pool::Shared pool, outgrown->imported()
+                                             ? pools_.Replace(SourceWith(outgrown), layout)
+                                             : pools_.Grow(SourceWith(outgrown), layout));
   const absl::Status refreshed = Refresh(std::move(pool), layout);
   // A seat that could not be mapped is not the caller's concern.
   return state_.format()->pool != outgrown ? absl::OkStatus() : refreshed;
+}
+
+absl::StatusOr<Loan> PublisherCore::Import(const Layout& layout, absl::Span<const int> fds,
+                                           std::shared_ptr<void> holder) {
+  if (state_.inherited()) return InheritedStreamError();
+  TB_ASSIGN_OR_RETURN(const ImportedSlots::Files files, ImportedSlots::Identify(layout, fds));
+  ImportedSlots::Holders released;  // They go after the lock.
+  const std::lock_guard lock(importing_);
+  const std::vector<bool> busy = state_.BusySlots();
+  released = imported_.Release(busy);
+  TB_ASSIGN_OR_RETURN(const uint32_t slot, imported_.SlotFor(files, busy));
+  const Pool::Shared pool = state_.format()->pool;
+  if (!state_.DriverPicks(*pool) || pool->layout != layout ||
+      !ImportedSlots::Has(*pool, slot, files)) {
+    TB_RETURN_IF_ERROR(ImportIntoPool(layout, slot, fds));
+  }
+  TB_ASSIGN_OR_RETURN(Loan loan, state_.AcquireSlot(slot));
+  imported_.Lend(slot, files, std::move(holder));
+  return loan;
+}
+
+absl::Status PublisherCore::ImportIntoPool(const Layout& layout, uint32_t slot,
+                                           absl::Span<const int> fds) {
+  const std::lock_guard lock(upkeep_);
+  TB_RETURN_IF_ERROR(HealIfLost());
+  if (!hold_.ref().session->DaemonHas(v1::FEATURE_SLOT_IMPORTS)) {
+    return absl::UnimplementedError(
+        "this tensorbrokerd is too old to import into a running stream");
+  }
+  if (state_.board().geometry().packed()) {
+    return absl::FailedPreconditionError("a packed pool cannot import; lower the stream's depth");
+  }
+  state_.LeaveImportsToDriver();
+  const Pool::Shared before = state_.format()->pool;
+  TB_ASSIGN_OR_RETURN(Pool::Shared pool,
+                      pools_.Import(SourceWith(before), layout, slot, fds, imported_.KeepRecent()));
+  const absl::Status refreshed = Refresh(std::move(pool), layout);
+  return state_.format()->pool != before ? absl::OkStatus() : refreshed;
+}
+
+size_t PublisherCore::ReleaseImports() {
+  if (state_.inherited()) return 0;
+  ImportedSlots::Holders released;
+  const std::lock_guard lock(importing_);
+  if (imported_.lent() != 0) released = imported_.Release(state_.BusySlots());
+  return imported_.lent();
+}
+
+absl::Status PublisherCore::HealIfLost() {
+  if (!hold_.lost()) return absl::OkStatus();
+  const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
+  return successor.ok() && Heal(**successor).ok() ? absl::OkStatus() : DaemonLostError();
 }
 
 absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layout>& layout) {
@@ -119,7 +173,9 @@ absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layou
     SeatList seats = SeatList::Map(hold, list, seats_, outcome);
     if (renumbered_) TB_RETURN_IF_ERROR(outcome);  // The one left out may have claims.
     // The pool may have shrunk since that list.
-    if (pool->slots.size() < geometry.depth() + geometry.loans() + seats.room()) continue;
+    if (!pool->imported() &&
+        pool->slots.size() < geometry.depth() + geometry.loans() + seats.room())
+      continue;
     TB_ASSIGN_OR_RETURN(KeptPools kept, kept_pools_.Next(SourceWith(pool), list, renumbered_));
 
     PublisherState::Change change{.subscribers = &seats.entries()};

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "client/src/session/watched_hold.h"
+#include "client/src/stream/imported_slots.h"
 #include "client/src/stream/kept_pools.h"
 #include "client/src/stream/pool_requests.h"
 #include "client/src/stream/publisher_state.h"
@@ -45,6 +46,9 @@ class PublisherCore final : public Watcher {
   // If the layout does not fit the slots, the first says why, and the second asks the daemon.
   absl::Status TrySetLayout(const Layout& layout);
   absl::Status SetLayout(const Layout& layout);
+  absl::StatusOr<Loan> Import(const Layout& layout, absl::Span<const int> fds,
+                              std::shared_ptr<void> holder);
+  size_t ReleaseImports();
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
 
   // If it has been orphaned, leaves the stream to the caller, unless that could not take it over.
@@ -56,7 +60,11 @@ class PublisherCore final : public Watcher {
   void Detach() override;
 
  private:
+  // Needs importing_. Makes sure that the pool has this layout, and these files in `slot`.
+  absl::Status ImportIntoPool(const Layout& layout, uint32_t slot, absl::Span<const int> fds);
+
   // These need upkeep_.
+  absl::Status HealIfLost();
   Pool::Source SourceWith(Pool::Shared known) const;
   // Moves to the daemon's present seats and its newest pool, which `pool` may be, and to `layout`
   // if there is one.
@@ -74,6 +82,9 @@ class PublisherCore final : public Watcher {
   std::atomic<bool> healed_ = false;
   std::atomic<bool> gave_way_ = false;
   std::atomic<bool> refused_ = false;  // Whether refusal_ is an error.
+
+  std::mutex importing_;  // Taken before upkeep_.
+  ImportedSlots imported_;
 
   std::mutex upkeep_;  // Held while the daemon works, so never on a frame's path.
   PoolRequests pools_;

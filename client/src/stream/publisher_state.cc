@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/publisher_core.h"
 #include "proto/layout_codec.h"
 #include "shm/text.h"
@@ -34,6 +35,13 @@ absl::Status LoanStorage::SetLayout(const Layout& layout) {
     return Annotate(format.status(), "this needs Publisher::SetLayout and a new loan");
   }
   SetFormat(*std::move(format));
+  return absl::OkStatus();
+}
+
+absl::Status LoanStorage::SetMetadata(const FrameMetadata& metadata) {
+  if (inherited()) return InheritedStreamError();
+  TB_ASSIGN_OR_RETURN(metadata_size_, EncodeMetadata(metadata, state_->board().metadata(slot_)));
+  set_lean(false);
   return absl::OkStatus();
 }
 
@@ -79,11 +87,41 @@ absl::StatusOr<Loan> PublisherState::AcquireAny(absl::Duration timeout) {
   if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer_.HasFreeSlot()) {
     TB_RETURN_IF_ERROR(AwaitRoom(timeout));
   }
+  LoanStorage& loan = PrepareIdleLoan();
+  loan.set_lean(format_->encoded.empty() && !format_->pool->has_dma_bufs && !ended_);
+  return Lend(loan);
+}
+
+absl::StatusOr<Loan> PublisherState::AcquireSlot(uint32_t slot) {
+  const BiasedMutex::FrameLock lock(mutex_);
+  if (retired_) return Stopped();
+  if (idle_loans_.empty()) return AllLoansOut();
+  if (!DriverPicks(*format_->pool) || writer_.BusySlots()[slot]) {
+    return absl::AbortedError(
+        absl::StrFormat("the pool of stream %s has changed meanwhile", name_));
+  }
+  LoanStorage& loan = PrepareIdleLoan();
+  loan.set_lean(false);
+  idle_loans_.pop_front();
+  writer_.LendSlot(slot, generation_);
+  return Loan(loan.Open(slot, /*writable=*/true));
+}
+
+LoanStorage& PublisherState::PrepareIdleLoan() {
   LoanStorage& loan = idle_loans_.front();
   if (loan.format_ != format_) loan.SetFormat(format_);
   loan.generation_ = generation_;
-  loan.set_lean(format_->encoded.empty() && !format_->pool->has_dma_bufs && !ended_);
-  return Lend(loan);
+  loan.metadata_size_ = 0;
+  return loan;
+}
+
+std::vector<bool> PublisherState::BusySlots() const {
+  Lock lock(mutex_);
+  std::vector<bool> busy = writer_.BusySlots();
+  const Pool::Shared pool = format_->pool;
+  lock.unlock();
+  for (const uint32_t slot : pool->slots) busy[slot] = busy[slot] || pool->IsFenced(slot);
+  return busy;
 }
 
 absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
@@ -91,12 +129,13 @@ absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
   constexpr absl::Duration kPause = absl::Milliseconds(1);
   for (const Deadline deadline = Deadline::After(timeout);;) {
     if (!returned_.WaitUntil(mutex_, deadline, [this] { return !idle_loans_.empty(); })) {
-      return absl::ResourceExhaustedError(absl::StrFormat(
-          "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
-          "create the stream with more loans",
-          loans_.size(), name_));
+      return AllLoansOut();
     }
     if (retired_) return Stopped();
+    if (DriverPicks(*format_->pool)) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "stream %s has only imported memory; SetLayout gives it a pool of its own again", name_));
+    }
     std::bitset<stream::kMaxSlots> fenced;
     const auto unfenced = [&](uint32_t slot) {
       if (!format_->pool->IsFenced(slot)) return true;
@@ -138,6 +177,13 @@ void PublisherState::KeepWhileInUse(const std::shared_ptr<void>& owner) {
   for (LoanStorage& loan : idle_loans_) loan.kept_end_.reset();
 }
 
+absl::Status PublisherState::AllLoansOut() const {
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
+      "create the stream with more loans",
+      loans_.size(), name_));
+}
+
 absl::Status PublisherState::Stopped() const {
   return absl::FailedPreconditionError(absl::StrFormat(
       "stream %s %s", name_, retired_ ? "has been created again by this process" : "has ended"));
@@ -173,6 +219,11 @@ absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOpt
       TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
     }
     std::ranges::copy(encoded, board().layout_bytes(storage->slot_, encoded.size()));
+    if (storage->metadata_size_ != 0) {
+      stream::FrameHeader& header = board().header(storage->slot_);
+      header.metadata_size.store(storage->metadata_size_, std::memory_order_relaxed);
+      header.metadata_sequence.store(writer_.head() + 1, std::memory_order_relaxed);
+    }
     sequence = Commit(*storage, options, encoded.size());
     if (!storage->unique()) storage->set_lean(false);  // Or a view could publish it again.
   }
@@ -201,6 +252,14 @@ absl::Status PublisherState::End() {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(ended_, true)) writer_.End();
   NoteChange();
+  return absl::OkStatus();
+}
+
+absl::Status PublisherState::Resume() {
+  if (inherited()) return InheritedStreamError();
+  const std::lock_guard lock(mutex_);
+  if (retired_) return Stopped();
+  if (std::exchange(ended_, false)) board().Announce(stream::Presence::kLive);
   return absl::OkStatus();
 }
 
@@ -247,7 +306,9 @@ bool PublisherState::Apply(const Change& change) {
   if (format_ != change.from) return false;
   if (retired_) return true;
   if (format.pool != format_->pool) {
-    writer_.UseSlots(format.pool->slots, format.pool->layout.total_bytes());
+    const auto slots = absl::MakeConstSpan(format.pool->slots);
+    writer_.UseSlots(DriverPicks(*format.pool) ? slots.first(0) : slots,
+                     format.pool->layout.total_bytes());
     generation_ = change.generation;
   }
   if (format_ != change.to) {

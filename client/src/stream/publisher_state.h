@@ -29,6 +29,7 @@ class LoanStorage final : public SlotStorage {
   LoanStorage() : SlotStorage(kRole) {}
 
   absl::Status SetLayout(const Layout& layout);
+  absl::Status SetMetadata(const FrameMetadata& metadata);
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override;
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
@@ -44,6 +45,7 @@ class LoanStorage final : public SlotStorage {
 
   PublisherCore* owner_ = nullptr;
   PublisherState* state_ = nullptr;  // Its owner's.
+  uint32_t metadata_size_ = 0;       // It is not lean unless this is 0.
 };
 
 // INVALID_ARGUMENT, for `size` bytes of user data beside an encoded layout of `taken`.
@@ -59,6 +61,15 @@ class PublisherState {
   absl::StatusOr<Loan> Acquire(absl::Duration timeout);
   absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
   absl::Status End();
+  absl::Status Resume();
+
+  // From now on, the slots of an imported pool are the driver's to pick, and Acquire lends none.
+  void LeaveImportsToDriver() { driver_picks_ = true; }
+  bool DriverPicks(const Pool& pool) const { return driver_picks_ && pool.imported(); }
+  // Those that are on loan, in the window, claimed or fenced.
+  std::vector<bool> BusySlots() const;
+  // A slot that is not, of a pool whose slots the driver picks.
+  absl::StatusOr<Loan> AcquireSlot(uint32_t slot);
 
   const std::string& name() const { return name_; }
   const stream::Board& board() const { return writer_.board(); }
@@ -97,6 +108,7 @@ class PublisherState {
 
   // The steps that both ways share, which need the lock.
   Loan Lend(LoanStorage& loan);
+  LoanStorage& PrepareIdleLoan();
   uint64_t Commit(LoanStorage& loan, const PublishOptions& options, uint32_t layout_size);
   void MakeIdle(LoanStorage& loan);
   void NoteChange();
@@ -106,6 +118,7 @@ class PublisherState {
   absl::Status AwaitRoom(absl::Duration timeout);
   absl::Status AwaitLossless(absl::Duration timeout);
   absl::Status Stopped() const;
+  absl::Status AllLoansOut() const;
 
   const std::string name_;  // Quoted.
   const Creator creator_;
@@ -118,6 +131,7 @@ class PublisherState {
   uint32_t generation_;
   std::vector<LoanStorage> loans_;
   StorageList<LoanStorage> idle_loans_;
+  std::atomic<bool> driver_picks_ = false;
   bool ended_ = false;
   bool retired_ = false;
   const ForkCleanup disinherit_{

@@ -32,7 +32,8 @@ absl::StatusOr<std::shared_ptr<SubscriberCore>> SubscriberCore::Attach(Session& 
   message.set_max_held(options.max_held);
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.Acquire(message, times));
   TB_ASSIGN_OR_RETURN(MappedAttachment mapped,
-                      MappedAttachment::Map(held.hold.ref(), held.response, /*writable=*/false));
+                      MappedAttachment::Map(held.hold.ref(), held.response, /*writable=*/false,
+                                            options.keep_descriptors));
 
   const v1::Seat& own = held.response.seat();
   TB_ASSIGN_OR_RETURN(
@@ -88,11 +89,14 @@ std::shared_ptr<SubscriberCore> SubscriberCore::Retire() {
   return std::move(replacement_);
 }
 
+Pool::Source SubscriberCore::SourceWith(std::vector<Pool::Shared> known) const {
+  return {hold_.ref(), state_.reader().board().geometry(), /*writable=*/false, std::move(known),
+          request_.options.keep_descriptors};
+}
+
 absl::Status SubscriberCore::Sync() {
-  const HoldRef hold = hold_.ref();
-  if (!hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) return absl::OkStatus();
-  const Pool::Source source{hold, state_.reader().board().geometry(), /*writable=*/false,
-                            state_.pools()};
+  const Pool::Source source = SourceWith(state_.pools());
+  if (!source.hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) return absl::OkStatus();
   TB_ASSIGN_OR_RETURN(Pool::Shared newest, Pool::Fetch(source, /*generation=*/0));
   state_.UseNewestPool(std::move(newest));
   return absl::OkStatus();
@@ -104,9 +108,7 @@ absl::StatusOr<Pool::Shared> SubscriberCore::FetchPool(uint32_t generation,
     const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
     if (successor.ok()) Reclaim(**successor).IgnoreError();
   }
-  absl::StatusOr<Pool::Shared> pool = Pool::Fetch(
-      {hold_.ref(), state_.reader().board().geometry(), /*writable=*/false, std::move(known)},
-      generation);
+  absl::StatusOr<Pool::Shared> pool = Pool::Fetch(SourceWith(std::move(known)), generation);
   return !pool.ok() && hold_.lost() ? OrphanedError(state_.name()) : pool;
 }
 

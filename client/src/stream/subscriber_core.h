@@ -46,6 +46,7 @@ class SubscriberCore final : public Watcher {
   void Detach() override { hold_.Drop(); }
 
  private:
+  Pool::Source SourceWith(std::vector<Pool::Shared> known) const;
   absl::Status Reclaim(Session& successor);
   void Follow(Session& successor);
 

@@ -11,6 +11,7 @@
 #include "client/src/tensor/storage.h"
 #include "shm/empty.h"
 #include "shm/layout/arithmetic.h"
+#include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
 #include "shm/text.h"
 
@@ -28,8 +29,8 @@ std::optional<ImageTag> ImageOfPart(const Layout& whole, const TensorSpec& part)
   if (!whole.image() || whole.tensors().size() != 1 || part.shape.size() < 2) return std::nullopt;
   const TensorSpec& origin = whole.tensors()[0];
   if (part.shape == origin.shape && part.strides == origin.strides) return whole.image();
-  // A pixel of YUYV has only half of its colour.
-  if (whole.image()->format == PixelFormat::kYuyv) return std::nullopt;
+  // A pixel of YUYV or of a mosaic has only part of its colour.
+  if (internal::InfoOf(whole.image()->format)->channels.empty()) return std::nullopt;
   if (part.shape.size() == 3 && part.strides[2] != origin.strides.back()) return std::nullopt;
   const ImageTag image = {whole.image()->format, part.shape[1], part.shape[0]};
   if (!internal::CheckImage(image, {&part, 1}).ok()) return std::nullopt;

@@ -69,7 +69,16 @@ struct SegmentSpec {
   bool operator==(const SegmentSpec&) const = default;
 };
 
-enum class PixelFormat { kUnknown, kNv12, kI420, kYuyv, kRgb, kBgr, kRgba, kGray8 };
+// See image.h.
+// clang-format off
+enum class PixelFormat {
+  kUnknown,
+  kNv12, kI420, kYuyv, kRgb, kBgr, kRgba, kGray8,
+  kGray16, kP010, kNv21, kNv16, kNv61, kNv24, kYv12, kI422, kY444, kUyvy, kYvyu,
+  kBgra, kArgb, kAbgr, kRgbx, kBgrx, kXrgb, kXbgr, kRgb565,
+  kRggb8, kGrbg8, kGbrg8, kBggr8, kRggb16, kGrbg16, kGbrg16, kBggr16,
+};
+// clang-format on
 
 // Says that a layout's tensors are the planes of one picture, shaped as image.h lists.
 struct ImageTag {

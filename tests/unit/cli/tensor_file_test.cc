@@ -164,6 +164,15 @@ TEST_F(TensorFileTest, SavesAPaddedBgrPictureAsRgb) {
   EXPECT_EQ(Saved(Must(Load("b.png", Saved(bgr, "a.png"))), "raw"), "cbafed");
 }
 
+TEST_F(TensorFileTest, SavesEachOrderOfFourBytesRedFirst) {
+  for (const auto& [format, saved] :
+       {std::pair(PixelFormat::kBgrx, "cba"), {PixelFormat::kArgb, "bcda"}}) {
+    const TensorSet pixel = Must(TensorSet::CreateLocal(ImageLayout(format, 1, 1)));
+    Must(Must(pixel.tensor()).CopyFrom("abcd", 4));
+    EXPECT_EQ(Saved(Must(Load("b.png", Saved(pixel, "a.png"))), "raw"), saved);
+  }
+}
+
 TEST_F(TensorFileTest, ASetNeedsATensorChosenUnlessItIsSavedRaw) {
   const TensorSet nv12 = Must(TensorSet::CreateLocal(Nv12(4, 2)));
   EXPECT_ERROR(SaveTensorFile(nv12, "", {Path("a.npy")}), kInvalidArgument, "--tensor");

@@ -1,4 +1,6 @@
 
+#include <set>
+
 #include "proto/layout_codec.h"
 #include "tensorbroker/image.h"
 #include "tests/support/status_matchers.h"
@@ -127,6 +129,33 @@ TEST(ImageTest, RoundsOddSizesUp) {
                                               {Gray8(5, 3), 15}};
   for (const auto& [spec, bytes] : cases)
     EXPECT_EQ(Must(Layout::Create(spec)).total_bytes(), bytes);
+}
+
+TEST(ImageTest, EachFormatHasANameOfItsOwnAndAFourcc) {
+  std::set<uint32_t> fourccs;
+  for (int number = 1; number <= v1::PixelFormat_MAX; ++number) {
+    const auto format = static_cast<PixelFormat>(number);
+    EXPECT_EQ("PIXEL_FORMAT_" + std::string(PixelFormatName(format)),
+              v1::PixelFormat_Name(static_cast<v1::PixelFormat>(number)));
+    EXPECT_EQ(Must(ParsePixelFormat(PixelFormatName(format))), format);
+    EXPECT_TRUE(fourccs.insert(DrmFourcc(format)).second);
+    for (const uint64_t modifier : {0, 7}) {
+      const Layout layout =
+          Must(Layout::Create(ImageLayout(format, 5, 3, {.drm_modifier = modifier})));
+      EXPECT_EQ(DrmModifier(layout), modifier);
+      EXPECT_EQ(Must(FromProto(ToProto(layout))), layout);
+    }
+  }
+  EXPECT_ERROR(ParsePixelFormat("YUY2"), kInvalidArgument, " YUYV ");
+}
+
+TEST(LayoutCodecTest, ALaterFormatIsPlainTensorsThatCannotPassForRgba) {
+  v1::Layout message = ToProto(Must(Layout::Create(ImageLayout(PixelFormat::kBgrx, 2, 2))));
+  EXPECT_FALSE(message.has_image());
+  message.mutable_later_image()->set_format(static_cast<v1::PixelFormat>(99));
+  const Layout unknown = Must(FromProto(message));
+  EXPECT_EQ(unknown.ToString(), "uint8[2,2,4]");
+  EXPECT_EQ(unknown.tensors()[0].padding.size(), 3);
 }
 
 TEST(LayoutCodecTest, KeepsEveryField) {

@@ -143,18 +143,48 @@ const char* tb_dtype_name(tb_dtype dtype);
 // The width of one element, or 0 for a number that is no type.
 int tb_dtype_bits(tb_dtype dtype);
 
-// Each plane of a picture is a uint8 tensor, with the name and shape given here. Halves round up.
+// Each plane of a picture is a tensor; docs/tensors.md gives their names, types and shapes.
 typedef int32_t tb_pixel_format;
 enum {
   TB_PIXEL_FORMAT_NONE = 0,  // Not a picture. Never valid as an argument.
-  TB_PIXEL_FORMAT_NV12 = 1,  // "Y" [H, W], "UV" [H/2, W/2, 2]
-  TB_PIXEL_FORMAT_I420 = 2,  // "Y" [H, W], "U" and "V" [H/2, W/2]
-  TB_PIXEL_FORMAT_YUYV = 3,  // "pixels" [H, 2 * (W/2), 2]
-  TB_PIXEL_FORMAT_RGB = 4,   // "pixels" [H, W, 3]
-  TB_PIXEL_FORMAT_BGR = 5,   // "pixels" [H, W, 3]
-  TB_PIXEL_FORMAT_RGBA = 6,  // "pixels" [H, W, 4]
-  TB_PIXEL_FORMAT_GRAY8 = 7  // "pixels" [H, W]
+  TB_PIXEL_FORMAT_NV12 = 1,
+  TB_PIXEL_FORMAT_I420 = 2,
+  TB_PIXEL_FORMAT_YUYV = 3,
+  TB_PIXEL_FORMAT_RGB = 4,
+  TB_PIXEL_FORMAT_BGR = 5,
+  TB_PIXEL_FORMAT_RGBA = 6,
+  TB_PIXEL_FORMAT_GRAY8 = 7,
+  TB_PIXEL_FORMAT_GRAY16 = 8,
+  TB_PIXEL_FORMAT_P010 = 9,
+  TB_PIXEL_FORMAT_NV21 = 10,
+  TB_PIXEL_FORMAT_NV16 = 11,
+  TB_PIXEL_FORMAT_NV61 = 12,
+  TB_PIXEL_FORMAT_NV24 = 13,
+  TB_PIXEL_FORMAT_YV12 = 14,
+  TB_PIXEL_FORMAT_I422 = 15,
+  TB_PIXEL_FORMAT_Y444 = 16,
+  TB_PIXEL_FORMAT_UYVY = 17,
+  TB_PIXEL_FORMAT_YVYU = 18,
+  TB_PIXEL_FORMAT_BGRA = 19,
+  TB_PIXEL_FORMAT_ARGB = 20,
+  TB_PIXEL_FORMAT_ABGR = 21,
+  TB_PIXEL_FORMAT_RGBX = 22,
+  TB_PIXEL_FORMAT_BGRX = 23,
+  TB_PIXEL_FORMAT_XRGB = 24,
+  TB_PIXEL_FORMAT_XBGR = 25,
+  TB_PIXEL_FORMAT_RGB565 = 26,
+  TB_PIXEL_FORMAT_RGGB8 = 27,
+  TB_PIXEL_FORMAT_GRBG8 = 28,
+  TB_PIXEL_FORMAT_GBRG8 = 29,
+  TB_PIXEL_FORMAT_BGGR8 = 30,
+  TB_PIXEL_FORMAT_RGGB16 = 31,
+  TB_PIXEL_FORMAT_GRBG16 = 32,
+  TB_PIXEL_FORMAT_GBRG16 = 33,
+  TB_PIXEL_FORMAT_BGGR16 = 34
 };
+
+// As in drm_fourcc.h, or 0 for a number that is no format.
+uint32_t tb_pixel_format_drm_fourcc(tb_pixel_format format);
 
 // How a picture's planes lie. By default they are in one buffer, with no gap.
 typedef struct tb_image_options tb_image_options;
@@ -260,6 +290,8 @@ bool tb_tensorset_is_writable(const tb_tensorset* set);
 tb_pixel_format tb_tensorset_pixel_format(const tb_tensorset* set);
 int64_t tb_tensorset_image_width(const tb_tensorset* set);
 int64_t tb_tensorset_image_height(const tb_tensorset* set);
+// As in drm_fourcc.h. Unless it is 0, the planes are tiled, and only a device can read them.
+uint64_t tb_tensorset_drm_modifier(const tb_tensorset* set);
 
 // One tensor of the set, in the same memory. TB_NOT_FOUND says what there is.
 tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor** out);

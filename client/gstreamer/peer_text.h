@@ -1,0 +1,21 @@
+// Caps and structures in the words of another process, which are not trusted.
+
+#ifndef TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_
+#define TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/gstreamer/ref.h"
+
+namespace tensorbroker::gst {
+
+// Fixed caps of plain memory. INVALID_ARGUMENT for any other text.
+absl::StatusOr<Ref<GstCaps>> ParsePeerCaps(const std::string& text);
+
+// Null if it is not one.
+Ref<GstStructure> ParsePeerStructure(const std::string& text);
+
+}  // namespace tensorbroker::gst
+
+#endif  // TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_

@@ -1,0 +1,108 @@
+// The publisher that a sink shares with its buffer pools.
+
+#ifndef TENSORBROKER_CLIENT_GSTREAMER_SINK_STREAM_H_
+#define TENSORBROKER_CLIENT_GSTREAMER_SINK_STREAM_H_
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "client/gstreamer/memory.h"
+#include "tensorbroker/client.h"
+
+namespace tensorbroker::gst {
+
+class SinkStream;
+
+// Threads may share it.
+class LoanSlot final : public Slot {
+ public:
+  LoanSlot(std::shared_ptr<SinkStream> stream, std::shared_ptr<Publisher> publisher, Loan loan,
+           bool for_upstream);
+  ~LoanSlot() override;
+
+  TensorSet set() const override;
+
+  // Whether `stream` can publish it as `layout`, which it then has.
+  bool Prepare(const SinkStream& stream, const Layout& layout);
+
+  absl::Status SetMetadata(const FrameMetadata& metadata);
+
+  // It stays readable afterwards, for whoever upstream still has the buffer.
+  absl::Status Publish(const PublishOptions& options);
+
+ private:
+  const std::shared_ptr<SinkStream> stream_;
+  const std::shared_ptr<Publisher> publisher_;
+  const bool for_upstream_;
+
+  mutable std::mutex mutex_;
+  Loan loan_;
+  TensorSet published_;
+};
+
+// It creates the stream when first used, and resumes it after its end.
+// Threads may share it.
+class SinkStream : public std::enable_shared_from_this<SinkStream> {
+ public:
+  SinkStream(Client client, std::string name, StreamOptions options)
+      : client_(std::move(client)), name_(std::move(name)), options_(std::move(options)) {}
+
+  // One loan is kept for the sink's copies, or a full queue upstream would stop them for good.
+  uint32_t upstream_loans() const { return options_.loans - 1; }
+
+  uint32_t depth() const { return options_.depth; }
+
+  // How many buffers of its own upstream is asked to spare for frames that are imported.
+  uint32_t BuffersToAsk(size_t frame_bytes) const;
+
+  // It does nothing once the stream has been created.
+  void Resize(uint32_t depth, uint32_t metadata_bytes);
+
+  // The publisher, with this layout.
+  absl::StatusOr<std::shared_ptr<Publisher>> Open(const Layout& layout);
+
+  // DEADLINE_EXCEEDED if no loan comes free within `timeout`.
+  absl::StatusOr<std::shared_ptr<LoanSlot>> Lend(const Layout& layout, bool for_upstream,
+                                                 absl::Duration timeout);
+
+  // As in Publisher.
+  absl::StatusOr<std::shared_ptr<LoanSlot>> Import(const Layout& layout, absl::Span<const int> fds,
+                                                   std::shared_ptr<void> holder);
+  size_t ReleaseImports();
+
+  absl::Status End();
+
+  // Lets go of the stream for good, though upstream may keep its pool for longer.
+  void Close();
+
+ private:
+  friend class LoanSlot;
+
+  absl::Status CreateOrResume(const Layout& layout);  // Needs mutex_.
+  void Return();
+
+  const Client client_;
+  const std::string name_;
+  StreamOptions options_;
+
+  std::mutex mutex_;
+  std::shared_ptr<Publisher> publisher_;
+  Layout layout_;  // Empty if the pool may be imported.
+  bool ended_ = false;
+  bool closed_ = false;
+
+  std::mutex lent_mutex_;  // Apart, since the other is held while the daemon works.
+  std::condition_variable returned_;
+  uint32_t lent_upstream_ = 0;
+};
+
+// A pool whose buffers are loans. `asked` of the least that upstream sets are the sink's own wish,
+// which is not meant for this pool.
+Ref<GstBufferPool> NewLoanPool(std::shared_ptr<SinkStream> stream, GstElement* sink, guint asked);
+
+}  // namespace tensorbroker::gst
+
+#endif  // TENSORBROKER_CLIENT_GSTREAMER_SINK_STREAM_H_

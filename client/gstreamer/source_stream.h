@@ -1,0 +1,85 @@
+// The subscriber of a source, which outlasts publishers and daemons, and follows `stream`.
+
+#ifndef TENSORBROKER_CLIENT_GSTREAMER_SOURCE_STREAM_H_
+#define TENSORBROKER_CLIENT_GSTREAMER_SOURCE_STREAM_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "client/gstreamer/element.h"
+#include "client/gstreamer/memory.h"
+#include "tensorbroker/client.h"
+
+namespace tensorbroker::gst {
+
+// One thread calls Next. Any may call SetFlushing and NameChanged, and drop frames.
+class SourceStream {
+ public:
+  struct Arrival {
+    Frame frame;
+    bool awaited;  // It was not there yet when Next was called.
+  };
+
+  // It reads the properties of `source`, and warns through it.
+  explicit SourceStream(GstElement* source);
+
+  // Waits for a daemon, the stream, a publisher and a frame, for as long as it takes. CANCELLED
+  // while flushing; OUT_OF_RANGE at the end of the stream.
+  absl::StatusOr<Arrival> Next();
+  Window window() const { return subscriber_->window(); }
+
+  // Keeps `frame`, and wakes Next when it goes.
+  std::shared_ptr<Slot> Hold(Frame frame) const;
+
+  // Whether downstream has every frame but the one just taken, and gives none back in a short wait.
+  // It may be waiting for more, as encoders and filesink do, so that one must not join them.
+  bool DownstreamHoards();
+
+  void SetFlushing(bool flushing) { flushing_ = flushing; }
+  void NameChanged() { name_changed_ = true; }
+
+ private:
+  struct Releases {
+    std::mutex mutex;
+    std::condition_variable happened;
+    bool any = false;  // Since the last wait.
+    guint held = 0;
+  };
+  class FrameSlot;
+
+  void FollowName();
+  absl::Status AwaitSubscription();
+  void AwaitRelease();
+
+  GstElement* const source_;
+  const ConnectOptions daemon_;
+  const SubscribeOptions options_;
+  const bool forward_eos_;
+  std::atomic<bool> flushing_ = false;
+  std::atomic<bool> name_changed_ = true;
+
+  std::string name_;
+  // A call to a stopped daemon cannot be interrupted, so a thread of its own subscribes. It goes on
+  // until `wanted_` has gone.
+  std::future<absl::StatusOr<Subscriber>> subscribing_;
+  std::shared_ptr<int> wanted_;
+  std::optional<Subscriber> subscriber_;
+  std::shared_ptr<Releases> releases_ = std::make_shared<Releases>();
+
+  int64_t starved_slices_ = 0;
+  bool hoarding_ = false;
+  OneWarning waiting_;
+  OneWarning starved_;
+};
+
+// The type of the source's `delivery` property.
+GType DeliveryType();
+
+}  // namespace tensorbroker::gst
+
+#endif  // TENSORBROKER_CLIENT_GSTREAMER_SOURCE_STREAM_H_

@@ -1,0 +1,59 @@
+// What is known of a frame besides its bytes. GStreamer's metas of the same names cross as this.
+
+#ifndef TENSORBROKER_FRAME_METADATA_H_
+#define TENSORBROKER_FRAME_METADATA_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorbroker {
+
+// The most regions, crops and timestamps of one frame, all together.
+inline constexpr size_t kMaxMetadataEntries = 256;
+
+// In pixels, from the top left. Nothing checks that it lies in the picture.
+struct Rectangle {
+  uint32_t x = 0;
+  uint32_t y = 0;
+  uint32_t width = 0;
+  uint32_t height = 0;
+
+  bool operator==(const Rectangle&) const = default;
+};
+
+// A part of a picture, such as a detection. Texts are UTF-8 with no control character.
+struct RegionOfInterest {
+  std::string label;
+  Rectangle box;
+  int32_t id = 0;
+  int32_t parent_id = 0;
+  // GStreamer's are structures: "detection, confidence=(double)0.9;".
+  std::vector<std::string> params;
+
+  bool operator==(const RegionOfInterest&) const = default;
+};
+
+// The frame's time by another clock than that of Frame::timestamp_ns.
+struct ReferenceTimestamp {
+  std::string clock;  // Such as "timestamp/x-ntp".
+  uint64_t timestamp_ns = 0;
+  std::optional<uint64_t> duration_ns;
+
+  bool operator==(const ReferenceTimestamp&) const = default;
+};
+
+struct FrameMetadata {
+  std::vector<RegionOfInterest> regions;
+  std::optional<Rectangle> crop;  // The part to show.
+  std::vector<ReferenceTimestamp> timestamps;
+
+  size_t size() const { return regions.size() + (crop ? 1 : 0) + timestamps.size(); }
+  bool operator==(const FrameMetadata&) const = default;
+};
+
+}  // namespace tensorbroker
+
+#endif  // TENSORBROKER_FRAME_METADATA_H_

@@ -1,0 +1,89 @@
+#include "client/src/stream/imported_slots.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "shm/os/dma_buf.h"
+
+namespace tensorbroker::internal {
+namespace {
+
+// V4L2 allows a driver this many buffers, and each comes round in its turn.
+constexpr uint64_t kLoansUntilForgotten = 64;
+
+}  // namespace
+
+absl::StatusOr<ImportedSlots::Files> ImportedSlots::Identify(const Layout& layout,
+                                                             absl::Span<const int> fds) {
+  if (fds.empty() || fds.size() != layout.buffers().size()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the layout has %d buffers, and there are %d descriptors",
+                        layout.buffers().size(), fds.size()));
+  }
+  Files files;
+  for (const int fd : fds) {
+    struct stat file{};
+    if (fstat(fd, &file) != 0) {
+      return absl::InvalidArgumentError(absl::StrFormat("descriptor %d is not open", fd));
+    }
+    files.emplace_back(file.st_ino, IsDmaBuf(fd));
+  }
+  return files;
+}
+
+bool ImportedSlots::Has(const Pool& pool, uint32_t slot, const Files& files) {
+  const auto file_of = [](const MappedBuffer& buffer) {
+    return std::pair(buffer.imported_inode(), buffer.is_dma_buf());
+  };
+  return std::ranges::binary_search(pool.slots, slot) &&
+         std::ranges::equal(pool.slot(slot), files, {}, file_of);
+}
+
+absl::StatusOr<uint32_t> ImportedSlots::SlotFor(const Files& files,
+                                                const std::vector<bool>& busy) const {
+  for (const auto& [slot, entry] : entries_) {
+    if (entry.files != files) continue;
+    if (!busy[slot]) return slot;
+    return absl::FailedPreconditionError(
+        "this memory still has a frame in it; fill it again only after its holder has gone");
+  }
+  // An empty slot, or else the one that has been idle for longest.
+  std::optional<std::pair<uint64_t, uint32_t>> best;
+  for (uint32_t slot = 0; slot < busy.size(); ++slot) {
+    const auto entry = entries_.find(slot);
+    const std::pair candidate(entry == entries_.end() ? 0 : entry->second.last_loan, slot);
+    if (!busy[slot]) best = std::min(best.value_or(candidate), candidate);
+  }
+  if (best) return best->second;
+  return absl::ResourceExhaustedError("every slot of the stream is in use; drop a loan");
+}
+
+void ImportedSlots::Lend(uint32_t slot, const Files& files, std::shared_ptr<void> holder) {
+  entries_[slot] = {files, ++loans_, true, std::move(holder)};
+  ++lent_;
+}
+
+ImportedSlots::Holders ImportedSlots::Release(const std::vector<bool>& busy) {
+  Holders released;
+  for (auto& [slot, entry] : entries_) {
+    if (!entry.lent || busy[slot]) continue;
+    released.push_back(std::move(entry.holder));
+    entry.lent = false;
+    --lent_;
+  }
+  return released;
+}
+
+std::vector<uint32_t> ImportedSlots::KeepRecent() {
+  std::erase_if(entries_, [this](const auto& each) {
+    return !each.second.lent && loans_ - each.second.last_loan >= kLoansUntilForgotten;
+  });
+  std::vector<uint32_t> slots;
+  slots.reserve(entries_.size());
+  for (const auto& [slot, entry] : entries_) slots.push_back(slot);
+  return slots;
+}
+
+}  // namespace tensorbroker::internal

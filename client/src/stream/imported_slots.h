@@ -1,0 +1,54 @@
+// Which of a driver's buffers is in which slot, and which are out. See Publisher::Import.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_IMPORTED_SLOTS_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_IMPORTED_SLOTS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "client/src/stream/pool.h"
+
+namespace tensorbroker::internal {
+
+// A buffer stays in its slot, through changes of layout too, since claims are on slots. `busy` is
+// as PublisherState::BusySlots gives it. Not thread-safe.
+class ImportedSlots {
+ public:
+  // The inode of each descriptor, and whether it is a dma-buf's.
+  using Files = absl::InlinedVector<std::pair<uint64_t, bool>, 4>;
+  using Holders = std::vector<std::shared_ptr<void>>;
+
+  static absl::StatusOr<Files> Identify(const Layout& layout, absl::Span<const int> fds);
+  static bool Has(const Pool& pool, uint32_t slot, const Files& files);
+
+  // The slot that these files had before, or else a free one.
+  absl::StatusOr<uint32_t> SlotFor(const Files& files, const std::vector<bool>& busy) const;
+
+  void Lend(uint32_t slot, const Files& files, std::shared_ptr<void> holder);
+  // Gives up the holders of the slots that are no longer busy.
+  Holders Release(const std::vector<bool>& busy);
+  size_t lent() const { return lent_; }
+
+  // Forgets the buffers that the driver seems to have freed, and gives the slots of the rest.
+  std::vector<uint32_t> KeepRecent();
+
+ private:
+  struct Entry {
+    Files files;
+    uint64_t last_loan = 0;
+    bool lent = false;
+    std::shared_ptr<void> holder;
+  };
+
+  std::map<uint32_t, Entry> entries_;  // By slot.
+  uint64_t loans_ = 0;
+  size_t lent_ = 0;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_IMPORTED_SLOTS_H_

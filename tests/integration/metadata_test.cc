@@ -1,0 +1,80 @@
+// A frame's regions, crop and reference timestamps.
+
+#include "tests/integration/stream_fixture.h"
+
+namespace tensorbroker::test {
+namespace {
+
+using MetadataTest = StreamFixture;
+
+FrameMetadata Detections(size_t count) {
+  FrameMetadata metadata;
+  for (uint32_t index = 0; index < count; ++index) {
+    metadata.regions.push_back(
+        {"person", {index, 2, 3, UINT32_MAX}, static_cast<int32_t>(index), -1, {"a", ""}});
+  }
+  return metadata;
+}
+
+void PublishWith(Publisher& publisher, const FrameMetadata& metadata) {
+  Loan loan = Must(publisher.Acquire());
+  Must(loan.SetMetadata(metadata));
+  Must(publisher.Publish(std::move(loan)));
+}
+
+TEST_F(MetadataTest, ItStaysWithItsFrameAndNoLaterOneHasIt) {
+  Publisher publisher = Create("s", {.metadata_bytes = 16 << 10});
+  Subscriber subscriber = Join();
+  FrameMetadata full = Detections(253);
+  full.crop = Rectangle();
+  full.timestamps = {{"timestamp/x-ntp", UINT64_MAX}, {"ptp", 0, 0}};
+  PublishWith(publisher, full);
+  const Frame held = Must(subscriber.Receive(kAtOnce));
+  for (uint64_t stamp = 1; stamp < 400; ++stamp) {
+    const bool has = stamp % 37 == 0;
+    has ? PublishWith(publisher, Detections(2)) : void(PublishStamped(publisher, stamp));
+    ASSERT_TRUE(Must(Must(subscriber.Receive(kAtOnce)).metadata()) == Detections(has ? 2 : 0))
+        << stamp;
+  }
+  EXPECT_TRUE(Must(held.metadata()) == full);
+}
+
+TEST_F(MetadataTest, ALoanThatIsDroppedLeavesNone) {
+  Publisher publisher = Create("s", {.loans = 1, .metadata_bytes = 100});
+  Subscriber subscriber = Join();
+  ASSERT_OK(Must(publisher.Acquire()).SetMetadata(Detections(1)));
+  PublishStamped(publisher, 1);
+  EXPECT_EQ(Must(Must(subscriber.Receive(kAtOnce)).metadata()).size(), 0);
+}
+
+TEST_F(MetadataTest, EachLimitIsNamedAndLeavesWhatTheLoanHad) {
+  Publisher publisher = Create("s", {.metadata_bytes = 100});
+  Subscriber subscriber = Join();
+  Loan loan = Must(publisher.Acquire());
+  ASSERT_OK(loan.SetMetadata(Detections(1)));
+  EXPECT_ERROR(loan.SetMetadata(Detections(257)), kInvalidArgument, "the limit is 256");
+  EXPECT_ERROR(loan.SetMetadata(Detections(9)), kInvalidArgument, "metadata_bytes is 100");
+  EXPECT_ERROR(loan.SetMetadata({.regions = {{.label = "\x1b[2J"}}}), kInvalidArgument, "UTF-8");
+  Must(publisher.Publish(std::move(loan)));
+  EXPECT_TRUE(Must(Must(subscriber.Receive(kAtOnce)).metadata()) == Detections(1));
+
+  EXPECT_ERROR(Must(Create("none").Acquire()).SetMetadata(Detections(1)), kFailedPrecondition,
+               "metadata_bytes");
+  EXPECT_ERROR(Connect().CreateStream(
+                   "large", {.layout = LayoutOf(Bytes(1)), .metadata_bytes = (256 << 10) + 1}),
+               kInvalidArgument, "262144");
+}
+
+TEST_F(MetadataTest, ItsRoomOutlastsATakeoverAndHealing) {
+  std::optional<Publisher> publisher = Create("s", {.metadata_bytes = 100});
+  const Subscriber keeper = Join();
+  publisher.reset();
+  publisher = Create();
+  PublishWith(*publisher, Detections(2));
+  daemon_.Kill();
+  daemon_.Start();
+  EXPECT_TRUE(Must(Must(Join({.history = 1}).Receive(kPatience)).metadata()) == Detections(2));
+}
+
+}  // namespace
+}  // namespace tensorbroker::test
