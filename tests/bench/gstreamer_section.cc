@@ -23,12 +23,12 @@ constexpr int kWarmUpFrames = 100;
 struct Traffic {
   const char* caps;
   guint bytes;
-  guint most_in_flight;  // With no limit, a pool takes all of shmsink's memory, which then hangs.
+  guint most_in_flight;  // With many more, shmsink hangs: its memory or its socket fills up.
   useconds_t period_us;
 };
 constexpr Traffic kFullHd = {"video/x-raw,format=NV12,width=1920,height=1080,framerate=500/1",
                              1920 * 1080 * 3 / 2, 8, 2000};
-constexpr Traffic kPackets = {"application/x-packets", 1500, 256, 0};
+constexpr Traffic kPackets = {"application/x-packets", 1500, 128, 0};
 
 struct Transport {
   std::string sink;
@@ -197,10 +197,11 @@ void MeasureGStreamer(Run& run) {
   if (minor >= 26) run.AtMost("gstreamer_cpu_us", kOurs, "unixfd", 1);
 
   const int packets = 50 * frames;
-  run.Compare(
-      "gstreamer_packets_per_s", run.quick() ? 1 : 9,
-      {side(kOurs, {sink + " depth=256", source, /*in_place=*/false}, kPackets, packets),
-       side("shm", shm, kPackets, packets), side("shm_copying", shm_copying, kPackets, packets)});
+  run.Compare("gstreamer_packets_per_s", run.quick() ? 1 : 9,
+              {side(kOurs, {sink + " depth=256", source, /*in_place=*/false}, kPackets, packets),
+               side("shm", shm, kPackets, packets),
+               side("shm_copying", {"shmsink shm-size=200000", shm.source, /*in_place=*/false},
+                    kPackets, packets)});
   for (const char* peer : {"shm", "shm_copying"})
     run.AtLeast("gstreamer_packets_per_s", kOurs, peer, 1);
 }

@@ -42,7 +42,8 @@ class Publisher(Closing[_native.Publisher]):
     def acquire(self, timeout: float | None = 1.0) -> Loan:
         """A slot to write a frame in, with whatever an earlier frame left there."""
         # A timeout of NaN, which alone differs from itself, goes the long way to its error.
-        if timeout == timeout and (loan := self._native.try_acquire()) is not None:
+        native = self._native_or_none or self._native  # The property costs a call.
+        if timeout == timeout and (loan := native.try_acquire()) is not None:
             return loan
         return self._await_loan(timeout)
 
@@ -68,8 +69,9 @@ class Publisher(Closing[_native.Publisher]):
         The timestamp is time.monotonic_ns() unless given. `timeout` is for lossless subscribers;
         after an error the loan is still the caller's.
         """
+        native = self._native_or_none or self._native
         if timeout == timeout and (
-            sequence := self._native.try_publish(loan, timestamp_ns, source or None, user_data)
+            sequence := native.try_publish(loan, timestamp_ns, source or None, user_data)
         ):
             return sequence
         return self._await_turn(loan, timestamp_ns, source or None, user_data, timeout)

@@ -54,7 +54,7 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
         return self._native.take_nearest(timestamp_ns, math.inf if tolerance is None else tolerance)
 
     def _poll(self) -> Frame | None:
-        return self._native.poll()
+        return (self._native_or_none or self._native).poll()
 
 
 def natives(subscribers: Iterable[Subscriber]) -> list[_native.Subscriber]:

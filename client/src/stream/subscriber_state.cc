@@ -60,7 +60,6 @@ bool SubscriberState::TryStart() {
   const std::lock_guard lock(mutex_);
   if (started_) return true;
   reader().Rewind(history_, floor_);
-  first_owed_ = reader().seat().First();
   started_ = true;
   return true;
 }
@@ -151,7 +150,10 @@ absl::StatusOr<Frame> SubscriberState::Receive(ReceiveWait& wait) {
         // A frame that cannot be read now, for want of the daemon or of memory, stays due.
         if (occupied.ok() || absl::IsDataLoss(occupied) || absl::IsAborted(occupied))
           reader().Pass(claimed.sequence);
-        if (occupied.ok()) return Load(claimed, reader().board().header(claimed.slot), frame);
+        if (occupied.ok()) {
+          CountOnce(claimed.sequence);
+          return Load(claimed, reader().board().header(claimed.slot), frame);
+        }
         // A stream that has healed may lack its older pools, whose frames are then no history.
         if (!absl::IsDataLoss(occupied) || claimed.sequence >= reader().seat().words().admitted)
           return occupied;
@@ -176,6 +178,7 @@ absl::StatusOr<Frame> SubscriberState::Take(uint64_t sequence) {
   }
   TB_RETURN_IF_ERROR(Occupy(claimed, frame));
   last_taken_ = std::max(last_taken_, sequence);
+  if (sequence >= reader().seat().First()) CountOnce(sequence);
   return Load(claimed, reader().board().header(claimed.slot), frame);
 }
 

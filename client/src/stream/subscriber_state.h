@@ -79,6 +79,7 @@ class SubscriberState {
   // After an error it is idle again.
   absl::Status Occupy(stream::Claimed claimed, FrameStorage& frame);
   Frame Load(stream::Claimed claimed, const stream::FrameHeader& header, FrameStorage& frame);
+  void CountOnce(uint64_t sequence);  // As delivered.
   // Waits for a fence of a parked frame. False if there is none, or it is late.
   bool AwaitParked(Deadline deadline) const;
   absl::Status LearnFormat(uint32_t generation, uint32_t slot);
@@ -102,7 +103,6 @@ class SubscriberState {
   // each frame of the window.
   std::vector<uint64_t> counted_;
   const uint64_t counted_mask_ = counted_.size() - 1;
-  uint64_t first_owed_ = 0;
   const absl::Duration spin_;
   StreamMonitor monitor_;
 
@@ -128,19 +128,19 @@ inline void SubscriberState::MakeIdle(FrameStorage& frame) {
   idle_.push_front(frame);
 }
 
+inline void SubscriberState::CountOnce(uint64_t sequence) {
+  if (std::exchange(counted_[sequence & counted_mask_], sequence) != sequence)
+    reader().CountDelivery();
+}
+
 [[gnu::always_inline]] inline Frame SubscriberState::Load(stream::Claimed claimed,
                                                           const stream::FrameHeader& header,
                                                           FrameStorage& frame) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   StorageRef opened = frame.Open(claimed.slot, /*writable=*/false);
-  PrefetchToRead(frame.plain_data_);
   frame.id.sequence = claimed.sequence;
   frame.timestamp_ns = header.timestamp_ns.load(kRelaxed);
   frame.source = {header.source_stream.load(kRelaxed), header.source_sequence.load(kRelaxed)};
-  uint64_t& counted = counted_[claimed.sequence & counted_mask_];
-  if (claimed.sequence >= first_owed_ &&
-      std::exchange(counted, claimed.sequence) != claimed.sequence)
-    reader().CountDelivery();
   if ((frame.user_size = header.user_size.load(kRelaxed)) != 0) frame.CopyUserData(header);
   return Frame(std::move(opened));
 }
@@ -158,6 +158,7 @@ inline void SubscriberState::MakeIdle(FrameStorage& frame) {
         if (newest - claimed.sequence >= kPrefetchAhead)
           monitor_.LinesOf(claimed.sequence + kPrefetchAhead).Prefetch();
         idle_.pop_front();
+        CountOnce(claimed.sequence);
         Frame frame = Load(claimed, header, *idle);
         reader().PassAtCursor();
         mutex_.UnlockWithBias();
