@@ -55,7 +55,7 @@ absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kin
   TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
   if (buffer.vulkan() != nullptr) {
     TB_ASSIGN_OR_RETURN(const auto device, vulkan::DescribeDeviceOf(*buffer.vulkan()));
-    const std::string detail = "allocated, shared and mapped on " + device.name;
+    std::string detail = "allocated, shared and mapped on " + device.name;
     if (!device.software) return detail;
     return kWarning + detail +
            ", which is software; for the GPU, check its driver and the drop-in gpu.conf";

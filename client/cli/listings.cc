@@ -64,7 +64,8 @@ std::string BuffersText(const v1::ListBuffersResponse& list) {
     const std::string pages = PagesText(buffer.huge_page_bytes(), buffer.size());
     const std::string holders = HoldersText(buffer);
     if (buffer.holders_size() == 1 && buffer.holders(0).kind() == v1::Holder::STREAM) {
-      auto& [row, count] = pools.try_emplace(size + pages + holders, table.size(), 0).first->second;
+      auto& [row, count] =
+          pools.try_emplace(absl::StrCat(size, pages, holders), table.size(), 0).first->second;
       if (++count > 1) {
         table[row][1] = absl::StrCat(count, " x ", size);
         continue;

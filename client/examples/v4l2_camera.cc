@@ -35,6 +35,8 @@ void Control(int camera, unsigned long request, void* argument, const char* what
   }
 }
 
+bool IsMultiPlanar(uint32_t type) { return type == V4L2_BUF_TYPE_VIDEO_CAPTURE_MPLANE; }
+
 uint32_t CaptureType(int camera) {
   v4l2_capability abilities{};
   Control(camera, VIDIOC_QUERYCAP, &abilities, "this is no V4L2 device");
@@ -47,7 +49,7 @@ uint32_t CaptureType(int camera) {
 tb::LayoutSpec LayoutOf(const v4l2_format& format, tb::PixelFormat pixels) {
   const v4l2_pix_format& single = format.fmt.pix;
   const v4l2_pix_format_mplane& multi = format.fmt.pix_mp;
-  const bool is_multi = V4L2_TYPE_IS_MULTIPLANAR(format.type);
+  const bool is_multi = IsMultiPlanar(format.type);
   tb::ImageOptions options = {.buffer_per_plane = is_multi && multi.num_planes > 1};
   std::vector<tb::BufferSpec> buffers;
   for (int plane = 0; plane < (is_multi ? multi.num_planes : 1); ++plane) {
@@ -83,13 +85,11 @@ tb::LayoutSpec ChooseFormat(int camera, uint32_t type) {
 // What V4L2 takes and gives for one frame.
 struct Buffer {
   Buffer(uint32_t type, size_t count) : info{.type = type, .memory = V4L2_MEMORY_DMABUF} {
-    if (!V4L2_TYPE_IS_MULTIPLANAR(type)) return;
+    if (!IsMultiPlanar(type)) return;
     info.m.planes = planes.data();
     info.length = count;
   }
-  int& fd(size_t plane) {
-    return V4L2_TYPE_IS_MULTIPLANAR(info.type) ? planes[plane].m.fd : info.m.fd;
-  }
+  int& fd(size_t plane) { return IsMultiPlanar(info.type) ? planes[plane].m.fd : info.m.fd; }
 
   v4l2_buffer info;
   std::array<v4l2_plane, VIDEO_MAX_PLANES> planes = {};

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "client/gstreamer/peer_text.h"
 #include "client/gstreamer/video.h"
 #include "shm/status_macros.h"
@@ -41,6 +42,21 @@ DType SampleType(const GstAudioFormatInfo& format) {
   return ParseDType(absl::StrFormat("%s%d", kind, format.width)).value_or(DType::kUnknown);
 }
 
+std::optional<GstVideoInfo> RawVideoOf(const GstCaps* caps) {
+  const GstStructure* const fields = gst_caps_get_structure(caps, 0);
+  if (GstVideoInfo info;
+      gst_structure_has_name(fields, "video/x-raw") && gst_video_info_from_caps(&info, caps))
+    return info;
+  const char* const format = gst_structure_get_string(fields, "format");
+  if (!gst_structure_has_name(fields, "video/x-bayer") || format == nullptr) return std::nullopt;
+  // A big-endian mosaic has the rows of a little-endian one.
+  const Ref<GstCaps> swapped(gst_caps_copy(caps));
+  gst_caps_set_simple(swapped.get(), "format", G_TYPE_STRING,
+                      absl::StrReplaceAll(format, {{"be", "le"}}).c_str(), nullptr);
+  const absl::StatusOr<Picture> mosaic = ParsePicture(swapped.get());
+  return mosaic.ok() ? std::optional(mosaic->info) : std::nullopt;
+}
+
 TensorSpec AudioTensor(const GstAudioInfo& audio, int64_t frames) {
   TensorSpec samples = {
       .dtype = SampleType(*audio.finfo), .shape = {frames, audio.channels}, .name = "samples"};
@@ -76,10 +92,7 @@ absl::StatusOr<PacketFormat> PacketFormat::Parse(std::string text) {
                           gst_audio_info_from_caps(&audio, format.caps()) && audio.bpf > 0) {
     format.audio_ = audio;
   }
-  if (GstVideoInfo video; gst_structure_has_name(fields, "video/x-raw") &&
-                          gst_video_info_from_caps(&video, format.caps())) {
-    format.video_ = video;
-  }
+  format.video_ = RawVideoOf(format.caps());
   return format;
 }
 

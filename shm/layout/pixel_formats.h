@@ -21,9 +21,9 @@ struct PlaneInfo {
 
 struct PixelFormatInfo {
   PixelFormat format;
+  DType dtype;
   std::string_view name;
   std::string_view drm_fourcc;
-  DType dtype;
   absl::Span<const PlaneInfo> planes;
   // If each pixel has all its colour in one plane, the order of that: "BGRX", or "Y" for grey.
   std::string_view channels = {};

@@ -55,16 +55,16 @@ absl::Status Enumerate(Devices& devices) {
   std::vector<VkPhysicalDevice> physical(count);
   if (count > 0) vk.EnumeratePhysicalDevices(instance, &count, physical.data());
   // The specification gives them no order, and Mesa's software device can come before a GPU.
-  std::stable_partition(physical.begin(), physical.begin() + count, [&vk](VkPhysicalDevice each) {
-    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
-    vk.GetPhysicalDeviceProperties2(each, &all);
-    return all.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU;
-  });
-  for (uint32_t index = 0; index < count; ++index) {
-    Device& device = devices.emplace_back();
-    device.vk = vk;
-    device.physical = physical[index];
-    Identify(device);
+  for (const bool software : {false, true}) {
+    for (uint32_t index = 0; index < count; ++index) {
+      VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+      vk.GetPhysicalDeviceProperties2(physical[index], &all);
+      if ((all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) != software) continue;
+      Device& device = devices.emplace_back();
+      device.vk = vk;
+      device.physical = physical[index];
+      Identify(device);
+    }
   }
   return absl::OkStatus();
 }

@@ -18,7 +18,7 @@ namespace {
 
 using gst::Ref;
 
-constexpr int kWarmUpFrames = 100;
+constexpr int kFramesToSettle = 100;
 
 struct Traffic {
   const char* caps;
@@ -105,13 +105,13 @@ void Produce(const Transport& transport, const Traffic& traffic, int frames,
   GstBufferPool* const pool = NegotiatePool(sink, traffic, transport.in_place);
   report({});
   double start = 0;
-  for (int number = -kWarmUpFrames; number <= frames; ++number) {
+  for (int number = -kFramesToSettle; number <= frames; ++number) {
     if (number == 0) start = OwnCpuMicros();
     if (number == frames) report({(OwnCpuMicros() - start) / frames});
     GstBuffer* buffer = nullptr;
     Require(gst_buffer_pool_acquire_buffer(pool, &buffer, nullptr) == GST_FLOW_OK, "get a buffer");
     gst_buffer_fill(buffer, 0, &number, sizeof number);
-    buffer->pts = GST_USECOND * traffic.period_us * (number + kWarmUpFrames);
+    buffer->pts = GST_USECOND * traffic.period_us * (number + kFramesToSettle);
     Require(gst_pad_chain(sink, buffer) == GST_FLOW_OK, "push a buffer");
     if (traffic.period_us != 0) usleep(traffic.period_us);
   }
@@ -121,7 +121,7 @@ void Produce(const Transport& transport, const Traffic& traffic, int frames,
 struct Consumer {
   int frames;
   const Child::Report& report;
-  int expected = -kWarmUpFrames;
+  int expected = -kFramesToSettle;
   double start = 0;
   int64_t start_ns = 0;
 

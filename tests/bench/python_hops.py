@@ -6,11 +6,13 @@ usage: python_hops.py tensorbroker|iceoryx2 RUNTIME_DIR
 """
 
 import ctypes
+import importlib
 import os
 import struct
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +43,10 @@ def through_broker(runtime_dir: str) -> Hops:
 
 
 def through_iceoryx2() -> Hops:
-    import iceoryx2
+    # By name, or the type checker would take the folder beside this file for it.
+    iceoryx2 = importlib.import_module("iceoryx2")
 
-    pixels = ctypes.c_uint8 * int(np.prod(SHAPE))
+    pixels: Any = ctypes.c_uint8 * int(np.prod(SHAPE))
 
     class Picture(ctypes.Structure):
         _fields_ = (("pixels", pixels),)

@@ -12,7 +12,7 @@ namespace tensorbroker::test {
 namespace {
 
 constexpr char kImportedVideo[] = "video/x-raw,format=NV12,width=64,height=48,framerate=30/1";
-constexpr gsize kImportedBytes = 64 * 72;
+constexpr gsize kImportedBytes = gsize{64} * 72;
 
 GstBuffer* InMemfd(int seals = F_SEAL_SHRINK) {
   constexpr gsize kLead = 100;

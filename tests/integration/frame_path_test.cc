@@ -195,8 +195,8 @@ TEST_F(FramePathTest, AnotherThreadDropsFramesAndReturnsALoanThatIsAwaited) {
   Start({.loans = 1}, {.max_held = 1});
   Publish();
   auto worker = std::async(
-      std::launch::async, [](Frame frame, Loan) { return StampOf(frame); }, Receive(),
-      Must(publisher_->Acquire()));
+      std::launch::async, [](Frame frame, Loan) { return StampOf(Frame(std::move(frame))); },
+      Receive(), Must(publisher_->Acquire()));
   EXPECT_OK(publisher_->Acquire(kPatience));
   EXPECT_EQ(worker.get(), last_);
   RunUntilLean();

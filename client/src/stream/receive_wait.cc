@@ -5,13 +5,13 @@
 namespace tensorbroker::internal {
 namespace {
 
-constexpr int kPollsBetweenClocks = 256;  // Some microseconds.
+constexpr int kPollsInARow = 256;  // Some microseconds.
 
 // Whether a frame has come.
 bool Poll(const StreamMonitor& monitor) {
   const uint64_t cursor = monitor.reader.seat().Cursor();
   const StreamMonitor::Lines lines = monitor.LinesOf(cursor);
-  for (int poll = 0; poll < kPollsBetweenClocks; ++poll) {
+  for (int poll = 0; poll < kPollsInARow; ++poll) {
     const uint64_t head = monitor.reader.head();
     lines.Prefetch();  // So they travel beside the head's line, and not after it.
     if (head >= cursor) return true;

@@ -141,7 +141,8 @@ inline void SubscriberState::CountOnce(uint64_t sequence) {
   frame.id.sequence = claimed.sequence;
   frame.timestamp_ns = header.timestamp_ns.load(kRelaxed);
   frame.source = {header.source_stream.load(kRelaxed), header.source_sequence.load(kRelaxed)};
-  if ((frame.user_size = header.user_size.load(kRelaxed)) != 0) frame.CopyUserData(header);
+  frame.user_size = header.user_size.load(kRelaxed);
+  if (frame.user_size != 0) frame.CopyUserData(header);
   return Frame(std::move(opened));
 }
 
