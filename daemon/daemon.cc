@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 
 #include <cstdlib>
@@ -38,13 +39,17 @@ void RaiseFileLimit() {
 // The parts, in the order in which they depend on each other.
 class Daemon {
  public:
-  Daemon(EventLoop& loop, const std::string& runtime_dir, const Settings& settings)
-      : loop_(loop), settings_(settings), sockets_(runtime_dir, store_.TakeListeners()) {}
+  Daemon(EventLoop& loop, const std::string& runtime_dir, const Settings& settings, bool is_private)
+      : loop_(loop),
+        settings_(settings),
+        private_(is_private),
+        sockets_(runtime_dir, store_.TakeListeners()) {}
 
   // It also follows a Start that failed at any step. Every other thread has ended before the first
   // member goes, and the loop no longer runs.
   ~Daemon() {
     sockets_.RemoveFiles();
+    if (private_ && started_) sockets_.RemoveDirectory();
     {
       Transaction transaction(core_);
       pending_calls_.Stop(transaction);
@@ -60,7 +65,7 @@ class Daemon {
   }
 
   absl::Status Start() {
-    TB_RETURN_IF_ERROR(sockets_.Lock());
+    TB_RETURN_IF_ERROR(sockets_.Lock(private_));
     // Clients connect to fd.sock first, so it comes last: once it is there, all three are.
     TB_ASSIGN_OR_RETURN(UniqueFd admin, sockets_.Listen(kAdminSocket, SOCK_STREAM,
                                                         settings_.admin_group ? 0660 : 0600,
@@ -114,6 +119,7 @@ class Daemon {
 
   EventLoop& loop_;
   const Settings& settings_;
+  const bool private_;
   bool started_ = false;
   std::optional<ExitTimer> exit_timer_;
   FdStore store_;
@@ -135,7 +141,7 @@ class Daemon {
 
 }  // namespace
 
-absl::Status Serve(const std::string& runtime_dir, const Settings& settings) {
+absl::Status Serve(const std::string& runtime_dir, const Settings& settings, pid_t owner) {
   mallopt(M_ARENA_MAX, 2);  // Each short-lived worker would otherwise leave a heap behind.
   setenv("GRPC_POLL_STRATEGY", "epoll1", /*overwrite=*/1);  // GrpcServer needs its one shared set.
   // Debian's Abseil has this on, and gRPC then takes a global lock for each of its own.
@@ -143,9 +149,19 @@ absl::Status Serve(const std::string& runtime_dir, const Settings& settings) {
   CaptureLibraryLogs();
   TB_ASSIGN_OR_RETURN(const UniqueFd signals, TakeSignals());
   TB_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
-  TB_ASSIGN_OR_RETURN(const Registration stop,
-                      loop->Add(signals.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); }));
-  Daemon daemon(*loop, runtime_dir, settings);
+  const auto stop_on = [&loop](const UniqueFd& event) {
+    return loop->Add(event.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); });
+  };
+  TB_ASSIGN_OR_RETURN(const Registration signalled, stop_on(signals));
+  // PR_SET_PDEATHSIG would follow one thread of the owner, and a pipe its forked children too.
+  UniqueFd owner_pidfd;
+  std::optional<Registration> orphaned;
+  if (owner != 0) {
+    TB_ASSIGN_OR_RETURN(owner_pidfd, OwnFd(static_cast<int>(syscall(SYS_pidfd_open, owner, 0)),
+                                           absl::StrFormat("--exit-with %d", owner)));
+    TB_ASSIGN_OR_RETURN(orphaned, stop_on(owner_pidfd));
+  }
+  Daemon daemon(*loop, runtime_dir, settings, owner != 0);
   RaiseFileLimit();  // Only now: the store had to see the limit that the next daemon starts with.
   TB_RETURN_IF_ERROR(daemon.Start());
   Log(Priority::kInfo, absl::StrFormat("serving %s with %s", Quote(runtime_dir), daemon.Summary()));

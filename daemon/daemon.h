@@ -1,6 +1,8 @@
 #ifndef TENSORBROKER_DAEMON_DAEMON_H_
 #define TENSORBROKER_DAEMON_DAEMON_H_
 
+#include <sys/types.h>
+
 #include <string>
 
 #include "absl/status/status.h"
@@ -8,8 +10,9 @@
 
 namespace tensorbroker::daemon {
 
-// Serves `runtime_dir` until SIGTERM or SIGINT. Call it before any thread exists.
-absl::Status Serve(const std::string& runtime_dir, const Settings& settings);
+// Serves `runtime_dir` until SIGTERM or SIGINT, or until the process `owner` ends, if that is not
+// 0. Call it before any thread exists.
+absl::Status Serve(const std::string& runtime_dir, const Settings& settings, pid_t owner = 0);
 
 }  // namespace tensorbroker::daemon
 

@@ -17,11 +17,12 @@ struct Flags {
   std::string runtime_dir;
   std::string config;
   bool check_config = false;
+  pid_t owner = 0;
 };
 
 absl::Status RunWith(const Flags& flags) {
   TB_ASSIGN_OR_RETURN(const Settings settings, LoadConfig(flags.config, ExamineMachine()));
-  if (!flags.check_config) return Serve(RuntimeDir(flags.runtime_dir), settings);
+  if (!flags.check_config) return Serve(RuntimeDir(flags.runtime_dir), settings, flags.owner);
   std::cout << Describe(settings);
   return absl::OkStatus();
 }
@@ -43,6 +44,10 @@ int main(int argc, char** argv) {
       ->type_name("FILE");
   app.add_flag("--check-config", flags.check_config,
                "Print the settings that would apply, and exit");
+  app.add_option("--exit-with", flags.owner,
+                 "Be private to this user, exit when that process ends, and leave no file behind")
+      ->type_name("PID")
+      ->check(CLI::PositiveNumber);
   app.set_version_flag("--version", tensorbroker::wire::OwnVersions().release());
   CLI11_PARSE(app, argc, argv);
 

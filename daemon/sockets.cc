@@ -16,6 +16,11 @@
 #include "shm/text.h"
 
 namespace tensorbroker::daemon {
+namespace {
+
+constexpr char kLockFile[] = "/daemon.lock";
+
+}  // namespace
 
 void Sockets::RemoveFiles() {
   for (const File& made : std::exchange(made_, {})) {
@@ -27,7 +32,13 @@ void Sockets::RemoveFiles() {
   }
 }
 
-absl::Status Sockets::Lock() {
+void Sockets::RemoveDirectory() const {
+  if (!lock_.valid()) return;
+  unlink((directory_ + kLockFile).c_str());
+  if (made_directory_) rmdir(directory_.c_str());
+}
+
+absl::Status Sockets::Lock(bool is_private) {
   // Under socket activation, systemd sees to it that there is one daemon, and owns the directory.
   if (!activated_.empty()) return absl::OkStatus();
   const auto unusable = [this](int cause) {
@@ -36,11 +47,11 @@ absl::Status Sockets::Lock() {
     errno = cause;
     return SystemError(what);
   };
-  umask(022);  // Every user must be able to reach the sockets.
+  umask(is_private ? 077 : 022);  // Who can reach the sockets.
   std::error_code error;
-  std::filesystem::create_directories(directory_, error);
+  made_directory_ = std::filesystem::create_directories(directory_, error);
   if (error) return unusable(error.value());
-  const std::string path = directory_ + "/daemon.lock";
+  const std::string path = directory_ + kLockFile;
   lock_ = UniqueFd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock_.valid()) return unusable(errno);
   // systemd's sockets have no lock file, but they answer.

@@ -22,7 +22,7 @@ class Sockets {
       : directory_(std::move(directory)), activated_(std::move(activated)) {}
 
   // Makes the directory. Fails, and touches nothing, if another daemon has it.
-  absl::Status Lock();
+  absl::Status Lock(bool is_private);
 
   // `name` is one of those in shm/runtime_dir.h.
   absl::StatusOr<UniqueFd> Listen(const char* name, int type, mode_t mode,
@@ -32,6 +32,9 @@ class Sockets {
   // deleted, a later daemon may be serving there. Call it while the listeners are open, which keeps
   // their inode numbers from being reused. The directory stays, since containers have it mounted.
   void RemoveFiles();
+
+  // After that, for a daemon that has no successor: the lock, and the directory if Lock made it.
+  void RemoveDirectory() const;
 
  private:
   struct File {
@@ -43,6 +46,7 @@ class Sockets {
   std::string directory_;
   std::vector<UniqueFd> activated_;
   UniqueFd lock_;
+  bool made_directory_ = false;
   std::vector<File> made_;
 };
 

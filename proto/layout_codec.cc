@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "layout_text.pb.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
@@ -128,7 +129,7 @@ bool PassesForAnotherFormat(const Layout& picture) {
          plane.padding.empty();
 }
 
-bool HasOnlyPlainText(const std::string& encoded) {
+bool HasOnlyValidText(const std::string& encoded) {
   internal::LayoutText text;
   bool plain = text.ParseFromString(encoded);
   const auto check = [&plain](const auto& strings) {
@@ -142,6 +143,10 @@ bool HasOnlyPlainText(const std::string& encoded) {
   }
   for (const internal::LayoutText::Segment& segment : text.segments()) check(segment.name());
   check(text.name_table());
+  for (const internal::LayoutText::Entry& entry : text.metadata()) {
+    plain = plain && std::ranges::all_of(entry.key(), IsUtf8) &&
+            std::ranges::all_of(entry.value(), IsUtf8);
+  }
   return plain;
 }
 
@@ -181,6 +186,11 @@ v1::Layout ToProto(const Layout& layout) {
     image.set_height(layout.image()->height);
   }
   for (const std::string& name : layout.spec().name_table) message.add_name_table(name);
+  for (const auto& [key, value] : layout.spec().metadata) {
+    v1::MetadataEntry& added = *message.add_metadata();
+    added.set_key(key);
+    added.set_value(value);
+  }
   return message;
 }
 
@@ -190,10 +200,17 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
                                                 message.segments_size(),
                                                 message.name_table_size()));
   LayoutSpec spec = {.name_table = VectorOf(message.name_table())};
+  spec.tensors.reserve(message.tensors_size());
   for (const v1::TensorSpec& tensor : message.tensors()) spec.tensors.push_back(Decode(tensor));
   for (const v1::BufferSpec& buffer : message.buffers()) spec.buffers.push_back(Decode(buffer));
   for (const v1::SegmentSpec& segment : message.segments()) {
     spec.segments.push_back({segment.name(), segment.offset(), segment.size(), segment.buffer()});
+  }
+  for (const v1::MetadataEntry& entry : message.metadata()) {
+    if (spec.metadata.size() > kMaxLayoutMetadataEntries) break;  // Which is refused below.
+    if (!spec.metadata.emplace(entry.key(), entry.value()).second) {
+      return absl::InvalidArgumentError("metadata[" + Quote(entry.key()) + "] is repeated");
+    }
   }
   // A format of a later release leaves plain tensors.
   const bool knows_later_image =
@@ -209,9 +226,17 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
   return Layout::Create(std::move(spec));
 }
 
+absl::Status CheckEncodedSize(size_t bytes) {
+  if (bytes <= kMaxEncodedLayoutBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the layout takes %d bytes to describe, and the limit is %d; shorten its names or metadata, "
+      "or split it",
+      bytes, kMaxEncodedLayoutBytes));
+}
+
 absl::StatusOr<Layout> ParseLayout(const std::string& encoded) {
   v1::Layout message;
-  if (!HasOnlyPlainText(encoded) || !message.ParseFromString(encoded)) {
+  if (!HasOnlyValidText(encoded) || !message.ParseFromString(encoded)) {
     return absl::DataLossError("its layout cannot be parsed");
   }
   return FromProto(message);

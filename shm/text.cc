@@ -10,16 +10,23 @@
 #include "absl/strings/str_format.h"
 
 namespace tensorbroker {
+namespace {
 
-bool IsPlainText(std::string_view text) {
+bool IsUtf8Text(std::string_view text, bool allow_controls) {
   namespace utf = boost::locale::utf;
   for (auto next = text.begin(); next != text.end();) {
     const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
     const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
-    if (control || !utf::is_valid_codepoint(point)) return false;
+    if ((control && !allow_controls) || !utf::is_valid_codepoint(point)) return false;
   }
   return true;
 }
+
+}  // namespace
+
+bool IsUtf8(std::string_view text) { return IsUtf8Text(text, /*allow_controls=*/true); }
+
+bool IsPlainText(std::string_view text) { return IsUtf8Text(text, /*allow_controls=*/false); }
 
 std::string Escape(std::string_view text) {
   const absl::string_view bytes(text.data(), text.size());

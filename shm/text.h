@@ -11,6 +11,8 @@
 
 namespace tensorbroker {
 
+bool IsUtf8(std::string_view text);
+
 // `text` with control characters, quotes and backslashes escaped, so that it cannot break a line
 // or drive a terminal. Bytes that are not UTF-8 are escaped too.
 std::string Escape(std::string_view text);

@@ -1,4 +1,4 @@
-// Handing a tensor to a driver by its descriptor, or to another library by DLPack.
+// Handing a tensor to a driver by its descriptor, and to or from another library by DLPack.
 
 #include "client/c/call.h"
 #include "client/c/enums.h"
@@ -56,4 +56,16 @@ tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, DLManagedTenso
   TB_REQUIRE_OUT(out);
   TB_REQUIRE(tensor);
   return c::GiveValue(out, [&] { return tensorbroker::ExportLegacyDlpack(*tensor->value); });
+}
+
+tb_status tb_tensor_import_dlpack(DLManagedTensorVersioned* source, tb_tensor** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(source);
+  return c::GiveHandle(out, [&] { return tensorbroker::ImportDlpack(source); });
+}
+
+tb_status tb_tensor_import_legacy_dlpack(DLManagedTensor* source, tb_tensor** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(source);
+  return c::GiveHandle(out, [&] { return tensorbroker::ImportLegacyDlpack(source); });
 }

@@ -55,3 +55,10 @@ tb_status tb_layout_add_tensor_at(tb_layout* layout, const char* name, tb_dtype 
     layout->value.tensors.push_back(std::move(spec));
   });
 }
+
+tb_status tb_layout_set_metadata(tb_layout* layout, const char* key, const char* value) {
+  TB_REQUIRE(layout);
+  TB_REQUIRE(key);
+  TB_REQUIRE(value);
+  return c::Run([&] { layout->value.metadata[key] = value; });
+}

@@ -122,6 +122,14 @@ tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor**
   return c::GiveHandle(out, [&] { return set->get().tensor(index); });
 }
 
+const char* tb_tensorset_metadata(const tb_tensorset* set, const char* key) {
+  TB_REQUIRE_OR(set, nullptr);
+  TB_REQUIRE_OR(key, nullptr);
+  const auto& metadata = set->get().layout().spec().metadata;
+  const auto found = metadata.find(std::string_view(key));
+  return found == metadata.end() ? nullptr : found->second.c_str();
+}
+
 tb_status tb_tensorset_find_tensor(const tb_tensorset* set, const char* name, tb_tensor** out) {
   TB_REQUIRE_OUT(out);
   TB_REQUIRE(set);

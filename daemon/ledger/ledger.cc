@@ -131,6 +131,7 @@ void Ledger::PutObjects(NewObjects objects) {
 absl::StatusOr<v1::ViewRecord> Ledger::DraftView(uid_t payer, const Layout& layout) const {
   v1::ViewRecord view;
   view.set_layout(ToProto(layout).SerializeAsString());
+  TB_RETURN_IF_ERROR(CheckEncodedSize(view.layout().size()));
   view.set_tensors(layout.tensors().size());
   view.set_read_only(absl::c_any_of(layout.buffers(), [](const auto& b) { return b.read_only(); }));
   view.set_description(layout.ToString());

@@ -15,7 +15,7 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr int kMaxRequestBytes = 2 << 20;  // A layout is under 1 MiB.
+constexpr int kMaxRequestBytes = 4 << 20;  // A layout has at most 3 MiB.
 constexpr size_t kMaxBufferedBytes = 256 << 20;
 constexpr int kMaxThreads = 32;
 // For tools such as grpcurl, and for clients that are reconnecting.

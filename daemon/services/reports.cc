@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "daemon/ledger/features.h"
+#include "proto/layout_codec.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -56,7 +57,9 @@ class HolderWalk {
       v1::BufferInfo& info = found->second;
       info.set_refcount(info.refcount() + 1);
       if (info.description().empty()) info.set_description(view.description());
-      if (with_layouts_ && shown_.size() < kMostLayouts && shown_.insert(id).second) {
+      if (with_layouts_ && shown_.size() < kMostLayouts && view.layout().size() <= layout_room_ &&
+          shown_.insert(id).second) {
+        layout_room_ -= view.layout().size();
         std::ignore = info.add_layouts()->ParseFromString(view.layout());  // It was validated.
       }
       if (info.holders_size() == (with_layouts_ ? kMostHolders : kMostHoldersInAList)) continue;
@@ -73,6 +76,7 @@ class HolderWalk {
   const Tables& tables_;
   std::map<ObjectId, v1::BufferInfo>& infos_;
   bool with_layouts_;
+  size_t layout_room_ = kMaxEncodedLayoutBytes;  // So that any gRPC client takes the answer.
   std::set<ViewId> shown_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "shm/empty.h"
@@ -54,14 +55,32 @@ absl::Status CheckBufferSpec(const BufferSpec& buffer) {
   return absl::OkStatus();
 }
 
+absl::Status CheckLayoutMetadata(const LayoutSpec& spec) {
+  TB_RETURN_IF_ERROR(CheckLayoutCount("metadata", spec.metadata.size(), kMaxLayoutMetadataEntries));
+  size_t bytes = 0;
+  for (const auto& [key, value] : spec.metadata) {
+    if (!IsUtf8(key) || !IsUtf8(value)) return Invalid("metadata[%s] must be UTF-8", Quote(key));
+    bytes += key.size() + value.size();
+  }
+  if (bytes <= kMaxLayoutMetadataBytes) return absl::OkStatus();
+  return Invalid("metadata has %d bytes, and the limit is %d", bytes, kMaxLayoutMetadataBytes);
+}
+
+// What every Layout's spec is.
+struct IndexedSpec : LayoutSpec {
+  absl::flat_hash_map<std::string_view, size_t> positions;  // Of the tensors that have a name.
+};
+
 // Checks a spec and fills it in, keeping what its entries have in common.
 class LayoutCompleter {
  public:
-  explicit LayoutCompleter(LayoutSpec& spec) : spec_(spec) {}
+  explicit LayoutCompleter(IndexedSpec& spec) : spec_(spec) {}
 
   absl::Status Run() {
     TB_RETURN_IF_ERROR(internal::CheckEntryCounts(spec_.tensors.size(), spec_.buffers.size(),
                                                   spec_.segments.size(), spec_.name_table.size()));
+    TB_RETURN_IF_ERROR(CheckLayoutMetadata(spec_));
+    spec_.positions.reserve(spec_.tensors.size() > 1 ? spec_.tensors.size() : 0);
     for (size_t i = 0; i < spec_.buffers.size(); ++i) {
       TB_RETURN_IF_ERROR(InEntry("buffers", i, CheckBufferSpec(spec_.buffers[i])));
     }
@@ -108,7 +127,8 @@ class LayoutCompleter {
     TB_RETURN_IF_ERROR(AddName("name", tensor.name, tensor.name_id));
     TB_RETURN_IF_ERROR(AddName("backend_name", tensor.backend_name, tensor.backend_name_id));
     TB_RETURN_IF_ERROR(AddName("segment_name", tensor.segment_name, tensor.segment_name_id));
-    if (!tensor.name.empty() && !tensor_names_.insert(tensor.name).second) {
+    const auto position = static_cast<size_t>(&tensor - spec_.tensors.data());
+    if (!tensor.name.empty() && !spec_.positions.emplace(tensor.name, position).second) {
       return Invalid("name %s is repeated", Quote(tensor.name));
     }
     return tensor.tiling ? AddText("tiling.tag", tensor.tiling->tag) : absl::OkStatus();
@@ -177,12 +197,11 @@ class LayoutCompleter {
     return absl::OkStatus();
   }
 
-  LayoutSpec& spec_;
+  IndexedSpec& spec_;
   std::array<uint64_t, kMaxBuffers> ends_ = {};
   size_t buffers_used_ = 0;
   size_t scales_ = 0;
   size_t text_bytes_ = 0;
-  absl::flat_hash_set<std::string_view> tensor_names_;
   absl::flat_hash_set<std::string_view> segment_names_;
   absl::flat_hash_set<int32_t> slots_;
 };
@@ -213,8 +232,24 @@ LayoutSpec LayoutOf(TensorSpec tensor) {
 
 absl::StatusOr<Layout> Layout::Create(LayoutSpec spec) {
   TB_RETURN_IF_ERROR(spec.error);
-  TB_RETURN_IF_ERROR(LayoutCompleter(spec).Run());
-  return Layout(std::make_shared<const LayoutSpec>(std::move(spec)));
+  auto indexed = std::make_shared<IndexedSpec>(IndexedSpec{std::move(spec)});
+  TB_RETURN_IF_ERROR(LayoutCompleter(*indexed).Run());
+  return Layout(std::move(indexed));
+}
+
+std::optional<size_t> Layout::Find(std::string_view name) const {
+  if (empty()) return std::nullopt;
+  const auto& positions = static_cast<const IndexedSpec&>(*spec_).positions;
+  const auto found = positions.find(name);
+  return found == positions.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string Layout::NameOf(size_t position) const {
+  if (position < tensors().size() && !tensors()[position].name.empty())
+    return tensors()[position].name;
+  std::string name = absl::StrCat(position);
+  while (Find(name)) name += '_';
+  return name;
 }
 
 const LayoutSpec& Layout::EmptySpec() { return internal::Empty<LayoutSpec>(); }

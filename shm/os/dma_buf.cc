@@ -10,19 +10,22 @@
 #include <cerrno>
 
 #include "absl/strings/str_format.h"
+#include "shm/os/interruption.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker {
 namespace {
 
 absl::Status AwaitSignal(pollfd fenced, Deadline deadline) {
   while (true) {
-    const timespec wait = absl::ToTimespec(deadline.remaining());
+    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
     const int ready = ppoll(&fenced, 1, &wait, nullptr);
     if (ready > 0) return absl::OkStatus();
-    if (ready == 0) {
+    if (ready == 0 && deadline.passed()) {
       return absl::DeadlineExceededError("a device is still using the memory: its fence is late");
     }
-    if (errno != EINTR) return SystemError("waiting for a fence");
+    if (ready < 0 && errno != EINTR) return SystemError("waiting for a fence");
+    TB_RETURN_IF_ERROR(CheckInterruption());
   }
 }
 

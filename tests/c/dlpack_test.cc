@@ -59,6 +59,39 @@ const VersionedTensor& Fields(const DLManagedTensorVersioned* exported) {
   return *reinterpret_cast<const VersionedTensor*>(exported);
 }
 
+TEST_F(CDlpackTest, AnImportOwnsItsSourceOnlyIfItSucceeds) {
+  uint16_t elements[] = {0, 1, 2, 3, 4, 5, 6};
+  int64_t shape[] = {3, 2};
+  int64_t strides[] = {1, -3};
+  int deleted = 0;
+  DLManagedTensor source = {{elements, {kDLCPU, 0}, 2, {kDLBfloat, 16, 1}, shape, strides, 2},
+                            &deleted,
+                            [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
+  {
+    CTensor tensor;
+    EXPECT_C_ERROR(tb_tensor_import_legacy_dlpack(&source, tensor.out()), kInvalidArgument,
+                   "stride of -3");
+    strides[1] = 3;
+    source.dl_tensor.device.device_type = kDLCUDA;
+    EXPECT_C_ERROR(tb_tensor_import_legacy_dlpack(&source, tensor.out()), kInvalidArgument,
+                   "to the CPU");
+    source.dl_tensor.device.device_type = kDLCPU;
+    Ok(tb_tensor_import_legacy_dlpack(&source, tensor.out()));
+    EXPECT_EQ(tb_tensor_dtype(tensor), TB_DTYPE_BFLOAT16);
+
+    CTensor shared;
+    Ok(tb_client_clone_tensor(client_, tensor, nullptr, shared.out()));
+    DLManagedTensorVersioned* exported = nullptr;
+    Ok(tb_tensor_export_dlpack(shared, &exported));
+    EXPECT_THAT(absl::MakeSpan(static_cast<uint16_t*>(Fields(exported).dl_tensor.data), 6),
+                testing::ElementsAre(1, 4, 2, 5, 3, 6));
+    CTensor again;
+    Ok(tb_tensor_import_dlpack(exported, again.out()));
+    EXPECT_EQ(deleted, 0);
+  }
+  EXPECT_EQ(deleted, 1);
+}
+
 TEST_F(CDlpackTest, TheLegacyStructIsTheHeadersAndHoldsTheMemory) {
   const int64_t shape[] = {2, 3};
   const int64_t strides[] = {32, 4};

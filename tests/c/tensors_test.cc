@@ -14,6 +14,16 @@ using testing::ElementsAre;
 
 class CTensorTest : public CTest {};
 
+TEST_F(CTensorTest, ASetCarriesItsLayoutsMetadata) {
+  CLayout layout;
+  Ok(tb_layout_create(layout.out()));
+  Ok(tb_layout_add_tensor(layout, "bias", TB_DTYPE_UINT8, nullptr, 0));
+  Ok(tb_layout_set_metadata(layout, "version", "7"));
+  const auto set = NewSet(layout);
+  EXPECT_STREQ(tb_tensorset_metadata(set, "version"), "7");
+  EXPECT_EQ(tb_tensorset_metadata(set, "author"), nullptr);
+}
+
 TEST_F(CTensorTest, ConnectsWhereItIsTold) {
   CConnectOptions options;
   CClient client;

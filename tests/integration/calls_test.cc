@@ -1,8 +1,13 @@
 // The library's gRPC calls against gRPC's server, and gRPC's own client against the Broker service.
 
+#include <sys/wait.h>
+
+#include <csignal>
 #include <future>
 #include <thread>
 
+#include "proto/layout_codec.h"
+#include "tensorbroker/interrupt.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 
@@ -13,8 +18,9 @@ using CallsTest = DaemonTest;
 
 // It takes about 300 KiB on the wire, which is more than a socket or an HTTP/2 window holds.
 LayoutSpec LargeLayout() {
-  TensorSpec tensor = {.dtype = DType::kInt8, .shape = {kMaxScales}};
-  tensor.quantization = {.scales = std::vector<double>(kMaxScales, 0.5), .axis = 0};
+  constexpr int64_t kScales = 32768;
+  TensorSpec tensor = {.dtype = DType::kInt8, .shape = {kScales}};
+  tensor.quantization = {.scales = std::vector<double>(kScales, 0.5), .axis = 0};
   return LayoutOf(tensor);
 }
 
@@ -36,6 +42,40 @@ TEST_F(CallsTest, GrpcsOwnStubSharesBuffersWithTheLibrary) {
   redeem.set_hold(2);
   redeem.set_ticket(Must(opened.Share()));
   EXPECT_EQ(Must(stub.Call(&BrokerStub::Redeem, redeem)).buffers(0).id(), grant.buffers(0).id());
+}
+
+TEST_F(CallsTest, AScopeEndsTheWaitsOfItsOwnThreadAlone) {
+  const Client client = Must(Client::Connect({.timeout = absl::InfiniteDuration()}));
+  const Tensor tensor = Must(client.CreateTensor(Bytes(8)));
+  Must(tensor.Bind("a"));
+  kill(daemon_.process().pid(), SIGSTOP);
+  siginfo_t stopped;
+  ASSERT_EQ(waitid(P_PID, daemon_.process().pid(), &stopped, WSTOPPED), 0);
+  auto other = std::async(std::launch::async, [&] { return client.Open("a").status(); });
+  for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
+           [&] { return client.Open("a").status(); },
+           [&] { return client.CreateTensor(Bytes(8)).status(); },
+           [&] { return tensor.Export(MapMode::kRead).status(); },
+           [] { return Client::Connect({.timeout = absl::InfiniteDuration()}).status(); }}) {
+    int asked = 0;
+    const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 3; },
+                               &asked);
+    EXPECT_ERROR(call(), kCancelled, "interrupted");
+    EXPECT_EQ(asked, 3);
+  }
+  kill(daemon_.process().pid(), SIGCONT);
+  Must(other.get());
+  Must(tensor.Export(MapMode::kRead));
+}
+
+TEST_F(CallsTest, ALayoutTooLargeToSendIsRefusedByName) {
+  LayoutSpec spec = {.metadata = {{"notes", std::string(kMaxLayoutMetadataBytes - 5, '.')}}};
+  for (size_t i = 0; i < kMaxTensors; ++i)
+    spec.tensors.push_back(
+        {.dtype = DType::kInt8, .name = std::to_string(i) + std::string(120, '.')});
+  EXPECT_ERROR(Connect().CreateSet(spec), kInvalidArgument, "shorten its names or metadata");
+  EXPECT_ERROR(RawClient().Allocate(1, ToProto(Must(Layout::Create(spec)))), kInvalidArgument,
+               "shorten its names or metadata");
 }
 
 TEST_F(CallsTest, AnErrorsTextArrivesAsItWasSent) {

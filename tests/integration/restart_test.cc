@@ -43,6 +43,26 @@ TEST_F(RestartTest, NamesTicketsHoldsAndQuotasComeBack) {
   EXPECT_ERROR(client.CreateTensor(Bytes(3 << 20)), kResourceExhausted, "6.0 MiB in use");
 }
 
+TEST_F(RestartTest, AWholeModelComesBack) {
+  LayoutSpec spec = {.metadata = {{"format", "pt"}}};
+  for (size_t i = 0; i < kMaxTensors; ++i) {
+    spec.tensors.push_back(
+        {.dtype = DType::kUint8,
+         .shape = {8},
+         .name = "model.layers." + std::to_string(i) + ".self_attn.q_proj.weight"});
+  }
+  const Layout layout = Must(Layout::Create(spec));
+  {
+    const TensorSet made = Must(Connect().CreateSet(spec));
+    Stamp(Must(made.tensor(kMaxTensors - 1)), 7);
+    Must(made.Bind("model"));
+  }
+  Restart();
+  const TensorSet opened = Must(Connect().OpenSet("model"));
+  EXPECT_TRUE(opened.layout() == layout);
+  EXPECT_EQ(StampOf(Must(opened.tensor(spec.tensors.back().name))), 7);
+}
+
 TEST_F(RestartTest, ThoseWhoDiedMeanwhileAreDroppedAndNewcomersGetFrames) {
   Process publisher = Spawn("PublishOnCue", {"s"});
   Process doomed = Spawn("HoldOneFrame", {"s"});

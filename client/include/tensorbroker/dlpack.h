@@ -1,4 +1,4 @@
-// Hands a tensor to a library that takes DLPack, with no copy. Nothing here needs DLPack's header.
+// Tensors to and from libraries that speak DLPack, with no copy. Nothing here needs its header.
 
 #ifndef TENSORBROKER_DLPACK_H_
 #define TENSORBROKER_DLPACK_H_
@@ -35,6 +35,12 @@ TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Te
 // These call the deleter, for an export that no consumer took.
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);
+
+// Another library's CPU tensor, as external memory. The result owns `source`, and calls its deleter
+// when the last handle goes, on that thread. After an error, `source` is still the caller's:
+// INVALID_ARGUMENT for a device's memory, a negative stride, or a type that has no DType.
+TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source);
+TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source);
 
 }  // namespace tensorbroker
 

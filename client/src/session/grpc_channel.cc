@@ -14,7 +14,9 @@
 #include "absl/strings/str_format.h"
 #include "client/src/out_of_memory.h"
 #include "proto/wire.h"
+#include "shm/os/interruption.h"
 #include "shm/scope_exit.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -89,6 +91,7 @@ struct GrpcChannel::Stream {
   std::string message;
   absl::Status failure;  // Our own, in taking the answer.
   bool closed = false;
+  bool away = false;  // Its caller is running the program's code, and can take nothing over.
   uint32_t reset_code = NGHTTP2_NO_ERROR;
   std::condition_variable changed;
 };
@@ -226,15 +229,22 @@ absl::Status GrpcChannel::Await(std::unique_lock<std::mutex>& lock, Stream& stre
     if (deadline.passed()) {
       return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
     }
+    if (InterruptionDue()) {
+      HandOver(stream);
+      stream.away = true;
+      TB_RETURN_IF_ERROR(CheckInterruption(lock));
+      stream.away = false;
+      continue;
+    }
     const bool reads = !std::exchange(has_reader_, true);
     if (!reads && unsent_.empty()) {
-      stream.changed.wait_until(lock, deadline.as_time_point());
+      stream.changed.wait_until(lock, NextLook(deadline).as_time_point());
       continue;
     }
     pollfd ready{socket_->fd()};
     if (reads) ready.events |= POLLIN;
     if (!unsent_.empty()) ready.events |= POLLOUT;
-    const timespec wait = absl::ToTimespec(deadline.remaining());
+    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
     lock.unlock();
     ppoll(&ready, 1, &wait, nullptr);
     lock.lock();
@@ -251,9 +261,13 @@ void GrpcChannel::Forget(const Stream& stream) {
     nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, stream.id, NGHTTP2_CANCEL);
     Send();
   }
-  // Another caller takes over the reading, or the writing, that this one may have been doing.
-  if (!streams_.empty() && (!has_reader_ || !unsent_.empty())) {
-    streams_.rbegin()->second->changed.notify_one();
+  HandOver(stream);
+}
+
+void GrpcChannel::HandOver(const Stream& from) {
+  if (has_reader_ && unsent_.empty()) return;
+  for (const auto& [id, stream] : streams_) {
+    if (stream != &from && !stream->closed && !stream->away) return stream->changed.notify_one();
   }
 }
 

@@ -52,6 +52,8 @@ class GrpcChannel {
   absl::Status Submit(std::string_view method, Stream& stream);
   absl::Status Await(std::unique_lock<std::mutex>& lock, Stream& stream, Deadline deadline);
   void Forget(const Stream& stream);
+  // Another caller takes over the reading, or the writing, that this one may have been doing.
+  void HandOver(const Stream& from);
   void Send();
   void Receive();
   void Break(absl::Status why);

@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "client/src/out_of_memory.h"
 #include "proto/wire.h"
+#include "shm/os/interruption.h"
 #include "shm/os/unix_socket.h"
 #include "shm/runtime_dir.h"
 #include "shm/scope_exit.h"
@@ -23,8 +24,9 @@ namespace {
 
 absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
   for (pollfd readable{socket, POLLIN, 0};;) {
-    const timespec wait = absl::ToTimespec(deadline.remaining());
-    if (ppoll(&readable, 1, &wait, nullptr) == 0)
+    TB_RETURN_IF_ERROR(CheckInterruption());
+    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
+    if (ppoll(&readable, 1, &wait, nullptr) == 0 && deadline.passed())
       return absl::UnavailableError("it does not answer");
     TB_ASSIGN_OR_RETURN(std::optional<Packet> packet, ReceivePacket(socket));
     if (packet) return *std::move(packet);
@@ -83,6 +85,7 @@ absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, cons
                           "TENSORBROKER_DIR",
                           Quote(runtime_dir), greeted.status().message()));
     }
+    TB_RETURN_IF_ERROR(CheckInterruption());
     std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, deadline.remaining())));
   }
 }
@@ -191,25 +194,29 @@ void Link::Withdraw() {
 absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
     absl::FunctionRef<std::string(uint64_t)> compose, absl::Span<const int> fds,
     Deadline deadline) {
-  const auto late = [] {
-    return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
-  };
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_until(lock, deadline.as_time_point(), [this] { return request_.empty(); })) {
-    return late();
-  }
+  const auto await = [&](auto done) -> absl::Status {
+    while (!changed_.wait_until(lock, NextLook(deadline).as_time_point(), done)) {
+      if (deadline.passed())
+        return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
+      TB_RETURN_IF_ERROR(CheckInterruption(lock));
+    }
+    return absl::OkStatus();
+  };
+  TB_RETURN_IF_ERROR(await([this] { return request_.empty(); }));
   request_ = compose(++serial_);
   request_fds_ = fds;
   const ScopeExit make_way([this] {
     request_.clear();
+    answer_.reset();  // It may have come as the wait was interrupted.
     changed_.notify_all();
   });
   // After a hang-up, wait for the listener to see it too.
   const absl::Status sent = SendPacket(socket_->fd(), request_, fds);
   if (!sent.ok() && !absl::IsUnavailable(sent)) answer_ = sent;
-  changed_.wait_until(lock, deadline.as_time_point(), [this] { return answer_ || lost_; });
-  if (!answer_) return lost_ ? DaemonLostError() : late();
-  return *std::exchange(answer_, std::nullopt);
+  TB_RETURN_IF_ERROR(await([this] { return answer_ || lost_; }));
+  if (!answer_) return DaemonLostError();
+  return *std::move(answer_);
 }
 
 }  // namespace tensorbroker::internal

@@ -4,6 +4,8 @@
 
 #include "client/src/out_of_memory.h"
 #include "client/src/session/link.h"
+#include "proto/layout_codec.h"
+#include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -15,11 +17,16 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(10);
 template <typename Request>
 concept CanWait = requires(Request request) { request.wait_ms(); };
 
+template <typename Request>
+concept HasLayout = requires(Request request) { request.layout(); };
+
 }  // namespace
 
 template <typename Response, typename Request>
 absl::StatusOr<Response> Rpc::CallMethod(std::string_view method, Request& request,
                                          CallTimes times) {
+  if constexpr (HasLayout<Request>)  // gRPC's own refusal would not say what is too large.
+    TB_RETURN_IF_ERROR(CheckEncodedSize(request.layout().ByteSizeLong()));
   Response response;
   TB_RETURN_IF_ERROR(Retry(times.answer, [&](GrpcChannel& channel) {
     if constexpr (CanWait<Request>) {
@@ -53,6 +60,7 @@ absl::Status Rpc::Retry(Deadline deadline, Send send) {
     absl::Status status = SendOnce(lock, send);
     if (status.ok()) return status;
     if (closed_) break;
+    TB_RETURN_IF_ERROR(CheckInterruption(lock));
     // A new daemon that does not know our token means that the link is about to be seen closed.
     // CANCELLED is what a daemon that is stopping does to its calls.
     const bool away =

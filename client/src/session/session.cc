@@ -134,10 +134,12 @@ uint64_t Session::UnsentReleases() {
   return releases_.empty() ? 0 : release_count_;
 }
 
-void Session::AwaitReleases(uint64_t mark, Deadline deadline) {
+absl::Status Session::AwaitReleases(uint64_t mark, Deadline deadline) {
   Lock lock(mutex_);
-  released_.WaitUntil(lock, deadline,
-                      [&] { return release_count_ - releases_.size() >= mark || lost(); });
+  const auto sent = [&] { return release_count_ - releases_.size() >= mark || lost(); };
+  while (!released_.WaitUntil(lock, NextLook(deadline), sent) && !deadline.passed())
+    TB_RETURN_IF_ERROR(CheckInterruption(lock));
+  return absl::OkStatus();
 }
 
 void Session::Watch(uint64_t hold, std::weak_ptr<Watcher> watcher) {

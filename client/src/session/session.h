@@ -21,6 +21,7 @@
 #include "client/src/session/rpc.h"
 #include "client/src/session/watcher.h"
 #include "shm/os/event_count.h"
+#include "shm/os/interruption.h"
 #include "shm/os/light_mutex.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
@@ -97,7 +98,7 @@ class Session : public std::enable_shared_from_this<Session> {
     const uint64_t unsent = UnsentReleases();
     absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
     if (unsent == 0 || !absl::IsResourceExhausted(response.status()) || OnWorker()) return response;
-    AwaitReleases(unsent, times.answer);
+    TB_RETURN_IF_ERROR(AwaitReleases(unsent, times.answer));
     return rpc_.Call(request, times);
   }
 
@@ -124,7 +125,7 @@ class Session : public std::enable_shared_from_this<Session> {
       -> decltype(call()) {
     if (fds.empty()) return call();
     TB_RETURN_IF_ERROR(CheckNotInherited());
-    const std::lock_guard lock(offer_mutex_);
+    TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(offer_mutex_));
     const ScopeExit withdraw([this] { link_.Withdraw(); });
     while (true) {
       request.set_offer(++last_offer_);
@@ -164,7 +165,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Release(uint64_t hold);
   // 0 if the daemon knows of every release so far, else a mark for AwaitReleases.
   uint64_t UnsentReleases();
-  void AwaitReleases(uint64_t mark, Deadline deadline);
+  absl::Status AwaitReleases(uint64_t mark, Deadline deadline);
 
   void Listen();
   void Work();

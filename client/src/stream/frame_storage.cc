@@ -10,6 +10,8 @@
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"
 #include "shm/os/dma_buf.h"
+#include "shm/os/interruption.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
@@ -73,6 +75,7 @@ absl::StatusOr<Hold> FrameStorage::Keep() const {
                           "stopped; try again, or Clone it",
                           owner_->state().name()));
     }
+    TB_RETURN_IF_ERROR(CheckInterruption());
     std::this_thread::sleep_for(absl::ToChronoNanoseconds(pause));
   }
   return std::move(kept.hold);

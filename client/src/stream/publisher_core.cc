@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/own_publishers.h"
+#include "shm/os/interruption.h"
+#include "shm/status_macros.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -93,7 +95,7 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
       pool->imported() && !state_.DriverPicks(*pool))
     return Annotate(fitted, "an imported pool cannot grow; create the stream again");
 
-  const std::lock_guard lock(upkeep_);
+  TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(upkeep_));
   if (TrySetLayout(layout).ok()) return absl::OkStatus();  // Another thread has grown it.
   TB_RETURN_IF_ERROR(HealIfLost());
   const Pool::Shared outgrown = state_.format()->pool;
@@ -126,7 +128,7 @@ absl::StatusOr<Loan> PublisherCore::Import(const Layout& layout, absl::Span<cons
 
 absl::Status PublisherCore::ImportIntoPool(const Layout& layout, uint32_t slot,
                                            absl::Span<const int> fds) {
-  const std::lock_guard lock(upkeep_);
+  TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(upkeep_));
   TB_RETURN_IF_ERROR(HealIfLost());
   if (!hold_.ref().session->DaemonHas(v1::FEATURE_SLOT_IMPORTS)) {
     return absl::UnimplementedError(

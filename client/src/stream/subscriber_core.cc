@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
+#include "shm/os/interruption.h"
 #include "shm/os/random.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
@@ -76,8 +78,9 @@ absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) {
           "of descriptors",
           state_.name()));
     }
+    TB_RETURN_IF_ERROR(CheckInterruption());
     state_.reader().Sleep([this] { return state_.reader().admitted(); },
-                          std::min(deadline, Deadline::After(absl::Milliseconds(100))));
+                          std::min(NextLook(deadline), Deadline::After(absl::Milliseconds(100))));
   }
   return absl::OkStatus();
 }
@@ -113,7 +116,7 @@ absl::StatusOr<Pool::Shared> SubscriberCore::FetchPool(uint32_t generation,
 }
 
 absl::Status SubscriberCore::Reclaim(Session& successor) {
-  const std::lock_guard lock(healing_);
+  TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(healing_));
   if (!hold_.lost()) return absl::OkStatus();
   if (!successor.DaemonHas(v1::FEATURE_HEALING))
     return absl::FailedPreconditionError("this daemon keeps no seats");

@@ -1,4 +1,4 @@
-// Export by DLPack. Its structs are repeated here, because the header of Debian 11 predates
+// DLPack, both ways. Its structs are repeated here, because the header of Debian 11 predates
 // DLDevice, and that of Debian 12 predates DLManagedTensorVersioned.
 
 #include "tensorbroker/dlpack.h"
@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
+#include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker {
@@ -20,6 +21,7 @@ namespace {
 namespace dlpack {
 
 constexpr int32_t kCpu = 1;
+constexpr int32_t kCudaHost = 3;  // Pinned, as a DataLoader's batches are.
 constexpr uint64_t kReadOnlyFlag = 1 << 0;
 constexpr uint64_t kCopiedFlag = 1 << 1;
 
@@ -136,6 +138,56 @@ void Delete(Managed* managed) {
   if (managed != nullptr) delete static_cast<Owner<Managed>*>(managed->manager_ctx);
 }
 
+absl::StatusOr<DType> TypeOf(const Array& array) {
+  for (int number = 1; number <= static_cast<int>(DType::kUint4); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (CodeOf(dtype) == array.code && BitsOf(dtype) == array.bits && array.lanes == 1)
+      return dtype;
+  }
+  return internal::Invalid("no dtype is DLPack's type %d with %d bits and %d lanes; convert it",
+                           static_cast<int>(array.code), array.bits, array.lanes);
+}
+
+absl::StatusOr<TensorSpec> SpecOf(const Array& array) {
+  if (array.device_type != kCpu && array.device_type != kCudaHost) {
+    return internal::Invalid("it is on DLPack's device %d; move it to the CPU", array.device_type);
+  }
+  if (static_cast<size_t>(array.ndim) > kMaxRank) {
+    return internal::Invalid("it has %d axes, and the limit is %d", array.ndim, kMaxRank);
+  }
+  TensorSpec spec = {.shape = {array.shape, array.shape + array.ndim}, .offset = 0};
+  TB_ASSIGN_OR_RETURN(spec.dtype, TypeOf(array));
+  for (int axis = 0; array.strides != nullptr && axis < array.ndim; ++axis) {
+    // The stride of an axis with no second element can be anything.
+    const int64_t stride = array.shape[axis] > 1 ? array.strides[axis] : 1;
+    if (static_cast<uint64_t>(stride) > kMaxBufferBytes) {
+      return internal::Invalid("axis %d has a stride of %d; make it contiguous", axis, stride);
+    }
+    spec.strides.push_back(stride * (array.bits / 8));
+  }
+  return spec;
+}
+
+template <typename Managed, typename Source>
+absl::StatusOr<Tensor> Import(Source* source, bool read_only) try {
+  const auto& managed = *reinterpret_cast<Managed*>(source);
+  TB_ASSIGN_OR_RETURN(TensorSpec spec, SpecOf(managed.array));
+  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(LayoutOf(spec)));
+  // It is empty until nothing more can fail.
+  const auto owner = std::make_shared<std::unique_ptr<Source, void (*)(Source*)>>(
+      nullptr, managed.deleter != nullptr ? managed.deleter : +[](Source*) {});
+  static std::byte nothing;  // An empty tensor may have no address.
+  const uint64_t size = layout.total_bytes();
+  void* const data = size == 0
+                         ? &nothing
+                         : static_cast<std::byte*>(managed.array.data) + managed.array.byte_offset;
+  absl::StatusOr<Tensor> tensor = Tensor::Wrap(
+      std::move(spec), {.data = data, .size = size, .holder = owner, .read_only = read_only});
+  if (tensor.ok()) owner->reset(source);
+  return tensor;
+}
+TB_CATCH_OUT_OF_MEMORY
+
 }  // namespace dlpack
 }  // namespace
 
@@ -174,6 +226,19 @@ absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
 absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor) {
   TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed, dlpack::Export<dlpack::Legacy>(tensor));
   return reinterpret_cast<DLManagedTensor*>(managed);
+}
+
+absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source) {
+  const auto* const managed = reinterpret_cast<dlpack::Versioned*>(source);
+  if (managed == nullptr || managed->major != 1) {
+    return absl::InvalidArgumentError("it is null, or not of DLPack 1");
+  }
+  return dlpack::Import<dlpack::Versioned>(source, (managed->flags & dlpack::kReadOnlyFlag) != 0);
+}
+
+absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source) {
+  if (source == nullptr) return absl::InvalidArgumentError("it is null");
+  return dlpack::Import<dlpack::Legacy>(source, /*read_only=*/false);
 }
 
 void DeleteDlpack(DLManagedTensorVersioned* exported) {

@@ -67,9 +67,7 @@ absl::StatusOr<Tensor> TensorSet::tensor(size_t index) const {
 
 absl::StatusOr<Tensor> TensorSet::tensor(std::string_view name) const {
   if (!storage_) return internal::EmptyHandleError();
-  for (const TensorSpec& spec : layout().tensors()) {
-    if (spec.name == name && !name.empty()) return Tensor(storage_, spec);
-  }
+  if (const std::optional<size_t> position = layout().Find(name)) return tensor(*position);
   return NotInSet("tensor named " + Quote(name), layout().tensors(), QuotedNameOf<TensorSpec>);
 }
 

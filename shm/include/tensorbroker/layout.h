@@ -6,6 +6,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,14 +24,16 @@
 
 namespace tensorbroker {
 
-// The limits of one layout. Within them, its encoding stays under 1 MiB.
+// The limits of one layout.
 inline constexpr size_t kMaxBuffers = 16;
-inline constexpr size_t kMaxTensors = 512;
-inline constexpr size_t kMaxSegments = 512;
+inline constexpr size_t kMaxTensors = 16384;
+inline constexpr size_t kMaxSegments = 16384;
 inline constexpr size_t kMaxNameTable = 3 * kMaxTensors;
-inline constexpr size_t kMaxLayoutNameBytes = 255;        // Each name.
-inline constexpr size_t kMaxLayoutTextBytes = 128 << 10;  // All names together.
-inline constexpr size_t kMaxScales = 32768;               // All tensors together.
+inline constexpr size_t kMaxLayoutNameBytes = 255;      // Each name.
+inline constexpr size_t kMaxLayoutTextBytes = 2 << 20;  // All names together.
+inline constexpr size_t kMaxLayoutMetadataEntries = 16384;
+inline constexpr size_t kMaxLayoutMetadataBytes = 1 << 20;  // All keys and values together.
+inline constexpr size_t kMaxScales = 131072;                // All tensors together.
 inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 40;
 inline constexpr uint64_t kMaxAlignment = 2 << 20;
 
@@ -99,6 +103,9 @@ struct LayoutSpec {
   // Why a function such as Nv12 could not fill this in. Layout::Create returns it.
   absl::Status error;
 
+  // Text about the whole, such as a model's version. Any UTF-8; it is only carried.
+  std::map<std::string, std::string, std::less<>> metadata;
+
   bool operator==(const LayoutSpec&) const = default;
 };
 
@@ -122,6 +129,13 @@ class TENSORBROKER_EXPORT Layout {
   absl::Span<const BufferSpec> buffers() const { return spec().buffers; }
   absl::Span<const SegmentSpec> segments() const { return spec().segments; }
   const std::optional<ImageTag>& image() const { return spec().image; }
+
+  // The position of the tensor with this name. It takes no longer in a large layout.
+  std::optional<size_t> Find(std::string_view name) const;
+
+  // The name of the tensor at `position`, for a table that needs one. If it has none, this is its
+  // position as text, with as many underscores after it as make it unique.
+  std::string NameOf(size_t position) const;
 
   bool empty() const { return spec_ == nullptr; }
 

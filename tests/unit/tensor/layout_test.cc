@@ -72,7 +72,10 @@ TEST(LayoutTest, NamesTheBadFieldOfALayout) {
       {{}, "the layout is empty"},
       {{.tensors = {named, named}}, "tensors[1].name \"a\" is repeated"},
       {{.tensors = {slotted, slotted}}, "tensors[1].output_slot 1 is repeated"},
-      {{.tensors = std::vector<TensorSpec>(kMaxTensors + 1)}, "tensors has 513"},
+      {{.tensors = std::vector<TensorSpec>(kMaxTensors + 1)}, "tensors has 16385"},
+      {{.buffers = {{}}, .metadata = {{"a", "\xff"}}}, "metadata[\"a\"] must be UTF-8"},
+      {{.buffers = {{}}, .metadata = {{"a", std::string(kMaxLayoutMetadataBytes, '.')}}},
+       "metadata has 1048577 bytes"},
       {{.buffers = std::vector<BufferSpec>(kMaxBuffers + 1)}, "buffers has 17"},
       {{.buffers = {{.alignment = 48}}}, "buffers[0].alignment"},
       {{.buffers = {{.alignment = 2 * kMaxAlignment}}}, "buffers[0].alignment"},
@@ -181,39 +184,44 @@ TEST(LayoutCodecTest, RefusesUnknownEnumValues) {
     EXPECT_ERROR(FromProto(message), kInvalidArgument, "unknown");
 }
 
-TEST(LayoutCodecTest, ALayoutAtTheLimitsIsUnderOneMebibyte) {
+TEST(LayoutCodecTest, TheMostTensorsWithTheMostNamesCanGoToTheDaemon) {
   LayoutSpec spec;
-  for (int32_t i = 0; i < static_cast<int32_t>(kMaxTensors); ++i) {
-    constexpr int64_t kScales = kMaxScales / kMaxTensors;
-    constexpr int32_t kLarge = 1 << 30;
+  for (size_t i = 0; i < kMaxTensors; ++i) {
     std::string name = std::to_string(i);
-    name.resize(kMaxLayoutTextBytes / (kMaxTensors + kMaxSegments) - 1, '.');
-    spec.segments.push_back({name, kMaxBufferBytes / 2, kMaxBufferBytes / 2, kMaxBuffers - 1});
-    spec.tensors.push_back({kU8,
-                            {kScales, 1, 1, 1, 1, 1, 1, kLarge},
-                            std::vector<int64_t>(8, 1 << 8),
-                            kMaxBufferBytes / 2,
-                            kMaxBufferBytes / 2,
-                            kMaxBuffers - 1,
-                            name,
-                            std::vector(8, Axis::kC),
-                            {},
-                            {std::vector<double>(kScales, 1), std::vector(kScales, -kHuge - 1), 0},
-                            Tiling{"t", std::vector<int64_t>(8, 16), true, ~uint64_t{0}},
-                            true,
-                            kLarge + i,
-                            kLarge,
-                            kLarge,
-                            kLarge,
-                            "",
-                            "",
-                            kLarge,
-                            kLarge,
-                            kLarge});
+    name.resize(kMaxLayoutTextBytes / kMaxTensors, '.');
+    spec.tensors.push_back({.dtype = DType::kBfloat16, .shape = {1024, 1024, 3, 3}, .name = name});
   }
-  EXPECT_LT(ToProto(Must(Layout::Create(spec))).ByteSizeLong(), 1 << 20);
-  spec.tensors.back().quantization.scales.push_back(1);
-  EXPECT_ERROR(Layout::Create(spec), kInvalidArgument, "32769 scales");
+  const Layout layout = Must(Layout::Create(spec));
+  Must(CheckEncodedSize(ToProto(layout).ByteSizeLong()));
+  EXPECT_EQ(layout.Find(spec.tensors.back().name), kMaxTensors - 1);
+  spec.tensors.back().name += '.';
+  EXPECT_ERROR(Layout::Create(spec), kInvalidArgument, "2097153 bytes");
+}
+
+TEST(LayoutCodecTest, RefusesOneScaleTooMany) {
+  const TensorSpec most = {.dtype = kU8,
+                           .shape = {kMaxScales},
+                           .quantization = {std::vector<double>(kMaxScales, 1), {}, 0}};
+  Must(Layout::Create(LayoutOf(most)));
+  EXPECT_ERROR(Layout::Create({.tensors = {most, {.dtype = kU8, .quantization = {{1}}}}}),
+               kInvalidArgument, "131073 scales");
+}
+
+TEST(LayoutCodecTest, MetadataIsAnyTextAndEachKeyComesOnce) {
+  const Layout layout =
+      Must(Layout::Create({.buffers = {{1}}, .metadata = {{"", "a\n\"ü"}, {"b", ""}}}));
+  v1::Layout message = ToProto(layout);
+  EXPECT_EQ(Must(ParseLayout(message.SerializeAsString())), layout);
+  message.add_metadata()->set_key("b");
+  EXPECT_ERROR(FromProto(message), kInvalidArgument, "repeated");
+}
+
+TEST(LayoutCodecTest, ATensorWithNoNameIsNamedByItsPosition) {
+  const Layout layout =
+      Must(Layout::Create({.tensors = {{kU8}, {kU8}, {.dtype = kU8, .name = "1"}}}));
+  EXPECT_THAT((std::vector{layout.NameOf(0), layout.NameOf(1), layout.NameOf(2)}),
+              testing::ElementsAre("0", "1_", "1"));
+  EXPECT_EQ(layout.Find(""), std::nullopt);
 }
 
 }  // namespace

@@ -227,6 +227,9 @@ tb_status tb_layout_add_tensor_at(tb_layout* layout, const char* name, tb_dtype 
                                   const int64_t* shape, size_t rank, const int64_t* strides,
                                   size_t buffer, uint64_t offset);
 
+// Sets a text about the whole layout, such as a model's version. Both are UTF-8, and are copied.
+tb_status tb_layout_set_metadata(tb_layout* layout, const char* key, const char* value);
+
 // ---- Tensors and sets ---------------------------------------------------------------------------
 
 // One tensor. It holds its memory, or its slot of a stream, until it is freed.
@@ -292,6 +295,9 @@ int64_t tb_tensorset_image_width(const tb_tensorset* set);
 int64_t tb_tensorset_image_height(const tb_tensorset* set);
 // As in drm_fourcc.h. Unless it is 0, the planes are tiled, and only a device can read them.
 uint64_t tb_tensorset_drm_modifier(const tb_tensorset* set);
+
+// The text that its layout has under `key`, or NULL. It lasts as long as the set.
+const char* tb_tensorset_metadata(const tb_tensorset* set, const char* key);
 
 // One tensor of the set, in the same memory. TB_NOT_FOUND says what there is.
 tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor** out);
@@ -363,6 +369,12 @@ tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTenso
 // The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
 // and a write to such a tensor may fault.
 tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
+
+// Another library's CPU tensor, with no copy; tb_client_clone_tensor makes one that can be shared.
+// The result owns `source`, and calls its deleter when it and all that came from it are freed.
+// After an error, `source` is still yours.
+tb_status tb_tensor_import_dlpack(struct DLManagedTensorVersioned* source, tb_tensor** out);
+tb_status tb_tensor_import_legacy_dlpack(struct DLManagedTensor* source, tb_tensor** out);
 
 // ---- Tickets and names --------------------------------------------------------------------------
 
