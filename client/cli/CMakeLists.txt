@@ -1,17 +1,22 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(ZLIB REQUIRED)
-pkg_check_modules(stb REQUIRED IMPORTED_TARGET GLOBAL stb)
+find_package(nlohmann_json 3.9 CONFIG REQUIRED)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET GLOBAL libjpeg libpng libzip>=1.6)
+find_library(TENSORBROKER_LIBYUV yuv REQUIRED)
 
 # Files to tensors and back. It needs no daemon.
 add_library(tensorbroker_files STATIC
-  files/file_io.cc files/npy.cc files/npy_header.cc files/picture.cc files/picture_metadata.cc
+  files/colour.cc files/elements.cc files/exif.cc files/input_file.cc files/jpeg.cc files/json.cc
+  files/model_file.cc files/npy.cc files/npy_header.cc files/npz.cc files/output_file.cc
+  files/picture.cc files/pixels.cc files/png.cc files/safetensors.cc files/shards.cc
   files/tensor_file.cc)
 target_link_libraries(tensorbroker_files
-  PUBLIC tensorbroker tensorbroker_shm PRIVATE PkgConfig::stb ZLIB::ZLIB)
+  PUBLIC tensorbroker tensorbroker_shm
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::codecs ${TENSORBROKER_LIBYUV})
+set_target_properties(tensorbroker_files PROPERTIES UNITY_BUILD ON)  # Its headers are read once.
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl
-  admin_client.cc context.cc doctor.cc listings.cc main.cc names.cc output.cc pub.cc show.cc
-  stop_signal.cc sub.cc)
+  admin_client.cc context.cc doctor.cc listings.cc main.cc models.cc names.cc output.cc
+  progress_line.cc pub.cc show.cc stop_signal.cc sub.cc)
 target_link_libraries(tbctl PRIVATE tensorbroker_files tensorbroker_admin_proto CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.

@@ -4,11 +4,13 @@
 #define TENSORBROKER_CLIENT_CLI_COMMANDS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "client/cli/context.h"
+#include "client/cli/files/model_file.h"
 #include "client/cli/files/tensor_file.h"
 
 namespace tensorbroker::cli {
@@ -28,14 +30,38 @@ struct NameFlags {
 absl::Status Hold(const Context& context, const NameFlags& flags);
 absl::Status Remove(const Context& context, const NameFlags& flags);
 
-struct GetFlags : NameFlags {
-  TensorFile file;
+struct LoadFlags {
+  std::string name;
+  std::string path;
+  PermissionFlags permissions;
+  AllocateOptions allocate;
+};
+absl::Status Load(const Context& context, const LoadFlags& flags);
+
+struct SaveFlags : NameFlags {
+  ModelTarget target;
+};
+absl::Status Save(const Context& context, const SaveFlags& flags);
+
+struct LookFlags : NameFlags {
+  bool stream = false;
   std::string tensor;
+};
+// What the name is bound to, or the stream's newest frame.
+struct Found {
+  TensorSet set;
+  std::optional<uint64_t> sequence;  // Of a frame.
+
+  static absl::StatusOr<Found> Open(const Context& context, const LookFlags& flags);
+  std::string Json(const std::string& name) const;
+};
+
+struct GetFlags : LookFlags {
+  TensorFile file;
 };
 absl::Status Get(const Context& context, const GetFlags& flags);
 
-struct ShowFlags : NameFlags {
-  std::string tensor;
+struct ShowFlags : LookFlags {
   int precision = 6;
   bool all = false;
 };

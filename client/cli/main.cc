@@ -127,15 +127,40 @@ void DeclarePut(CLI::App& app, PutFlags& flags) {
   AddPermissions(app, flags.permissions);
 }
 
-void DeclareGet(CLI::App& app, GetFlags& flags) {
+void DeclareLoad(CLI::App& app, LoadFlags& flags) {
+  AddName(app, flags.name);
+  app.add_option("FILE", flags.path,
+                 ".safetensors, its .index.json or folder, or .npz; - is a pipe")
+      ->required();
+  AddMemory(app, flags.allocate.memory);
+  AddPermissions(app, flags.permissions);
+}
+
+void DeclareSave(CLI::App& app, SaveFlags& flags) {
   AddOpen(app, flags);
-  AddFile(app, flags.file);
+  app.add_option("FILE", flags.target.path,
+                 ".safetensors, .safetensors.index.json for shards, or .npz; - is a pipe")
+      ->required();
+  AddChoice(app, "--format", flags.target.format,
+            {{"safetensors", ModelFormat::kSafetensors}, {"npz", ModelFormat::kNpz}},
+            "The file's format, if its ending does not say");
+  AddNumber(app, "--shard-mib", flags.target.shard_mib, 1, 1 << 20, "The most MiB in one shard");
+}
+
+void AddLook(CLI::App& app, LookFlags& flags) {
+  AddOpen(app, flags);
   AddTensorChoice(app, flags.tensor);
+  app.add_flag("--stream", flags.stream, "NAME is a stream: take its newest frame")
+      ->excludes("--newer-than");
+}
+
+void DeclareGet(CLI::App& app, GetFlags& flags) {
+  AddLook(app, flags);
+  AddFile(app, flags.file);
 }
 
 void DeclareShow(CLI::App& app, ShowFlags& flags) {
-  AddOpen(app, flags);
-  AddTensorChoice(app, flags.tensor);
+  AddLook(app, flags);
   app.add_flag("--all", flags.all, "Print every value of a large tensor");
   AddNumber(app, "--precision", flags.precision, 1, 17, "Significant digits");
 }
@@ -197,7 +222,9 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     AddCommonFlags(app_);
     Add("put", "Share a file's tensor under a name", Put, DeclarePut);
-    Add("get", "Save what a name is bound to", Get, DeclareGet);
+    Add("get", "Save a name's tensor, or a stream's newest frame", Get, DeclareGet);
+    Add("load", "Share a model's file as a set of named tensors", Load, DeclareLoad);
+    Add("save", "Save a set as a model's file", Save, DeclareSave);
     Add("show", "Print a name's segments, tensors and values", Show, DeclareShow);
     Add("rm", "Unbind a name; its holders keep what they have", Remove, DeclareRemove);
     Add("hold", "Hold a name's buffer until ended", Hold, AddOpen);
@@ -212,6 +239,7 @@ class CommandLine {
     app_.footer(
         "Examples:\n"
         "  tbctl put cat cat.png && tbctl get cat cat.npy\n"
+        "  tbctl load gpt2 model.safetensors\n"
         "  tbctl pub camera cat.png --fps 30 &\n"
         "  tbctl sub camera --count 10 --out last.png\n"
         "Each command has its own --help.");

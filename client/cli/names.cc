@@ -1,14 +1,33 @@
 // put, get, hold and rm.
 
+#include <algorithm>
+
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/files/file_io.h"
+#include "client/cli/files/output_file.h"
 #include "client/cli/output.h"
 #include "client/cli/stop_signal.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
 namespace tensorbroker::cli {
+namespace {
+
+bool NamedAsModel(const TensorFile& file) {
+  const auto ends = [&file](const char* ending) {
+    return absl::EndsWithIgnoreCase(file.path, ending);
+  };
+  return file.format == FileFormat::kByEnding &&
+         (ends(".safetensors") || ends(".npz") || ends(".index.json"));
+}
+
+bool IsStream(const Client& client, const std::string& name) {
+  const absl::StatusOr<std::vector<ListEntry>> streams = client.ListStreams(name);
+  return streams.ok() && !streams->empty() && streams->front().name == name;
+}
+
+}  // namespace
 
 absl::Status Put(const Context& context, const PutFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Permissions permissions, flags.permissions.Resolve());
@@ -16,19 +35,41 @@ absl::Status Put(const Context& context, const PutFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
   TB_ASSIGN_OR_RETURN(const TensorSet shared, client.Clone(file, flags.allocate));
   TB_ASSIGN_OR_RETURN(const uint64_t generation, shared.Bind(flags.name, permissions));
-  PrintLine(context.json ? BindingJson(flags.name, generation, shared)
-                         : absl::StrFormat("%s: %s, %s, generation %d", Escape(flags.name),
-                                           shared.layout().ToString(),
-                                           FormatBytes(shared.layout().total_bytes()), generation));
+  PrintBinding(flags.name, generation, shared, context.json);
+  if (NamedAsModel(flags.file)) {
+    Notice(Quote(flags.file.path) + " is stored as bytes; tbctl load makes a set of its tensors");
+  }
   return absl::OkStatus();
 }
 
-absl::Status Get(const Context& context, const GetFlags& flags) {
+absl::StatusOr<Found> Found::Open(const Context& context, const LookFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
-  TB_ASSIGN_OR_RETURN(const TensorSet set, client.OpenSet(flags.name, flags.open));
-  TB_RETURN_IF_ERROR(SaveTensorFile(set, flags.tensor, flags.file));
-  if (context.json && !IsStandardOutput(flags.file.path)) {
-    PrintLine(BindingJson(flags.name, set.generation(), set));
+  if (!flags.stream) {
+    absl::StatusOr<TensorSet> set = client.OpenSet(flags.name, flags.open);
+    if (set.ok()) return Found{*std::move(set)};
+    if (!absl::IsNotFound(set.status()) || !IsStream(client, flags.name)) return set.status();
+    return absl::NotFoundError(Quote(flags.name) + " is a stream; --stream takes its newest frame");
+  }
+  TB_ASSIGN_OR_RETURN(
+      Subscriber frames,
+      client.Subscribe(
+          flags.name,
+          {.delivery = Delivery::kLatest, .max_held = 1, .wait = flags.open.wait, .history = 1}));
+  TB_ASSIGN_OR_RETURN(const Frame frame,
+                      frames.Receive(std::max(flags.open.wait, context.timeout)));
+  return Found{frame, frame.sequence()};
+}
+
+std::string Found::Json(const std::string& name) const {
+  return sequence ? FrameJson(name, *sequence, set) : BindingJson(name, set.generation(), set);
+}
+
+absl::Status Get(const Context& context, const GetFlags& flags) {
+  TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
+  TB_RETURN_IF_ERROR(SaveTensorFile(found.set, flags.tensor, flags.file));
+  if (context.json && !IsStandardOutput(flags.file.path)) PrintLine(found.Json(flags.name));
+  if (NamedAsModel(flags.file) && found.set.size() > 1) {
+    Notice(Quote(flags.file.path) + " has the set's raw bytes; tbctl save writes that format");
   }
   return absl::OkStatus();
 }

@@ -8,12 +8,18 @@
 #include "google/protobuf/util/json_util.h"
 #include "google/protobuf/wrappers.pb.h"
 #include "proto/layout_codec.h"
+#include "shm/text.h"
 
 namespace tensorbroker::cli {
 namespace {
 
 size_t CodePoints(const std::string& text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+std::string JsonFieldsOf(const TensorSet& set) {
+  return absl::StrFormat(R"("bytes":"%d","memory":%s,"layout":%s)", set.layout().total_bytes(),
+                         JsonString(std::string(set.memory())), ToJson(ToProto(set.layout())));
 }
 
 }  // namespace
@@ -56,9 +62,20 @@ std::string JsonString(const std::string& text) {
 }
 
 std::string BindingJson(const std::string& name, uint64_t generation, const TensorSet& set) {
-  return absl::StrFormat(R"({"name":%s,"generation":"%d","bytes":"%d","memory":%s,"layout":%s})",
-                         JsonString(name), generation, set.layout().total_bytes(),
-                         JsonString(std::string(set.memory())), ToJson(ToProto(set.layout())));
+  return absl::StrFormat(R"({"name":%s,"generation":"%d",%s})", JsonString(name), generation,
+                         JsonFieldsOf(set));
+}
+
+std::string FrameJson(const std::string& stream, uint64_t sequence, const TensorSet& set) {
+  return absl::StrFormat(R"({"stream":%s,"sequence":"%d",%s})", JsonString(stream), sequence,
+                         JsonFieldsOf(set));
+}
+
+void PrintBinding(const std::string& name, uint64_t generation, const TensorSet& set, bool json) {
+  PrintLine(json ? BindingJson(name, generation, set)
+                 : absl::StrFormat("%s: %s, %s, generation %d", Escape(name),
+                                   set.layout().ToString(), FormatBytes(set.layout().total_bytes()),
+                                   generation));
 }
 
 void PrintLine(std::string_view line) { std::cout << line << '\n' << std::flush; }

@@ -28,6 +28,12 @@ std::string JsonString(const std::string& text);
 // A JSON object that says what `name` is bound to.
 std::string BindingJson(const std::string& name, uint64_t generation, const TensorSet& set);
 
+// The same for a frame of a stream.
+std::string FrameJson(const std::string& stream, uint64_t sequence, const TensorSet& set);
+
+// Says, as a line or as JSON, that `name` has been bound to `set`.
+void PrintBinding(const std::string& name, uint64_t generation, const TensorSet& set, bool json);
+
 // A line on standard output, at once: a script may be waiting for it.
 void PrintLine(std::string_view line);
 

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +15,7 @@ namespace {
 
 // Larger tensors show only the ends of each axis.
 constexpr int64_t kMostValuesInFull = 1000;
+constexpr size_t kMostTensorsOnATerminal = 32;  // With their values.
 
 Table BufferRows(const TensorSet& set) {
   Table table = {{"BUFFER", "BYTES", "MEMORY", "DEVICE", "ALIGNMENT", "TARGET FLAGS", "FLAGS"}};
@@ -63,6 +66,13 @@ Table TensorRows(const Layout& layout) {
   return table;
 }
 
+Table MetadataRows(const Layout& layout) {
+  Table table = {{"METADATA", "VALUE"}};
+  for (const auto& [key, value] : layout.spec().metadata)
+    table.push_back({Quote(key), Quote(value)});
+  return table;
+}
+
 absl::Status PrintValues(const Tensor& tensor, const std::string& label, const ShowFlags& flags) {
   if (tensor.is_tiled() || tensor.element_count() == 0) return absl::OkStatus();
   PrintLine("\nValues of tensor " + label + ":");
@@ -75,19 +85,26 @@ absl::Status PrintValues(const Tensor& tensor, const std::string& label, const S
 }  // namespace
 
 absl::Status Show(const Context& context, const ShowFlags& flags) {
-  TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
-  TB_ASSIGN_OR_RETURN(const TensorSet set, client.OpenSet(flags.name, flags.open));
+  TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
+  const TensorSet& set = found.set;
   if (!flags.tensor.empty()) TB_RETURN_IF_ERROR(ChooseTensor(set, flags.tensor).status());
   if (context.json) {
-    PrintLine(BindingJson(flags.name, set.generation(), set));
+    PrintLine(found.Json(flags.name));
     return absl::OkStatus();
   }
 
   const Layout& layout = set.layout();
-  PrintLine(absl::StrFormat("%s: %s, generation %d", Escape(flags.name), layout.ToString(),
-                            set.generation()));
-  for (const Table& table : {BufferRows(set), SegmentRows(layout), TensorRows(layout)}) {
+  PrintLine(absl::StrFormat("%s: %s, %s %d", Escape(flags.name), layout.ToString(),
+                            found.sequence ? "frame" : "generation",
+                            found.sequence.value_or(set.generation())));
+  for (const Table& table :
+       {BufferRows(set), SegmentRows(layout), TensorRows(layout), MetadataRows(layout)}) {
     if (table.size() > 1) PrintLine("\n" + FormatTable(table));
+  }
+  if (set.size() > kMostTensorsOnATerminal && flags.tensor.empty() && !flags.all &&
+      isatty(STDOUT_FILENO) != 0) {
+    PrintLine("\nFor values, choose a tensor with --tensor.");
+    return absl::OkStatus();
   }
   for (size_t i = 0; i < (flags.tensor.empty() ? set.size() : 1); ++i) {
     TB_ASSIGN_OR_RETURN(const Tensor tensor,

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/files/file_io.h"
+#include "client/cli/files/output_file.h"
 #include "client/cli/output.h"
 #include "client/cli/stop_signal.h"
 #include "shm/os/clock.h"

@@ -3,29 +3,29 @@
 #ifndef TENSORBROKER_CLIENT_EXAMPLES_PICTURE_H_
 #define TENSORBROKER_CLIENT_EXAMPLES_PICTURE_H_
 
-#include <stb_image.h>
-
-#include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "tensorbroker/image.h"
+#include "client/cli/files/input_file.h"
+#include "client/cli/files/picture.h"
 #include "tensorbroker/tensor_set.h"
 
 namespace examples {
 
-// Any picture as RGB, in this process's own memory.
+// A PNG or JPEG as RGB, in this process's own memory. It borrows tbctl's decoders.
 inline absl::StatusOr<tensorbroker::TensorSet> LoadRgb(const std::string& path) {
-  int width = 0, height = 0, channels = 0;
-  const std::shared_ptr<void> pixels(stbi_load(path.c_str(), &width, &height, &channels, 3),
-                                     stbi_image_free);
-  if (pixels == nullptr) {
+  namespace cli = tensorbroker::cli;
+  const absl::StatusOr<cli::FileBytes> file = cli::ReadWholeFile(path);
+  const absl::StatusOr<cli::Pixels> pixels =
+      file.ok() ? cli::DecodePicture(file->text()) : file.status();
+  if (!pixels.ok()) {
     return absl::InvalidArgumentError("cannot read " + path +
-                                      " as a picture: " + stbi_failure_reason());
+                                      " as a picture: " + std::string(pixels.status().message()));
   }
-  return tensorbroker::TensorSet::Wrap(
-      tensorbroker::Rgb(width, height),
-      {{.data = pixels.get(), .size = size_t{3} * width * height, .holder = pixels}});
+  const bool grey = pixels->channels < 3;
+  return cli::WrapPixels(
+      pixels->Narrow().Select(grey ? std::vector{0, 0, 0} : std::vector{0, 1, 2}));
 }
 
 }  // namespace examples

@@ -2,9 +2,9 @@
 # The Debian packages that each job needs, and how they are installed. Scripts source this.
 
 BUILD_PACKAGES=(
-  ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libnghttp2-dev
-  libprotobuf-dev libstb-dev libsystemd-dev libvulkan-dev ninja-build pkg-config protobuf-compiler
-  protobuf-compiler-grpc zlib1g-dev
+  ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libjpeg-dev libnghttp2-dev
+  libpng-dev libprotobuf-dev libsystemd-dev libvulkan-dev libyuv-dev libzip-dev ninja-build
+  nlohmann-json3-dev pkg-config protobuf-compiler protobuf-compiler-grpc zlib1g-dev
 )
 TEST_PACKAGES=(
   libdlpack-dev libdrm-dev libgmock-dev libgtest-dev librapidcheck-dev mesa-vulkan-drivers

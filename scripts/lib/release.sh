@@ -10,7 +10,7 @@ has_released_commit() { git -C "${root:?}" cat-file -e "$RELEASED_COMMIT^{commit
 released_build() (
   set -e
   tree=${CACHE:?}/release-$RELEASED_COMMIT
-  install_missing "${BUILD_PACKAGES[@]}" git grpc-proto
+  install_missing "${BUILD_PACKAGES[@]}" git grpc-proto libstb-dev
   if [[ ! -d $tree ]]; then
     mkdir -p "$tree.new"
     git -C "${root:?}" archive "$RELEASED_COMMIT" | tar -x -C "$tree.new"

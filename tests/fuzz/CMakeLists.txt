@@ -20,7 +20,11 @@ tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto)
 tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
 
 tensorbroker_fuzzer(npy 15000 tensorbroker_files)
-target_compile_definitions(npy_fuzzer PRIVATE NPY_SAMPLES="${PROJECT_SOURCE_DIR}/tests/unit/cli/data")
+tensorbroker_fuzzer(model 4000 tensorbroker_files)
+tensorbroker_fuzzer(picture 3000 tensorbroker_files)
+foreach(name npy model picture)
+  target_compile_definitions(${name}_fuzzer PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/unit/cli/data")
+endforeach()
 
 # The whole daemon but its main function, since coverage is only seen within one process.
 tensorbroker_fuzzer(link 300 tensorbroker_daemon tensorbroker_health_proto gRPC::grpc++_reflection)

@@ -29,7 +29,7 @@ std::string Encode(const Tensor& tensor) {
 
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
-  for (const auto& entry : std::filesystem::directory_iterator(NPY_SAMPLES)) {
+  for (const auto& entry : std::filesystem::directory_iterator(SAMPLES)) {
     if (entry.path().extension() != ".npy") continue;
     seeds.emplace_back(Must(cli::ReadWholeFile(entry.path())).text());
   }

@@ -60,6 +60,31 @@ class CliTest : public DaemonTest {
   std::optional<Process> shell_;
 };
 
+TEST_F(CliTest, AModelIsLoadedAndSavedAsASet) {
+  RunInShell(R"sh(
+    says "tbctl put m $data/model.npz 2>&1" 'stored as bytes; tbctl load'
+    says "tbctl load m $data/model.npz" '^m: 2 tensors'
+    tbctl save m - | tbctl load again -
+    fails "head -c 99 $data/model.npz | tbctl load again -" truncated
+    tbctl get again turned.npy --tensor turned
+    cmp turned.npy $data/plain.npy
+    fails 'tbctl save m m.bin' 'give --format'
+    says 'tbctl get m m.npz 2>&1' 'tbctl save writes'
+  )sh");
+}
+
+TEST_F(CliTest, AStreamsNewestFrameIsSavedAndShown) {
+  RunInShell(R"sh(
+    tbctl pub camera $data/rgb.png --fps 0.001 &
+    tbctl get camera look.npy --stream --wait 100
+    cmp look.npy $data/rgb.npy
+    says 'tbctl show camera --stream' '^camera: RGB 7x5, frame 1'
+    says 'tbctl show camera --stream --json' '"sequence":"1"'
+    fails 'tbctl show camera' 'is a stream; --stream'
+    fails 'tbctl show absent --stream' NOT_FOUND
+  )sh");
+}
+
 TEST_F(CliTest, FilesComeBackAsTheyWentIn) {
   RunInShell(R"sh(
     for name in plain scalar empty complex; do

@@ -27,30 +27,35 @@ std::vector<int64_t> FortranStrides(const NpyHeader& header) {
 
 }  // namespace
 
+absl::Status CheckNpySize(const NpyHeader& header, uint64_t size) {
+  TB_ASSIGN_OR_RETURN(const Layout layout,
+                      Layout::Create(LayoutOf({.dtype = header.dtype, .shape = header.shape})));
+  const uint64_t needed = layout.tensors()[0].size;
+  if (size == needed || needed == 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s: %s needs %d bytes after the header, and there are %d",
+      size < needed ? "it is truncated" : "it has more than one array, or is damaged",
+      layout.ToString(), needed, size));
+}
+
+absl::Status PutInOrder(const NpyHeader& header, absl::Span<char> elements) {
+  if (header.swapped) SwapByteOrder(header.dtype, elements);
+  if (!header.fortran_order || elements.empty()) return absl::OkStatus();
+  TB_ASSIGN_OR_RETURN(const Tensor tensor,
+                      Tensor::Wrap({.dtype = header.dtype, .shape = header.shape},
+                                   {.data = elements.data(), .size = elements.size()}));
+  return tensor.CopyFrom(elements.data(), elements.size(), FortranStrides(header));
+}
+
 absl::StatusOr<TensorSet> DecodeNpy(const FileBytes& file) {
   TB_ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(file.text()));
-  TensorSpec spec = {.dtype = header.dtype, .shape = header.shape};
-  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(LayoutOf(spec)));
-  const uint64_t size = layout.tensors()[0].size;
-  if (size == 0) return TensorSet::CreateLocal(layout.spec());
-
   const absl::Span<char> elements = file.bytes.subspan(header.size);
-  if (elements.size() != size) {
-    const bool truncated = elements.size() < size;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%s: %s needs %d bytes after the header, and there are %d",
-                        truncated ? "it is truncated" : "it has more than one array, or is damaged",
-                        layout.ToString(), size, elements.size()));
-  }
-  if (header.swapped) SwapByteOrder(header.dtype, elements);
-  if (header.fortran_order) spec.strides = FortranStrides(header);
-  TB_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Wrap(std::move(spec), {.data = elements.data(),
-                                                                    .size = elements.size(),
-                                                                    .holder = file.owner}));
-  if (header.fortran_order) {
-    TB_ASSIGN_OR_RETURN(tensor, tensor.Clone());
-  }
-  return tensor.set();
+  TB_RETURN_IF_ERROR(CheckNpySize(header, elements.size()));
+  LayoutSpec spec = LayoutOf({.dtype = header.dtype, .shape = header.shape});
+  if (std::ranges::count(header.shape, 0) != 0) return TensorSet::CreateLocal(std::move(spec));
+  TB_RETURN_IF_ERROR(PutInOrder(header, elements));
+  return TensorSet::Wrap(
+      std::move(spec), {{.data = elements.data(), .size = elements.size(), .holder = file.owner}});
 }
 
 }  // namespace tensorbroker::cli

@@ -126,7 +126,7 @@ class DictionaryParser {
 absl::Status CheckMagic(std::string_view file) {
   if (file.starts_with(kNpyMagic) || kNpyMagic.starts_with(file)) return absl::OkStatus();
   if (file.starts_with("PK")) {
-    return absl::InvalidArgumentError("it is a zip archive, such as .npz; unzip it first");
+    return absl::InvalidArgumentError("it is a zip archive, such as .npz; tbctl load reads that");
   }
   if (file.starts_with('\x80')) {
     return absl::InvalidArgumentError("it is pickled, not a .npy file; write it with numpy.save");

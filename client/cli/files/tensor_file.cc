@@ -6,9 +6,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/files/file_io.h"
+#include "client/cli/files/codecs.h"
+#include "client/cli/files/colour.h"
+#include "client/cli/files/elements.h"
+#include "client/cli/files/input_file.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/npy_header.h"
+#include "client/cli/files/output_file.h"
 #include "client/cli/files/picture.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -28,7 +32,10 @@ FileFormat FormatOf(const TensorFile& file) {
 absl::StatusOr<TensorSet> LoadAs(FileFormat format, const std::string& path) {
   TB_ASSIGN_OR_RETURN(const FileBytes file, ReadWholeFile(path));
   if (format == FileFormat::kNpy) return DecodeNpy(file);
-  if (format != FileFormat::kRaw) return DecodePicture(file.text());
+  if (format != FileFormat::kRaw) {
+    TB_ASSIGN_OR_RETURN(Pixels pixels, DecodePicture(file.text()));
+    return WrapPixels(std::move(pixels));
+  }
   const size_t size = file.bytes.size();
   return TensorSet::Wrap(LayoutOf({.dtype = DType::kUint8, .shape = {static_cast<int64_t>(size)}}),
                          {{.data = file.bytes.data(), .size = size, .holder = file.owner}});
@@ -49,20 +56,25 @@ absl::Status SaveBuffers(const TensorSet& set, const std::string& path) {
 }
 
 absl::Status SaveElements(const Tensor& tensor, std::string_view header, const std::string& path) {
-  if (tensor.is_contiguous() || tensor.is_tiled()) {
-    TB_ASSIGN_OR_RETURN(const TensorMapping mapping, tensor.Map(MapMode::kRead));
-    return WriteWholeFile(path, {header, TextOf(mapping).substr(0, tensor.byte_size())});
-  }
-  // Not Contiguous(), which would charge the copy to the daemon's budget.
-  TB_ASSIGN_OR_RETURN(const Tensor dense,
-                      Tensor::CreateLocal({.dtype = tensor.dtype(), .shape = tensor.spec().shape}));
-  TB_RETURN_IF_ERROR(dense.CopyFrom(tensor));
-  TB_ASSIGN_OR_RETURN(const TensorMapping copy, dense.Map(MapMode::kRead));
-  return WriteWholeFile(path, {header, TextOf(copy)});
+  TB_ASSIGN_OR_RETURN(const DenseElements elements, DenseElements::Of(tensor));
+  return WriteWholeFile(path, {header, elements.bytes});
+}
+
+// One plane of several is saved as it is stored.
+absl::StatusOr<Pixels> ChoosePixels(const TensorSet& set, const std::string& tensor_name) {
+  if (set.layout().image() && tensor_name.empty()) return PixelsOfPicture(set);
+  TB_ASSIGN_OR_RETURN(const Tensor tensor, ChooseTensor(set, tensor_name));
+  return set.layout().image() && set.size() == 1 ? PixelsOfPicture(set) : PixelsOfTensor(tensor);
 }
 
 absl::Status SaveAs(FileFormat format, const TensorSet& set, const std::string& tensor_name,
                     const std::string& path) {
+  if (format == FileFormat::kPng || format == FileFormat::kJpeg) {
+    TB_ASSIGN_OR_RETURN(const Pixels pixels, ChoosePixels(set, tensor_name));
+    TB_ASSIGN_OR_RETURN(const std::string picture,
+                        format == FileFormat::kPng ? EncodePng(pixels) : EncodeJpeg(pixels));
+    return WriteWholeFile(path, {picture});
+  }
   const bool raw = format == FileFormat::kRaw;
   if (raw && tensor_name.empty() && set.size() != 1) return SaveBuffers(set, path);
   TB_ASSIGN_OR_RETURN(const Tensor tensor, ChooseTensor(set, tensor_name));
@@ -70,13 +82,8 @@ absl::Status SaveAs(FileFormat format, const TensorSet& set, const std::string& 
   if (tensor.is_tiled()) {
     return absl::InvalidArgumentError("the tensor is tiled; another ending saves the raw bytes");
   }
-  if (format == FileFormat::kNpy) {
-    TB_ASSIGN_OR_RETURN(const std::string header, FormatNpyHeader(tensor.dtype(), tensor.shape()));
-    return SaveElements(tensor, header, path);
-  }
-  TB_ASSIGN_OR_RETURN(const std::string picture,
-                      format == FileFormat::kPng ? EncodePng(tensor) : EncodeJpeg(tensor));
-  return WriteWholeFile(path, {picture});
+  TB_ASSIGN_OR_RETURN(const std::string header, FormatNpyHeader(tensor.dtype(), tensor.shape()));
+  return SaveElements(tensor, header, path);
 }
 
 }  // namespace

@@ -6,13 +6,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <boost/crc.hpp>
+#include <boost/endian/conversion.hpp>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "client/cli/files/file_io.h"
+#include "client/cli/files/input_file.h"
+#include "client/cli/files/picture.h"
 #include "tensorbroker/image.h"
 #include "tests/support/status_matchers.h"
 
@@ -103,6 +107,9 @@ TEST_F(TensorFileTest, RefusesHugeClaimedSizes) {
   EXPECT_ERROR(Load("a.npy", claim("(4294967296, 4294967296), } ")), kInvalidArgument, "shape");
   std::string png = Sample("grey.png");
   png.replace(16, 8, "\0\0\x4e\x20\0\0\x4e\x20", 8);
+  boost::crc_32_type checksum;
+  checksum.process_bytes(&png[12], 17);
+  boost::endian::store_big_u32(reinterpret_cast<uint8_t*>(&png[29]), checksum.checksum());
   EXPECT_ERROR(Load("a.png", png), kInvalidArgument, "20000x20000 is over the limit");
 }
 
@@ -110,7 +117,6 @@ TEST_F(TensorFileTest, ReadsPngAsPillowDoesAndWritesItBack) {
   for (const std::string name : {"rgb", "rgba", "grey", "grey_alpha", "palette", "deep"}) {
     const TensorSet picture = Must(LoadSample(name + ".png"));
     EXPECT_EQ(Saved(picture, "out.npy"), Sample(name + ".npy")) << name;
-    if (name == "deep") continue;
     EXPECT_EQ(Saved(Must(Load("b.PNG", Saved(picture, "a.png"))), "out.npy"),
               Sample(name + ".npy"));
   }
@@ -131,7 +137,7 @@ TEST_F(TensorFileTest, RefusesAPngWithAnyBitOfItsPixelsChanged) {
   for (size_t at = good.find("IDAT") + 4; at < good.find("IEND") - 4; ++at) {
     std::string bad = good;
     bad[at] ^= 1;
-    EXPECT_ERROR(Load("a.png", bad), kInvalidArgument, "checksum") << at;
+    EXPECT_ERROR(Load("a.png", bad), kInvalidArgument, "damaged (") << at;
   }
 }
 
@@ -170,6 +176,49 @@ TEST_F(TensorFileTest, SavesEachOrderOfFourBytesRedFirst) {
     const TensorSet pixel = Must(TensorSet::CreateLocal(ImageLayout(format, 1, 1)));
     Must(Must(pixel.tensor()).CopyFrom("abcd", 4));
     EXPECT_EQ(Saved(Must(Load("b.png", Saved(pixel, "a.png"))), "raw"), saved);
+  }
+}
+
+// Orange is (255, 128, 0). By BT.601 it has Y 146, U 53 and V 193; by BT.709, 141, 59 and 189.
+int SampleOfOrange(char channel, bool bt709) {
+  const std::string_view channels = "YUVRGBAX";
+  return (bt709 ? std::array{141, 59, 189, 255, 128, 0, 255, 9}
+                : std::array{146, 53, 193, 255, 128, 0, 255, 9})[channels.find(channel)];
+}
+
+void PaintOrange(const Tensor& plane, const std::string& format, bool bt709) {
+  const bool mosaic = format.ends_with('8') || (format.ends_with("16") && format[0] != 'N');
+  const std::string order = plane.name() == "pixels" ? format.substr(0, 4) : plane.name();
+  const int64_t row = plane.element_count() / plane.shape()[0];
+  std::string bytes;
+  for (int64_t at = 0; at < plane.element_count(); ++at) {
+    const size_t place = mosaic ? at / row % 2 * 2 + at % row % 2 : at % order.size();
+    if (format == "RGB565") {
+      bytes += {'\0', '\xfc'};
+    } else {
+      bytes.append(BitsOf(plane.dtype()) / 8,
+                   static_cast<char>(SampleOfOrange(order[place], bt709)));
+    }
+  }
+  Must(plane.CopyFrom(bytes.data(), bytes.size()));
+}
+
+TEST_F(TensorFileTest, SavesEveryPixelFormatInItsColours) {
+  for (int number = 1; number <= static_cast<int>(PixelFormat::kBggr16); ++number) {
+    const std::string format(PixelFormatName(static_cast<PixelFormat>(number)));
+    if (format.starts_with("GRAY")) continue;
+    for (const int height : {3, 577}) {
+      const TensorSet picture = Must(TensorSet::CreateLocal(
+          ImageLayout(static_cast<PixelFormat>(number), 5, height, {.row_alignment = 32})));
+      for (size_t plane = 0; plane < picture.size(); ++plane)
+        PaintOrange(Must(picture.tensor(plane)), format, height > 576);
+      for (const char* name : {"a.png", "a.jpg"}) {
+        const Pixels saved = Must(DecodePicture(Saved(picture, name))).Narrow().Select({0, 1, 2});
+        ASSERT_EQ(saved.bytes.size(), 5 * height * 3) << format;
+        for (size_t at = 0; at < saved.bytes.size(); ++at)
+          ASSERT_NEAR(saved.bytes[at], SampleOfOrange("RGB"[at % 3], false), 12) << format << name;
+      }
+    }
   }
 }
 

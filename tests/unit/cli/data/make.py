@@ -48,3 +48,5 @@ rgb.resize((64, 64)).save("noise.jpg")
 # Two rows of three flat blocks. Block n has the grey 20 n + 10.
 blocks = (20 * np.arange(6, dtype=np.uint8) + 10).reshape(2, 3).repeat(8, 0).repeat(8, 1)
 Image.fromarray(blocks).save("blocks.jpg", quality=95)
+
+np.savez_compressed("model.npz", turned=np.asfortranarray(values.astype(">f4")), none=np.zeros(0))

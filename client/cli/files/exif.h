@@ -1,0 +1,28 @@
+// Which way up a camera was held.
+
+#ifndef TENSORBROKER_CLIENT_CLI_FILES_EXIF_H_
+#define TENSORBROKER_CLIENT_CLI_FILES_EXIF_H_
+
+#include <string_view>
+
+#include "client/cli/files/pixels.h"
+
+namespace tensorbroker::cli {
+
+// How to make stored pixels upright: swap rows and columns first, then reverse either.
+struct Orientation {
+  bool transpose = false;
+  bool reverse_rows = false;
+  bool reverse_columns = false;
+
+  bool operator==(const Orientation&) const = default;
+};
+
+// What EXIF data says, from its TIFF header on. If that is damaged, the picture is upright already.
+Orientation ExifOrientation(std::string_view exif);
+
+Pixels Upright(Pixels stored, Orientation turn);
+
+}  // namespace tensorbroker::cli
+
+#endif  // TENSORBROKER_CLIENT_CLI_FILES_EXIF_H_
