@@ -10,8 +10,8 @@ set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(tensorbroker_python NOMINSIZE NOSTRIP PROTECT_STACK NB_SUPPRESS_WARNINGS
-  src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/metadata.cc src/module.cc src/services.cc
-  src/streams.cc src/tensors.cc)
+  src/arguments.cc src/buffer.cc src/client.cc src/dlpack.cc src/layout.cc src/metadata.cc
+  src/module.cc src/services.cc src/streams.cc src/tensors.cc)
 # Its headers are read once.
 set_target_properties(tensorbroker_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN UNITY_BUILD ON)
@@ -24,10 +24,15 @@ foreach(source IN LISTS sources)
   configure_file(tensorbroker/${source} ${package}/${source} COPYONLY)
 endforeach()
 
+# The programs, where a wheel has them.
+add_dependencies(tensorbroker_python tensorbrokerd tbctl)
+file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
+
 # A wheel carries the library under its usual soname, so the loader gives a process one copy
 # whether this package or the GStreamer plugin comes first.
 if(SKBUILD)
   install(TARGETS tensorbroker_python DESTINATION tensorbroker COMPONENT python)
+  install(TARGETS tensorbrokerd tbctl DESTINATION tensorbroker/bin COMPONENT python)
   install(FILES $<TARGET_FILE:tensorbroker> DESTINATION tensorbroker COMPONENT python
           RENAME $<TARGET_SONAME_FILE_NAME:tensorbroker>)
 endif()

@@ -4,7 +4,7 @@
 # Debian's, which has the headers and NumPy that apt installs. The one on the PATH may be another.
 PYTHON=${TENSORBROKER_PYTHON_EXECUTABLE:-/usr/bin/python3}
 
-PYTEST_REQUIREMENTS=(grpcio pytest)
+PYTEST_REQUIREMENTS=(grpcio pillow pytest safetensors)
 
 # venv NAME REQUIREMENT...: makes $CACHE/NAME, unless it was made with the same arguments.
 venv() {
@@ -14,6 +14,16 @@ venv() {
   "$PYTHON" -m venv --clear "$folder"
   "$folder/bin/python" -m pip install --quiet --no-compile "${@:2}" >&2
   echo "$PYTHON $*" >"$folder/made-with"
+}
+
+# Makes $CACHE/models, with torch, and downloads GPT-2. It is about 3.5 GB.
+prepare_models() {
+  # uv fetches torch's many large wheels side by side, and unpacks them far sooner than pip.
+  venv models uv
+  "$CACHE/models/bin/uv" pip install --quiet --system-certs --python "$CACHE/models" \
+    "${PYTEST_REQUIREMENTS[@]}" onnx onnxscript timm torch transformers
+  GPT2_WEIGHTS=$("$CACHE/models/bin/python" -c 'import huggingface_hub as hub
+print(hub.hf_hub_download("openai-community/gpt2", "model.safetensors"))')
 }
 
 # Installs what the extension module is built with, and sets PYTHON_OPTIONS for configure.

@@ -19,12 +19,15 @@
 #include "absl/strings/str_cat.h"
 #include "client/python/src/casters.h"
 #include "tensorbroker/client.h"
+#include "tensorbroker/interrupt.h"
 
 namespace tensorbroker::python {
 
 namespace nb = nanobind;
 
 [[noreturn]] void Raise(PyObject* type, const std::string& message);
+
+[[noreturn]] void RaiseObject(nb::handle error);
 
 // Raises the exception of _errors.py that stands for the status.
 [[noreturn]] void Raise(const absl::Status& status);
@@ -45,17 +48,32 @@ class GilRelease {
   GilRelease() = default;
   GilRelease(const GilRelease&) = delete;
   GilRelease& operator=(const GilRelease&) = delete;
-  ~GilRelease();
+  ~GilRelease() { Retake(); }
+
+  // Runs Python's signal handlers, and says whether one has raised. For an InterruptScope.
+  static bool RunSignalHandlers(void* release);
 
  private:
-  PyThreadState* const thread_ = PyEval_SaveThread();
+  void Retake();
+
+  PyThreadState* thread_ = PyEval_SaveThread();
 };
 
-// Another thread may close a handle meanwhile, so `call` must work on copies.
+// Another thread may close a handle meanwhile, so `call` must work on copies. If it waits, signal
+// handlers run, and what one raises is raised here. They need the GIL, so every call that takes a
+// lock which a waiting call may hold goes through this.
 template <typename Call>
 auto WithoutGil(const Call& call) {
-  const GilRelease release;
-  return call();
+  bool interrupted = false;
+  auto result = [&] {
+    GilRelease release;
+    const InterruptScope scope(&GilRelease::RunSignalHandlers, &release);
+    auto outcome = call();
+    interrupted = scope.interrupted();
+    return outcome;
+  }();
+  if (interrupted) throw nb::python_error();
+  return result;
 }
 
 template <typename Call>
@@ -157,21 +175,26 @@ nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& max_version,
                      const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy);
 std::pair<int, int> DlpackDevice(const nb::object& self);
+// Takes over the tensor in a capsule from another library's __dlpack__.
+PyTensor FromDlpack(nb::handle capsule);
 
 // Open for writing, if the tensor allows that.
 TensorMapping MapForArray(const Tensor& tensor);
 
 // From and to the dataclasses of _types.py. A field that is None is left as it is.
+nb::object FieldOf(nb::handle from, const char* name);
 template <typename T>
 void ReadField(const nb::handle& from, const char* name, T& field) {
-  const nb::object value = from.attr(name);
+  const nb::object value = FieldOf(from, name);
   if (value.is_none()) return;
   if (!nb::try_cast(value, field)) {
     Raise(PyExc_ValueError,
           absl::StrCat(name, " has the wrong type or is out of range: ", nb::repr(value).c_str()));
   }
 }
-Permissions ToPermissions(const std::optional<nb::object>& permissions);
+Permissions ToPermissions(nb::handle permissions);
+// From a Layout, a TensorSpec or several.
+Layout ToLayout(nb::handle layout);
 nb::object FromSpec(const TensorSpec& spec);
 FrameMetadata ToMetadata(nb::handle metadata);
 nb::object FromMetadata(const FrameMetadata& metadata);

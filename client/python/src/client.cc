@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "client/python/src/binding.h"
+#include "client/python/src/arguments.h"
 
 namespace tensorbroker::python {
 namespace {
@@ -59,26 +59,29 @@ PySet CreateSet(const PyClient& self, const Layout& layout, const MemoryKinds& m
   });
 }
 
+void Unbind(const PyClient& self, const std::string& name) {
+  Blocking([&] { return self.value.Unbind(name); });
+}
+
 }  // namespace
 
 void BindClient(nb::module_& module) {
   nb::class_<PyClient> client(module, "Client");
   BindStreams(module, client);
   BindServices(module, client);
-  client.def("__init__", &Connect)
-      .def("create_set", &CreateSet)
-      .def("clone", &CloneHandle<PyTensor>)
-      .def("clone", &CloneHandle<PySet>)
-      .def("open", &OpenHandle<PyTensor, &Client::Open>)
-      .def("open_set", &OpenHandle<PySet, &Client::OpenSet>)
-      .def("redeem", &RedeemHandle<PyTensor, &Client::Redeem>)
-      .def("redeem_set", &RedeemHandle<PySet, &Client::RedeemSet>)
-      .def("unbind",
-           [](const PyClient& self, const std::string& name) {
-             Blocking([&] { return self.value.Unbind(name); });
-           })
-      .def("list_names", &ListedNames<&Client::ListNames>)
-      .def("list_streams", &ListedNames<&Client::ListStreams>);
+  Def(client, "__init__", &Connect, "runtime_dir"_a, "timeout"_a, "name"_a);
+  Def(client, "create_set", &CreateSet, "layout"_a, "memory"_a);
+  Def(client, "clone", &CloneHandle<PyTensor>, "data"_a, "memory"_a);
+  Def(client, "clone_set", &CloneHandle<PySet>, "data"_a, "memory"_a);
+  Def(client, "open", &OpenHandle<PyTensor, &Client::Open>, "name"_a, "writable"_a, "newer_than"_a,
+      "wait"_a);
+  Def(client, "open_set", &OpenHandle<PySet, &Client::OpenSet>, "name"_a, "writable"_a,
+      "newer_than"_a, "wait"_a);
+  Def(client, "redeem", &RedeemHandle<PyTensor, &Client::Redeem>, "ticket"_a);
+  Def(client, "redeem_set", &RedeemHandle<PySet, &Client::RedeemSet>, "ticket"_a);
+  Def(client, "unbind", &Unbind, "name"_a);
+  Def(client, "list_names", &ListedNames<&Client::ListNames>, "prefix"_a);
+  Def(client, "list_streams", &ListedNames<&Client::ListStreams>, "prefix"_a);
 }
 
 }  // namespace tensorbroker::python

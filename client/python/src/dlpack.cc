@@ -32,6 +32,15 @@ nb::capsule ToCapsule(Managed* exported) {
   throw nb::python_error();
 }
 
+template <typename Managed>
+PyTensor Consume(PyObject* capsule, absl::StatusOr<Tensor> (*import)(Managed*), const char* used) {
+  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsuleName<Managed>));
+  if (managed == nullptr) throw nb::python_error();
+  Tensor tensor = OrRaise(import(managed));
+  PyCapsule_SetName(capsule, used);
+  return {std::move(tensor), nb::none()};
+}
+
 // The protocol asks for a BufferError. It has the library's cause, and a cure in Python's words.
 void RequireDlpack(const Tensor& tensor) {
   const absl::Status status = CheckDlpack(tensor);
@@ -54,6 +63,12 @@ Tensor PrivateCopy(const Tensor& tensor) {
 }
 
 }  // namespace
+
+PyTensor FromDlpack(nb::handle capsule) {
+  return PyCapsule_IsValid(capsule.ptr(), kCapsuleName<DLManagedTensor>) != 0
+             ? Consume(capsule.ptr(), ImportLegacyDlpack, "used_dltensor")
+             : Consume(capsule.ptr(), ImportDlpack, "used_dltensor_versioned");
+}
 
 std::pair<int, int> DlpackDevice(const nb::object& /*self*/) { return {kDlpackCpu, 0}; }
 

@@ -1,14 +1,15 @@
 // Layouts, and the dataclasses that describe them.
 
-#include "client/python/src/binding.h"
+#include "tensorbroker/layout.h"
+
+#include "client/python/src/arguments.h"
+#include "tensorbroker/serialize.h"
 
 namespace tensorbroker::python {
 namespace {
 
-using nb::literals::operator""_a;
-
 TensorSpec ToSpec(const nb::handle& from) {
-  TensorSpec spec = {.dtype = OrRaise(ParseDType(nb::cast<std::string>(from.attr("dtype"))))};
+  TensorSpec spec = {.dtype = OrRaise(ParseDType(nb::cast<std::string>(FieldOf(from, "dtype"))))};
   ReadField(from, "shape", spec.shape);
   ReadField(from, "name", spec.name);
   ReadField(from, "strides", spec.strides);
@@ -23,20 +24,58 @@ TensorSpec ToSpec(const nb::handle& from) {
 
 nb::object NoneIfUnset(int value) { return value < 0 ? nb::object(nb::none()) : nb::int_(value); }
 
-void InitLayout(Layout* self, const nb::iterable& tensors) {
+LayoutSpec ToLayoutSpec(nb::handle layout) {
+  if (nb::isinstance<Layout>(layout)) return nb::cast<const Layout&>(layout).spec();
+  const auto is_spec = [](nb::handle each) { return nb::hasattr(each, "scale_axis"); };
+  if (is_spec(layout)) return LayoutOf(ToSpec(layout));
+  const auto refuse = [layout] {
+    RaiseBadArgument("layout", "a Layout, a TensorSpec(shape, dtype) or a list of TensorSpecs",
+                     layout);
+  };
+  if (!nb::isinstance<nb::iterable>(layout)) refuse();
   LayoutSpec spec;
-  for (const nb::handle tensor : tensors) spec.tensors.push_back(ToSpec(tensor));
+  for (const nb::handle tensor : layout) {
+    if (!is_spec(tensor)) refuse();
+    spec.tensors.push_back(ToSpec(tensor));
+  }
+  return spec;
+}
+
+void InitLayout(Layout* self, nb::handle tensors, nb::handle metadata) {
+  LayoutSpec spec = ToLayoutSpec(tensors);
+  if (!metadata.is_none()) {
+    if (!nb::hasattr(metadata, "items")) RaiseBadArgument("metadata", "a dict of str", metadata);
+    spec.metadata.clear();
+    for (const nb::handle item : metadata.attr("items")()) {
+      spec.metadata.insert(
+          Argument<std::pair<std::string, std::string>>(item, "an item of metadata"));
+    }
+  }
   new (self) Layout(OrRaise(Layout::Create(std::move(spec))));
 }
 
-Layout LayoutOfImage(const std::string& format, int64_t width, int64_t height,
-                     int64_t row_alignment, int64_t height_alignment, int64_t plane_alignment,
-                     Flag buffer_per_plane) {
-  return OrRaise(Layout::Create(ImageLayout(OrRaise(ParsePixelFormat(format)), width, height,
-                                            {.row_alignment = row_alignment,
-                                             .height_alignment = height_alignment,
-                                             .plane_alignment = plane_alignment,
-                                             .buffer_per_plane = buffer_per_plane})));
+nb::dict MetadataOf(const Layout& layout) {
+  nb::dict metadata;
+  for (const auto& [key, value] : layout.spec().metadata) metadata[nb::cast(key)] = value;
+  return metadata;
+}
+
+nb::tuple Pickle(const Layout& layout) {
+  const std::string bytes = SerializeLayout(layout);
+  return nb::make_tuple(nb::module_::import_("tensorbroker._layouts").attr("deserialize"),
+                        nb::make_tuple(nb::bytes(bytes.data(), bytes.size())));
+}
+
+Layout LayoutOfImage(Any format, Any width, Any height, Any row_alignment, Any height_alignment,
+                     Any plane_alignment, Any buffer_per_plane) {
+  const ImageOptions options = {
+      .row_alignment = Argument<int64_t>(row_alignment, "row_alignment"),
+      .height_alignment = Argument<int64_t>(height_alignment, "height_alignment"),
+      .plane_alignment = Argument<int64_t>(plane_alignment, "plane_alignment"),
+      .buffer_per_plane = Argument<Flag>(buffer_per_plane, "buffer_per_plane")};
+  return OrRaise(Layout::Create(ImageLayout(
+      OrRaise(ParsePixelFormat(Argument<std::string>(format, "format"))),
+      Argument<int64_t>(width, "width"), Argument<int64_t>(height, "height"), options)));
 }
 
 nb::object ImageOf(const Layout& layout) {
@@ -64,24 +103,44 @@ nb::object FromSpec(const TensorSpec& spec) {
                                  NoneIfUnset(spec.quantization.axis));
 }
 
-Permissions ToPermissions(const std::optional<nb::object>& permissions) {
+nb::object FieldOf(nb::handle from, const char* name) {
+  if (!nb::hasattr(from, name))
+    RaiseBadArgument("the value", absl::StrCat("one with the field ", name), from);
+  return from.attr(name);
+}
+
+Layout ToLayout(nb::handle layout) {
+  if (nb::isinstance<Layout>(layout)) return nb::cast<Layout>(layout);
+  return OrRaise(Layout::Create(ToLayoutSpec(layout)));
+}
+
+Permissions ToPermissions(nb::handle permissions) {
   Permissions result;
-  if (!permissions) return result;
-  ReadField(*permissions, "read_users", result.readers.users);
-  ReadField(*permissions, "read_groups", result.readers.groups);
-  ReadField(*permissions, "write_users", result.writers.users);
-  ReadField(*permissions, "write_groups", result.writers.groups);
+  if (permissions.is_none()) return result;
+  if (!nb::hasattr(permissions, "read_users"))
+    RaiseBadArgument("permissions", "None or a Permissions", permissions);
+  ReadField(permissions, "read_users", result.readers.users);
+  ReadField(permissions, "read_groups", result.readers.groups);
+  ReadField(permissions, "write_users", result.writers.users);
+  ReadField(permissions, "write_groups", result.writers.groups);
   return result;
 }
 
 void BindLayout(nb::module_& module) {
-  nb::class_<Layout>(module, "Layout", "Which tensors lie where in one or several buffers.",
-                     nb::is_weak_referenceable())
-      .def("__init__", &InitLayout, "tensors"_a)
-      .def_static("for_image", &LayoutOfImage, "format"_a, "width"_a, "height"_a, nb::kw_only(),
-                  "row_alignment"_a = 1, "height_alignment"_a = 1, "plane_alignment"_a = 1,
-                  "buffer_per_plane"_a.none() = false)
+  module.def("deserialize_layout",
+             [](const std::string& bytes) { return OrRaise(DeserializeLayout(bytes)); });
+  nb::class_<Layout> type(module, "Layout", "Which tensors lie where in one or several buffers.",
+                          nb::is_weak_referenceable());
+  DefPublic(type, "__init__", &InitLayout, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none());
+  const auto def_for_image = [&type](const auto&... arguments) {
+    type.def_static("for_image", &LayoutOfImage, arguments...)
+        .def_static("for_image", Miscall::Of(type, "for_image", arguments...));
+  };
+  def_for_image("format"_a, "width"_a, "height"_a, nb::kw_only(), "row_alignment"_a = 1,
+                "height_alignment"_a = 1, "plane_alignment"_a = 1, "buffer_per_plane"_a = false);
+  type.def("__reduce__", &Pickle)
       .def_prop_ro("tensors", &SpecsOf)
+      .def_prop_ro("metadata", &MetadataOf)
       .def_prop_ro("image", &ImageOf)
       .def_prop_ro("drm_fourcc",
                    [](const Layout& layout) {

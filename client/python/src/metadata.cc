@@ -1,6 +1,6 @@
 // A frame's metadata, to and from the named tuples of _types.py.
 
-#include "client/python/src/binding.h"
+#include "client/python/src/arguments.h"
 
 namespace tensorbroker::python {
 namespace {
@@ -21,6 +21,7 @@ nb::object FromRectangle(const Rectangle& box) {
 }  // namespace
 
 FrameMetadata ToMetadata(nb::handle metadata) {
+  if (!nb::hasattr(metadata, "regions")) RaiseBadArgument("metadata", "a FrameMetadata", metadata);
   FrameMetadata result = {.crop = ReadRectangle(metadata, "crop")};
   for (const nb::handle from : metadata.attr("regions")) {
     RegionOfInterest& region = result.regions.emplace_back();

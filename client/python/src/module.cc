@@ -1,4 +1,4 @@
-// tensorbroker._native. What waits, and so must notice Ctrl-C, is finished in Python.
+// tensorbroker._native. A wait with a timeout of its own must notice Ctrl-C, so Python slices it.
 
 #include <unistd.h>
 
@@ -12,16 +12,27 @@ void Raise(PyObject* type, const std::string& message) {
   throw nb::python_error();
 }
 
-void Raise(const absl::Status& status) {
-  const nb::object error =
-      nb::module_::import_("tensorbroker._errors")
-          .attr("from_status")(absl::StatusCodeToString(status.code()),
-                               nb::bytes(status.message().data(), status.message().size()));
+void RaiseObject(nb::handle error) {
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
 
-GilRelease::~GilRelease() {
+void Raise(const absl::Status& status) {
+  RaiseObject(
+      nb::module_::import_("tensorbroker._errors")
+          .attr("from_status")(absl::StatusCodeToString(status.code()),
+                               nb::bytes(status.message().data(), status.message().size())));
+}
+
+bool GilRelease::RunSignalHandlers(void* release) {
+  auto& self = *static_cast<GilRelease*>(release);
+  self.Retake();
+  const bool raised = PyErr_CheckSignals() != 0;
+  self.thread_ = PyEval_SaveThread();
+  return raised;
+}
+
+void GilRelease::Retake() {
   try {
     PyEval_RestoreThread(thread_);
   } catch (...) {
@@ -34,6 +45,7 @@ GilRelease::~GilRelease() {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // A daemon thread may still have a handle at exit.
   module.attr("version") = Version();
+  module.def("from_dlpack", &FromDlpack);
   BindLayout(module);
   BindTensors(module);
   BindClient(module);

@@ -1,6 +1,6 @@
 // The calls behind both ends of a service. Times are in seconds.
 
-#include "client/python/src/binding.h"
+#include "client/python/src/arguments.h"
 
 namespace tensorbroker::python {
 
@@ -19,29 +19,46 @@ absl::StatusCode ErrorNamed(const std::string& name) {
   Raise(PyExc_ValueError, "code must be the name of an error, such as 'INVALID_ARGUMENT'");
 }
 
+PyLoan AcquireReply(PyRequest& self, const Layout& layout) {
+  return ToLoan(Blocking([&] { return self.value.Acquire(layout); }), self.home);
+}
+
+void Reply(PyRequest& self, PyLoan& from, const std::string& user_data) {
+  Spend(from, [&](Loan&& loan) { return self.value.Reply(std::move(loan), user_data); });
+}
+
+void Fail(PyRequest& self, const std::string& code, const std::string& message) {
+  OrRaise(self.value.Fail({ErrorNamed(code), message}));
+}
+
 void BindServer(nb::module_& module) {
-  nb::class_<PyRequest>(module, "Request")
-      .def("frame", [](const PyRequest& self) { return ToFrame(self.value.frame(), self.home); })
-      .def("deadline_ns", [](const PyRequest& self) { return self.value.deadline_ns(); })
-      .def("acquire",
-           [](PyRequest& self, const Layout& layout) {
-             return ToLoan(Blocking([&] { return self.value.Acquire(layout); }), self.home);
-           })
-      .def("reply",
-           [](PyRequest& self, PyLoan& from, const std::string& user_data) {
-             Spend(from, [&](Loan&& loan) { return self.value.Reply(std::move(loan), user_data); });
-           })
-      .def("fail", [](PyRequest& self, const std::string& code, const std::string& message) {
-        OrRaise(self.value.Fail({ErrorNamed(code), message}));
-      });
+  nb::class_<PyRequest> type(module, "Request");
+  type.def("frame", [](const PyRequest& self) { return ToFrame(self.value.frame(), self.home); })
+      .def("deadline_ns", [](const PyRequest& self) { return self.value.deadline_ns(); });
+  Def(type, "acquire", &AcquireReply, "layout"_a);
+  Def(type, "reply", &Reply, "loan"_a, "user_data"_a);
+  Def(type, "fail", &Fail, "code"_a, "message"_a);
   nb::class_<PyServer>(module, "Server")
-      .def("fd", [](PyServer& self) { return self.value.fd(); })
+      .def("fd", [](PyServer& self) { return WithoutGil([&] { return self.value.fd(); }); })
       .def("poll", [](PyServer& self) -> std::optional<PyRequest> {
         std::optional<Request> request =
             PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
         if (!request) return std::nullopt;
         return PyRequest{*std::move(request), self.home};
       });
+}
+
+PyLoan AcquireRequest(PyCaller& self, const Layout& layout, double timeout) {
+  return ToLoan(Blocking([&] { return self.value.Acquire(layout, absl::Seconds(timeout)); }),
+                self.home);
+}
+
+PyPendingReply Send(PyCaller& self, PyLoan& from, double timeout, uint32_t retries,
+                    const std::string& user_data) {
+  const CallOptions options = {
+      .timeout = absl::Seconds(timeout), .retries = retries, .user_data = user_data};
+  return {Spend(from, [&](Loan&& loan) { return self.value.Send(std::move(loan), options); }),
+          self.home};
 }
 
 void BindCaller(nb::module_& module) {
@@ -56,24 +73,23 @@ void BindCaller(nb::module_& module) {
       .def("get", [](PyPendingReply& self) {
         return ToFrame(Blocking([&] { return self.value.Get(); }), self.home);
       });
-  nb::class_<PyCaller>(module, "Caller")
-      .def("fd", [](PyCaller& self) { return self.value.fd(); })
+  nb::class_<PyCaller> type(module, "Caller");
+  type.def("fd", [](PyCaller& self) { return WithoutGil([&] { return self.value.fd(); }); })
       .def("worker_count",
-           [](PyCaller& self) { return WithoutGil([&] { return self.value.worker_count(); }); })
-      .def("acquire",
-           [](PyCaller& self, const Layout& layout, double timeout) {
-             return ToLoan(
-                 Blocking([&] { return self.value.Acquire(layout, absl::Seconds(timeout)); }),
-                 self.home);
-           })
-      .def("send", [](PyCaller& self, PyLoan& from, double timeout, uint32_t retries,
-                      const std::string& user_data) {
-        const CallOptions options = {
-            .timeout = absl::Seconds(timeout), .retries = retries, .user_data = user_data};
-        return PyPendingReply{
-            Spend(from, [&](Loan&& loan) { return self.value.Send(std::move(loan), options); }),
-            self.home};
-      });
+           [](PyCaller& self) { return WithoutGil([&] { return self.value.worker_count(); }); });
+  Def(type, "acquire", &AcquireRequest, "layout"_a, "timeout"_a);
+  Def(type, "send", &Send, "request"_a, "timeout"_a, "retries"_a, "user_data"_a);
+}
+
+PyServer Serve(const PyClient& self, const std::string& name, uint32_t max_outstanding,
+               const Permissions& permissions, const MemoryKinds& memory) {
+  const ServeOptions options = {
+      .max_outstanding = max_outstanding, .permissions = permissions, .memory = memory};
+  return {Blocking([&] { return self.value.Serve(name, options); }), self.home};
+}
+
+PyCaller CreateCaller(const PyClient& self, const std::string& name, const MemoryKinds& memory) {
+  return {Blocking([&] { return self.value.CreateCaller(name, {.memory = memory}); }), self.home};
 }
 
 }  // namespace
@@ -81,20 +97,8 @@ void BindCaller(nb::module_& module) {
 void BindServices(nb::module_& module, nb::class_<PyClient>& client) {
   BindServer(module);
   BindCaller(module);
-  client
-      .def("serve",
-           [](const PyClient& self, const std::string& name, uint32_t max_outstanding,
-              const std::optional<nb::object>& permissions, const MemoryKinds& memory) {
-             const ServeOptions options = {.max_outstanding = max_outstanding,
-                                           .permissions = ToPermissions(permissions),
-                                           .memory = memory};
-             return PyServer{Blocking([&] { return self.value.Serve(name, options); }), self.home};
-           })
-      .def("create_caller", [](const PyClient& self, const std::string& name,
-                               const MemoryKinds& memory) {
-        return PyCaller{Blocking([&] { return self.value.CreateCaller(name, {.memory = memory}); }),
-                        self.home};
-      });
+  Def(client, "serve", &Serve, "name"_a, "max_outstanding"_a, "permissions"_a, "memory"_a);
+  Def(client, "create_caller", &CreateCaller, "name"_a, "memory"_a);
 }
 
 }  // namespace tensorbroker::python

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "client/python/src/binding.h"
+#include "client/python/src/arguments.h"
 
 namespace tensorbroker::python {
 
@@ -16,14 +16,14 @@ using PyJoin = Endpoint<TimeJoin>;
 
 PyPublisher CreateStream(const PyClient& self, const std::string& name, const Layout& layout,
                          uint32_t depth, uint32_t loans, uint32_t slots, bool allow_lossless,
-                         const std::optional<nb::object>& permissions, uint32_t metadata_bytes,
+                         const Permissions& permissions, uint32_t metadata_bytes,
                          const MemoryKinds& memory, double wait) {
   const StreamOptions options = {.layout = layout.spec(),
                                  .depth = depth,
                                  .loans = loans,
                                  .slots = slots,
                                  .allow_lossless = allow_lossless,
-                                 .permissions = ToPermissions(permissions),
+                                 .permissions = permissions,
                                  .memory = memory,
                                  .wait = absl::Seconds(wait),
                                  .metadata_bytes = metadata_bytes};
@@ -97,7 +97,7 @@ std::optional<PyFrame> Poll(Self& self) {
 
 template <typename Self>
 nb::tuple Stats(const Self& self) {
-  const SubscriberStats stats = self.value.stats();
+  const SubscriberStats stats = WithoutGil([&] { return self.value.stats(); });
   return nb::make_tuple(stats.delivered, stats.dropped, stats.pending);
 }
 
@@ -110,40 +110,49 @@ nb::class_<Self> BindStreamEnd(nb::module_& module, const char* name) {
   return type;
 }
 
+void SetLayout(PyPublisher& self, const Layout& layout) {
+  Blocking([&] { return self.value.SetLayout(layout.spec()); });
+}
+
+void WaitForSubscribers(PyPublisher& self, size_t count, double timeout) {
+  Blocking([&] { return self.value.WaitForSubscribers(count, absl::Seconds(timeout)); });
+}
+
 void BindPublisher(nb::module_& module) {
-  BindStreamEnd<PyPublisher>(module, "Publisher")
-      .def("acquire", &Acquire)
-      .def("publish", &Publish)
+  auto type = BindStreamEnd<PyPublisher>(module, "Publisher");
+  type.def("acquire", &Acquire)
       .def("try_acquire", &TryAcquire)
-      .def("try_publish", &TryPublish)
-      .def("set_layout",
-           [](PyPublisher& self, const Layout& layout) {
-             Blocking([&] { return self.value.SetLayout(layout.spec()); });
-           })
       .def("end", [](PyPublisher& self) { OrRaise(self.value.End()); })
-      .def("wait_for_subscribers",
-           [](PyPublisher& self, size_t count, double timeout) {
-             Blocking([&] { return self.value.WaitForSubscribers(count, absl::Seconds(timeout)); });
-           })
       .def("subscriber_count",
            [](const PyPublisher& self) { return self.value.subscriber_count(); });
+  Def(type, "publish", &Publish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a,
+      "timeout"_a);
+  Def(type, "try_publish", &TryPublish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a);
+  Def(type, "set_layout", &SetLayout, "layout"_a);
+  Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a);
+}
+
+PyFrame Take(PySubscriber& self, const std::pair<uint64_t, uint64_t>& id) {
+  return ToFrame(Blocking([&] { return self.value.Take(FrameId{id.first, id.second}); }),
+                 self.home);
+}
+
+PyFrame TakeSequence(PySubscriber& self, uint64_t sequence) {
+  return Take(self, {self.value.stream_id(), sequence});
+}
+
+PyFrame TakeNearest(PySubscriber& self, int64_t timestamp_ns, double tolerance) {
+  return ToFrame(
+      Blocking([&] { return self.value.TakeNearest(timestamp_ns, absl::Seconds(tolerance)); }),
+      self.home);
 }
 
 void BindSubscriber(nb::module_& module) {
-  BindStreamEnd<PySubscriber>(module, "Subscriber")
-      .def("poll", &Poll<PySubscriber>)
-      .def("take",
-           [](PySubscriber& self, uint64_t stream, uint64_t sequence) {
-             return ToFrame(Blocking([&] { return self.value.Take(FrameId{stream, sequence}); }),
-                            self.home);
-           })
-      .def("take_nearest",
-           [](PySubscriber& self, int64_t timestamp_ns, double tolerance) {
-             return ToFrame(Blocking([&] {
-                              return self.value.TakeNearest(timestamp_ns, absl::Seconds(tolerance));
-                            }),
-                            self.home);
-           })
+  auto type = BindStreamEnd<PySubscriber>(module, "Subscriber");
+  Def(type, "take", &Take, "id"_a);
+  Def(type, "take_sequence", &TakeSequence, "sequence"_a);
+  Def(type, "take_nearest", &TakeNearest, "timestamp_ns"_a, "tolerance"_a);
+  type.def("poll", &Poll<PySubscriber>)
       .def("window",
            [](const PySubscriber& self) {
              const Window window = self.value.window();
@@ -167,8 +176,12 @@ void BindPrefixSubscriber(nb::module_& module) {
   nb::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
       .def("poll", &Poll<PyPrefixSubscriber>)
       .def("poll_event", poll_event)
-      .def("streams", [](const PyPrefixSubscriber& self) { return self.value.streams(); })
-      .def("fd", [](PyPrefixSubscriber& self) { return self.value.fd(); })
+      .def("streams",
+           [](const PyPrefixSubscriber& self) {
+             return WithoutGil([&] { return self.value.streams(); });
+           })
+      .def("fd",
+           [](PyPrefixSubscriber& self) { return WithoutGil([&] { return self.value.fd(); }); })
       .def("stats", &Stats<PyPrefixSubscriber>);
 }
 
@@ -211,9 +224,10 @@ void BindStreams(nb::module_& module, nb::class_<PyClient>& client) {
   module.def("wait_any", [](const std::vector<PySubscriber*>& subscribers, double timeout) {
     return Blocking([&] { return WaitAny(Unwrap(subscribers), absl::Seconds(timeout)); });
   });
-  client.def("create_stream", &CreateStream)
-      .def("subscribe", &Subscribe)
-      .def("subscribe_all", &SubscribeAll);
+  Def(client, "create_stream", &CreateStream, "name"_a, "layout"_a, "depth"_a, "loans"_a, "slots"_a,
+      "allow_lossless"_a, "permissions"_a, "metadata_bytes"_a, "memory"_a, "wait"_a);
+  Def(client, "subscribe", &Subscribe, "name"_a, "delivery"_a, "max_held"_a, "history"_a, "wait"_a);
+  Def(client, "subscribe_all", &SubscribeAll, "prefix"_a, "delivery"_a, "max_held"_a, "history"_a);
 }
 
 }  // namespace tensorbroker::python

@@ -4,12 +4,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "client/python/src/binding.h"
+#include "client/python/src/arguments.h"
 
 namespace tensorbroker::python {
 namespace {
-
-using nb::literals::operator""_a;
 
 nb::tuple ToTuple(absl::Span<const int64_t> numbers) {
   return nb::tuple(nb::cast(std::vector<int64_t>(numbers.begin(), numbers.end())));
@@ -53,7 +51,7 @@ PyTensor Member(const PySet& self, const nb::object& key) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): __index__ may close `self`.
   const TensorSet set = self.get();
   if (nb::isinstance<nb::str>(key))
-    return {OrRaise(set.tensor(nb::cast<std::string>(key))), self.home};
+    return {OrRaise(set.tensor(Argument<std::string>(key, "a name"))), self.home};
   return {OrRaise(set.tensor(ToIndex(key, static_cast<int64_t>(set.size())))), self.home};
 }
 
@@ -61,6 +59,16 @@ nb::list Names(const PySet& self) {
   nb::list names;
   for (const TensorSpec& spec : self.get().layout().tensors()) names.append(spec.name);
   return names;
+}
+
+nb::dict ToDict(const PySet& self) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a finaliser may close `self`.
+  const TensorSet set = self.get();
+  nb::dict tensors;
+  for (size_t position = 0; position < set.size(); ++position)
+    tensors[nb::cast(set.layout().NameOf(position))] =
+        PyTensor{OrRaise(set.tensor(position)), self.home};
+  return tensors;
 }
 
 // `map` opens the bytes in the mode that it is given. The view keeps them open.
@@ -81,46 +89,55 @@ nb::memoryview RawBytes(const Handle<T>& self, Map map) {
 }
 
 template <typename Self>
+Self Clone(const Self& self) {
+  return Self{Handle<decltype(self.value)>{Blocking([value = self.get()] { return value.Clone(); }),
+                                           self.home}};
+}
+
+template <typename Self>
+void Clear(const Self& self) {
+  Blocking([value = self.get()] { return value.Clear(); });
+}
+
+template <typename Self>
+void CopyFrom(const Self& self, const Self& source) {
+  Blocking([to = self.get(), from = source.get()] { return to.CopyFrom(from); });
+}
+
+template <typename Self>
+std::string Share(const Self& self, Flag writable, std::optional<double> lifetime) {
+  return Blocking([&, value = self.get()] {
+    return value.Share(writable ? Access::kReadWrite : Access::kRead,
+                       lifetime ? absl::Seconds(*lifetime) : absl::InfiniteDuration());
+  });
+}
+
+template <typename Self>
+uint64_t Bind(const Self& self, const std::string& name, const Permissions& permissions) {
+  return Blocking([&, value = self.get()] { return value.Bind(name, permissions); });
+}
+
+template <typename Self, typename... Base>
+nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<Self, Base...> type(module, name, doc, nb::type_slots(kBufferProtocol),
+                                 nb::is_weak_referenceable());
+  type.def("__init__", [name](nb::handle, const nb::args&, const nb::kwargs&) {
+    Raise(PyExc_TypeError, absl::StrCat("a ", name,
+                                        " comes from a Client or a stream; for a copy of "
+                                        "an array, use client.clone()"));
+  });
+  return type;
+}
+
+template <typename Self>
 nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Self> type(module, name, doc, nb::type_slots(kBufferProtocol),
-                        nb::is_weak_referenceable());
+  nb::class_<Self> type = HandleClass<Self>(module, name, doc);
   type.def_prop_ro("layout", [](const Self& self) -> Layout { return self.get().layout(); })
       .def_prop_ro("writable", [](const Self& self) { return self.get().writable(); })
       .def_prop_ro("generation", [](const Self& self) { return self.get().generation(); })
       .def_prop_ro("memory", [](const Self& self) { return self.get().memory(); })
       .def_prop_ro("closed", [](const Self& self) { return !self.value; })
       .def_prop_ro("_home", [](const Self& self) { return self.home; })
-      .def("clone",
-           [](const Self& self) {
-             return Self{Handle<decltype(self.value)>{
-                 Blocking([value = self.get()] { return value.Clone(); }), self.home}};
-           })
-      .def("clear",
-           [](const Self& self) { Blocking([value = self.get()] { return value.Clear(); }); })
-      .def(
-          "copy_from",
-          [](const Self& self, const Self& source) {
-            Blocking([to = self.get(), from = source.get()] { return to.CopyFrom(from); });
-          },
-          "source"_a)
-      .def(
-          "share",
-          [](const Self& self, Flag writable, double lifetime) {
-            return Blocking([&, value = self.get()] {
-              return value.Share(writable ? Access::kReadWrite : Access::kRead,
-                                 absl::Seconds(lifetime));
-            });
-          },
-          nb::kw_only(), "writable"_a.none() = false, "lifetime"_a = 60.0)
-      .def(
-          "bind",
-          [](const Self& self, const std::string& to,
-             const std::optional<nb::object>& permissions) {
-            const Permissions granted = ToPermissions(permissions);
-            return Blocking([&, value = self.get()] { return value.Bind(to, granted); });
-          },
-          "name"_a, nb::kw_only(), "permissions"_a = nb::none())
-      .def("close", [](Self& self) { self.value = {}; })
       .def("__enter__", [](const nb::object& self) { return self; })
       .def("__exit__", [](const nb::object& self, const nb::args&) { self.attr("close")(); })
       .def("__repr__",
@@ -135,61 +152,69 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* d
                    "a handle can be pickled only by multiprocessing; use share() for a "
                    "ticket, clone() for a copy, or numpy.asarray() for the values");
            })
-      .def("__array__", &ToNumpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack__", &ToDlpack, nb::kw_only(), "stream"_a = nb::none(),
-           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", &DlpackDevice);
+  DefPublic(type, "clone", &Clone<Self>);
+  DefPublic(type, "clear", &Clear<Self>);
+  DefPublic(type, "copy_from", &CopyFrom<Self>, "source"_a);
+  DefPublic(type, "share", &Share<Self>, nb::kw_only(), "writable"_a = false, "lifetime"_a = 60.0);
+  DefPublic(type, "bind", &Bind<Self>, "name"_a, nb::kw_only(), "permissions"_a = nb::none());
+  DefPublic(type, "close", [](Self& self) { self.value = {}; });
+  DefPublic(type, "__array__", &ToNumpy, "dtype"_a = nb::none(), "copy"_a = nb::none());
+  DefPublic(type, "__dlpack__", &ToDlpack, nb::kw_only(), "stream"_a = nb::none(),
+            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none());
   return type;
 }
 
+PyTensor Transpose(const PyTensor& self, const std::vector<size_t>& order) {
+  return {OrRaise(self.get().Transpose(order)), self.home};
+}
+
+PyTensor Dequantize(const PyTensor& self) {
+  return {Blocking([value = self.get()] { return value.Dequantize(); }), nb::none()};
+}
+
+nb::memoryview Raw(const PyTensor& self) {
+  return RawBytes(self, [](const Tensor& tensor, MapMode mode) { return tensor.Map(mode); });
+}
+
 void BindTensor(nb::module_& module) {
-  BindHandle<PyTensor>(module, "Tensor", "One tensor, or a view of one.")
-      .def_prop_ro("shape", [](const PyTensor& self) { return ToTuple(self.get().shape()); })
+  auto type = BindHandle<PyTensor>(module, "Tensor", "One tensor, or a view of one.");
+  type.def_prop_ro("shape", [](const PyTensor& self) { return ToTuple(self.get().shape()); })
       .def_prop_ro("strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); })
       .def_prop_ro("dtype", [](const PyTensor& self) { return DTypeName(self.get().dtype()); })
       .def_prop_ro("name", [](const PyTensor& self) { return self.get().name(); })
       .def_prop_ro("nbytes", [](const PyTensor& self) { return self.get().byte_size(); })
-      .def_prop_ro("spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); })
-      .def("__getitem__", &Subscript)
-      .def(
-          "transpose",
-          [](const PyTensor& self, const std::vector<size_t>& order) {
-            return PyTensor{OrRaise(self.get().Transpose(order)), self.home};
-          },
-          "order"_a)
-      .def("dequantize",
-           [](const PyTensor& self) {
-             return PyTensor{Blocking([value = self.get()] { return value.Dequantize(); }),
-                             nb::none()};
-           })
-      .def("raw", [](const PyTensor& self) {
-        return RawBytes(self, [](const Tensor& tensor, MapMode mode) { return tensor.Map(mode); });
-      });
+      .def_prop_ro("spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); });
+  Def(type, "__getitem__", &Subscript, "key"_a);
+  DefPublic(type, "transpose", &Transpose, "order"_a);
+  DefPublic(type, "dequantize", &Dequantize);
+  DefPublic(type, "raw", &Raw);
+}
+
+bool Contains(const PySet& self, const std::string& name) {
+  return self.get().layout().Find(name).has_value();
+}
+
+PyTensor Output(const PySet& self, int32_t slot) {
+  return {OrRaise(self.get().output(slot)), self.home};
+}
+
+nb::memoryview Segment(const PySet& self, const std::string& name) {
+  return RawBytes(self,
+                  [&](const TensorSet& set, MapMode mode) { return set.MapSegment(name, mode); });
 }
 
 void BindSet(nb::module_& module) {
-  BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.")
-      .def_prop_ro("names", &Names)
+  auto type = BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.");
+  type.def_prop_ro("names", &Names)
       .def("__len__", [](const PySet& self) { return self.get().size(); })
-      .def("__getitem__", &Member)
       .def("__iter__",
-           [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); })
-      .def("__contains__",
-           [](const PySet& self, const std::string& name) { return self.get().tensor(name).ok(); })
-      .def(
-          "output",
-          [](const PySet& self, int32_t slot) {
-            return PyTensor{OrRaise(self.get().output(slot)), self.home};
-          },
-          "slot"_a)
-      .def(
-          "segment",
-          [](const PySet& self, const std::string& name) {
-            return RawBytes(self, [&](const TensorSet& set, MapMode mode) {
-              return set.MapSegment(name, mode);
-            });
-          },
-          "name"_a);
+           [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); });
+  Def(type, "__getitem__", &Member, "key"_a);
+  Def(type, "__contains__", &Contains, "name"_a);
+  DefPublic(type, "to_dict", &ToDict);
+  DefPublic(type, "output", &Output, "slot"_a);
+  DefPublic(type, "segment", &Segment, "name"_a);
 }
 
 nb::object FromFrameId(FrameId id) {
@@ -205,9 +230,14 @@ void SetLoanLayout(PyLoan& self, const Layout& layout) {
   OrRaise(status);
 }
 
+void SetLoanMetadata(PyLoan& self, nb::handle metadata) {
+  const FrameMetadata converted = ToMetadata(metadata);
+  self.get();
+  OrRaise(self.loan->SetMetadata(converted));
+}
+
 void BindStreamSets(nb::module_& module) {
-  nb::class_<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.",
-                             nb::type_slots(kBufferProtocol), nb::is_weak_referenceable())
+  HandleClass<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.")
       .def_prop_ro("sequence", [](const PyFrame& self) { return self.id.sequence; })
       .def_prop_ro("id", [](const PyFrame& self) { return FromFrameId(self.id); })
       .def_prop_ro("source", [](const PyFrame& self) { return FromFrameId(self.source); })
@@ -216,21 +246,13 @@ void BindStreamSets(nb::module_& module) {
       .def_ro("user_data", &PyFrame::user_data)
       .def_prop_ro("metadata",
                    [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
-  nb::class_<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.",
-                            nb::type_slots(kBufferProtocol), nb::is_weak_referenceable())
-      .def("set_layout", &SetLoanLayout, "layout"_a)
-      .def(
-          "set_metadata",
-          [](PyLoan& self, nb::handle metadata) {
-            const FrameMetadata converted = ToMetadata(metadata);
-            self.get();
-            OrRaise(self.loan->SetMetadata(converted));
-          },
-          nb::arg("metadata"))
-      .def("close", [](PyLoan& self) {
-        self.value = {};
-        self.loan.reset();
-      });
+  auto loan = HandleClass<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.");
+  DefPublic(loan, "set_layout", &SetLoanLayout, "layout"_a);
+  DefPublic(loan, "set_metadata", &SetLoanMetadata, "metadata"_a);
+  DefPublic(loan, "close", [](PyLoan& self) {
+    self.value = {};
+    self.loan.reset();
+  });
 }
 
 }  // namespace

@@ -22,10 +22,12 @@ from ._errors import (
     StreamEndedError,
     UnavailableError,
 )
+from ._local_daemon import LocalDaemon, local_daemon
 from ._native import Frame, Layout, Loan, Tensor, TensorSet
 from ._prefix_subscriber import PrefixSubscriber, StreamEvent
 from ._publisher import Publisher
 from ._server import Request, Server
+from ._sources import layout_of
 from ._subscriber import Subscriber, wait_any
 from ._time_join import TimeJoin
 from ._types import (
@@ -55,6 +57,7 @@ __all__ = [
     "InvalidArgumentError",
     "Layout",
     "Loan",
+    "LocalDaemon",
     "NotFoundError",
     "OrphanedError",
     "PendingReply",
@@ -79,6 +82,8 @@ __all__ = [
     "UnavailableError",
     "Window",
     "connect",
+    "layout_of",
+    "local_daemon",
     "wait_any",
 ]
 

@@ -1,41 +1,76 @@
-"""From what callers have to what the library takes."""
+"""From one array of any library to something that can be copied into a tensor."""
 
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ._native import Layout
-from ._types import TensorSpec
+from . import _native
+from ._native import Tensor
 
-LayoutLike: TypeAlias = Layout | TensorSpec | Sequence[TensorSpec]
+Array: TypeAlias = NDArray[Any] | Tensor
+"""Either borrows the caller's memory, unless that was a device's or a list."""
 
-
-def as_layout(layout: LayoutLike) -> Layout:
-    if isinstance(layout, Layout):
-        return layout
-    specs = layout if isinstance(layout, Sequence) else [layout]
-    if not all(isinstance(spec, TensorSpec) for spec in specs):
-        raise TypeError("a layout is a Layout, a TensorSpec(shape, dtype) or a list of TensorSpecs")
-    return Layout(specs)
+_CPU, _PINNED = 1, 3  # DLPack's devices.
+_OF_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
-@lru_cache(maxsize=64)
-def dense_layout(shape: tuple[int, ...], dtype: str) -> Layout:
-    return Layout([TensorSpec(shape, dtype)])
-
-
-def as_numbers(data: ArrayLike) -> NDArray[Any]:
-    """Gives `data` as an array that a tensor can hold with nothing lost, or raises TypeError."""
+def as_array(data: Any) -> Array:
+    """Gives `data` as a tensor can hold it with nothing lost, or raises TypeError."""
+    if isinstance(data, Tensor):
+        return data
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("a tensor has no mask; pass the array's filled() values")
-    array = np.asarray(data)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(
-            f"a tensor holds numbers, not elements of dtype {array.dtype}; convert with astype()"
-        )
-    return array
+    speaks_dlpack = not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__")
+    array = _through_dlpack(data) if speaks_dlpack else np.asarray(data)
+    if (
+        isinstance(array, Tensor)
+        or array.dtype.kind in "biufc"
+        or array.dtype.name in _OF_ML_DTYPES
+    ):
+        return array
+    raise TypeError(
+        f"a tensor holds numbers, not elements of dtype {array.dtype}; convert with astype()"
+    )
+
+
+def dtype_of(array: Array) -> str:
+    return array.dtype if isinstance(array, Tensor) else array.dtype.name
+
+
+def identity(array: Array) -> tuple[object, ...]:
+    """Equal for arrays that are the same elements in the same memory, as tied weights are."""
+    elements = np.frombuffer(array.raw(), np.uint8) if isinstance(array, Tensor) else array
+    return elements.__array_interface__["data"][0], array.dtype, array.shape, array.strides
+
+
+def copy_array(source: Array, target: Tensor) -> None:
+    if isinstance(source, Tensor):
+        target.copy_from(source)
+    elif target.dtype in _OF_ML_DTYPES:
+        np.ndarray(target.shape, source.dtype, target.raw(), strides=target.strides)[...] = source
+    else:
+        np.copyto(np.asarray(target), source)
+
+
+def _through_dlpack(data: Any) -> Array:
+    of_torch = hasattr(data, "resolve_conj")  # A tensor that was not delivered raises its error.
+    try:
+        if of_torch:  # It exports no gradient, and no lazy sign.
+            data = data.detach().resolve_conj().resolve_neg().cpu()
+        return _native.from_dlpack(_capsule_of(data))
+    except Exception as error:
+        try:  # NumPy can step backwards, and some libraries give it what DLPack cannot say.
+            return np.asarray(data) if hasattr(data, "__array__") else np.from_dlpack(data)
+        except Exception:
+            raise TypeError(f"this {type(data).__name__} cannot be copied: {error}") from error
+
+
+def _capsule_of(data: Any) -> object:
+    on_cpu = data.__dlpack_device__()[0] in (_CPU, _PINNED)
+    try:
+        return data.__dlpack__(max_version=(1, 1), dl_device=None if on_cpu else (_CPU, 0))
+    except TypeError:  # It is from before DLPack 1.0.
+        return data.__dlpack__()

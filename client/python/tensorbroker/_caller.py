@@ -5,14 +5,12 @@ from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from . import _native
-from ._arrays import LayoutLike, as_layout, as_numbers, dense_layout
 from ._closing import Closing
 from ._errors import ResourceExhaustedError, UnavailableError
-from ._native import Frame, Loan
+from ._layouts import LayoutLike
+from ._native import Frame, Layout, Loan
+from ._sources import Data, Source
 from ._waiting import SLICE_SECONDS, Deadline, in_slices, readable, ring
 
 T = TypeVar("T")
@@ -83,8 +81,8 @@ class PendingReply:
 class Caller(Closing[_native.Caller]):
     """Made by Client.create_caller(). Threads and tasks may share it.
 
-    A request is a loan from acquire(), which is sent with no copy, or an array, which is copied
-    into one. `timeout` is for the whole call. If a worker dies, its requests raise
+    A request is a loan from acquire(), which is sent with no copy, or what Client.clone() takes,
+    which is copied into one. `timeout` is for the whole call. If a worker dies, its requests raise
     UnavailableError, or are copied to another up to `retries` times. A caller can hold twice a
     worker's max_outstanding of its replies.
     """
@@ -103,12 +101,12 @@ class Caller(Closing[_native.Caller]):
 
     def acquire(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
         """Memory to write a request in, for the worker that has the fewest of this caller's."""
-        wanted = as_layout(layout)
+        wanted = Layout(layout)
         return in_slices(lambda seconds: self._native.acquire(wanted, seconds), timeout, *_NO_PLACE)
 
     async def acquire_async(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
         """As acquire(), under asyncio. Tasks get places in the order in which they asked."""
-        wanted, deadline = as_layout(layout), Deadline(timeout)
+        wanted, deadline = Layout(layout), Deadline(timeout)
 
         def attempt() -> Loan | None:
             try:
@@ -123,7 +121,7 @@ class Caller(Closing[_native.Caller]):
 
     def send(
         self,
-        request: Loan | ArrayLike,
+        request: Loan | Data,
         *,
         timeout: float | None = 10.0,
         retries: int = 0,
@@ -132,19 +130,17 @@ class Caller(Closing[_native.Caller]):
         """Sends a request, and closes its loan. It waits only for a place to copy an array to."""
         deadline = Deadline(timeout)
         if not isinstance(request, Loan):
-            array = as_numbers(request)
-            with self.acquire(dense_layout(array.shape, array.dtype.name), timeout) as loan:
-                np.copyto(np.asarray(loan), array)
+            source = Source(request)
+            with self.acquire(source.layout(), timeout) as loan:
+                source.copy_to(loan)
                 left = deadline.remaining()
                 return self.send(loan, timeout=left, retries=retries, user_data=user_data)
-        if retries < 0:
-            raise ValueError(f"retries is {retries}, and must not be negative")
         sent = self._native.send(request, deadline.remaining(), retries, user_data)
         return PendingReply(sent, self._open_sleepers())
 
     def call(
         self,
-        request: Loan | ArrayLike,
+        request: Loan | Data,
         *,
         timeout: float | None = 10.0,
         retries: int = 0,
@@ -155,7 +151,7 @@ class Caller(Closing[_native.Caller]):
 
     async def call_async(
         self,
-        request: Loan | ArrayLike,
+        request: Loan | Data,
         *,
         timeout: float | None = 10.0,
         retries: int = 0,
@@ -164,9 +160,9 @@ class Caller(Closing[_native.Caller]):
         """As call(), under asyncio. Cancelling it discards the reply."""
         deadline = Deadline(timeout)
         if not isinstance(request, Loan):
-            array = as_numbers(request)
-            request = await self.acquire_async(dense_layout(array.shape, array.dtype.name), timeout)
-            np.copyto(np.asarray(request), array)
+            source = Source(request)
+            request = await self.acquire_async(source.layout(), timeout)
+            source.copy_to(request)
         sent = self.send(
             request, timeout=deadline.remaining(), retries=retries, user_data=user_data
         )

@@ -1,24 +1,25 @@
 """A process's connection to tensorbrokerd."""
 
 import os
-from collections.abc import Sequence
-from typing import Literal, TypeAlias, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._arrays import LayoutLike, as_layout, as_numbers
 from ._caller import Caller
 from ._closing import Closing
-from ._errors import AlreadyExistsError, NotFoundError, UnavailableError
-from ._native import Tensor, TensorSet
+from ._errors import AlreadyExistsError, NotFoundError
+from ._layouts import LayoutLike
+from ._native import Layout, Tensor, TensorSet
 from ._prefix_subscriber import PrefixSubscriber
 from ._publisher import Publisher
 from ._server import Server
+from ._sources import Data, Source
 from ._subscriber import Subscriber
 from ._types import Permissions, TensorSpec
-from ._waiting import in_slices
+from ._waiting import as_seconds, in_slices
 
 MemoryKinds: TypeAlias = str | Sequence[str]
 
@@ -26,7 +27,7 @@ MemoryKinds: TypeAlias = str | Sequence[str]
 def connect(
     runtime_dir: str | bytes | os.PathLike[str] | None = None,
     *,
-    timeout: float = 10.0,
+    timeout: float | None = 10.0,
     name: str = "",
 ) -> "Client":
     """Connects to the daemon in `runtime_dir`, else $TENSORBROKER_DIR, else /run/tensorbroker.
@@ -36,13 +37,13 @@ def connect(
     """
     chosen = runtime_dir or os.environ.get("TENSORBROKER_DIR") or "/run/tensorbroker"
     directory = os.path.abspath(os.fsencode(chosen))
-    # A connection keeps the timeout that it was made with, so the one that waits is thrown away.
-    in_slices(lambda seconds: _native.Client(directory, seconds, name), timeout, UnavailableError)
-    return Client(_native.Client(directory, timeout, name))
+    return Client(_native.Client(directory, as_seconds(timeout, "timeout"), name))
 
 
 def _kinds(memory: MemoryKinds) -> list[str]:
-    return [memory] if isinstance(memory, str) else list(memory)
+    return (
+        list(memory) if isinstance(memory, Iterable) and not isinstance(memory, str) else [memory]
+    )
 
 
 class Client(Closing[_native.Client]):
@@ -60,33 +61,42 @@ class Client(Closing[_native.Client]):
 
     def create_set(self, layout: LayoutLike, *, memory: MemoryKinds = ()) -> TensorSet:
         """New memory for several tensors, zeroed and writable."""
-        return self._native.create_set(as_layout(layout), _kinds(memory))
+        return self._native.create_set(layout, _kinds(memory))
 
-    # A set has __array__, so it is array-like too.
+    # Sets and records are array-like too.
     @overload
-    def clone(self, data: TensorSet, *, memory: MemoryKinds = ()) -> TensorSet: ...  # type: ignore[overload-overlap]
+    def clone(  # type: ignore[overload-overlap]
+        self, data: TensorSet | Mapping[str, Any] | NDArray[np.void], *, memory: MemoryKinds = ()
+    ) -> TensorSet: ...
     @overload
-    def clone(self, data: Tensor | ArrayLike, *, memory: MemoryKinds = ()) -> Tensor: ...
-    def clone(
-        self, data: TensorSet | Tensor | ArrayLike, *, memory: MemoryKinds = ()
-    ) -> TensorSet | Tensor:
-        """Copies `data` into new memory of the daemon's, from where it can be shared."""
-        if isinstance(data, Tensor | TensorSet):
+    def clone(self, data: Data, *, memory: MemoryKinds = ()) -> Tensor: ...
+    def clone(self, data: Data, *, memory: MemoryKinds = ()) -> TensorSet | Tensor:
+        """Copies `data` into new memory of the daemon's, from where it can be shared.
+
+        It takes an array of any library that speaks DLPack. A dict of arrays becomes a set, in
+        which those that are the same memory stay so. Records become a tensor for each field.
+        """
+        if isinstance(data, Tensor):
             return self._native.clone(data, _kinds(memory))
-        array = as_numbers(data)
-        tensor = self.create_tensor(array.shape, array.dtype, memory=memory)
-        np.copyto(np.asarray(tensor), array)
-        return tensor
+        if isinstance(data, TensorSet):
+            return self._native.clone_set(data, _kinds(memory))
+        source = Source(data)
+        copy = self.create_set(source.tied_layout(), memory=memory)
+        source.copy_to(copy)
+        return copy if source.is_set else copy[0]
 
     def put(
         self,
         name: str,
-        data: TensorSet | Tensor | ArrayLike,
+        data: Data,
         *,
         permissions: Permissions | None = None,
         memory: MemoryKinds = (),
     ) -> int:
-        """Copies `data` and points `name` at the copy, atomically. Gives the name's generation."""
+        """Copies `data` as clone() does, and points `name` at the copy, atomically.
+
+        Gives the name's generation.
+        """
         with self.clone(data, memory=memory) as copy:
             return copy.bind(name, permissions=permissions)
 
@@ -152,7 +162,7 @@ class Client(Closing[_native.Client]):
         Loan.set_metadata().
         """
         geometry = (depth, loans, slots or 0, bool(allow_lossless))
-        options = (as_layout(layout), *geometry, permissions, metadata_bytes)
+        options = (Layout(layout), *geometry, permissions, metadata_bytes)
         native = in_slices(
             lambda seconds: self._native.create_stream(name, *options, _kinds(memory), seconds),
             wait,

@@ -1,5 +1,9 @@
 """The library's statuses as exceptions. Each is also the built-in one that fits, if any does."""
 
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+
 
 class Error(Exception):
     """Any failure that the library or the daemon reports."""
@@ -58,7 +62,43 @@ _BY_CODE: dict[str, type[Error]] = {
 }
 
 
+# The cures that the library and the daemon name, in Python's words.
+_CURES = {
+    "Client::Clone": "client.clone()",
+    "Clone it": "clone() it",
+    "Clone the": "clone() the",
+    "a Clone": "a clone()",
+    "map it with kRead, or write": "write",
+    "use kRead, or write": "write",
+    "Map gives": "raw() gives",
+    "Publisher::SetLayout": "publisher.set_layout()",
+    "SetLayout gives": "set_layout() gives",
+    "use OpenSet": "use open_set()",
+    "use RedeemSet": "use redeem_set()",
+    "and SubscribeAll": "and subscribe_all()",
+    "WaitAny takes": "wait_any() takes",
+}
+_QUOTED_OR_CURE = re.compile(r'"(?:[^"\\]|\\.)*"|' + "|".join(_CURES))
+
+
 def from_status(code: str, message: bytes) -> Error:
-    error = _BY_CODE.get(code, Error)(message.decode(errors="backslashreplace"))
+    text = message.decode(errors="backslashreplace")
+    error = _BY_CODE.get(code, Error)(_QUOTED_OR_CURE.sub(lambda m: _CURES.get(m[0], m[0]), text))
     error.code = code
     return error
+
+
+class _OutOfRangeError(InvalidArgumentError, TypeError):
+    """Release 0.1.0 raised TypeError for these."""
+
+    code = "INVALID_ARGUMENT"
+
+
+def bad_argument(name: str, wanted: str, value: object) -> TypeError:
+    kind = _OutOfRangeError if hasattr(value, "__index__") and "integer" in wanted else TypeError
+    return kind(f"{name} must be {wanted}, not {reprlib.repr(value)}")
+
+
+def bad_call(signature: str, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError:
+    given = [*map(reprlib.repr, args), *(f"{key}={reprlib.repr(kwargs[key])}" for key in kwargs)]
+    return TypeError(f"{signature} cannot take the arguments ({', '.join(given)})")

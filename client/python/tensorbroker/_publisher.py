@@ -1,18 +1,27 @@
 """The writing end of a stream."""
 
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from types import TracebackType
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import TypeAlias
 
 from . import _native
-from ._arrays import LayoutLike, as_layout, as_numbers
+from ._arrays import dtype_of
 from ._closing import Closing
-from ._errors import DeadlineExceededError, OrphanedError, ResourceExhaustedError
+from ._errors import (
+    DeadlineExceededError,
+    InvalidArgumentError,
+    OrphanedError,
+    ResourceExhaustedError,
+)
+from ._layouts import LayoutLike
 from ._native import Layout, Loan
+from ._sources import Data, Source
 from ._types import FrameId
 from ._waiting import in_slices
+
+_Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 
 
 class Publisher(Closing[_native.Publisher]):
@@ -93,23 +102,50 @@ class Publisher(Closing[_native.Publisher]):
 
     def publish_copy(
         self,
-        data: ArrayLike,
+        data: Data,
         *,
         timestamp_ns: int | None = None,
         source: FrameId | None = None,
         user_data: bytes = b"",
         timeout: float | None = 1.0,
     ) -> int:
-        """Acquires a loan, copies in an array of the stream's shape and type, and publishes it."""
-        with self.acquire(timeout) as loan:
-            _copy_exactly(loan, data)
+        """Acquires a loan, copies in what Client.clone() takes, and publishes it.
+
+        It must have the stream's names, types and shapes, except that a first axis may be shorter
+        or longer, unless it is a picture's. That changes this frame alone.
+        """
+        arrays = Source(data)
+        with self._acquire_for(arrays, timeout) as loan:
+            arrays.copy_to(loan)
             return self.publish(
                 loan, timestamp_ns=timestamp_ns, source=source, user_data=user_data, timeout=timeout
             )
 
+    def _acquire_for(self, arrays: Source, timeout: float | None) -> Loan:
+        loan = self.acquire(timeout)
+        try:
+            if (resized := _resized(loan, arrays)) is None:
+                return loan
+        except ValueError:
+            loan.close()
+            raise
+        try:
+            loan.set_layout(resized)
+        except InvalidArgumentError:  # The pool must grow, and stays so.
+            loan.close()
+            usual = self.layout
+            self.set_layout(resized)
+            try:
+                loan = self.acquire(timeout)
+            finally:
+                self.set_layout(usual)
+            if loan.layout != resized:  # Another thread came between.
+                loan.set_layout(resized)
+        return loan
+
     def set_layout(self, layout: LayoutLike) -> None:
         """The layout of later loans. Subscribers follow, and their frames stay valid."""
-        self._native.set_layout(as_layout(layout))
+        self._native.set_layout(layout)
 
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
         in_slices(
@@ -134,11 +170,35 @@ class Publisher(Closing[_native.Publisher]):
         self.close()
 
 
-def _copy_exactly(loan: Loan, data: ArrayLike) -> None:
-    array, target = as_numbers(data), np.asarray(loan)
-    if array.shape != target.shape or array.dtype.name != target.dtype.name:
+def _resized(loan: Loan, source: Source) -> Layout | None:
+    """The loan's layout with the source's lengths, or None if it has them already."""
+    carried = {name: (each.dtype, each.shape) for name, each in source.targets_in(loan).items()}
+    given = {name: (dtype_of(each), each.shape) for name, each in source.arrays.items()}
+    if given == carried:
+        return None
+    layout = loan.layout
+    if layout.image or _any_length(given) != _any_length(carried):
         raise ValueError(
-            f"the stream carries {target.dtype}{list(target.shape)}, not "
-            f"{array.dtype}{list(array.shape)}; convert the array, or call set_layout()"
+            f"the stream carries {_describe(carried, given)}, not {_describe(given, carried)}; "
+            "convert the data, or call set_layout()"
         )
-    np.copyto(target, array)
+    places = {spec.name: spec for spec in source.specs()}
+    specs = []
+    for name, spec in zip(carried, layout.tensors, strict=True):
+        place = places[name]
+        specs.append(replace(spec, shape=place.shape, strides=place.strides, offset=place.offset))
+    return Layout(specs, metadata=layout.metadata)
+
+
+def _any_length(types: _Types) -> dict[str, object]:
+    return {name: (dtype, len(shape), shape[1:]) for name, (dtype, shape) in types.items()}
+
+
+def _describe(types: _Types, other: _Types) -> str:
+    """The first few of those in which the two differ."""
+    texts = [
+        f"{name!r} as " * bool(name) + f"{dtype}{list(shape)}"
+        for name, (dtype, shape) in types.items()
+        if other.get(name) != (dtype, shape)
+    ]
+    return ", ".join(texts[:4]) + ", ..." * (len(texts) > 4) or f"only {len(types)} tensors"

@@ -2,14 +2,12 @@
 
 from types import TracebackType
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from . import _native
-from ._arrays import LayoutLike, as_layout, as_numbers, dense_layout
 from ._closing import Closing
+from ._layouts import LayoutLike
 from ._native import Loan
 from ._receiving import Receiving
+from ._sources import Data, Source
 
 
 class Request(Closing[_native.Request]):
@@ -28,23 +26,23 @@ class Request(Closing[_native.Request]):
 
     def acquire(self, layout: LayoutLike) -> Loan:
         """Memory to write the reply in."""
-        return self._native.acquire(as_layout(layout))
+        return self._native.acquire(layout)
 
     def reply(self, loan: Loan, *, user_data: bytes = b"") -> None:
         """Sends `loan` and closes it. Its arrays must not be written any more."""
         self._native.reply(loan, user_data)
         self.close()
 
-    def reply_copy(self, data: ArrayLike, *, user_data: bytes = b"") -> None:
-        """Acquires a loan, copies in an array, and sends it."""
-        array = as_numbers(data)
-        with self.acquire(dense_layout(array.shape, array.dtype.name)) as loan:
-            np.copyto(np.asarray(loan), array)
+    def reply_copy(self, data: Data, *, user_data: bytes = b"") -> None:
+        """Acquires a loan, copies in what Client.clone() takes, and sends it."""
+        source = Source(data)
+        with self.acquire(source.layout()) as loan:
+            source.copy_to(loan)
             self.reply(loan, user_data=user_data)
 
     def fail(self, message: str, code: str = "UNKNOWN") -> None:
         """The caller gets the Error with this code, and the first 256 bytes of `message`."""
-        self._native.fail(code, message.encode(errors="backslashreplace"))
+        self._native.fail(code, str(message).encode(errors="backslashreplace"))
         self.close()
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
 """The reading end of a stream."""
 
-import math
 from collections.abc import Iterable
 
 from . import _native
@@ -8,7 +7,7 @@ from ._errors import DeadlineExceededError
 from ._native import Frame, Layout
 from ._receiving import Receiving
 from ._types import FrameId, SubscriberStats, Window
-from ._waiting import in_slices
+from ._waiting import as_seconds, in_slices
 
 
 class Subscriber(Receiving[_native.Subscriber, Frame]):
@@ -46,12 +45,14 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
 
     def take(self, sequence: int | FrameId) -> Frame:
         """The frame with this number or id, if it is still in the window. It never waits."""
-        stream, number = sequence if isinstance(sequence, tuple) else (self.stream_id, sequence)
-        return self._native.take(stream, number)
+        native = self._native
+        return (
+            native.take(sequence) if isinstance(sequence, tuple) else native.take_sequence(sequence)
+        )
 
     def take_nearest(self, timestamp_ns: int, tolerance: float | None = None) -> Frame:
         """The window's frame that is nearest in time, if it is within `tolerance` seconds."""
-        return self._native.take_nearest(timestamp_ns, math.inf if tolerance is None else tolerance)
+        return self._native.take_nearest(timestamp_ns, as_seconds(tolerance, "tolerance"))
 
     def _poll(self) -> Frame | None:
         return (self._native_or_none or self._native).poll()

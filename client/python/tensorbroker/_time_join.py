@@ -8,7 +8,7 @@ from ._errors import DeadlineExceededError, OrphanedError, StreamEndedError, Una
 from ._native import Frame
 from ._receiving import log
 from ._subscriber import Subscriber, natives
-from ._waiting import SLICE_SECONDS, in_slices
+from ._waiting import SLICE_SECONDS, as_seconds, in_slices
 
 
 class TimeJoin(Closing[_native.TimeJoin]):
@@ -19,7 +19,7 @@ class TimeJoin(Closing[_native.TimeJoin]):
     """
 
     def __init__(self, subscribers: Iterable[Subscriber], tolerance: float = 0.0) -> None:
-        if not 0 <= tolerance < 1e9:
+        if not 0 <= as_seconds(tolerance, "tolerance") < 1e9:
             raise ValueError(f"tolerance is {tolerance}; it is in seconds, from 0 to under 1e9")
         super().__init__(_native.TimeJoin(natives(subscribers), round(tolerance * 1e9)))
 

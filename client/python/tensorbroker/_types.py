@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._errors import bad_argument
+
 
 @dataclass(frozen=True)
 class TensorSpec:
     """One tensor of a layout. Strides and offset are in bytes; left out, they leave no gap.
 
-    `dtype` is a NumPy type or a name, such as "float32", "bfloat16" or "int4", and becomes the
+    `dtype` is a type of NumPy or torch, or a name such as "bfloat16" or "int4", and becomes the
     name. real = (stored - zero point) * scale, with one scale or one an index of `scale_axis`.
     """
 
@@ -29,7 +31,10 @@ class TensorSpec:
     scale_axis: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
+        try:
+            object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
+        except TypeError:
+            raise bad_argument("shape", "a list of whole numbers", self.shape) from None
         object.__setattr__(self, "dtype", _dtype_name(self.dtype))
         for field in ("strides", "scales", "zero_points"):
             object.__setattr__(self, field, tuple(getattr(self, field)))
@@ -37,11 +42,18 @@ class TensorSpec:
 
 def _dtype_name(dtype: DTypeLike) -> str:
     try:
-        return np.dtype(dtype).name
+        known = np.dtype(dtype)
     except TypeError:
+        if str(dtype).startswith("torch."):
+            return str(dtype).removeprefix("torch.")
         if isinstance(dtype, str):
             return dtype  # The library has types that NumPy lacks, and checks the name itself.
         raise
+    if known.names:
+        raise ValueError(
+            "records are a tensor for each field; layout_of(records) gives that layout"
+        )
+    return known.name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,16 +8,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from ._errors import bad_argument
+
 T = TypeVar("T")
 
-SLICE_SECONDS = 0.25
+SLICE_SECONDS = 0.1
+
+
+def as_seconds(value: float | None, name: str) -> float:
+    """None is for ever."""
+    try:
+        if value is not None and math.isnan(value):
+            raise ValueError(f"{name} is a number of seconds or None, not NaN")
+    except TypeError:
+        raise bad_argument(name, "a number of seconds or None", value) from None
+    return math.inf if value is None else float(value)
 
 
 class Deadline:
     def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and math.isnan(timeout):
-            raise ValueError("a timeout is a number of seconds or None, not NaN")
-        self._at = math.inf if timeout is None else time.monotonic() + timeout
+        self._at = time.monotonic() + as_seconds(timeout, "a timeout")
 
     def passed(self) -> bool:
         return time.monotonic() >= self._at

@@ -29,6 +29,9 @@ def test_the_python_page_works_as_written(client, start):
     start([sys.executable, "-c", prelude + code.pop("python.request_and_reply.1")])
     asked = run([sys.executable, "-c", prelude + code.pop("python.request_and_reply.2")])
     assert asked == "[0. 1. 4. 9.]"
+    own = run([sys.executable, "-c", code.pop("python.a_daemon_of_your_own.1")])
+    assert own == "['x', 'id']"
+    del code["models.in_torch.1"]  # test_torch.py runs it.
     assert not code, "these snippets need a test"
 
 

@@ -2,7 +2,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import BUILD, PATIENCE, ROOT, python, run
+from PIL import Image
+from support import BUILD, PATIENCE, ROOT, python, run, tbctl
 
 PLUGINS = BUILD / "lib/gstreamer-1.0"
 
@@ -80,3 +81,18 @@ def test_the_clip_example_saves_seconds_that_can_be_played(client, start, tmp_pa
     play = "filesrc location=clip.h264 ! h264parse ! openh264dec ! filesink location=played"
     run(["gst-launch-1.0", "-q", *play.split()], cwd=tmp_path)
     assert (tmp_path / "played").stat().st_size == count * 320 * 240 * 3 // 2
+
+
+@pytest.mark.parametrize("size", ["width=322,height=242", "width=1280,height=720"])
+@pytest.mark.parametrize("format", ["NV12", "UYVY", "P010_10LE"])
+def test_a_look_at_a_camera_has_gstreamers_colours(start, tmp_path, monkeypatch, size, format):
+    monkeypatch.setenv("GST_PLUGIN_PATH", str(PLUGINS))
+    bars = f"gst-launch-1.0 -q videotestsrc pattern=smpte75 is-live=true {{}} ! video/x-raw,{size}"
+    run(
+        f"{bars.format('num-buffers=1')},format=RGBA ! filesink location=rgba".split(), cwd=tmp_path
+    )
+    start(f"{bars.format('')},format={format} ! tensorbrokersink stream=camera".split())
+    tbctl("get", "camera", tmp_path / "look.png", "--stream", "--wait", str(PATIENCE))
+    look = np.asarray(Image.open(tmp_path / "look.png")).astype(int)
+    wanted = np.fromfile(tmp_path / "rgba", np.uint8).reshape(*look.shape[:2], 4)[..., :3]
+    assert np.percentile(np.abs(look - wanted), 95) <= 10

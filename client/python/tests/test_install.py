@@ -45,6 +45,7 @@ def pip(tmp_path, *args, defines=()):
 
 def check_installed(site):
     code = """
+        tb.local_daemon()
         tb.connect().put("a", [1, 2])
         print(tb.__version__, np.asarray(tb.connect().open("a")).sum())
         print(*{line.split()[-1] for line in open("/proc/self/maps") if "libtensorbroker" in line})
@@ -52,6 +53,8 @@ def check_installed(site):
     printed = run(python(code), env=os.environ | {"PYTHONPATH": str(site)}, cwd=site)
     library = site / "tensorbroker/libtensorbroker.so.1"
     assert printed == f"{tensorbroker.__version__} 3\n{library}"
+    installed = os.environ | {"PYTHONPATH": str(site)}
+    assert run([site / "bin/tbctl", "--version"], env=installed).endswith(tensorbroker.__version__)
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(site / "tensorbroker"))
 
 

@@ -38,7 +38,7 @@ def test_bytes_go_in_as_uint8(client):
 
 @pytest.mark.parametrize(
     "data",
-    [np.array([{}]), np.array(["a"]), np.zeros(1, "i4,f4"), np.zeros(1, "M8[s]"), np.ma.array([1])],
+    [np.array([{}]), np.array(["a"]), np.zeros(1, "i4,U1"), np.zeros(1, "M8[s]"), np.ma.array([1])],
 )
 def test_what_is_not_numbers_is_refused(client, data):
     with pytest.raises(TypeError, match="a tensor h"):

@@ -1,8 +1,12 @@
 import importlib
+import sys
 
 import numpy as np
 import pytest
-from support import PATIENCE, address
+from snippets import snippets
+from support import EXAMPLES, PATIENCE, address, eventually, run, stat
+
+import tensorbroker as tb
 
 pytestmark = pytest.mark.models
 
@@ -63,3 +67,91 @@ def test_forked_dataloader_workers_read_shared_rows(client, torch, source):
         Rows(), batch_size=4, num_workers=2, timeout=PATIENCE, multiprocessing_context="fork"
     )
     assert torch.cat(list(loader)).tolist() == data.tolist()
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64"])
+def test_any_torch_tensor_goes_in(client, torch, name):
+    original = torch.arange(6.0, requires_grad=True).reshape(2, 3).T.to(getattr(torch, name)).conj()
+    publisher = client.create_stream("s", tb.TensorSpec([9, 2], original.dtype))
+    subscriber = client.subscribe("s")
+    publisher.publish_copy(original)
+    for copy in client.clone(original), subscriber.receive(0):
+        assert torch.from_dlpack(copy).dtype == original.dtype
+        assert torch.from_dlpack(copy).tolist() == original.tolist()
+
+
+def tied_model(torch, width=4):
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(9, width), torch.nn.BatchNorm1d(width), torch.nn.Linear(width, 9)
+    )
+    model[2].weight = model[0].weight
+    return model
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_module_gets_its_weights_with_no_copy(client, torch, device):
+    from tensorbroker.torch import load_weights
+
+    trained, tokens = tied_model(torch).to(torch.bfloat16).eval(), torch.arange(5)
+    shared = client.clone({k: v for k, v in trained.state_dict().items() if k != "0.weight"})
+    shared.bind("m")
+    with torch.device(device):
+        model = tied_model(torch)
+    load_weights(model, client, "m")
+    assert torch.equal(model(tokens), trained(tokens))
+    assert model[2].weight is model[0].weight
+    torch.from_dlpack(shared["2.weight"]).fill_(7)
+    assert model[0].weight.unique().tolist() == [7]
+
+
+def test_weights_that_do_not_fit_change_nothing(client, torch):
+    from tensorbroker.torch import load_weights
+
+    model = tied_model(torch)
+    before = model[0].weight.data_ptr()
+    client.put("wide", tied_model(torch, 5).state_dict())
+    client.put("part", {"0.weight": model[0].weight})
+    with pytest.raises(ValueError, match=r"shape \[9, 5\], and the module's is \[9, 4\]"):
+        load_weights(model, client, "wide")
+    with pytest.raises(ValueError, match="lacks 6 of the module's tensors"):
+        load_weights(model, client, "part")
+    assert (model[0].weight.data_ptr(), model.training) == (before, True)
+
+
+def test_a_swap_waits_for_pinned_blocks_and_frees_the_old_weights(client, torch, caplog):
+    from tensorbroker.torch import follow_weights
+
+    model, newer = tied_model(torch), tied_model(torch)
+    first = client.put("m", model.state_dict())
+    with follow_weights(model, client, "m") as follower:
+        client.put("m", tied_model(torch, 5).state_dict())
+        eventually(lambda: "keeping the weights" in caplog.text)
+        with follower.pinned() as generation:
+            second = client.put("m", newer.state_dict())
+            eventually(lambda: follower._following().swapping)
+            with follower.pinned() as nested:
+                assert generation == nested == first
+        with follower.pinned() as generation:
+            assert generation == second
+            assert torch.equal(model[2].weight, newer[2].weight)
+        eventually(lambda: stat("buffers") == 1)
+
+
+def test_the_models_page_works_as_written(client):
+    assert run([sys.executable, "-c", snippets("python")["models.in_torch.1"].code]) == (
+        "torch.Size([2])"
+    )
+
+
+def test_gpt2_in_three_workers_through_a_swap_a_kill_and_a_restart():
+    lines = run([sys.executable, EXAMPLES / "python/gpt2_workers.py"]).splitlines()
+    assert [line.split(":")[0] for line in lines] == [
+        "loaded",
+        "swapped",
+        "a worker was killed",
+        "with no daemon",
+        "restarted",
+    ]
+    assert all("3 of 3 workers agree with transformers, from 1 copy" in line for line in lines)
+    texts = [line.split("copy: ")[1] for line in lines]
+    assert texts[0] == texts[4] != texts[1] == texts[2] == texts[3]

@@ -1,0 +1,72 @@
+"""Ctrl-C in a call that waits for a process which is stopped, with no timeout to end it."""
+
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import PATIENCE, eventually, python
+
+PUBLISHER = """
+    import time
+    publisher = tb.connect().create_stream("theirs", tb.TensorSpec([], "int64"))
+    publisher.publish_copy(1)
+    print(flush=True)
+    time.sleep(1000)
+"""
+WAITER = """
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGUSR1, lambda *_: print("handled", flush=True))
+    client = tb.connect(timeout=None)
+    tensor = client.clone([1])
+    publisher = client.create_stream("own", tb.TensorSpec([1], "int64"))
+    frame = client.subscribe("theirs", history=1).receive()
+    input("ready\\n")
+    try:
+        print("waiting", flush=True)
+        {call}
+    except KeyboardInterrupt:
+        input("interrupted\\n")
+    print(client.list_streams("own"))
+"""
+
+
+def stop(process):
+    process.send_signal(signal.SIGSTOP)
+    tasks = Path(f"/proc/{process.pid}/task")
+    eventually(lambda: all("T (stopped)" in each.read_text() for each in tasks.glob("*/status")))
+
+
+@pytest.mark.parametrize(
+    ("stopped", "call"),
+    [
+        ("daemon", "tb.connect(timeout=None)"),
+        ("daemon", "client.put('a', [1])"),
+        ("daemon", "client.open('a', wait=None)"),
+        ("daemon", "tensor.share()"),
+        ("daemon", "publisher.publish_copy(np.arange(1 << 20))"),
+        ("daemon", "client.subscribe_all('')"),
+        ("daemon", "client.serve('a')"),
+        ("publisher", "client.subscribe('theirs')"),
+        ("publisher", "frame.bind('a')"),
+    ],
+)
+def test_ctrl_c_ends_the_wait_and_another_signal_does_not(daemon, start, stopped, call):
+    publisher = start(python(PUBLISHER))
+    publisher.stdout.readline()
+    waiter = start(python(WAITER.format(call=call)), stdin=subprocess.PIPE)
+    assert waiter.stdout.readline() == "ready\n"
+    peer = daemon if stopped == "daemon" else publisher
+    stop(peer)
+    print(file=waiter.stdin, flush=True)
+    assert waiter.stdout.readline() == "waiting\n"
+    time.sleep(0.1)
+    waiter.send_signal(signal.SIGUSR1)
+    assert waiter.stdout.readline() == "handled\n"
+    time.sleep(0.1)
+    waiter.send_signal(signal.SIGINT)
+    assert waiter.stdout.readline() == "interrupted\n"
+    peer.send_signal(signal.SIGCONT)
+    assert waiter.communicate("\n", timeout=PATIENCE)[0] == "['own']\n"
