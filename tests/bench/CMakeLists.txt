@@ -20,7 +20,7 @@ endif()
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
 add_executable(tensorbroker_hops hops.cc)
 target_link_libraries(tensorbroker_hops PRIVATE tensorbroker ${CMAKE_DL_LIBS})
-add_dependencies(tensorbroker_bench tensorbrokerd tensorbroker_hops)
+add_dependencies(tensorbroker_bench tbctl tensorbrokerd tensorbroker_hops)
 if(TENSORBROKER_GSTREAMER)
   target_link_libraries(tensorbroker_bench PRIVATE PkgConfig::GStreamer)
   add_dependencies(tensorbroker_bench gsttensorbroker)
@@ -53,7 +53,7 @@ if(TENSORBROKER_TESTS)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
            COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out
-                   request_reply subscribe_all join_churn readers)
+                   request_reply subscribe_all join_churn readers large_set)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   string(CONCAT sides
     [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+,]])
