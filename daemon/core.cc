@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "daemon/io/log.h"
 #include "shm/status_macros.h"
@@ -61,8 +63,14 @@ absl::Status Core::OpenJournal() {
     std::vector<v1::ChangeSet> history;
     const absl::StatusOr<Journal> journal = Journal::Open(journal_fd_.get(), history);
     if (journal.ok()) {
-      for (const v1::ChangeSet& change_set : history) ledger_.Replay(change_set);
+      for (const v1::ChangeSet& change_set : history) {
+        ledger_.Replay(change_set);
+        counters_.restarts = std::max<uint64_t>(counters_.restarts, change_set.restarts());
+      }
       journal_ = *journal;
+      v1::ChangeSet restart;
+      restart.set_restarts(++counters_.restarts);
+      Save(restart);
       return absl::OkStatus();
     }
     Log(Priority::kError, absl::StrCat("starting empty, since ", journal.status().message()));
@@ -79,7 +87,11 @@ absl::Status Core::OpenJournal() {
 void Core::Save(const v1::ChangeSet& change_set) {
   if (!journal_) return;
   absl::Status status = journal_->Append(change_set);
-  if (status.ok() && journal_->bloated()) status = journal_->Compact(ledger_.Snapshot());
+  if (status.ok() && journal_->bloated()) {
+    v1::ChangeSet snapshot = ledger_.Snapshot();
+    snapshot.set_restarts(counters_.restarts);
+    status = journal_->Compact(snapshot);
+  }
   if (status.ok()) return;
   // A journal with a gap would bring back holds that have gone, and lose ones that have not.
   journal_->Abandon();

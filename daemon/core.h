@@ -5,8 +5,10 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -20,6 +22,12 @@
 namespace tensorbroker::daemon {
 
 class Transaction;
+
+// What has happened, for the Admin service to report.
+struct Counters {
+  std::map<std::pair<std::string_view, absl::StatusCode>, uint64_t> calls;  // By method and answer.
+  uint64_t restarts = 0;                                                    // This one is saved.
+};
 
 // The ledger is private to it, and is reached only through a Transaction.
 class Core {
@@ -52,6 +60,7 @@ class Core {
   FdStore& store_;
   std::mutex mutex_;
   Ledger ledger_;
+  Counters counters_;
   StoredFd journal_fd_;
   std::optional<Journal> journal_;
   Timer expiry_timer_;
@@ -71,6 +80,7 @@ class Transaction {
 
   // Not on a temporary, whose lock would be gone by the time that the ledger is used.
   Ledger& ledger() & { return core_.ledger_; }
+  Counters& counters() & { return core_.counters_; }
 
   // Whether changes survive a restart.
   bool durable() const { return core_.journal_.has_value(); }

@@ -95,6 +95,11 @@ struct tb_layout {
   tensorbroker::LayoutSpec value;
 };
 
+struct tb_stream_description {
+  absl::StatusOr<tensorbroker::StreamDescription> value;
+  tb_layout layout = {value.ok() ? value->layout.spec() : tensorbroker::LayoutSpec()};
+};
+
 struct tb_connect_options {
   tensorbroker::ConnectOptions value;
 };

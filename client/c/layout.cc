@@ -1,10 +1,12 @@
-// Building a layout.
+// Building and encoding a layout.
 
+#include <string>
 #include <utility>
 
 #include "client/c/call.h"
 #include "client/c/enums.h"
 #include "client/c/handles.h"
+#include "tensorbroker/serialize.h"
 
 namespace c = tensorbroker::c;
 
@@ -61,4 +63,35 @@ tb_status tb_layout_set_metadata(tb_layout* layout, const char* key, const char*
   TB_REQUIRE(key);
   TB_REQUIRE(value);
   return c::Run([&] { layout->value.metadata[key] = value; });
+}
+
+tb_status tb_layout_serialize(const tb_layout* layout, void* bytes, size_t capacity, size_t* size) {
+  TB_REQUIRE(layout);
+  TB_REQUIRE_ARRAY(bytes, capacity);
+  TB_REQUIRE(size);
+  return c::Run([&] {
+    const absl::StatusOr<tensorbroker::Layout> checked =
+        tensorbroker::Layout::Create(layout->value);
+    if (!checked.ok()) return checked.status();
+    const std::string serialized = tensorbroker::SerializeLayout(*checked);
+    *size = serialized.size();
+    if (capacity >= *size) serialized.copy(static_cast<char*>(bytes), *size);
+    return absl::OkStatus();
+  });
+}
+
+tb_status tb_layout_deserialize(const void* bytes, size_t size, tb_layout** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE_ARRAY(bytes, size);
+  return c::Run([&] {
+    const auto layout = tensorbroker::DeserializeLayout({static_cast<const char*>(bytes), size});
+    if (layout.ok()) *out = new tb_layout{layout->spec()};
+    return layout.status();
+  });
+}
+
+tb_status tb_tensorset_layout(const tb_tensorset* set, tb_layout** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(set);
+  return c::Run([&] { *out = new tb_layout{set->get().layout().spec()}; });
 }

@@ -142,3 +142,38 @@ tb_access tb_list_access(const tb_list* list, size_t index) {
   const tensorbroker::ListEntry* const entry = EntryOf(__func__, list, index);
   return entry != nullptr ? c::FromAccess(entry->access) : 0;
 }
+
+const char* tb_list_writer(const tb_list* list, size_t index) {
+  const tensorbroker::ListEntry* const entry = EntryOf(__func__, list, index);
+  return entry != nullptr ? entry->writer.c_str() : nullptr;
+}
+
+tb_status tb_client_describe_stream(const tb_client* client, const char* name,
+                                    tb_stream_description** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(client);
+  TB_REQUIRE(name);
+  return c::GiveHandle(out, [&] { return client->value->DescribeStream(name); });
+}
+
+void tb_stream_description_free(tb_stream_description* stream) { delete stream; }
+
+uint64_t tb_stream_description_id(const tb_stream_description* stream) {
+  TB_REQUIRE_OR(stream, 0);
+  return stream->value->id;
+}
+
+const tb_layout* tb_stream_description_layout(const tb_stream_description* stream) {
+  TB_REQUIRE_OR(stream, nullptr);
+  return &stream->layout;
+}
+
+uint32_t tb_stream_description_depth(const tb_stream_description* stream) {
+  TB_REQUIRE_OR(stream, 0);
+  return stream->value->depth;
+}
+
+bool tb_stream_description_allow_lossless(const tb_stream_description* stream) {
+  TB_REQUIRE_OR(stream, false);
+  return stream->value->allow_lossless;
+}

@@ -15,7 +15,9 @@
 #include "client/src/stream/subscription.h"
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
+#include "proto/layout_codec.h"
 #include "shm/runtime_dir.h"
+#include "shm/text.h"
 
 namespace tensorbroker {
 namespace {
@@ -91,8 +93,8 @@ absl::StatusOr<std::vector<ListEntry>> ListAll(Connector& connector, std::string
     TB_ASSIGN_OR_RETURN(const v1::ListResponse page, CallDaemon(connector, request));
     for (const v1::ListResponse::Entry& entry : page.entries()) {
       const bool writable = entry.access() == v1::ACCESS_READ_WRITE;
-      entries.push_back(
-          {entry.name(), entry.generation(), writable ? Access::kReadWrite : Access::kRead});
+      entries.push_back({entry.name(), entry.generation(),
+                         writable ? Access::kReadWrite : Access::kRead, entry.writer()});
     }
     if (!page.more() || page.entries().empty()) return entries;
     request.set_after(entries.back().name);
@@ -192,6 +194,28 @@ TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<std::vector<ListEntry>> Client::ListStreams(std::string_view prefix) const try {
   return ListAll(*connector_, prefix, /*streams=*/true);
+}
+TB_CATCH_OUT_OF_MEMORY
+
+absl::StatusOr<StreamDescription> Client::DescribeStream(std::string_view name) const try {
+  TB_RETURN_IF_ERROR(wire::CheckName(name));
+  v1::ListRequest request;
+  request.set_streams(true);
+  request.set_prefix(std::string(name));
+  request.set_describe(true);
+  TB_ASSIGN_OR_RETURN(const v1::ListResponse page, CallDaemon(*connector_, request));
+  if (page.entries().empty() || page.entries(0).name() != name)
+    return absl::NotFoundError("there is no stream " + Quote(name) + " that this user may read");
+  const v1::ListResponse::Entry& entry = page.entries(0);
+  if (!entry.has_geometry())
+    return absl::FailedPreconditionError(
+        "a daemon of release 0.1.0 describes no stream; upgrade it");
+  TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(entry.layout()));
+  return StreamDescription{.id = entry.generation(),
+                           .layout = std::move(layout),
+                           .depth = entry.geometry().depth(),
+                           .metadata_bytes = entry.geometry().metadata_bytes(),
+                           .allow_lossless = entry.geometry().allow_lossless()};
 }
 TB_CATCH_OUT_OF_MEMORY
 

@@ -147,6 +147,7 @@ absl::StatusOr<uint64_t> Ledger::Bind(ClientId client, const v1::BindRequest& re
   name.set_view(PutView(std::move(selected.view), {}));
   name.set_access(selected.access);
   name.set_since(Now());
+  name.set_writer(process.name());
   Put(std::move(name));
   return generation;
 }

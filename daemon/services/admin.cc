@@ -157,6 +157,13 @@ absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
   const absl::StatusOr<uint64_t>& huge_page = object_manager_.allocators().huge_pages().size();
   stats.set_huge_page_size(huge_page.value_or(0));
   stats.set_no_huge_pages(std::string(huge_page.status().message()));
+  for (const auto& [call, count] : transaction.counters().calls) {
+    v1::CallCount& added = *stats.add_calls();
+    added.set_method(std::string(call.first));
+    added.set_code(absl::StatusCodeToString(call.second));
+    added.set_count(count);
+  }
+  stats.set_restarts(transaction.counters().restarts);
   return stats;
 }
 

@@ -144,15 +144,24 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
     if (!most) return false;
     entry.set_generation(name.generation());
     entry.set_access(std::min(*most, name.access()));
+    entry.set_writer(name.writer());
     return true;
   };
   const auto describe_stream = [&](const v1::StreamRecord& stream, Entry& entry) {
     const std::optional<v1::Access> most = ledger.AccessTo(stream, client);
     if (!most || stream.service() != request.service()) return false;
+    if (request.describe() && stream.name() != request.prefix()) return false;
     entry.set_generation(stream.id());
     entry.set_access(*most);
-    entry.set_published(ledger.records().AttachedTo(stream.name()).publisher.has_value());
     entry.set_peer(stream.peer_id());
+    if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
+      entry.set_published(true);
+      entry.set_writer(ledger.ProcessOf(publisher->client).name());
+    }
+    if (request.describe()) {
+      *entry.mutable_geometry() = stream.geometry();
+      entry.set_layout(ledger.tables().views.at(NewestPool(stream).view()).layout());
+    }
     return true;
   };
   return request.streams() ? ListTable(ledger.tables().streams, request, describe_stream)

@@ -67,7 +67,7 @@ absl::StatusOr<ClientId> IdentifyCaller(const grpc::ServerContext& context, cons
 template <typename Request, typename Response, auto kAwait, auto kMethod>
 class Call final : public Completion {
  public:
-  explicit Call(Serving& serving) : serving_(serving) {
+  Call(Serving& serving, std::string_view method) : serving_(serving), method_(method) {
     ++serving_.users;
     (serving_.service.*kAwait)(&context_, &request_, &writer_, serving_.queue, serving_.queue,
                                static_cast<Completion*>(this));
@@ -81,7 +81,7 @@ class Call final : public Completion {
       return;
     }
     Serve();
-    new Call(serving_);  // Afterwards, so that the caller does not wait for it.
+    new Call(serving_, method_);  // Afterwards, so that the caller does not wait for it.
   }
 
  private:
@@ -101,6 +101,7 @@ class Call final : public Completion {
   }
 
   void Answer(Transaction& transaction, absl::StatusOr<Response> result) {
+    ++transaction.counters().calls[{method_, result.status().code()}];
     transaction.AfterCommit([this, result = std::move(result)] {
       Completion* const tag = this;
       if (result.ok()) return writer_.Finish(*result, grpc::Status::OK, tag);
@@ -109,6 +110,7 @@ class Call final : public Completion {
   }
 
   Serving& serving_;
+  const std::string_view method_;
   grpc::ServerContext context_;
   Request request_;
   grpc::ServerAsyncResponseWriter<Response> writer_{&context_};
@@ -117,8 +119,9 @@ class Call final : public Completion {
 
 void AwaitEachMethod(Serving& serving) {
   using Service = v1::Broker::AsyncService;
-#define TB_AWAIT(method, response) \
-  new Call<v1::method##Request, v1::response, &Service::Request##method, &Broker::method>(serving);
+#define TB_AWAIT(method, response)                                                         \
+  new Call<v1::method##Request, v1::response, &Service::Request##method, &Broker::method>( \
+      serving, #method);
   TB_BROKER_METHODS(TB_AWAIT)
 #undef TB_AWAIT
 }

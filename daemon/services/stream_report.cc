@@ -106,6 +106,7 @@ v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const stream::Board&
   const auto& [hold, seat] = subscriber;
   const stream::Tally tally = seat.Count(head, board.geometry());
   v1::SubscriberInfo info;
+  info.set_id(hold->subscriber().seat());
   *info.mutable_process() = ledger.ProcessOf(hold->client());
   info.set_delivery(hold->subscriber().delivery());
   info.set_max_held(seat.max_held());

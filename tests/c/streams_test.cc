@@ -326,6 +326,35 @@ TEST_F(CStreamTest, BothEndsHearThatTheyAreOrphaned) {
   daemon_.Start();
 }
 
+TEST_F(CStreamTest, AStreamIsDescribedAndItsLayoutTravelsAsBytes) {
+  const CPublisher publisher = NewStream("s1");
+  Owned<tb_stream_description, tb_stream_description_free> stream;
+  EXPECT_C_ERROR(tb_client_describe_stream(client_, "s", stream.out()), kNotFound, "no stream");
+  Ok(tb_client_describe_stream(client_, "s1", stream.out()));
+  CList list;
+  Ok(tb_client_list_streams(client_, "", list.out()));
+  EXPECT_EQ(tb_stream_description_id(stream), tb_list_generation(list, 0));
+  EXPECT_STRNE(tb_list_writer(list, 0), "");
+  EXPECT_EQ(tb_stream_description_depth(stream), 6);
+  EXPECT_FALSE(tb_stream_description_allow_lossless(stream));
+
+  const auto serialized = [](const tb_layout* layout) {
+    size_t size = 0;
+    Ok(tb_layout_serialize(layout, nullptr, 0, &size));
+    std::string bytes(size, '\0');
+    Ok(tb_layout_serialize(layout, bytes.data(), size, &size));
+    return bytes;
+  };
+  const std::string bytes = serialized(tb_stream_description_layout(stream));
+  CLayout layout;
+  EXPECT_C_ERROR(tb_layout_deserialize("\xff", 1, layout.out()), kDataLoss, "");
+  Ok(tb_layout_deserialize(bytes.data(), bytes.size(), layout.out()));
+  CSet set;
+  Ok(tb_client_create_tensorset(client_, layout, nullptr, set.out()));
+  Ok(tb_tensorset_layout(set, layout.out()));
+  EXPECT_EQ(serialized(layout), bytes);
+}
+
 #ifdef C_TEST_EXAMPLE
 TEST_F(CStreamTest, TheExampleCarriesThreeFramesBetweenProcesses) {
   Process publisher({ProgramPath(C_TEST_EXAMPLE), "publish"});

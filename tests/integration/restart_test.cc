@@ -151,6 +151,16 @@ TEST_F(RestartTest, LostDescriptorCostsOnlyWhatNeededIt) {
   EXPECT_OK(client.Open("kept"));
 }
 
+TEST_F(RestartTest, RestartsAreCountedAndANameKeepsItsWriter) {
+  const Client client = Must(Client::Connect({.runtime_dir = daemon_.dir(), .name = "loader"}));
+  Must(Must(client.CreateTensor(Bytes(8))).Bind("weights"));
+  EXPECT_EQ(daemon_.Stats().restarts(), 0);
+  Restart();
+  Restart();
+  EXPECT_EQ(daemon_.Stats().restarts(), 2);
+  EXPECT_EQ(Must(client.ListNames()).at(0).writer, "loader");
+}
+
 TEST_F(RestartTest, StoppingTheServiceTellsItsClients) {
   const Publisher publisher = Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(8))}));
   daemon_.Kill(SIGTERM);

@@ -60,6 +60,18 @@ struct ListEntry {
   std::string name;
   uint64_t generation = 0;        // A name's generation, or a stream's id.
   Access access = Access::kRead;  // The most that this process may ask for.
+  // The client that bound the name or publishes the stream, as listings call it. Empty if a stream
+  // has no publisher.
+  std::string writer;
+};
+
+// What a stream is like now. The counts are as in StreamOptions.
+struct StreamDescription {
+  uint64_t id = 0;
+  Layout layout;  // Of its pool. A frame may have its own.
+  uint32_t depth = 0;
+  uint32_t metadata_bytes = 0;
+  bool allow_lossless = false;
 };
 
 // Copies share one connection, and threads may share a Client. Every call blocks for at most the
@@ -102,6 +114,9 @@ class TENSORBROKER_EXPORT Client {
   // In byte order.
   absl::StatusOr<std::vector<ListEntry>> ListNames(std::string_view prefix = {}) const;
   absl::StatusOr<std::vector<ListEntry>> ListStreams(std::string_view prefix = {}) const;
+
+  // Without subscribing, so its publisher notices nothing. NOT_FOUND unless ListStreams has it.
+  absl::StatusOr<StreamDescription> DescribeStream(std::string_view name) const;
 
   // Creates a stream, or takes over one whose publisher has gone and continues its sequence.
   absl::StatusOr<Publisher> CreateStream(std::string_view name, const StreamOptions& options) const;

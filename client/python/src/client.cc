@@ -45,12 +45,18 @@ Self RedeemHandle(const PyClient& self, const std::string& ticket) {
 }
 
 template <auto kList>
-nb::list ListedNames(const PyClient& self, const std::string& prefix) {
-  nb::list names;
+nb::dict Listed(const PyClient& self, const std::string& prefix) {
+  nb::dict names;
   for (const ListEntry& entry : Blocking([&] { return (self.value.*kList)(prefix); })) {
-    names.append(entry.name);
+    names[nb::cast(entry.name)] = nb::make_tuple(entry.generation, entry.writer);
   }
   return names;
+}
+
+nb::object DescribeStream(const PyClient& self, const std::string& name) {
+  StreamDescription stream = Blocking([&] { return self.value.DescribeStream(name); });
+  return DataClass("StreamDescription")(stream.id, std::move(stream.layout), stream.depth,
+                                        stream.metadata_bytes, stream.allow_lossless);
 }
 
 PySet CreateSet(const PyClient& self, const Layout& layout, const MemoryKinds& memory) {
@@ -80,8 +86,9 @@ void BindClient(nb::module_& module) {
   Def(client, "redeem", &RedeemHandle<PyTensor, &Client::Redeem>, "ticket"_a);
   Def(client, "redeem_set", &RedeemHandle<PySet, &Client::RedeemSet>, "ticket"_a);
   Def(client, "unbind", &Unbind, "name"_a);
-  Def(client, "list_names", &ListedNames<&Client::ListNames>, "prefix"_a);
-  Def(client, "list_streams", &ListedNames<&Client::ListStreams>, "prefix"_a);
+  Def(client, "list_names", &Listed<&Client::ListNames>, "prefix"_a);
+  Def(client, "list_streams", &Listed<&Client::ListStreams>, "prefix"_a);
+  Def(client, "describe_stream", &DescribeStream, "name"_a);
 }
 
 }  // namespace tensorbroker::python

@@ -60,10 +60,18 @@ nb::dict MetadataOf(const Layout& layout) {
   return metadata;
 }
 
-nb::tuple Pickle(const Layout& layout) {
+nb::bytes Serialize(const Layout& layout) {
   const std::string bytes = SerializeLayout(layout);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+Layout Deserialize(Any serialized) {
+  return OrRaise(DeserializeLayout(Argument<std::string>(serialized, "serialized")));
+}
+
+nb::tuple Pickle(const Layout& layout) {
   return nb::make_tuple(nb::module_::import_("tensorbroker._layouts").attr("deserialize"),
-                        nb::make_tuple(nb::bytes(bytes.data(), bytes.size())));
+                        nb::make_tuple(Serialize(layout)));
 }
 
 Layout LayoutOfImage(Any format, Any width, Any height, Any row_alignment, Any height_alignment,
@@ -127,8 +135,6 @@ Permissions ToPermissions(nb::handle permissions) {
 }
 
 void BindLayout(nb::module_& module) {
-  module.def("deserialize_layout",
-             [](const std::string& bytes) { return OrRaise(DeserializeLayout(bytes)); });
   nb::class_<Layout> type(module, "Layout", "Which tensors lie where in one or several buffers.",
                           nb::is_weak_referenceable());
   DefPublic(type, "__init__", &InitLayout, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none());
@@ -138,6 +144,9 @@ void BindLayout(nb::module_& module) {
   };
   def_for_image("format"_a, "width"_a, "height"_a, nb::kw_only(), "row_alignment"_a = 1,
                 "height_alignment"_a = 1, "plane_alignment"_a = 1, "buffer_per_plane"_a = false);
+  DefPublic(type, "serialize", &Serialize);
+  type.def_static("deserialize", &Deserialize, "serialized"_a)
+      .def_static("deserialize", Miscall::Of(type, "deserialize", "serialized"_a));
   type.def("__reduce__", &Pickle)
       .def_prop_ro("tensors", &SpecsOf)
       .def_prop_ro("metadata", &MetadataOf)

@@ -204,6 +204,15 @@ nb::memoryview Segment(const PySet& self, const std::string& name) {
                   [&](const TensorSet& set, MapMode mode) { return set.MapSegment(name, mode); });
 }
 
+nb::list Buffers(const PySet& self) {
+  nb::list buffers;
+  for (size_t index = 0; index < self.get().layout().spec().buffers.size(); ++index) {
+    buffers.append(RawBytes(
+        self, [index](const TensorSet& set, MapMode mode) { return set.MapBuffer(index, mode); }));
+  }
+  return buffers;
+}
+
 void BindSet(nb::module_& module) {
   auto type = BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.");
   type.def_prop_ro("names", &Names)
@@ -213,6 +222,7 @@ void BindSet(nb::module_& module) {
   Def(type, "__getitem__", &Member, "key"_a);
   Def(type, "__contains__", &Contains, "name"_a);
   DefPublic(type, "to_dict", &ToDict);
+  DefPublic(type, "buffers", &Buffers);
   DefPublic(type, "output", &Output, "slot"_a);
   DefPublic(type, "segment", &Segment, "name"_a);
 }

@@ -18,7 +18,7 @@ from ._publisher import Publisher
 from ._server import Server
 from ._sources import Data, Source
 from ._subscriber import Subscriber
-from ._types import Permissions, TensorSpec
+from ._types import Permissions, StreamDescription, TensorSpec
 from ._waiting import as_seconds, in_slices
 
 MemoryKinds: TypeAlias = str | Sequence[str]
@@ -35,9 +35,12 @@ def connect(
     This call, and each later one, waits up to `timeout` seconds for the daemon. `name` is what
     listings and errors call this client, in place of its program's name.
     """
+    return Client(_native.Client(directory_of(runtime_dir), as_seconds(timeout, "timeout"), name))
+
+
+def directory_of(runtime_dir: str | bytes | os.PathLike[str] | None) -> bytes:
     chosen = runtime_dir or os.environ.get("TENSORBROKER_DIR") or "/run/tensorbroker"
-    directory = os.path.abspath(os.fsencode(chosen))
-    return Client(_native.Client(directory, as_seconds(timeout, "timeout"), name))
+    return os.path.abspath(os.fsencode(chosen))
 
 
 def _kinds(memory: MemoryKinds) -> list[str]:
@@ -134,11 +137,15 @@ class Client(Closing[_native.Client]):
 
     def list_names(self, prefix: str = "") -> list[str]:
         """The names that this process may open, in byte order."""
-        return self._native.list_names(prefix)
+        return list(self._native.list_names(prefix))
 
     def list_streams(self, prefix: str = "") -> list[str]:
         """The streams that this process may subscribe to, in byte order."""
-        return self._native.list_streams(prefix)
+        return list(self._native.list_streams(prefix))
+
+    def describe_stream(self, name: str) -> StreamDescription:
+        """Without subscribing, so its publisher notices nothing."""
+        return self._native.describe_stream(name)
 
     def create_stream(
         self,

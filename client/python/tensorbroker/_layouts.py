@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from . import _native
 from ._native import Layout
 from ._types import TensorSpec
 
@@ -12,4 +11,4 @@ LayoutLike: TypeAlias = Layout | TensorSpec | Sequence[TensorSpec]
 
 def deserialize(serialized: bytes) -> Layout:
     """Pickles name this function, so it must stay here."""
-    return _native.deserialize_layout(serialized)
+    return Layout.deserialize(serialized)

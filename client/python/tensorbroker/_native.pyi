@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType, Self
 
 from ._layouts import LayoutLike
-from ._types import FrameId, FrameMetadata, Image, Permissions, TensorSpec
+from ._types import FrameId, FrameMetadata, Image, Permissions, StreamDescription, TensorSpec
 
 version: str
 
@@ -30,6 +30,11 @@ class Layout:
         buffer_per_plane: bool = False,
     ) -> Layout:
         """`format` is a name such as NV12, BGRX, GRAY16 or RGGB8; an error lists them all."""
+    def serialize(self) -> bytes:
+        """The message tensorbroker.v1.Layout, which every later release reads."""
+    @staticmethod
+    def deserialize(serialized: bytes) -> Layout:
+        """It trusts nothing in `serialized`."""
     @property
     def tensors(self) -> list[TensorSpec]: ...
     @property
@@ -125,6 +130,8 @@ class TensorSet(_Handle):
     def __contains__(self, name: str, /) -> bool: ...
     def to_dict(self) -> dict[str, Tensor]:
         """Its tensors by name, with no copy. One that has no name gets its position, as text."""
+    def buffers(self) -> list[memoryview]:
+        """The bytes of each buffer, with no copy. With the layout, they are all that it is."""
     def output(self, slot: int) -> Tensor: ...
     def segment(self, name: str) -> memoryview: ...
     def clone(self) -> TensorSet:
@@ -161,7 +168,6 @@ class Loan(TensorSet):
 # What follows is private. The classes of the same names in the package wrap it.
 
 def from_dlpack(capsule: object, /) -> Tensor: ...
-def deserialize_layout(serialized: bytes, /) -> Layout: ...
 
 @type_check_only
 class _StreamEnd:
@@ -242,8 +248,9 @@ class Client:
     def redeem(self, ticket: str, /) -> Tensor: ...
     def redeem_set(self, ticket: str, /) -> TensorSet: ...
     def unbind(self, name: str, /) -> None: ...
-    def list_names(self, prefix: str, /) -> list[str]: ...
-    def list_streams(self, prefix: str, /) -> list[str]: ...
+    def list_names(self, prefix: str, /) -> dict[str, tuple[int, str]]: ...
+    def list_streams(self, prefix: str, /) -> dict[str, tuple[int, str]]: ...
+    def describe_stream(self, name: str, /) -> StreamDescription: ...
     def create_stream(
         self,
         name: str,

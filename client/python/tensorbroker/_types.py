@@ -3,12 +3,15 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ._errors import bad_argument
+
+if TYPE_CHECKING:
+    from ._native import Layout
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,16 @@ class FrameId(NamedTuple):
 
     stream: int
     sequence: int
+
+
+class StreamDescription(NamedTuple):
+    """What a stream is like now. The layout is its pool's, and a frame may have its own."""
+
+    id: int
+    layout: "Layout"
+    depth: int
+    metadata_bytes: int
+    allow_lossless: bool
 
 
 class Window(NamedTuple):

@@ -230,6 +230,12 @@ tb_status tb_layout_add_tensor_at(tb_layout* layout, const char* name, tb_dtype 
 // Sets a text about the whole layout, such as a model's version. Both are UTF-8, and are copied.
 tb_status tb_layout_set_metadata(tb_layout* layout, const char* key, const char* value);
 
+// A layout as the message tensorbroker.v1.Layout, to store or to send elsewhere, and back. This
+// sets
+// `*size`, and writes to `bytes` only if `capacity` is at least that. The other trusts nothing.
+tb_status tb_layout_serialize(const tb_layout* layout, void* bytes, size_t capacity, size_t* size);
+tb_status tb_layout_deserialize(const void* bytes, size_t size, tb_layout** out);
+
 // ---- Tensors and sets ---------------------------------------------------------------------------
 
 // One tensor. It holds its memory, or its slot of a stream, until it is freed.
@@ -295,6 +301,9 @@ int64_t tb_tensorset_image_width(const tb_tensorset* set);
 int64_t tb_tensorset_image_height(const tb_tensorset* set);
 // As in drm_fourcc.h. Unless it is 0, the planes are tiled, and only a device can read them.
 uint64_t tb_tensorset_drm_modifier(const tb_tensorset* set);
+
+// A copy of its layout.
+tb_status tb_tensorset_layout(const tb_tensorset* set, tb_layout** out);
 
 // The text that its layout has under `key`, or NULL. It lasts as long as the set.
 const char* tb_tensorset_metadata(const tb_tensorset* set, const char* key);
@@ -453,6 +462,21 @@ size_t tb_list_count(const tb_list* list);
 const char* tb_list_name(const tb_list* list, size_t index);
 uint64_t tb_list_generation(const tb_list* list, size_t index);
 tb_access tb_list_access(const tb_list* list, size_t index);
+
+// The client that bound the name or publishes the stream; "" if a stream has no publisher.
+const char* tb_list_writer(const tb_list* list, size_t index);
+
+// What a stream is like now, without subscribing to it. It calls the daemon.
+typedef struct tb_stream_description tb_stream_description;
+tb_status tb_client_describe_stream(const tb_client* client, const char* name,
+                                    tb_stream_description** out);
+void tb_stream_description_free(tb_stream_description* stream);
+
+// Its id; its pool's layout, which is borrowed; and the options that it was created with.
+uint64_t tb_stream_description_id(const tb_stream_description* stream);
+const tb_layout* tb_stream_description_layout(const tb_stream_description* stream);
+uint32_t tb_stream_description_depth(const tb_stream_description* stream);
+bool tb_stream_description_allow_lossless(const tb_stream_description* stream);
 
 // ---- Publishing a stream ------------------------------------------------------------------------
 
