@@ -24,7 +24,8 @@ install(FILES systemd/tensorbroker.socket systemd/tensorbroker-admin.socket
         DESTINATION lib/systemd/system)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME tensorbroker.conf)
 install(FILES systemd/70-tensorbroker.rules DESTINATION lib/udev/rules.d)
-install(FILES systemd/gpu.conf tensorbrokerd.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker)
+install(FILES prometheus/alerts.yml systemd/gpu.conf tensorbrokerd.conf
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(DIRECTORY ../client/include/ ../client/c/include/ ../shm/include/ TYPE INCLUDE)

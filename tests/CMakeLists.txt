@@ -50,9 +50,14 @@ if(TENSORBROKER_GSTREAMER)
 endif()
 
 set(TENSORBROKER_PYTEST "" CACHE FILEPATH "A Python with pytest, NumPy and grpcio, for ctest")
+set(TENSORBROKER_PROMETHEUS "" CACHE PATH "The folder of prometheus and promtool, for ctest")
 if(TENSORBROKER_PYTHON AND TENSORBROKER_PYTEST)
-  add_test(NAME Python.Pytest COMMAND ${TENSORBROKER_PYTEST} -m pytest
-           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(Python.Pytest PROPERTIES
-    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 600)
+  function(add_pytest name)
+    add_test(NAME Python.${name} COMMAND ${TENSORBROKER_PYTEST} -m pytest ${ARGN}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;TENSORBROKER_PROMETHEUS=${TENSORBROKER_PROMETHEUS}")
+  endfunction()
+  add_pytest(Pytest)
+  add_pytest(Commands -m commands)
 endif()

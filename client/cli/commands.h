@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -101,6 +102,14 @@ struct TopFlags {
   uint64_t count = UINT64_MAX;
 };
 absl::Status Top(const Context& context, const TopFlags& flags);
+
+struct MetricsFlags {
+  std::optional<std::string> listen;
+};
+absl::Status Metrics(const Context& context, const MetricsFlags& flags);
+
+// Becomes `python3 -m tensorbroker ARGUMENTS`, for the command `name`. It returns only an error.
+absl::Status HandToPython(const std::string& name, std::vector<std::string> arguments);
 
 struct NoFlags {};
 absl::Status Streams(const Context& context, const NoFlags& flags);

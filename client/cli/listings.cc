@@ -6,15 +6,14 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/slowest_stage.h"
 #include "client/cli/stop_signal.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -24,10 +23,6 @@ namespace {
 
 constexpr int kMostHoldersInARow = 8;
 
-std::string ProcessText(const v1::Process& process) {
-  return absl::StrCat(process.name(), "[", process.pid(), "]");
-}
-
 std::string AgeText(double seconds) {
   return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
 }
@@ -35,10 +30,6 @@ std::string AgeText(double seconds) {
 std::string PagesText(uint64_t huge_page_bytes, uint64_t bytes) {
   if (huge_page_bytes == 0) return "small";
   return huge_page_bytes == bytes ? "huge" : "mixed";
-}
-
-std::string EnumText(const std::string& name) {
-  return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"DELIVERY_", ""}, {"_", " "}}));
 }
 
 std::string HoldersText(const v1::BufferInfo& buffer) {
@@ -198,10 +189,11 @@ absl::StatusOr<std::string> Overview(const Context& context) {
             [](const auto& a, const auto& b) {
               return std::pair(b.bytes(), a.id()) < std::pair(a.bytes(), b.id());
             });
-  return absl::StrFormat(
-      "%d buffers, %s of %s, %d names, %d tickets, up %s\n\n%s\n\n%s\n", stats.buffers(),
-      FormatBytes(stats.charged_bytes()), FormatBytes(stats.budget_bytes()), stats.names(),
-      stats.tickets(), AgeText(stats.uptime_seconds()), StreamsText(streams), ClientsText(clients));
+  return absl::StrFormat("%d buffers, %s of %s, %d names, %d tickets, up %s\n%s\n\n%s\n\n%s\n",
+                         stats.buffers(), FormatBytes(stats.charged_bytes()),
+                         FormatBytes(stats.budget_bytes()), stats.names(), stats.tickets(),
+                         AgeText(stats.uptime_seconds()), SlowestStageText(streams),
+                         StreamsText(streams), ClientsText(clients));
 }
 
 // On a terminal, `text` replaces the last view, cut to the window's height.

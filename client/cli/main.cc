@@ -215,6 +215,13 @@ void DeclareTop(CLI::App& app, TopFlags& flags) {
   AddNumber(app, "--count", flags.count, 1, INT64_MAX, "Stop after this many views");
 }
 
+void DeclareMetrics(CLI::App& app, MetricsFlags& flags) {
+  AddParsed(
+      app, "--listen", [&flags](const std::string& text) { flags.listen = text; },
+      "Serve them over HTTP; a port alone is on loopback")
+      ->type_name("[ADDRESS:]PORT");
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -230,11 +237,15 @@ class CommandLine {
     Add("hold", "Hold a name's buffer until ended", Hold, AddOpen);
     Add("pub", "Publish a file's tensor again and again", Pub, DeclarePub);
     Add("sub", "Print a line for each frame of a stream", Sub, DeclareSub);
+    AddPython("record", "Record streams and names in an MCAP file");
+    AddPython("replay", "Publish a recording again");
+    AddPython("bridge", "Share streams and names with other boards, over Zenoh");
     Add("ls", "List buffers, with their refcounts and holders", Ls, DeclareLs);
     Add("streams", "List streams, their subscribers and the frames that they hold", Streams);
     Add("clients", "List connected processes", Clients);
     Add("stats", "Print totals and budgets", Stats);
     Add("top", "Show totals, streams and clients, live", Top, DeclareTop);
+    Add("metrics", "Print or serve metrics for Prometheus", Metrics, DeclareMetrics);
     Add("doctor", "Say what this board supports, and how to fix what it does not", Doctor);
     app_.footer(
         "Examples:\n"
@@ -246,8 +257,11 @@ class CommandLine {
   }
 
   int Run(int argc, char** argv) {
+    arguments_.assign(argv + 1, argv + argc);
     try {
       app_.parse(argc, argv);
+    } catch (const ForPython& command) {
+      chosen_ = [this, name = command.name] { return HandToPython(name, arguments_); };
     } catch (const CLI::Success& help) {
       return app_.exit(help);
     } catch (const CLI::ParseError& error) {
@@ -265,6 +279,17 @@ class CommandLine {
   }
 
  private:
+  // Ends the parsing at a command's name, since Python reads all the arguments itself.
+  struct ForPython {
+    std::string name;
+  };
+
+  void AddPython(const std::string& name, const std::string& summary) {
+    app_.add_subcommand(name, summary)->preparse_callback([name](size_t /*left*/) {
+      throw ForPython{name};
+    });
+  }
+
   // Each command has them too, so that they may come on either side of it.
   void AddCommonFlags(CLI::App& app) {
     app.add_option("--runtime-dir", context_.runtime_dir,
@@ -286,6 +311,7 @@ class CommandLine {
   }
 
   CLI::App app_{"Puts, gets, streams and lists the tensors of a tensorbrokerd.", "tbctl"};
+  std::vector<std::string> arguments_;
   Context context_;
   std::function<absl::Status()> chosen_;
 };

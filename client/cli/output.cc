@@ -4,11 +4,14 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "google/protobuf/util/json_util.h"
 #include "google/protobuf/wrappers.pb.h"
 #include "proto/layout_codec.h"
 #include "shm/text.h"
+#include "tensorbroker/v1/common.pb.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -39,6 +42,14 @@ std::string FormatTable(const Table& table) {
     absl::StripTrailingAsciiWhitespace(&text);
   }
   return text;
+}
+
+std::string ProcessText(const v1::Process& process) {
+  return absl::StrCat(process.name(), "[", process.pid(), "]");
+}
+
+std::string EnumText(const std::string& name) {
+  return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"DELIVERY_", ""}, {"_", " "}}));
 }
 
 std::string ToJson(const google::protobuf::Message& message) {

@@ -13,11 +13,21 @@ namespace google::protobuf {
 class Message;
 }  // namespace google::protobuf
 
+namespace tensorbroker::v1 {
+class Process;
+}  // namespace tensorbroker::v1
+
 namespace tensorbroker::cli {
 
 // The first row is the heading. The caller has escaped the cells.
 using Table = std::vector<std::vector<std::string>>;
 std::string FormatTable(const Table& table);
+
+// As "python3[42]".
+std::string ProcessText(const v1::Process& process);
+
+// "no publisher" for NO_PUBLISHER, and "queue" for DELIVERY_QUEUE.
+std::string EnumText(const std::string& name);
 
 // Protobuf JSON on one line, with the proto's own field names and with zeros.
 std::string ToJson(const google::protobuf::Message& message);

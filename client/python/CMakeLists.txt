@@ -18,11 +18,20 @@ set_target_properties(tensorbroker_python PROPERTIES
 target_compile_options(tensorbroker_python PRIVATE ${our_options})
 target_link_libraries(tensorbroker_python PRIVATE tensorbroker)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorbroker
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensorbroker
      tensorbroker/*.py tensorbroker/*.pyi tensorbroker/py.typed)
 foreach(source IN LISTS sources)
   configure_file(tensorbroker/${source} ${package}/${source} COPYONLY)
 endforeach()
+
+# What record, replay and bridge need to know of their messages.
+set(schema ${package}/_commands/schema.binpb)
+file(GLOB protos CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/proto/tensorbroker/v1/*.proto)
+add_custom_command(OUTPUT ${schema} DEPENDS ${protos}
+  COMMAND ${TENSORBROKER_PROTOC} -I${PROJECT_SOURCE_DIR}/proto --descriptor_set_out=${schema}
+          --include_imports --experimental_allow_proto3_optional tensorbroker/v1/bridge.proto)
+add_custom_target(tensorbroker_python_schema DEPENDS ${schema})
+add_dependencies(tensorbroker_python tensorbroker_python_schema)
 
 # The programs, where a wheel has them.
 add_dependencies(tensorbroker_python tensorbrokerd tbctl)
@@ -32,6 +41,7 @@ file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
 # whether this package or the GStreamer plugin comes first.
 if(SKBUILD)
   install(TARGETS tensorbroker_python DESTINATION tensorbroker COMPONENT python)
+  install(FILES ${schema} DESTINATION tensorbroker/_commands COMPONENT python)
   install(TARGETS tensorbrokerd tbctl DESTINATION tensorbroker/bin COMPONENT python)
   install(FILES $<TARGET_FILE:tensorbroker> DESTINATION tensorbroker COMPONENT python
           RENAME $<TARGET_SONAME_FILE_NAME:tensorbroker>)

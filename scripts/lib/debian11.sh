@@ -29,3 +29,6 @@ backport() (
   fi
   as_root install -D -m 644 /dev/null "$done"
 )
+
+# It has no prometheus-cpp either, so tbctl is built without its command "metrics".
+mapfile -t BUILD_PACKAGES < <(printf '%s\n' "${BUILD_PACKAGES[@]}" | grep -vx prometheus-cpp-dev)

@@ -4,7 +4,8 @@
 BUILD_PACKAGES=(
   ccache cmake g++ libabsl-dev libboost-dev libcli11-dev libgrpc++-dev libjpeg-dev libnghttp2-dev
   libpng-dev libprotobuf-dev libsystemd-dev libvulkan-dev libyuv-dev libzip-dev ninja-build
-  nlohmann-json3-dev pkg-config protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  nlohmann-json3-dev pkg-config prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  zlib1g-dev
 )
 TEST_PACKAGES=(
   libdlpack-dev libdrm-dev libgmock-dev libgtest-dev librapidcheck-dev mesa-vulkan-drivers
@@ -17,6 +18,7 @@ GSTREAMER_PACKAGES=(
 GSTREAMER_TEST_PACKAGES=("${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad weston)
 OPENCL_PACKAGES=(ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd)
 PYTHON_PACKAGES=(python3-dev python3-numpy python3-venv)
+NETWORK_TEST_PACKAGES=(iproute2 nftables openssl)
 GUEST_PACKAGES=(acl busybox-static cpio dpkg-dev file qemu-system-x86 systemd udev xz-utils)
 BENCH_PACKAGES=(
   "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy

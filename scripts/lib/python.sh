@@ -4,7 +4,8 @@
 # Debian's, which has the headers and NumPy that apt installs. The one on the PATH may be another.
 PYTHON=${TENSORBROKER_PYTHON_EXECUTABLE:-/usr/bin/python3}
 
-PYTEST_REQUIREMENTS=(grpcio pillow pytest safetensors)
+EXTRA_REQUIREMENTS=('eclipse-zenoh>=1.10,<2' 'mcap==1.6.*' protobuf zlib-ng) # As in pyproject.toml.
+PYTEST_REQUIREMENTS=("${EXTRA_REQUIREMENTS[@]}" grpcio mcap-protobuf-support pillow pytest safetensors)
 
 # venv NAME REQUIREMENT...: makes $CACHE/NAME, unless it was made with the same arguments.
 venv() {

@@ -41,7 +41,7 @@ if(TENSORBROKER_PYTHON)
     set(TENSORBROKER_BENCH_PYTHON ${Python_EXECUTABLE})
   endif()
   set(command "env PYTHONPATH='${PROJECT_BINARY_DIR}/python' '${TENSORBROKER_BENCH_PYTHON}'")
-  set_source_files_properties(python_section.cc PROPERTIES COMPILE_DEFINITIONS
+  set_source_files_properties(python_section.cc recorder_section.cc PROPERTIES COMPILE_DEFINITIONS
     "TENSORBROKER_PYTHON=\"${command}\";TENSORBROKER_SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}\"")
   add_dependencies(tensorbroker_bench tensorbroker_python)
 endif()

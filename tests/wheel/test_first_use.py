@@ -21,3 +21,13 @@ def test_tbctl_and_python_share_a_picture_and_a_model(tensorbroker_daemon):
     subprocess.run(["sh", "-ec", script], check=True)
     assert client.open("cat").shape == (300, 451, 3)
     assert np.asarray(client.open_set("again")["bias"]).tolist() == [0, 1, 2]
+
+
+def test_the_extras_record_and_replay(tensorbroker_daemon):
+    client = tensorbroker.connect()
+    client.put("a", [1, 2])
+    script = """tbctl record a -o a.mcap --duration 0.1; tbctl replay a.mcap --prefix 2
+        tbctl metrics | grep 'tensorbroker_names 2'
+        python -c 'import tensorbroker._commands.bridge'"""
+    subprocess.run(["sh", "-ec", script], check=True)
+    assert np.asarray(client.open("2a")).tolist() == [1, 2]

@@ -1,6 +1,10 @@
-"""Stereo, lidar and an IMU, each in a process of its own, are fused by time for a second."""
+"""Stereo, lidar and an IMU, each in a process of its own, are fused by time for a second.
+
+With --no-sensors it fuses what others publish, such as tbctl replay.
+"""
 
 import multiprocessing
+import sys
 import time
 
 import numpy as np
@@ -30,7 +34,8 @@ def sense(name: str, start_ns: int) -> None:
 
 def fuse() -> None:
     client = tb.connect(name="fusion")
-    subscribers = [client.subscribe(name, wait=None) for name in SENSORS]
+    # With history, since a recorder may have started the sensors already.
+    subscribers = [client.subscribe(name, wait=None, history=2000) for name in SENSORS]
     for frames in tb.TimeJoin(subscribers, tolerance=0.0005):
         ticks = (int(np.asarray(frame).flat[0]) for frame in frames)
         print(*(f"{name} {tick}" for name, tick in zip(SENSORS, ticks, strict=True)), sep=", ")
@@ -38,6 +43,6 @@ def fuse() -> None:
 
 if __name__ == "__main__":
     start_ns = time.monotonic_ns()
-    for name in SENSORS:
+    for name in SENSORS if "--no-sensors" not in sys.argv else ():
         multiprocessing.Process(target=sense, args=(name, start_ns)).start()
     fuse()

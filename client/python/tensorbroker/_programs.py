@@ -10,6 +10,7 @@ FOLDER = Path(__file__).parent / "bin"
 
 
 def tbctl() -> NoReturn:
+    os.environ.setdefault("TENSORBROKER_PYTHON", sys.executable)  # For record, replay and bridge.
     _become("tbctl")
 
 

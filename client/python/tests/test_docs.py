@@ -32,6 +32,7 @@ def test_the_python_page_works_as_written(client, start):
     own = run([sys.executable, "-c", code.pop("python.a_daemon_of_your_own.1")])
     assert own == "['x', 'id']"
     del code["models.in_torch.1"]  # test_torch.py runs it.
+    del code["recording.the_format.1"]  # And test_recordings.py this.
     assert not code, "these snippets need a test"
 
 

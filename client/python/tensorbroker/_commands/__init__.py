@@ -1,0 +1,1 @@
+"""The commands record, replay and bridge. Each is a client like any other."""

@@ -1,0 +1,115 @@
+"""Frames and names' values as Sample messages, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._client import Client
+from .._native import Frame, Layout, TensorSet
+from .._types import FrameMetadata, Rectangle, ReferenceTimestamp, RegionOfInterest
+from .console import CommandError
+from .schema import Message, Sample
+
+_NO_METADATA = FrameMetadata()
+_MAX_LAYOUT_BYTES = 3 << 20
+_LONG_COPY_BYTES = 256 << 10  # NumPy lets other threads run meanwhile.
+_BUFFERS_TAG = Sample(buffers=[b""]).SerializeToString()[:-1]
+
+
+def describe_frame(frame: Frame, sample: Message) -> None:
+    """Fills in all but the buffers."""
+    sample.layout.ParseFromString(frame.layout.serialize())
+    sample.id.stream, sample.id.sequence = frame.id
+    if source := frame.source:
+        sample.source.stream, sample.source.sequence = source
+    sample.timestamp_ns = frame.timestamp_ns
+    sample.user_data = frame.user_data
+    if (metadata := frame.metadata) != _NO_METADATA:
+        _describe_metadata(metadata, sample.metadata)
+
+
+def open_value(client: Client, name: str) -> tuple[Message, list[memoryview]]:
+    """What a name is bound to, and its buffers, which hold it.
+
+    A view is copied, so that the rest of its buffer stays behind.
+    """
+    value = client.open_set(name)
+    sample = Sample(generation=value.generation)
+    sample.layout.ParseFromString(value.layout.serialize())
+    if len(value) != 1 or not sample.layout.tensors[0].view:
+        return sample, value.buffers()
+    dense = value[0].clone()
+    sample.layout.ParseFromString(dense.layout.serialize())
+    return sample, [dense.raw()]
+
+
+def serialize(sample: Message, buffers: Sequence[memoryview]) -> bytes | memoryview:
+    """As if `sample.buffers` were set, with one copy of them where Protobuf would make three."""
+    parts: list[bytes | memoryview] = [sample.SerializeToString()]
+    for buffer in buffers:
+        length = Sample(generation=len(buffer)).SerializeToString()[1:] or b"\0"  # As a varint.
+        parts += (_BUFFERS_TAG, length, buffer)
+    if sum(map(len, buffers)) < _LONG_COPY_BYTES:
+        return b"".join(parts)
+    return np.concatenate([np.frombuffer(each, np.uint8) for each in parts]).data
+
+
+def layout_from(message: Message, most_bytes: int) -> Layout:
+    """Trusts nothing in `message`."""
+    if message.ByteSize() > _MAX_LAYOUT_BYTES:
+        raise CommandError(f"a layout takes over {_MAX_LAYOUT_BYTES} bytes to describe")
+    layout = Layout.deserialize(message.SerializeToString())
+    if layout.nbytes > most_bytes:
+        raise CommandError(f"it has {layout.nbytes} bytes, and --max-mib leaves it {most_bytes}")
+    return layout
+
+
+def check_size(layout: Layout, data: bytes) -> None:
+    if len(data) != layout.nbytes:
+        raise CommandError(f"its layout has {layout.nbytes} bytes, and {len(data)} came with it")
+
+
+def fill(target: TensorSet, data: bytes) -> None:
+    """`data` is each buffer in turn."""
+    rest = memoryview(data)
+    for buffer in filter(len, target.buffers()):
+        buffer[:], rest = rest[: len(buffer)], rest[len(buffer) :]
+
+
+def _describe_metadata(metadata: FrameMetadata, message: Message) -> None:
+    for region in metadata.regions:
+        message.regions.add(
+            label=region.label.encode(),
+            box=region.box._asdict(),
+            id=region.id,
+            parent_id=region.parent_id,
+            params=[each.encode() for each in region.params],
+        )
+    if metadata.crop:
+        message.MergeFrom(type(message)(crop=metadata.crop._asdict()))
+    for clock, timestamp_ns, duration_ns in metadata.timestamps:
+        message.timestamps.add(
+            clock=clock.encode(), timestamp_ns=timestamp_ns, duration_ns=duration_ns
+        )
+
+
+def metadata_from(message: Message) -> FrameMetadata:
+    """Its texts stay bytes, which the library takes and checks."""
+
+    def rectangle(box: Message) -> Rectangle:
+        return Rectangle(box.x, box.y, box.width, box.height)
+
+    regions = [
+        RegionOfInterest(each.label, rectangle(each.box), each.id, each.parent_id, [*each.params])
+        for each in message.regions
+    ]
+    timestamps = [
+        ReferenceTimestamp(
+            each.clock,
+            each.timestamp_ns,
+            each.duration_ns if each.HasField("duration_ns") else None,
+        )
+        for each in message.timestamps
+    ]
+    crop = rectangle(message.crop) if message.HasField("crop") else None
+    return FrameMetadata(regions, crop, timestamps)
