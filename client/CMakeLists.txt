@@ -1,7 +1,11 @@
 # The client, compiled once for libtensorbroker and libtensorbroker_c.
 add_library(tensorbroker_objects OBJECT
-  src/broker_storage.cc src/client.cc src/dma_buf_syncs.cc src/fork.cc src/kept_fd.cc
-  src/mapped_buffer.cc src/serialize.cc src/shared_buffer.cc src/version.cc
+  src/client.cc src/fork.cc src/serialize.cc src/version.cc
+  src/cuda/cuda.cc src/cuda/cuda_bytes.cc src/cuda/deferred.cc
+  src/memory/broker_storage.cc src/memory/cuda_memory.cc src/memory/dma_buf_memory.cc
+  src/memory/dma_buf_syncs.cc src/memory/host_mapping.cc src/memory/kept_fd.cc
+  src/memory/mapped_buffer.cc src/memory/memfd_memory.cc src/memory/shared_buffer.cc
+  src/memory/vulkan_memory.cc
   src/patterns/caller_core.cc src/patterns/prefix_subscriber.cc src/patterns/server_core.cc
   src/patterns/service.cc src/patterns/service_protocol.cc src/patterns/stream_set.cc
   src/patterns/stream_watch.cc src/patterns/time_join.cc

@@ -8,7 +8,8 @@ add_library(tensorbroker_daemon STATIC
   io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/log.cc io/signals.cc io/workers.cc
   ledger/adoption.cc ledger/features.cc ledger/ledger.cc ledger/pools.cc ledger/records.cc
   ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc ledger/streams.cc
-  memory/allocators.cc memory/dma_buf_allocators.cc memory/huge_pages.cc memory/imports.cc
+  memory/allocators.cc memory/cuda_allocator.cc
+  memory/dma_buf_allocators.cc memory/huge_pages.cc memory/imports.cc
   memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc
   services/admin.cc services/answers.cc services/broker.cc services/broker_streams.cc
   services/link.cc services/link_server.cc services/orders.cc services/pending_calls.cc

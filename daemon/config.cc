@@ -94,7 +94,7 @@ absl::StatusOr<uint64_t> ReadBudget(const Located<v1::Config>& config, const Mac
 }
 
 absl::Status ReadMemoryBudget(const Located<v1::MemoryBudget>& budget, Limits& limits) {
-  const std::string& kind = budget.message.kind();
+  const std::string kind = Allocators::Canonical(budget.message.kind());
   if (const absl::Status known = Allocators::CheckKind(kind); !known.ok()) {
     return budget.Error("kind", absl::StrFormat("is wrong: %s", known.message()));
   }

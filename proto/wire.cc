@@ -81,32 +81,6 @@ absl::Status CheckClientName(std::string_view name) {
   return name.empty() ? absl::OkStatus() : CheckName(name);
 }
 
-v1::VulkanMemory ToMessage(const VulkanMemory& memory) {
-  v1::VulkanMemory message;
-  message.set_device_uuid(memory.device_uuid.data(), memory.device_uuid.size());
-  message.set_driver_uuid(memory.driver_uuid.data(), memory.driver_uuid.size());
-  message.set_allocation_size(memory.allocation_size);
-  message.set_memory_type(memory.memory_type);
-  message.set_buffer_size(memory.buffer_size);
-  message.set_buffer_usage(memory.buffer_usage);
-  message.set_dedicated(memory.dedicated);
-  return message;
-}
-
-VulkanMemory FromMessage(const v1::VulkanMemory& message) {
-  VulkanMemory memory{.allocation_size = message.allocation_size(),
-                      .memory_type = message.memory_type(),
-                      .buffer_size = message.buffer_size(),
-                      .buffer_usage = message.buffer_usage(),
-                      .dedicated = message.dedicated()};
-  const auto copy = [](const std::string& from, auto& to) {
-    from.copy(reinterpret_cast<char*>(to.data()), to.size());
-  };
-  copy(message.device_uuid(), memory.device_uuid);
-  copy(message.driver_uuid(), memory.driver_uuid);
-  return memory;
-}
-
 v1::Outcome ToOutcome(const absl::Status& status) {
   v1::Outcome outcome;
   outcome.set_code(status.raw_code());

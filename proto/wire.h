@@ -12,7 +12,6 @@
 #include "shm/stream/geometry.h"
 #include "tensorbroker/v1/common.pb.h"
 #include "tensorbroker/v1/link.pb.h"
-#include "tensorbroker/vulkan_memory.h"
 
 // Each method of the Broker service, with its response. Its request is named after it.
 #define TB_BROKER_METHODS(X)  \
@@ -76,9 +75,6 @@ inline absl::StatusOr<stream::Geometry> ToGeometry(const v1::Geometry& geometry)
   return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots(),
                                   geometry.packed(), geometry.metadata_bytes());
 }
-
-v1::VulkanMemory ToMessage(const VulkanMemory& memory);
-VulkanMemory FromMessage(const v1::VulkanMemory& message);
 
 v1::Outcome ToOutcome(const absl::Status& status);
 absl::Status FromOutcome(const v1::Outcome& outcome);

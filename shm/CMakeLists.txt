@@ -6,6 +6,7 @@ target_link_libraries(tensorbroker_shm PUBLIC
   absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::span absl::status
   absl::statusor absl::str_format absl::strings absl::time Boost::headers Threads::Threads)
 
+add_subdirectory(cuda)
 add_subdirectory(layout)
 add_subdirectory(os)
 add_subdirectory(stream)

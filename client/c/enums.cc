@@ -61,6 +61,7 @@ constexpr Numbered<FdType> kFdTypes[] = {
     {TB_FD_TYPE_MEMFD, FdType::kMemfd},
     {TB_FD_TYPE_DMA_BUF, FdType::kDmaBuf},
     {TB_FD_TYPE_VULKAN_OPAQUE, FdType::kVulkanOpaque},
+    {TB_FD_TYPE_CUDA, FdType::kCuda},
 };
 
 template <typename Enum, size_t kCount>

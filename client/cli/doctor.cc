@@ -14,6 +14,8 @@
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "shm/vulkan/memory.h"
+#include "shm/cuda/device.h"
+#include "tensorbroker/cuda.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -32,7 +34,7 @@ std::vector<std::string> KindsToTry() {
     heaps.insert("heap:" + node.path().filename().string());
   }
   if (heaps.empty()) heaps.insert("heap:system");
-  std::vector<std::string> kinds = {"shm", "udmabuf", "vulkan"};
+  std::vector<std::string> kinds = {"shm", "udmabuf", "vulkan", "cuda"};
   kinds.insert(kinds.begin() + 2, heaps.begin(), heaps.end());
   return kinds;
 }
@@ -60,10 +62,25 @@ absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kin
     return kWarning + detail +
            ", which is software; for the GPU, check its driver and the drop-in gpu.conf";
   }
+  if (buffer.type() == FdType::kCuda) {
+    TB_ASSIGN_OR_RETURN(const CudaPointer pointer, GetCudaPointer(tensor, MapMode::kRead));
+    TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Open(pointer.device));
+    return "allocated, shared and copied on " + device.name();
+  }
   if (buffer.type() != FdType::kDmaBuf) return "allocated, shared and mapped";
   const bool fences = UniqueFd(buffer.ExportFence(MapMode::kRead).value_or(-1)).valid();
   return absl::StrFormat("allocated, shared and mapped; %s",
                          fences ? "carries fences" : "fences are waited for, until Linux 6.0");
+}
+
+// As a publisher and as a subscriber would.
+absl::StatusOr<std::string> TryRegistering(const Client& client) {
+  TB_ASSIGN_OR_RETURN(const Tensor tensor, client.CreateTensor({.dtype = DType::kUint64}, {.memory = {"shm"}}));
+  TB_RETURN_IF_ERROR(GetCudaPointer(tensor, MapMode::kWrite).status());
+  TB_ASSIGN_OR_RETURN(const std::string ticket, tensor.Share());
+  TB_ASSIGN_OR_RETURN(const Tensor read_only, client.Redeem(ticket));
+  const absl::Status reading = GetCudaPointer(read_only, MapMode::kRead).status();
+  return reading.ok() ? "registered for writing and for reading" : kWarning + std::string(reading.message());
 }
 
 absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient& admin,
@@ -123,6 +140,7 @@ absl::Status Doctor(const Context& context, const NoFlags& /*flags*/) {
     findings.push_back({"restart", TryRestarts(stats)});
     findings.push_back({"huge pages", TryHugePages(*client, admin, stats)});
     for (const std::string& kind : KindsToTry()) findings.push_back({kind, TryKind(*client, kind)});
+    findings.push_back({"shm in cuda", TryRegistering(*client)});
   } else {
     findings.push_back({"daemon", client.status()});
   }

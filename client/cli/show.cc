@@ -9,6 +9,7 @@
 #include "client/cli/output.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "client/cli/files/elements.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -106,9 +107,10 @@ absl::Status Show(const Context& context, const ShowFlags& flags) {
     PrintLine("\nFor values, choose a tensor with --tensor.");
     return absl::OkStatus();
   }
+  TB_ASSIGN_OR_RETURN(const TensorSet values, OnHost(set));
   for (size_t i = 0; i < (flags.tensor.empty() ? set.size() : 1); ++i) {
     TB_ASSIGN_OR_RETURN(const Tensor tensor,
-                        flags.tensor.empty() ? set.tensor(i) : ChooseTensor(set, flags.tensor));
+                        flags.tensor.empty() ? values.tensor(i) : ChooseTensor(values, flags.tensor));
     const std::string position = flags.tensor.empty() ? absl::StrCat(i) : Escape(flags.tensor);
     TB_RETURN_IF_ERROR(
         PrintValues(tensor, tensor.name().empty() ? position : Quote(tensor.name()), flags));

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "client/src/broker_storage.h"
+#include "client/src/memory/broker_storage.h"
 #include "client/src/convert.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/patterns/caller_core.h"

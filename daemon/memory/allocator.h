@@ -9,13 +9,14 @@
 #include "absl/status/statusor.h"
 #include "shm/os/unique_fd.h"
 #include "tensorbroker/v1/common.pb.h"
+#include "shm/os/region.h"
 
 namespace tensorbroker::daemon {
 
 // What to allocate.
 struct Wanted {
   std::string kind;
-  uint64_t size = 0;  // Whole pages.
+  uint64_t size = 0;  // As Footprint gave it.
   std::string label;  // Shows in /proc.
   uint32_t gpu = 0;
   // How far huge pages may reach. The memory is longer than `size` only if they fill all of this.
@@ -32,6 +33,11 @@ struct Memory {
 class Allocator {
  public:
   virtual ~Allocator() = default;
+
+  // What a buffer of `size` bytes takes, and is charged.
+  virtual absl::StatusOr<uint64_t> Footprint(const std::string& /*kind*/, uint64_t size) {
+    return RoundToPages(size);
+  }
 
   // Zeroed and committed. It may take long.
   virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;

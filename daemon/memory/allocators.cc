@@ -20,11 +20,16 @@ bool NamesAHeap(std::string_view kind) {
 }  // namespace
 
 absl::Status Allocators::CheckKind(const std::string& kind) {
-  if (kind == kSharedMemory || kind == kUdmabuf || kind == kVulkan || NamesAHeap(kind)) {
+  if (kind == kSharedMemory || kind == kUdmabuf || kind == kVulkan || NamesAHeap(kind) || GpuOfCudaKind(kind)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrFormat(
-      "there is no kind of memory %s; there are shm, udmabuf, heap:NAME and vulkan", Quote(kind)));
+      "there is no kind of memory %s; there are shm, udmabuf, heap:NAME, vulkan and cuda[:N]", Quote(kind)));
+}
+
+std::string Allocators::Canonical(const std::string& kind, uint32_t gpu) {
+  if (kind == kCuda && gpu != 0) return absl::StrFormat("%s:%d", kCuda, gpu);
+  return GpuOfCudaKind(kind) == 0 ? kCuda : kind;
 }
 
 absl::StatusOr<Allocator*> Allocators::Of(const std::string& kind) {
@@ -32,6 +37,7 @@ absl::StatusOr<Allocator*> Allocators::Of(const std::string& kind) {
   if (kind == kSharedMemory) return &memfd_;
   if (kind == kUdmabuf) return &udmabuf_;
   if (kind == kVulkan) return &vulkan_;
+  if (GpuOfCudaKind(kind)) return &cuda_;
   return &heaps_;
 }
 

@@ -14,6 +14,7 @@
 #include "daemon/memory/placement.h"
 #include "daemon/memory/vulkan_allocator.h"
 #include "tensorbroker/layout.h"
+#include "daemon/memory/cuda_allocator.h"
 
 namespace tensorbroker::daemon {
 
@@ -32,6 +33,10 @@ class Allocators {
   // Whether `kind` could name a kind of memory, on this machine or another.
   static absl::Status CheckKind(const std::string& kind);
 
+  // Each GPU's CUDA memory has one name, and so one budget: "cuda" for the first, else "cuda:N".
+  // `gpu` is the one that a plain "cuda" means.
+  static std::string Canonical(const std::string& kind, uint32_t gpu = 0);
+
   absl::StatusOr<Allocator*> Of(const std::string& kind);
 
   // The kinds to try for `buffer`, best first, given those that the caller `accepts`.
@@ -45,6 +50,7 @@ class Allocators {
   HeapAllocator heaps_;
   UdmabufAllocator udmabuf_;
   VulkanAllocator vulkan_;
+  CudaAllocator cuda_;
 };
 
 }  // namespace tensorbroker::daemon

@@ -18,7 +18,7 @@ constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 
 Demand DemandOf(const v1::ObjectRecord& record) {
   const bool is_memory = record.role() != v1::ObjectRecord::DOORBELL;
-  const uint64_t bytes = std::max(RoundToPages(record.size()), record.backing().huge_page_bytes());
+  const uint64_t bytes = std::max<uint64_t>({RoundToPages(record.size()), record.backing().huge_page_bytes(), record.backing().cuda().allocation_size()});
   return {.uid = record.payer(),
           .memory = record.memory(),
           .bytes = is_memory ? bytes : 0,
@@ -93,7 +93,7 @@ absl::Status ObjectManager::MakeMemory(const Order& order, bool round_up,
   if (order.offered) return Import(*order.offered, record);
   absl::Status failures;
   for (const std::string& kind : order.kinds) {
-    record.set_memory(kind);
+    record.set_memory(Allocators::Canonical(kind, order.gpu));
     const absl::Status status = MakeMemoryOfKind(order, round_up, record);
     if (status.ok()) return absl::OkStatus();
     failures = failures.ok()
@@ -107,17 +107,19 @@ absl::Status ObjectManager::MakeMemory(const Order& order, bool round_up,
 absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
                                              v1::ObjectRecord& record) {
   TB_ASSIGN_OR_RETURN(Allocator* const allocator, allocators_.Of(record.memory()));
+  Demand demand = DemandOf(record);
+  TB_ASSIGN_OR_RETURN(demand.bytes, allocator->Footprint(record.memory(), record.size()));
   Charge charge;
   if (round_up && record.memory() == kSharedMemory) {
     charge = quota_.Reserve(RoundedDemandOf(record)).value_or(nullptr);
   }
   if (charge == nullptr) {
-    TB_ASSIGN_OR_RETURN(charge, Reserve(DemandOf(record)));
+    TB_ASSIGN_OR_RETURN(charge, Reserve(demand));
   }
   const bool is_buffer = record.role() == v1::ObjectRecord::BUFFER;
   TB_ASSIGN_OR_RETURN(Memory memory,
                       allocator->Allocate({.kind = record.memory(),
-                                           .size = RoundToPages(record.size()),
+                                           .size = demand.bytes,
                                            .label = absl::StrCat("tensorbroker:", record.id()),
                                            .gpu = order.gpu,
                                            .huge_page_bytes = is_buffer ? charge->bytes : 0}));

@@ -26,7 +26,7 @@ namespace tensorbroker::daemon {
 struct Order {
   v1::ObjectRecord record;           // All but its memory.
   std::vector<std::string> kinds;    // To try in turn.
-  uint32_t gpu = 0;                  // Whose memory, if it is Vulkan's.
+  uint32_t gpu = 0;                  // Whose memory, if it is a GPU's.
   std::optional<OfferedFd> offered;  // To import instead, or to adopt if the record says so.
   std::optional<uid_t> first_payer;  // Pays instead of the record's payer, if it has the room.
 };

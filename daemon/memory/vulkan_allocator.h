@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "daemon/memory/allocator.h"
-#include "proto/wire.h"
 #include "shm/status_macros.h"
 #include "shm/vulkan/memory.h"
 
@@ -19,7 +18,15 @@ class VulkanAllocator final : public Allocator {
     TB_ASSIGN_OR_RETURN(vulkan::Exported exported, vulkan::Allocate(wanted.gpu, wanted.size));
     Memory memory{std::move(exported.fd)};
     memory.backing.set_type(v1::Backing::VULKAN);
-    *memory.backing.mutable_vulkan() = wire::ToMessage(exported.memory);
+    const VulkanMemory& made = exported.memory;
+    v1::VulkanMemory& message = *memory.backing.mutable_vulkan();
+    message.set_device_uuid(made.device_uuid.data(), made.device_uuid.size());
+    message.set_driver_uuid(made.driver_uuid.data(), made.driver_uuid.size());
+    message.set_allocation_size(made.allocation_size);
+    message.set_memory_type(made.memory_type);
+    message.set_buffer_size(made.buffer_size);
+    message.set_buffer_usage(made.buffer_usage);
+    message.set_dedicated(made.dedicated);
     return memory;
   }
 };

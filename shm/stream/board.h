@@ -106,6 +106,8 @@ class Board {
   std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
   // The pool generation that the next loan will be in.
   std::atomic<uint32_t>& generation() const { return notices_->generation; }
+  // Not 0 once a publisher has let a GPU write its loans of shared memory.
+  std::atomic<uint32_t>& device_writes() const { return notices_->device_writes; }
 
   // The publisher writes it while it is attached, and otherwise the daemon.
   Presence presence() const { return Presence(notices_->presence.load(std::memory_order_acquire)); }
@@ -152,6 +154,7 @@ class Board {
   struct alignas(kLine) Notices {
     std::atomic<uint32_t> presence;
     std::atomic<uint32_t> generation;
+    std::atomic<uint32_t> device_writes;  // Release 0.1.0 leaves it 0.
   };
 
   struct LayoutNotice {

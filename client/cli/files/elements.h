@@ -7,8 +7,15 @@
 
 #include "absl/status/statusor.h"
 #include "tensorbroker/tensor.h"
+#include "tensorbroker/tensor_set.h"
 
 namespace tensorbroker::cli {
+
+// Whether the CPU can only copy memory of this kind.
+inline bool IsOnGpu(std::string_view memory) { return memory.starts_with("cuda"); }
+
+// The set itself, or a copy of it in this process if it is on a GPU.
+absl::StatusOr<TensorSet> OnHost(const TensorSet& set);
 
 struct DenseElements {
   TensorMapping mapping;

@@ -12,6 +12,7 @@
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "client/cli/files/elements.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -94,6 +95,18 @@ absl::StatusOr<ModelFormat> SaveByEnding(const TensorSet& set, const ModelTarget
   return npz ? ModelFormat::kNpz : ModelFormat::kSafetensors;
 }
 
+// Through the host, a tensor at a time.
+absl::Status ReadToGpu(const ModelFile& file, const TensorSet& set, Progress progress) {
+  std::vector<char> staged;
+  for (size_t index = 0; index < file.readers.size(); ++index) {
+    const TensorSpec& spec = file.spec.tensors[index];
+    staged.resize(spec.size);
+    TB_RETURN_IF_ERROR(Annotate(file.readers[index](absl::MakeSpan(staged), progress), "tensor " + Quote(spec.name)));
+    TB_RETURN_IF_ERROR(set.tensor(index)->CopyFrom(staged.data(), staged.size()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ModelFile> OpenModelFile(const std::string& path) {
@@ -103,6 +116,7 @@ absl::StatusOr<ModelFile> OpenModelFile(const std::string& path) {
 }
 
 absl::Status ReadModelFile(const ModelFile& file, const TensorSet& set, Progress progress) {
+  if (IsOnGpu(set.memory())) return ReadToGpu(file, set, progress);
   TB_ASSIGN_OR_RETURN(Mapping mapping, set.Map(MapMode::kWrite));
   for (size_t index = 0; index < file.readers.size(); ++index) {
     const TensorSpec& tensor = file.spec.tensors[index];

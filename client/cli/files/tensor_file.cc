@@ -107,7 +107,8 @@ absl::StatusOr<Tensor> ChooseTensor(const TensorSet& set, const std::string& nam
 
 absl::Status SaveTensorFile(const TensorSet& set, const std::string& tensor_name,
                             const TensorFile& file) {
-  return Annotate(SaveAs(FormatOf(file), set, tensor_name, file.path), Quote(file.path));
+  TB_ASSIGN_OR_RETURN(const TensorSet on_host, OnHost(set));
+  return Annotate(SaveAs(FormatOf(file), on_host, tensor_name, file.path), Quote(file.path));
 }
 
 }  // namespace tensorbroker::cli

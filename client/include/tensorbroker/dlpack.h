@@ -3,10 +3,13 @@
 #ifndef TENSORBROKER_DLPACK_H_
 #define TENSORBROKER_DLPACK_H_
 
+#include <optional>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
+#include "tensorbroker/cuda.h"
 
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
@@ -16,13 +19,18 @@ namespace tensorbroker {
 struct DlpackOptions {
   // Tells the consumer that the tensor is a copy which was made for it, and is nobody else's.
   bool is_copy = false;
+  // Exports shared memory as a CUDA tensor, as GetCudaPointer does. CUDA memory always is one.
+  bool on_gpu = false;
+  // The consumer's stream. A CUDA tensor is held past its deleter, until the work that is on that
+  // stream then has finished. With none, the consumer must wait for its work itself.
+  std::optional<CudaStream> stream = CudaStream{};
 };
 
 // FAILED_PRECONDITION if DLPack cannot describe `tensor`: it has a 4-bit type, is tiled, or has a
 // stride that is not a whole number of elements.
 TENSORBROKER_EXPORT absl::Status CheckDlpack(const Tensor& tensor);
 
-// A CPU tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It owns a
+// A CPU or CUDA tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It owns a
 // mapping, so this blocks as Map does, and the memory stays until the caller or the consumer calls
 // the result's deleter: once, on any thread.
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
@@ -30,15 +38,15 @@ TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
 
 // The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
 // and a write to such a tensor may fault.
-TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor);
+TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor, const DlpackOptions& options = {});
 
 // These call the deleter, for an export that no consumer took.
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);
 
-// Another library's CPU tensor, as external memory. The result owns `source`, and calls its deleter
+// Another library's CPU or CUDA tensor, as external memory. The result owns `source`, and calls its deleter
 // when the last handle goes, on that thread. After an error, `source` is still the caller's:
-// INVALID_ARGUMENT for a device's memory, a negative stride, or a type that has no DType.
+// INVALID_ARGUMENT for another device's memory, a negative stride, or a type that has no DType.
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source);
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source);
 

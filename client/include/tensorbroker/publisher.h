@@ -22,6 +22,7 @@
 
 namespace tensorbroker {
 namespace internal {
+class DeferredPublisher;
 class PublisherCore;
 class PublisherState;
 }  // namespace internal
@@ -152,6 +153,7 @@ class TENSORBROKER_EXPORT Publisher {
 
  private:
   friend class Client;
+  friend class internal::DeferredPublisher;
   explicit Publisher(std::shared_ptr<internal::PublisherCore> core) : core_(std::move(core)) {}
 
   std::shared_ptr<internal::PublisherCore> core_;

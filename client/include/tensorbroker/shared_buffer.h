@@ -24,7 +24,7 @@ namespace internal {
 class MappedBuffer;
 }  // namespace internal
 
-enum class FdType { kMemfd, kDmaBuf, kVulkanOpaque };
+enum class FdType { kMemfd, kDmaBuf, kVulkanOpaque, kCuda };
 
 // One whole buffer, from Tensor::shared_buffer. It holds the buffer, or a frame's slot, as a view
 // does, and making or copying one allocates nothing. Threads may share it.

@@ -20,6 +20,7 @@
 #include "client/python/src/casters.h"
 #include "tensorbroker/client.h"
 #include "tensorbroker/interrupt.h"
+#include "tensorbroker/cuda.h"
 
 namespace tensorbroker::python {
 
@@ -178,6 +179,20 @@ std::pair<int, int> DlpackDevice(const nb::object& self);
 // Takes over the tensor in a capsule from another library's __dlpack__.
 PyTensor FromDlpack(nb::handle capsule);
 
+template <typename T>
+bool IsOnGpu(const T& handle) {
+  return handle && handle.memory().starts_with("cuda");
+}
+// Before others are given a set on a GPU, since the caller's kernels may still be writing it.
+inline void FinishWrites(const TensorSet& set) {
+  if (IsOnGpu(set) && set.writable()) Blocking([set] { return SynchronizeCuda(set); });
+}
+inline void FinishWrites(const Tensor& tensor) { FinishWrites(tensor.set()); }
+// For writing, if the tensor allows that.
+CudaPointer PointerOf(const Tensor& tensor);
+// From None, a handle, or a stream of torch or CuPy.
+CudaStream ToStream(nb::handle stream);
+
 // Open for writing, if the tensor allows that.
 TensorMapping MapForArray(const Tensor& tensor);
 
@@ -202,6 +217,7 @@ nb::object DataClass(const char* name);
 
 void BindLayout(nb::module_& module);
 void BindTensors(nb::module_& module);
+void BindCuda(nb::module_& module);
 void BindClient(nb::module_& module);
 void BindStreams(nb::module_& module, nb::class_<PyClient>& client);
 void BindServices(nb::module_& module, nb::class_<PyClient>& client);

@@ -11,6 +11,7 @@ namespace tensorbroker::python {
 namespace {
 
 constexpr int kDlpackCpu = 1;
+constexpr int kDlpackCuda = 2;
 
 template <typename Managed>
 constexpr const char* kCapsuleName =
@@ -70,23 +71,38 @@ PyTensor FromDlpack(nb::handle capsule) {
              : Consume(capsule.ptr(), ImportDlpack, "used_dltensor_versioned");
 }
 
-std::pair<int, int> DlpackDevice(const nb::object& /*self*/) { return {kDlpackCpu, 0}; }
+std::pair<int, int> DlpackDevice(const nb::object& self) {
+  const bool on_gpu = nb::isinstance<PyTensor>(self) ? IsOnGpu(nb::cast<const PyTensor&>(self).value)
+                                                     : IsOnGpu(nb::cast<const PySet&>(self).value);
+  return on_gpu ? std::pair(kDlpackCuda, PointerOf(ArraySource(self)).device) : std::pair(kDlpackCpu, 0);
+}
 
 nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& max_version,
                      const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy) {
-  if (!stream.is_none() || (device && *device != DlpackDevice(self))) {
-    Raise(PyExc_BufferError, "the tensor is exported for the CPU only, which has no streams");
+  Tensor tensor = ArraySource(self);
+  const int type = device ? device->first : IsOnGpu(tensor) ? kDlpackCuda : kDlpackCpu;
+  DlpackOptions options = {.on_gpu = type == kDlpackCuda};
+  if (options.on_gpu) {
+    if (device && device->second != PointerOf(tensor).device) Raise(PyExc_BufferError, "the tensor is on another GPU");
+    if (copy.value_or(Flag())) Raise(PyExc_BufferError, "for a copy on the GPU, use client.clone(tensor, memory='cuda')");
+    // With -1, the consumer waits for its own work.
+    options.stream = stream.equal(nb::int_(-1)) ? std::nullopt : std::optional(ToStream(stream));
+    // A thread's own default stream has no handle, and the legacy one waits for it.
+    if (stream.equal(nb::int_(2))) options.stream = CudaStream{};
+  } else if (!stream.is_none() || (device && *device != std::pair(kDlpackCpu, 0))) {
+    Raise(PyExc_BufferError, "the tensor is exported for the CPU, which has no streams, or for CUDA");
+  } else if (IsOnGpu(tensor) ? copy.value_or(Flag{true}) : copy.value_or(Flag())) {
+    options.is_copy = true;
+    tensor = PrivateCopy(tensor);
   }
-  const bool copied = copy.value_or(Flag());
-  const Tensor tensor = copied ? PrivateCopy(ArraySource(self)) : ArraySource(self);
   RequireDlpack(tensor);
   // The old capsule cannot say read-only, but refusing it would shut out NumPy before 2.1, which
   // takes every capsule as read-only anyway.
   if (!max_version || max_version->first < 1) {
-    return ToCapsule(Blocking([&] { return ExportLegacyDlpack(tensor); }));
+    return ToCapsule(Blocking([&] { return ExportLegacyDlpack(tensor, options); }));
   }
-  return ToCapsule(Blocking([&] { return ExportDlpack(tensor, {.is_copy = copied}); }));
+  return ToCapsule(Blocking([&] { return ExportDlpack(tensor, options); }));
 }
 
 }  // namespace tensorbroker::python

@@ -49,6 +49,7 @@ NB_MODULE(_native, module) {
   BindLayout(module);
   BindTensors(module);
   BindClient(module);
+  BindCuda(module);
 }
 
 }  // namespace tensorbroker::python

@@ -70,7 +70,19 @@ PublishOptions ToOptions(std::optional<int64_t> timestamp_ns, const Source& sour
 uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const Source& source,
                  const std::string& user_data, double timeout) {
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
+  FinishWrites(from.get());
   return Spend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
+}
+
+void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream, int64_t timestamp_ns, const Source& source,
+                  const std::string& user_data, double timeout) {
+  const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
+  CudaStream const after = ToStream(stream);
+  Spend(from, [&](Loan&& loan) { return PublishAfter(self.value, std::move(loan), after, options); });
+}
+
+void Flush(PyPublisher& self, double timeout) {
+  Blocking([&] { return AwaitPublished(self.value, absl::Seconds(timeout)); });
 }
 
 // These two never wait, and so keep the GIL. After None, the calls above wait, or say what is
@@ -83,6 +95,7 @@ std::optional<PyLoan> TryAcquire(PyPublisher& self) {
 std::optional<uint64_t> TryPublish(PyPublisher& self, PyLoan& from,
                                    std::optional<int64_t> timestamp_ns, const Source& source,
                                    const std::string& user_data) {
+  if (IsOnGpu(from.value)) return std::nullopt;
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::ZeroDuration());
   const absl::StatusOr<uint64_t> sequence =
       TryToSpend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
@@ -128,6 +141,8 @@ void BindPublisher(nb::module_& module) {
   Def(type, "publish", &Publish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a,
       "timeout"_a);
   Def(type, "try_publish", &TryPublish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a);
+  Def(type, "publish_after", &PublishLater, "loan"_a, "stream"_a, "timestamp_ns"_a, "source"_a, "user_data"_a, "timeout"_a);
+  Def(type, "await_published", &Flush, "timeout"_a);
   Def(type, "set_layout", &SetLayout, "layout"_a);
   Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a);
 }

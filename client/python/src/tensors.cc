@@ -106,6 +106,7 @@ void CopyFrom(const Self& self, const Self& source) {
 
 template <typename Self>
 std::string Share(const Self& self, Flag writable, std::optional<double> lifetime) {
+  FinishWrites(self.get());
   return Blocking([&, value = self.get()] {
     return value.Share(writable ? Access::kReadWrite : Access::kRead,
                        lifetime ? absl::Seconds(*lifetime) : absl::InfiniteDuration());
@@ -114,6 +115,7 @@ std::string Share(const Self& self, Flag writable, std::optional<double> lifetim
 
 template <typename Self>
 uint64_t Bind(const Self& self, const std::string& name, const Permissions& permissions) {
+  FinishWrites(self.get());
   return Blocking([&, value = self.get()] { return value.Bind(name, permissions); });
 }
 
@@ -158,6 +160,10 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* d
   DefPublic(type, "copy_from", &CopyFrom<Self>, "source"_a);
   DefPublic(type, "share", &Share<Self>, nb::kw_only(), "writable"_a = false, "lifetime"_a = 60.0);
   DefPublic(type, "bind", &Bind<Self>, "name"_a, nb::kw_only(), "permissions"_a = nb::none());
+  DefPublic(type, "as_cuda", [](const Self& self) {
+    const PyTensor tensor = {ArraySource(nb::cast(self)), self.home};
+    return nb::module_::import_("tensorbroker._cuda").attr("CudaView")(tensor);
+  });
   DefPublic(type, "close", [](Self& self) { self.value = {}; });
   DefPublic(type, "__array__", &ToNumpy, "dtype"_a = nb::none(), "copy"_a = nb::none());
   DefPublic(type, "__dlpack__", &ToDlpack, nb::kw_only(), "stream"_a = nb::none(),
@@ -213,6 +219,10 @@ nb::list Buffers(const PySet& self) {
   return buffers;
 }
 
+void HoldUntil(const PySet& self, nb::handle stream) {
+  Blocking([set = self.get(), after = ToStream(stream)] { return ReleaseAfter(set, after); });
+}
+
 void BindSet(nb::module_& module) {
   auto type = BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.");
   type.def_prop_ro("names", &Names)
@@ -222,6 +232,7 @@ void BindSet(nb::module_& module) {
   Def(type, "__getitem__", &Member, "key"_a);
   Def(type, "__contains__", &Contains, "name"_a);
   DefPublic(type, "to_dict", &ToDict);
+  DefPublic(type, "release_after", &HoldUntil, "stream"_a.none());
   DefPublic(type, "buffers", &Buffers);
   DefPublic(type, "output", &Output, "slot"_a);
   DefPublic(type, "segment", &Segment, "name"_a);

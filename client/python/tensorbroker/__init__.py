@@ -10,6 +10,7 @@ for frame in client.subscribe("camera"):
 from . import _multiprocessing, _native
 from ._caller import Caller, PendingReply
 from ._client import Client, connect
+from ._cuda import CudaView
 from ._errors import (
     AlreadyExistsError,
     DeadlineExceededError,
@@ -49,6 +50,7 @@ __all__ = [
     "AlreadyExistsError",
     "Caller",
     "Client",
+    "CudaView",
     "DeadlineExceededError",
     "Error",
     "Frame",

@@ -9,9 +9,9 @@ from . import _native
 from ._native import Tensor
 
 Array: TypeAlias = NDArray[Any] | Tensor
-"""Either borrows the caller's memory, unless that was a device's or a list."""
+"""Either borrows the caller's memory, unless that was a list, or a device's other than CUDA's."""
 
-_CPU, _PINNED = 1, 3  # DLPack's devices.
+_CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's devices.
 _OF_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
@@ -40,8 +40,14 @@ def dtype_of(array: Array) -> str:
     return array.dtype if isinstance(array, Tensor) else array.dtype.name
 
 
+def gpu_of(array: Array) -> int | None:
+    return _native.gpu_of(array) if isinstance(array, Tensor) else None
+
+
 def identity(array: Array) -> tuple[object, ...]:
     """Equal for arrays that are the same elements in the same memory, as tied weights are."""
+    if gpu_of(array) is not None and isinstance(array, Tensor):
+        return _native.cuda_pointer(array), array.dtype, array.shape, array.strides
     elements = np.frombuffer(array.raw(), np.uint8) if isinstance(array, Tensor) else array
     return elements.__array_interface__["data"][0], array.dtype, array.shape, array.strides
 
@@ -49,6 +55,9 @@ def identity(array: Array) -> tuple[object, ...]:
 def copy_array(source: Array, target: Tensor) -> None:
     if isinstance(source, Tensor):
         target.copy_from(source)
+    elif target.memory.startswith("cuda"):
+        dense = np.require(source, source.dtype.newbyteorder("="), ["C", "W"])
+        _native.upload(target, _native.from_dlpack(dense.reshape(-1).view(np.uint8).__dlpack__()))
     elif target.dtype in _OF_ML_DTYPES:
         np.ndarray(target.shape, source.dtype, target.raw(), strides=target.strides)[...] = source
     else:
@@ -59,7 +68,8 @@ def _through_dlpack(data: Any) -> Array:
     of_torch = hasattr(data, "resolve_conj")  # A tensor that was not delivered raises its error.
     try:
         if of_torch:  # It exports no gradient, and no lazy sign.
-            data = data.detach().resolve_conj().resolve_neg().cpu()
+            data = data.detach().resolve_conj().resolve_neg()
+            data = data if data.is_cuda else data.cpu()
         return _native.from_dlpack(_capsule_of(data))
     except Exception as error:
         try:  # NumPy can step backwards, and some libraries give it what DLPack cannot say.
@@ -69,8 +79,11 @@ def _through_dlpack(data: Any) -> Array:
 
 
 def _capsule_of(data: Any) -> object:
-    on_cpu = data.__dlpack_device__()[0] in (_CPU, _PINNED)
+    device = data.__dlpack_device__()[0]
+    # The library copies on the legacy default stream, which is 1, so that must wait for the data.
+    stream = {"stream": 1} if device == _CUDA else {}
+    moved = None if device in (_CPU, _CUDA, _PINNED) else (_CPU, 0)
     try:
-        return data.__dlpack__(max_version=(1, 1), dl_device=None if on_cpu else (_CPU, 0))
+        return data.__dlpack__(max_version=(1, 1), dl_device=moved, **stream)
     except TypeError:  # It is from before DLPack 1.0.
-        return data.__dlpack__()
+        return data.__dlpack__(**stream)

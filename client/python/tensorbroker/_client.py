@@ -78,13 +78,14 @@ class Client(Closing[_native.Client]):
 
         It takes an array of any library that speaks DLPack. A dict of arrays becomes a set, in
         which those that are the same memory stay so. Records become a tensor for each field.
+        Another library's CUDA tensors stay on their GPU, unless `memory` says otherwise.
         """
         if isinstance(data, Tensor):
             return self._native.clone(data, _kinds(memory))
         if isinstance(data, TensorSet):
             return self._native.clone_set(data, _kinds(memory))
         source = Source(data)
-        copy = self.create_set(source.tied_layout(), memory=memory)
+        copy = self.create_set(source.tied_layout(), memory=_kinds(memory) or source.memory())
         source.copy_to(copy)
         return copy if source.is_set else copy[0]
 

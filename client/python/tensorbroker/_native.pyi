@@ -4,6 +4,7 @@ from typing import Any, Literal, SupportsIndex, type_check_only
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType, Self
 
+from ._cuda import CudaView
 from ._layouts import LayoutLike
 from ._types import FrameId, FrameMetadata, Image, Permissions, StreamDescription, TensorSpec
 
@@ -73,6 +74,8 @@ class _Handle:
         """A ticket, which one Client.redeem() turns into this within `lifetime` seconds."""
     def bind(self, name: str, *, permissions: Permissions | None = None) -> int:
         """Points `name` at this, atomically and with no copy. Gives the name's generation."""
+    def as_cuda(self) -> CudaView:
+        """Its one tensor as a GPU sees it, with no copy, also if it is in shared memory."""
     def close(self) -> None:
         """Lets go. Views and arrays that were made from it stay valid."""
     def __enter__(self) -> Self: ...
@@ -132,6 +135,8 @@ class TensorSet(_Handle):
         """Its tensors by name, with no copy. One that has no name gets its position, as text."""
     def buffers(self) -> list[memoryview]:
         """The bytes of each buffer, with no copy. With the layout, they are all that it is."""
+    def release_after(self, stream: object) -> None:
+        """Holds it, even once it is closed, until the work now on that CUDA stream has finished."""
     def output(self, slot: int) -> Tensor: ...
     def segment(self, name: str) -> memoryview: ...
     def clone(self) -> TensorSet:
@@ -168,6 +173,9 @@ class Loan(TensorSet):
 # What follows is private. The classes of the same names in the package wrap it.
 
 def from_dlpack(capsule: object, /) -> Tensor: ...
+def cuda_pointer(tensor: Tensor, /) -> tuple[int, int]: ...
+def gpu_of(tensor: Tensor, /) -> int | None: ...
+def upload(to: Tensor, dense_bytes: Tensor, /) -> None: ...
 
 @type_check_only
 class _StreamEnd:
@@ -180,6 +188,8 @@ class Publisher(_StreamEnd):
     def publish(
         self, loan: Loan, stamp: int, source: FrameId | None, user_data: bytes, timeout: float, /
     ) -> int: ...
+    def publish_after(self, loan: Loan, stream: object, stamp: int, source: FrameId | None, user_data: bytes, timeout: float, /) -> None: ...
+    def await_published(self, timeout: float, /) -> None: ...
     def try_acquire(self) -> Loan | None: ...
     def try_publish(
         self, loan: Loan, stamp: int | None, source: FrameId | None, user_data: bytes, /

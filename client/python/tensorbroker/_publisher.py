@@ -19,7 +19,7 @@ from ._layouts import LayoutLike
 from ._native import Layout, Loan
 from ._sources import Data, Source
 from ._types import FrameId
-from ._waiting import in_slices
+from ._waiting import as_seconds, in_slices
 
 _Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 
@@ -100,6 +100,28 @@ class Publisher(Closing[_native.Publisher]):
             DeadlineExceededError,
         )
 
+    def publish_after(
+        self,
+        loan: Loan,
+        stream: object,
+        *,
+        timestamp_ns: int | None = None,
+        source: FrameId | None = None,
+        user_data: bytes = b"",
+        timeout: float | None = 1.0,
+    ) -> None:
+        """As publish(), once the work that is on a CUDA stream now has finished. It does not block.
+
+        If that work or the publishing fails, the frame is dropped, and the next call raises.
+        """
+        stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
+        seconds = as_seconds(timeout, "timeout")
+        self._native.publish_after(loan, stream, stamp, source or None, user_data, seconds)
+
+    def await_published(self, timeout: float | None = None) -> None:
+        """Waits for the frames of publish_after(). end() does too."""
+        in_slices(lambda seconds: self._native.await_published(seconds), timeout, DeadlineExceededError)
+
     def publish_copy(
         self,
         data: Data,
@@ -157,6 +179,7 @@ class Publisher(Closing[_native.Publisher]):
 
     def end(self) -> None:
         """Tells subscribers that no frame follows."""
+        self.await_published()
         self._native.end()
 
     def __exit__(

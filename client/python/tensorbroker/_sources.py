@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._arrays import Array, as_array, copy_array, dtype_of, identity
+from ._arrays import Array, as_array, copy_array, dtype_of, gpu_of, identity
 from ._native import Layout, Tensor, TensorSet
 from ._types import TensorSpec
 
@@ -39,6 +39,11 @@ class Source:
             data = dict(_fields(self._records))
         self.is_set = isinstance(data, Mapping)
         self.arrays: dict[str, Array] = _named_arrays(data) if self.is_set else {"": as_array(data)}
+
+    def memory(self) -> list[str]:
+        """The kind that keeps the arrays on their GPU, if they are all on one."""
+        gpus = {gpu_of(array) for array in self.arrays.values()}
+        return [f"cuda:{gpus.pop()}"] if len(gpus) == 1 and None not in gpus else []
 
     def layout(self) -> Layout:
         if self.is_set:

@@ -36,9 +36,15 @@ def load_weights(
 
     Tied weights stay tied, and the set needs one of their names. It may have other tensors too.
     The module may be on the meta device, and takes the set's types. After an error it is unchanged.
+    A set in CUDA memory moves the module to its GPU. One in shared memory is registered with CUDA if
+    the module is on a GPU, which suits a GPU that shares the CPU's memory.
     """
     with client.open_set(name, wait=wait) as weights:
-        _assign(_match(module, weights, name))
+        _assign(pairs := _match(module, weights, name))
+        if pairs and pairs[0][1].is_cuda:
+            for buffer in module.buffers():  # Those that state_dict() leaves out go along.
+                if buffer.device.type == "cpu":
+                    buffer.data = buffer.to(pairs[0][1].device)
         module.eval()
         return weights.generation
 
@@ -149,6 +155,8 @@ def _match(module: torch.nn.Module, weights: TensorSet, name: str) -> _Pairs:
         elif weights[found].shape != tuple(own.shape):
             shapes = f"{list(weights[found].shape)}, and the module's is {list(own.shape)}"
             raise _misfit(f"{found!r} of {name!r} has the shape {shapes}")
+        elif weights.memory.startswith("cuda") or own.is_cuda:
+            pairs.append((own, torch.from_dlpack(weights[found].as_cuda())))
         elif own.device.type not in ("cpu", "meta"):
             raise _misfit(
                 f"the module's {keys[0]!r} is on {own.device}, and the set is in host memory"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/broker_storage.h"
+#include "client/src/memory/broker_storage.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"

@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "absl/types/span.h"
-#include "client/src/mapped_buffer.h"
+#include "client/src/memory/mapped_buffer.h"
 
 namespace tensorbroker::internal {
 

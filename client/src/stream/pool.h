@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "client/src/mapped_buffer.h"
+#include "client/src/memory/mapped_buffer.h"
 #include "shm/stream/board.h"
 
 namespace tensorbroker::internal {

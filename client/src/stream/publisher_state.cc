@@ -184,6 +184,8 @@ absl::Status PublisherState::AllLoansOut() const {
       loans_.size(), name_));
 }
 
+void LoanStorage::NoteDeviceWrites() { state_->board().device_writes().store(1); }
+
 absl::Status PublisherState::Stopped() const {
   return absl::FailedPreconditionError(absl::StrFormat(
       "stream %s %s", name_, retired_ ? "has been created again by this process" : "has ended"));

@@ -34,6 +34,7 @@ class LoanStorage final : public SlotStorage {
                                     absl::Duration lifetime) override;
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override;
+  void NoteDeviceWrites() override;
 
   const PublisherCore* owner() const { return owner_; }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "client/src/kept_fd.h"
+#include "client/src/memory/kept_fd.h"
 #include "client/src/session/session.h"
 #include "shm/stream/writer.h"
 

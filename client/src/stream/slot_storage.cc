@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "client/src/broker_storage.h"
+#include "client/src/memory/broker_storage.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
 

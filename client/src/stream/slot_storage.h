@@ -30,6 +30,10 @@ class SlotStorage : public Storage,
   const MappedBuffer* mapped(size_t buffer) const final {
     return pool().packed() ? nullptr : &pool().buffer(slot_, buffer);
   }
+  absl::StatusOr<const DeviceMemory*> Device(size_t buffer) final {
+    if (inherited()) return InheritedStreamError();
+    return pool().buffer(slot_, buffer).Device();
+  }
   uint32_t slot() const { return slot_; }
 
   // Each call on a frame's path first tries a lean way, which has no call, wait or error in it.

@@ -7,6 +7,7 @@
 #include "client/src/tensor/strided.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "client/src/tensor/device_memory.h"
 
 namespace tensorbroker {
 namespace {
@@ -72,6 +73,18 @@ absl::Status ZeroBytes(Mapping mapping) {
   return mapping.Unmap();
 }
 
+absl::Status ZeroOnDevice(const internal::Storage& storage, const internal::DeviceMemory& device,
+                          uint64_t offset, uint64_t size) {
+  return storage.writable() ? device.Zero(offset, size) : internal::ReadOnlyError();
+}
+
+// The caller's memory, as a tensor with the type and shape of `like`.
+absl::StatusOr<Tensor> WrapCallers(const Tensor& like, const void* data, size_t size, const Dims& strides) {
+  return Tensor::Wrap({.dtype = like.dtype(), .shape = {like.shape().begin(), like.shape().end()}, .strides = {strides.begin(), strides.end()},
+                       .size = internal::SpannedBytes(like.dtype(), like.shape(), strides)},
+                      {.data = const_cast<void*>(data), .size = size});
+}
+
 absl::StatusOr<Tensor> CloneInBuffer(const Tensor& source, const BufferSpec& buffer,
                                      internal::Allocate allocate) {
   if (!source) return internal::EmptyHandleError();
@@ -110,6 +123,10 @@ auto BesideStorage(const internal::StorageRef& storage) {
 
 absl::Status Tensor::CopyFrom(const Tensor& source) const {
   TB_RETURN_IF_ERROR(CheckCopyable(source, *this));
+  TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(source.origin_->buffer));
+  TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(origin_->buffer));
+  if (theirs != nullptr || ours != nullptr)
+    return writable() ? internal::CopyWithDevice(source, *this) : internal::ReadOnlyError();
   TB_ASSIGN_OR_RETURN(TensorMapping from, source.Map(MapMode::kRead));
   TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
   if (is_tiled()) return CopyBytes(from, to);
@@ -120,6 +137,10 @@ absl::Status Tensor::CopyFrom(const Tensor& source) const {
 absl::Status Tensor::CopyFrom(const void* data, size_t size, DimSpan strides) const {
   TB_RETURN_IF_ERROR(CheckViewable());
   TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
+  if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
+    TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
+    return CopyFrom(wrapped);
+  }
   TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
   TB_RETURN_IF_ERROR(
       CopyMapped(*this, static_cast<const std::byte*>(data), theirs, to.data(), to.strides()));
@@ -129,6 +150,10 @@ absl::Status Tensor::CopyFrom(const void* data, size_t size, DimSpan strides) co
 absl::Status Tensor::CopyTo(void* data, size_t size, DimSpan strides) const {
   TB_RETURN_IF_ERROR(CheckViewable());
   TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
+  if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
+    TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
+    return wrapped.CopyFrom(*this);
+  }
   TB_ASSIGN_OR_RETURN(TensorMapping from, Map(MapMode::kRead));
   TB_RETURN_IF_ERROR(
       CopyMapped(*this, from.data(), from.strides(), static_cast<std::byte*>(data), theirs));
@@ -160,13 +185,20 @@ absl::StatusOr<Tensor> Tensor::Contiguous() const {
 
 absl::Status Tensor::Clear() const {
   if (!storage_) return internal::EmptyHandleError();
+  TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(origin_->buffer));
   if (is_tiled() || OwnsItsGaps()) {
+    if (device != nullptr) return ZeroOnDevice(*storage_.get(), *device, origin_->offset, origin_->size);
     Mapping stored;
     TB_RETURN_IF_ERROR(
         stored.Open(storage_, origin_->buffer, origin_->offset, origin_->size, MapMode::kWrite));
     return ZeroBytes(std::move(stored));
   }
-  TB_ASSIGN_OR_RETURN(TensorMapping to, WithPadding().Map(MapMode::kReadWrite));
+  const Tensor padded = WithPadding();
+  if (device != nullptr) {
+    TB_ASSIGN_OR_RETURN(const Tensor zeros, CreateLocal({.dtype = dtype(), .shape = {padded.shape().begin(), padded.shape().end()}}));
+    return padded.CopyFrom(zeros);
+  }
+  TB_ASSIGN_OR_RETURN(TensorMapping to, padded.Map(MapMode::kReadWrite));
   internal::ZeroElements(to.dtype(), to.shape(), to.data(), to.strides());
   return to.Unmap();
 }
@@ -175,6 +207,13 @@ absl::Status TensorSet::CopyFrom(const TensorSet& source) const {
   if (!storage_ || !source) return internal::EmptyHandleError();
   if (layout() == source.layout()) {
     for (size_t i = 0; i < layout().buffers().size(); ++i) {
+      TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(i));
+      TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(i));
+      if (theirs != nullptr || ours != nullptr) {
+        if (!writable()) return internal::ReadOnlyError();
+        TB_RETURN_IF_ERROR(internal::CopyBufferWithDevice(source, *this, i));
+        continue;
+      }
       TB_ASSIGN_OR_RETURN(Mapping from, source.MapBuffer(i, MapMode::kRead));
       TB_ASSIGN_OR_RETURN(Mapping to, MapBuffer(i, MapMode::kWrite));
       TB_RETURN_IF_ERROR(CopyBytes(from, to));
@@ -201,6 +240,11 @@ absl::StatusOr<TensorSet> TensorSet::Clone() const {
 absl::Status TensorSet::Clear() const {
   if (!storage_) return internal::EmptyHandleError();
   for (size_t i = 0; i < layout().buffers().size(); ++i) {
+    TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(i));
+    if (device != nullptr) {
+      TB_RETURN_IF_ERROR(ZeroOnDevice(*storage_.get(), *device, 0, layout().buffers()[i].size));
+      continue;
+    }
     TB_ASSIGN_OR_RETURN(Mapping mapping, MapBuffer(i, MapMode::kWrite));
     TB_RETURN_IF_ERROR(ZeroBytes(std::move(mapping)));
   }

@@ -15,12 +15,14 @@
 #include "client/src/tensor/errors.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
+#include "client/src/cuda/cuda_bytes.h"
 
 namespace tensorbroker {
 namespace {
 namespace dlpack {
 
 constexpr int32_t kCpu = 1;
+constexpr int32_t kCuda = 2;
 constexpr int32_t kCudaHost = 3;  // Pinned, as a DataLoader's batches are.
 constexpr uint64_t kReadOnlyFlag = 1 << 0;
 constexpr uint64_t kCopiedFlag = 1 << 1;
@@ -105,24 +107,36 @@ std::optional<TypeCode> CodeOf(DType dtype) {
 template <typename Managed>
 struct Owner {
   Managed managed;
-  TensorMapping mapping;
+  TensorMapping mapping;  // For the CPU.
+  TensorSet on_gpu;
+  std::optional<CudaStream> stream;
   std::array<int64_t, kMaxRank> shape = {};
   std::array<int64_t, kMaxRank> strides = {};
 };
 
 template <typename Managed>
-absl::StatusOr<Managed*> Export(const Tensor& tensor) try {
+absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& options) try {
   TB_RETURN_IF_ERROR(CheckDlpack(tensor));
   auto owner = std::make_unique<Owner<Managed>>();
-  TB_ASSIGN_OR_RETURN(owner->mapping,
-                      tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead));
+  const MapMode mode = tensor.writable() ? MapMode::kReadWrite : MapMode::kRead;
+  TB_ASSIGN_OR_RETURN(const auto* const device, internal::DeviceOf(tensor));
+  CudaPointer place;
+  if (device != nullptr || options.on_gpu) {
+    TB_ASSIGN_OR_RETURN(place, GetCudaPointer(tensor, mode));
+    owner->on_gpu = tensor.set();
+    owner->stream = options.stream;
+  } else {
+    TB_ASSIGN_OR_RETURN(owner->mapping, tensor.Map(mode));
+    place.data = owner->mapping.data();
+  }
   const int bits = BitsOf(tensor.dtype());
   for (size_t axis = 0; axis < tensor.rank(); ++axis) {
     owner->shape[axis] = tensor.shape()[axis];
     owner->strides[axis] = tensor.strides()[axis] / (bits / 8);
   }
   // The offset is in `data`, since some versions of torch ignore byte_offset.
-  owner->managed.array = {.data = owner->mapping.data(),
+  owner->managed.array = {.data = place.data,
+ .device_type = owner->on_gpu ? kCuda : kCpu, .device_id = place.device,
                           .ndim = static_cast<int32_t>(tensor.rank()),
                           .code = *CodeOf(tensor.dtype()),
                           .bits = static_cast<uint8_t>(bits),
@@ -135,7 +149,10 @@ TB_CATCH_OUT_OF_MEMORY
 
 template <typename Managed>
 void Delete(Managed* managed) {
-  if (managed != nullptr) delete static_cast<Owner<Managed>*>(managed->manager_ctx);
+  if (managed == nullptr) return;
+  const std::unique_ptr<Owner<Managed>> owner(static_cast<Owner<Managed>*>(managed->manager_ctx));
+  if (owner->stream && !ReleaseAfter(owner->on_gpu, *owner->stream).ok())
+    SynchronizeCuda(owner->on_gpu).IgnoreError();  // If this fails too, no work is running.
 }
 
 absl::StatusOr<DType> TypeOf(const Array& array) {
@@ -149,7 +166,7 @@ absl::StatusOr<DType> TypeOf(const Array& array) {
 }
 
 absl::StatusOr<TensorSpec> SpecOf(const Array& array) {
-  if (array.device_type != kCpu && array.device_type != kCudaHost) {
+  if (array.device_type != kCpu && array.device_type != kCuda && array.device_type != kCudaHost) {
     return internal::Invalid("it is on DLPack's device %d; move it to the CPU", array.device_type);
   }
   if (static_cast<size_t>(array.ndim) > kMaxRank) {
@@ -181,7 +198,7 @@ absl::StatusOr<Tensor> Import(Source* source, bool read_only) try {
   void* const data = size == 0
                          ? &nothing
                          : static_cast<std::byte*>(managed.array.data) + managed.array.byte_offset;
-  absl::StatusOr<Tensor> tensor = Tensor::Wrap(
+  absl::StatusOr<Tensor> tensor = managed.array.device_type == kCuda ? internal::WrapCudaMemory(layout, managed.array.device_id, data, owner, read_only) : Tensor::Wrap(
       std::move(spec), {.data = data, .size = size, .holder = owner, .read_only = read_only});
   if (tensor.ok()) owner->reset(source);
   return tensor;
@@ -217,14 +234,14 @@ absl::Status CheckDlpack(const Tensor& tensor) {
 
 absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
                                                        const DlpackOptions& options) {
-  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed, dlpack::Export<dlpack::Versioned>(tensor));
+  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed, dlpack::Export<dlpack::Versioned>(tensor, options));
   if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
   if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
   return reinterpret_cast<DLManagedTensorVersioned*>(managed);
 }
 
-absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor) {
-  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed, dlpack::Export<dlpack::Legacy>(tensor));
+absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor, const DlpackOptions& options) {
+  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed, dlpack::Export<dlpack::Legacy>(tensor, options));
   return reinterpret_cast<DLManagedTensor*>(managed);
 }
 

@@ -12,6 +12,11 @@ inline absl::Status EmptyHandleError() {
   return absl::FailedPreconditionError("the handle is empty: it was never set, or was moved from");
 }
 
+inline absl::Status ReadOnlyError() {
+  return absl::PermissionDeniedError(
+      "the memory is read-only through this handle; use kRead, or write to a Clone");
+}
+
 inline absl::Status TiledError() {
   return absl::FailedPreconditionError(
       "the tensor is tiled, so strides do not say where its elements are; Map gives its raw bytes");

@@ -38,6 +38,11 @@ class LazyStorage final : public Storage {
     return allocated() ? real_->mapped(buffer) : nullptr;
   }
 
+  absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override {
+    TB_RETURN_IF_ERROR(EnsureAllocated());
+    return real_->Device(buffer);
+  }
+
   absl::Status EnsureAllocated() override {
     if (allocated()) return absl::OkStatus();
     const std::lock_guard lock(mutex_.get());

@@ -21,6 +21,7 @@
 
 namespace tensorbroker::internal {
 
+class DeviceMemory;
 class MappedBuffer;
 
 // What a ticket or a name grants: `layout`, whose buffer i is the storage's `buffers[i]`.
@@ -57,6 +58,12 @@ class Storage : public StorageBase {
 
   // Null unless it is a whole buffer of the daemon's, and allocated.
   virtual const MappedBuffer* mapped(size_t /*buffer*/) const { return nullptr; }
+
+  // Null unless the CPU cannot map the buffer, and must have a device copy it.
+  virtual absl::StatusOr<const DeviceMemory*> Device(size_t /*buffer*/) { return nullptr; }
+
+  // A GPU may write it from now on, and so for a moment after this process has died.
+  virtual void NoteDeviceWrites() {}
 
   // For memory that is allocated on first use.
   virtual bool allocated() const { return true; }

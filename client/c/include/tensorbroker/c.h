@@ -251,7 +251,7 @@ typedef struct tb_allocate_options tb_allocate_options;
 tb_status tb_allocate_options_create(tb_allocate_options** out);
 void tb_allocate_options_free(tb_allocate_options* options);
 
-// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME" or "vulkan". With
+// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME", "vulkan" or "cuda". With
 // none, the daemon's config chooses.
 tb_status tb_allocate_options_add_memory(tb_allocate_options* options, const char* memory);
 
@@ -344,7 +344,8 @@ enum {
   TB_FD_TYPE_UNKNOWN = 0,
   TB_FD_TYPE_MEMFD = 1,
   TB_FD_TYPE_DMA_BUF = 2,
-  TB_FD_TYPE_VULKAN_OPAQUE = 3
+  TB_FD_TYPE_VULKAN_OPAQUE = 3,
+  TB_FD_TYPE_CUDA = 4
 };
 
 // Where a tensor is in a descriptor, for a driver or a vendor's SDK. It holds the memory, so keep
@@ -369,7 +370,7 @@ uint64_t tb_export_buffer_id(const tb_export* exported);
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
-// A CPU tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is writable. It
+// A CPU or CUDA tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is writable. It
 // blocks as tb_tensor_map does, and holds the memory until you or its consumer call its deleter:
 // once, on any thread. TB_FAILED_PRECONDITION for a 4-bit type, a tiled tensor, or a stride that is
 // not a whole number of elements.
@@ -379,7 +380,7 @@ tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTenso
 // and a write to such a tensor may fault.
 tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
 
-// Another library's CPU tensor, with no copy; tb_client_clone_tensor makes one that can be shared.
+// Another library's CPU or CUDA tensor, with no copy; tb_client_clone_tensor makes one that can be shared.
 // The result owns `source`, and calls its deleter when it and all that came from it are freed.
 // After an error, `source` is still yours.
 tb_status tb_tensor_import_dlpack(struct DLManagedTensorVersioned* source, tb_tensor** out);
@@ -896,6 +897,27 @@ bool tb_pending_reply_is_ready(const tb_pending_reply* reply);
 tb_status tb_pending_reply_get(tb_pending_reply* reply, tb_frame** out);
 
 // NOLINTEND(modernize-use-using)
+
+// ---- CUDA ---------------------------------------------------------------------------------------
+
+// A cudaStream_t or a CUstream points to one. NULL is the legacy default stream.
+struct CUstream_st;
+
+// Where a kernel finds a tensor in "cuda" memory, or one in "shm", which is registered with CUDA.
+// That happens once for each buffer or slot. `device` may be NULL.
+tb_status tb_tensor_cuda_pointer(const tb_tensor* tensor, tb_map_mode mode, void** data, int* device);
+
+// As tb_publisher_publish, once the work that is on `stream` now has finished. It does not block. If
+// that work or the publishing fails, the next of these two calls gives the error.
+tb_status tb_publisher_publish_after(tb_publisher* publisher, tb_loan** loan, struct CUstream_st* stream,
+                                     const tb_publish_options* options);
+
+// Waits until those frames have been published. Call it before tb_publisher_end.
+tb_status tb_publisher_await_published(tb_publisher* publisher, int64_t timeout_ns);
+
+// Holds a set, such as a frame's, until the work that is on `stream` now has finished. So you can
+// free your own handles at once. It does not block.
+tb_status tb_tensorset_release_after_cuda(const tb_tensorset* set, struct CUstream_st* stream);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -14,7 +14,7 @@ import zenoh
 from .._errors import DeadlineExceededError, OrphanedError, StreamEndedError, UnavailableError
 from .console import CommandError
 from .routes import Board
-from .samples import describe_frame, open_value
+from .samples import describe_frame, host_buffers, open_value
 from .schema import Message, Part
 from .zenoh_link import MAX_FRAME_BYTES
 
@@ -56,7 +56,7 @@ def stream_parts(board: Board, name: str, pull: Message) -> Parts:
                     raise CommandError(f"a frame has over {MAX_FRAME_BYTES} bytes")
                 part = Part(sent_ns=time.monotonic_ns())
                 describe_frame(frame, part.sample)
-                payload = b"".join(frame.buffers())
+                payload = b"".join(host_buffers(frame))
             part.position.CopyFrom(part.sample.id)
             board.name_by_origin(part.sample.id)
             if part.sample.HasField("source"):

@@ -28,6 +28,11 @@ def describe_frame(frame: Frame, sample: Message) -> None:
         _describe_metadata(metadata, sample.metadata)
 
 
+def host_buffers(tensors: TensorSet) -> list[memoryview]:
+    """Its own, or a copy's if it is on a GPU."""
+    return (tensors.clone() if tensors.memory.startswith("cuda") else tensors).buffers()
+
+
 def open_value(client: Client, name: str) -> tuple[Message, list[memoryview]]:
     """What a name is bound to, and its buffers, which hold it.
 
@@ -37,7 +42,7 @@ def open_value(client: Client, name: str) -> tuple[Message, list[memoryview]]:
     sample = Sample(generation=value.generation)
     sample.layout.ParseFromString(value.layout.serialize())
     if len(value) != 1 or not sample.layout.tensors[0].view:
-        return sample, value.buffers()
+        return sample, host_buffers(value)
     dense = value[0].clone()
     sample.layout.ParseFromString(dense.layout.serialize())
     return sample, [dense.raw()]

@@ -2,8 +2,8 @@
 // Arm a start invalidates the cache, so a second would discard what the CPU has written since the
 // first.
 
-#ifndef TENSORBROKER_CLIENT_SRC_DMA_BUF_SYNCS_H_
-#define TENSORBROKER_CLIENT_SRC_DMA_BUF_SYNCS_H_
+#ifndef TENSORBROKER_CLIENT_SRC_MEMORY_DMA_BUF_SYNCS_H_
+#define TENSORBROKER_CLIENT_SRC_MEMORY_DMA_BUF_SYNCS_H_
 
 #include <cstdint>
 #include <memory>
@@ -39,4 +39,4 @@ class DmaBufSyncs {
 
 }  // namespace tensorbroker::internal
 
-#endif  // TENSORBROKER_CLIENT_SRC_DMA_BUF_SYNCS_H_
+#endif  // TENSORBROKER_CLIENT_SRC_MEMORY_DMA_BUF_SYNCS_H_

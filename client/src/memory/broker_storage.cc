@@ -1,11 +1,11 @@
-#include "client/src/broker_storage.h"
+#include "client/src/memory/broker_storage.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "client/src/convert.h"
-#include "client/src/mapped_buffer.h"
+#include "client/src/memory/mapped_buffer.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
 #include "proto/layout_codec.h"
@@ -27,6 +27,7 @@ class BrokerStorage final : public Storage {
   bool writable() const override { return writable_; }
   std::string_view memory(size_t buffer) const override { return buffers_[buffer].memory(); }
   const MappedBuffer* mapped(size_t buffer) const override { return &buffers_[buffer]; }
+  absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override { return buffers_[buffer].Device(); }
   uint64_t generation() const override { return generation_; }
 
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) override {

@@ -1,4 +1,4 @@
-#include "client/src/kept_fd.h"
+#include "client/src/memory/kept_fd.h"
 
 #include <sys/resource.h>
 

@@ -1,7 +1,7 @@
 // Storage that is one hold on the daemon's buffers.
 
-#ifndef TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_
-#define TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_
+#ifndef TENSORBROKER_CLIENT_SRC_MEMORY_BROKER_STORAGE_H_
+#define TENSORBROKER_CLIENT_SRC_MEMORY_BROKER_STORAGE_H_
 
 #include <string>
 #include <vector>
@@ -27,4 +27,4 @@ absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, c
 
 }  // namespace tensorbroker::internal
 
-#endif  // TENSORBROKER_CLIENT_SRC_BROKER_STORAGE_H_
+#endif  // TENSORBROKER_CLIENT_SRC_MEMORY_BROKER_STORAGE_H_

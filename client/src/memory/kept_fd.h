@@ -1,7 +1,7 @@
 // A descriptor that the library can do without: one to heal a stream with, or to spare a call.
 
-#ifndef TENSORBROKER_CLIENT_SRC_KEPT_FD_H_
-#define TENSORBROKER_CLIENT_SRC_KEPT_FD_H_
+#ifndef TENSORBROKER_CLIENT_SRC_MEMORY_KEPT_FD_H_
+#define TENSORBROKER_CLIENT_SRC_MEMORY_KEPT_FD_H_
 
 #include <memory>
 
@@ -34,4 +34,4 @@ class KeptFd {
 
 }  // namespace tensorbroker::internal
 
-#endif  // TENSORBROKER_CLIENT_SRC_KEPT_FD_H_
+#endif  // TENSORBROKER_CLIENT_SRC_MEMORY_KEPT_FD_H_

@@ -1,18 +1,16 @@
 #include "tensorbroker/shared_buffer.h"
 
 #include "absl/strings/str_format.h"
-#include "client/src/mapped_buffer.h"
+#include "client/src/memory/mapped_buffer.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
-#include "shm/os/dma_buf.h"
 
 namespace tensorbroker {
 namespace {
 
 absl::Status CheckMayUse(const internal::StorageRef& storage, MapMode mode) {
   if (mode == MapMode::kRead || storage->writable()) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      "the memory is read-only through this handle; use kRead, or write to a Clone");
+  return internal::ReadOnlyError();
 }
 
 }  // namespace
@@ -53,7 +51,6 @@ uint64_t SharedBuffer::id() const { return buffer_->id(); }
 FdType SharedBuffer::type() const { return buffer_->type(); }
 uint64_t SharedBuffer::size() const { return buffer_->size(); }
 bool SharedBuffer::mapped_writable() const { return buffer_->writable(); }
-const VulkanMemory* SharedBuffer::vulkan() const { return buffer_->vulkan(); }
 absl::StatusOr<int> SharedBuffer::fd() const { return buffer_->Fd(); }
 absl::StatusOr<std::byte*> SharedBuffer::address() const { return buffer_->Address(); }
 
@@ -67,9 +64,8 @@ absl::Status SharedBuffer::AwaitFences(MapMode mode, absl::Duration timeout) con
 }
 
 absl::StatusOr<int> SharedBuffer::ExportFence(MapMode mode) const {
-  if (!buffer_->is_dma_buf()) return absl::UnimplementedError("only a dma-buf carries fences");
-  TB_ASSIGN_OR_RETURN(const int dma_buf, fd());
-  TB_ASSIGN_OR_RETURN(UniqueFd fence, ExtractFence(dma_buf, mode != MapMode::kRead));
+  TB_RETURN_IF_ERROR(buffer_->CheckReachable());
+  TB_ASSIGN_OR_RETURN(UniqueFd fence, buffer_->kind().ExportFence(mode));
   return fence.release();
 }
 

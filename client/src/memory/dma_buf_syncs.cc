@@ -1,4 +1,4 @@
-#include "client/src/dma_buf_syncs.h"
+#include "client/src/memory/dma_buf_syncs.h"
 
 #include <map>
 #include <utility>

@@ -1,0 +1,128 @@
+#include "client/src/cuda/deferred.h"
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "client/src/fork.h"
+#include "client/src/out_of_memory.h"
+#include "client/src/session/thread.h"
+#include "shm/cuda/device.h"
+#include "shm/os/errors.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::internal {
+namespace {
+
+constexpr std::chrono::seconds kIdleTime(1);
+
+struct Lane {
+  std::deque<std::function<absl::Status()>> tasks;
+  bool busy = false;
+  bool has_thread = false;
+  std::weak_ptr<void> listener;
+  absl::Status error;
+  std::condition_variable changed;
+};
+
+struct Lanes {
+  std::mutex mutex;
+  std::map<LaneKey, std::shared_ptr<Lane>> all;
+};
+
+Lanes& OwnLanes() {
+  static auto& per_process = *new PerProcess<Lanes>;
+  return per_process.get();
+}
+
+void Serve(Lanes& lanes, Lane& lane) {
+  std::unique_lock lock(lanes.mutex);
+  while (lane.changed.wait_for(lock, kIdleTime, [&] { return !lane.tasks.empty(); })) {
+    std::function<absl::Status()> task = std::move(lane.tasks.front());
+    lane.tasks.pop_front();
+    lane.busy = true;
+    lock.unlock();
+    const absl::Status status = CatchOutOfMemory(task);
+    task = nullptr;  // What it held may call CUDA or the daemon as it goes.
+    lock.lock();
+    lane.busy = false;
+    lane.error.Update(status);
+    lane.changed.notify_all();
+  }
+  lane.has_thread = false;
+  std::erase_if(lanes.all, [](const auto& each) {
+    return !each.second->has_thread && (each.second->error.ok() || each.second->listener.expired());
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<StreamPoint>> StreamPoint::Record(cuda::Stream stream, cuda::Context otherwise) {
+  cuda::Context context = nullptr;
+  // The three handles of the default streams are 0, 1 and 2.
+  if (reinterpret_cast<uintptr_t>(stream) > 2) {
+    TB_RETURN_IF_ERROR(TB_CUDA(cuStreamGetCtx, stream, &context));
+  }
+  const auto point = MakeUninheritable<StreamPoint>(context != nullptr ? context : otherwise);
+  TB_RETURN_IF_ERROR(cuda::InContext(point->context_, [&]() -> absl::Status {
+    int capture = cuda::kNotCapturing;
+    TB_RETURN_IF_ERROR(TB_CUDA(cuStreamIsCapturing, stream, &capture));
+    if (capture != cuda::kNotCapturing) {
+      return absl::FailedPreconditionError("the CUDA stream is capturing a graph; make this call after the graph's launch");
+    }
+    TB_RETURN_IF_ERROR(TB_CUDA(cuEventCreate, &point->event_, cuda::kEventBlockingSync | cuda::kEventDisableTiming));
+    return TB_CUDA(cuEventRecord, point->event_, stream);
+  }));
+  return point;
+}
+
+StreamPoint::~StreamPoint() {
+  if (event_ == nullptr) return;
+  cuda::InContext(context_, [this] { return TB_CUDA(cuEventDestroy, event_); }).IgnoreError();
+}
+
+absl::Status StreamPoint::Await() const {
+  return cuda::InContext(context_, [this] { return TB_CUDA(cuEventSynchronize, event_); });
+}
+
+absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener, std::function<absl::Status()> task) {
+  Lanes& lanes = OwnLanes();
+  const std::lock_guard lock(lanes.mutex);
+  std::shared_ptr<Lane>& lane = lanes.all.try_emplace(key, std::make_shared<Lane>()).first->second;
+  if (!lane->has_thread) {
+    try {
+      StartThread("tb-cuda", [&lanes, lane] { Serve(lanes, *lane); }).detach();
+    } catch (const std::system_error& error) {
+      return SystemError("starting a thread; check RLIMIT_NPROC", error.code().value());
+    }
+    lane->has_thread = true;
+  }
+  if (lane->listener.expired()) lane->error = absl::OkStatus();  // Its address has a new owner.
+  lane->listener = std::move(listener);
+  lane->tasks.push_back(std::move(task));
+  lane->changed.notify_all();
+  return absl::OkStatus();
+}
+
+absl::Status TakeLaneError(LaneKey key) {
+  Lanes& lanes = OwnLanes();
+  const std::lock_guard lock(lanes.mutex);
+  const auto found = lanes.all.find(key);
+  if (found == lanes.all.end() || found->second->listener.expired()) return absl::OkStatus();
+  return std::exchange(found->second->error, absl::OkStatus());
+}
+
+bool FinishLane(LaneKey key, absl::Duration timeout) {
+  Lanes& lanes = OwnLanes();
+  std::unique_lock lock(lanes.mutex);
+  const auto found = lanes.all.find(key);
+  if (found == lanes.all.end()) return true;
+  const std::shared_ptr<Lane> lane = found->second;
+  return lane->changed.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
+                                [&] { return lane->tasks.empty() && !lane->busy; });
+}
+
+}  // namespace tensorbroker::internal

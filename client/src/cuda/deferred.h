@@ -1,0 +1,60 @@
+// Work that waits for a point on a CUDA stream.
+//
+// A thread of the library's waits for an event there. A host function would not do: it holds its
+// stream up, it may not call CUDA, as dropping a buffer does, and it is never run after a fault.
+
+#ifndef TENSORBROKER_CLIENT_SRC_CUDA_DEFERRED_H_
+#define TENSORBROKER_CLIENT_SRC_CUDA_DEFERRED_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <compare>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "shm/cuda/driver.h"
+
+namespace tensorbroker::internal {
+
+// The present end of a stream's work.
+class StreamPoint {
+ public:
+  // `otherwise` is the context that a default stream belongs to.
+  static absl::StatusOr<std::shared_ptr<StreamPoint>> Record(cuda::Stream stream, cuda::Context otherwise);
+
+  explicit StreamPoint(cuda::Context context) : context_(context) {}
+  StreamPoint(const StreamPoint&) = delete;
+  StreamPoint& operator=(const StreamPoint&) = delete;
+  ~StreamPoint();
+
+  cuda::Context context() const { return context_; }
+
+  // It sleeps, and fails if that work has.
+  absl::Status Await() const;
+
+ private:
+  const cuda::Context context_;
+  cuda::Event event_ = nullptr;
+};
+
+// Tasks with one key run in order, on a thread that ends when it has been idle for a second.
+struct LaneKey {
+  const void* owner = nullptr;
+  const void* part = nullptr;
+
+  friend auto operator<=>(const LaneKey&, const LaneKey&) = default;
+};
+
+// A task's error is kept for TakeLaneError, for as long as `listener` lives.
+absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener, std::function<absl::Status()> task);
+
+// The first error since the last such call.
+absl::Status TakeLaneError(LaneKey key);
+
+// False if some task is left after `timeout`.
+bool FinishLane(LaneKey key, absl::Duration timeout);
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_CUDA_DEFERRED_H_

@@ -1,0 +1,60 @@
+// Shared memory. It is mapped at once and keeps no descriptor unless one is asked for, so
+// RLIMIT_NOFILE does not limit how many buffers a process can have.
+
+#include <utility>
+#include <vector>
+
+#include "client/src/memory/first_use.h"
+#include "client/src/memory/host_mapping.h"
+#include "client/src/memory/kept_fd.h"
+#include "client/src/out_of_memory.h"
+
+namespace tensorbroker::internal {
+namespace {
+
+class MemfdMemory final : public Memory {
+ public:
+  MemfdMemory(const BufferGrant& grant, std::shared_ptr<std::byte> mapping, UniqueFd fd)
+      : grant_(grant), mapping_(std::move(mapping)) {
+    // A publisher keeps its pool's, to heal with.
+    if (grant.keep_descriptor || (grant.in_pool && grant.may_write))
+      kept_ = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
+  }
+
+  FdType type() const override { return FdType::kMemfd; }
+  int kept_fd() const override { return kept_ ? kept_->get() : -1; }
+  absl::StatusOr<std::byte*> Address() override { return mapping_.get(); }
+
+  absl::StatusOr<int> Fd() override {
+    if (kept_) return kept_->get();
+    if (grant_.keep_descriptor) {
+      return absl::ResourceExhaustedError(
+          "its descriptor did not fit in the quarter of RLIMIT_NOFILE that the library may keep");
+    }
+    TB_ASSIGN_OR_RETURN(const UniqueFd* const fd, fetched_.Get([this] {
+      return CatchOutOfMemory([this] { return Fetch(); });
+    }));
+    return fd->get();
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<UniqueFd>> Fetch() const {
+    TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
+                        grant_.hold.session->Fetch(grant_.hold.id, {grant_.message.id()}));
+    return std::make_shared<UniqueFd>(std::move(fds[0]));
+  }
+
+  const BufferGrant& grant_;
+  const std::shared_ptr<std::byte> mapping_;
+  std::unique_ptr<KeptFd> kept_;
+  FirstUse<UniqueFd> fetched_;
+};
+
+}  // namespace
+
+OpenedMemory OpenMemfdMemory(const BufferGrant& grant, UniqueFd fd) {
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> mapping, MapOnHost(grant, fd.get()));
+  return std::make_unique<MemfdMemory>(grant, std::move(mapping), std::move(fd));
+}
+
+}  // namespace tensorbroker::internal

@@ -1,0 +1,38 @@
+// A GPU, by its primary context, which is the one that CUDA's runtime and torch use.
+
+#ifndef TENSORBROKER_SHM_CUDA_DEVICE_H_
+#define TENSORBROKER_SHM_CUDA_DEVICE_H_
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "shm/cuda/driver.h"
+
+namespace tensorbroker::cuda {
+
+inline constexpr int kMaxDevices = 64;
+
+// The context is kept until the process ends, since making it again takes most of a second.
+struct Device {
+  int ordinal = 0;  // In this process.
+  int handle = 0;
+  Uuid uuid = {};
+  Context context = nullptr;
+
+  // Each of these loads the driver first.
+  static absl::StatusOr<Device> Open(int ordinal);
+  static absl::StatusOr<Device> Find(const Uuid& uuid);
+  // That of the thread's context, or else the first.
+  static absl::StatusOr<Device> Current();
+
+  bool Has(int attribute) const;
+  std::string name() const;
+};
+
+// Runs `calls` with `context` current, and then restores the thread's own.
+absl::Status InContext(Context context, absl::FunctionRef<absl::Status()> calls);
+
+}  // namespace tensorbroker::cuda
+
+#endif  // TENSORBROKER_SHM_CUDA_DEVICE_H_
