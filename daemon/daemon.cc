@@ -70,8 +70,9 @@ class Daemon {
     TB_ASSIGN_OR_RETURN(UniqueFd admin, sockets_.Listen(kAdminSocket, SOCK_STREAM,
                                                         settings_.admin_group ? 0660 : 0600,
                                                         settings_.admin_group));
-    TB_ASSIGN_OR_RETURN(UniqueFd broker, sockets_.Listen(kBrokerSocket, SOCK_STREAM, 0666));
-    TB_ASSIGN_OR_RETURN(UniqueFd links, sockets_.Listen(kFdSocket, SOCK_SEQPACKET, 0666));
+    const mode_t mode = private_ ? 0600 : 0666;
+    TB_ASSIGN_OR_RETURN(UniqueFd broker, sockets_.Listen(kBrokerSocket, SOCK_STREAM, mode));
+    TB_ASSIGN_OR_RETURN(UniqueFd links, sockets_.Listen(kFdSocket, SOCK_SEQPACKET, mode));
 
     TB_RETURN_IF_ERROR(object_manager_.Start(loop_));
     TB_RETURN_IF_ERROR(core_.Start(loop_));

@@ -22,6 +22,13 @@ bool NamedAsModel(const TensorFile& file) {
          (ends(".safetensors") || ends(".npz") || ends(".index.json"));
 }
 
+// As put stores them.
+bool IsAFilesBytes(const TensorSet& set) {
+  const absl::Span<const TensorSpec> tensors = set.layout().tensors();
+  return tensors.size() == 1 && tensors[0].name.empty() && tensors[0].dtype == DType::kUint8 &&
+         tensors[0].shape.size() == 1;
+}
+
 bool IsStream(const Client& client, const std::string& name) {
   const absl::StatusOr<std::vector<ListEntry>> streams = client.ListStreams(name);
   return streams.ok() && !streams->empty() && streams->front().name == name;
@@ -66,11 +73,12 @@ std::string Found::Json(const std::string& name) const {
 
 absl::Status Get(const Context& context, const GetFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
+  if (NamedAsModel(flags.file) && !IsAFilesBytes(found.set)) {
+    return absl::InvalidArgumentError("tbctl save writes " + Quote(flags.file.path) +
+                                      "; get would write raw bytes, and --format raw asks for those");
+  }
   TB_RETURN_IF_ERROR(SaveTensorFile(found.set, flags.tensor, flags.file));
   if (context.json && !IsStandardOutput(flags.file.path)) PrintLine(found.Json(flags.name));
-  if (NamedAsModel(flags.file) && found.set.size() > 1) {
-    Notice(Quote(flags.file.path) + " has the set's raw bytes; tbctl save writes that format");
-  }
   return absl::OkStatus();
 }
 

@@ -96,7 +96,8 @@ TEST_P(ConformanceTest, StreamsWithEachSlotImportedIntoADeviceOnce) {
     EXPECT_EQ(StampOf(held), 1);
     EXPECT_LE(imports.size(), 3);
   }
-  EXPECT_TRUE(std::ranges::all_of(imports, &std::weak_ptr<uint64_t>::expired));
+  // The library's own thread may have the pool for a moment longer.
+  EXPECT_TRUE(Eventually([&] { return std::ranges::all_of(imports, &std::weak_ptr<uint64_t>::expired); }));
 }
 
 TEST_P(ConformanceTest, TakeoverReplacesOnlyADevicesSlotThatWasOnLoan) {

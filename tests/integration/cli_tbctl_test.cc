@@ -63,7 +63,13 @@ class CliTest : public DaemonTest {
 TEST_F(CliTest, AModelIsLoadedAndSavedAsASet) {
   RunInShell(R"sh(
     says "tbctl put m $data/model.npz 2>&1" 'stored as bytes; tbctl load'
+    tbctl get m bytes.npz && cmp bytes.npz $data/model.npz
     says "tbctl load m $data/model.npz" '^m: 2 tensors'
+    fails "tbctl get m bytes.npz" 'tbctl save writes' && cmp bytes.npz $data/model.npz
+    mkdir folder && tbctl save m folder/m-00001-of-00002.safetensors
+    fails "tbctl load m folder" 'neither the others nor their index'
+    tbctl save m folder/m.safetensors.index.json && tbctl save m folder/m.safetensors
+    fails "tbctl load m folder" 'name the file that you want'
     tbctl save m - | tbctl load again -
     fails "head -c 99 $data/model.npz | tbctl load again -" truncated
     tbctl get again turned.npy --tensor turned

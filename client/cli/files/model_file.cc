@@ -13,12 +13,25 @@
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "client/cli/files/elements.h"
+#include "absl/strings/strip.h"
 
 namespace tensorbroker::cli {
 namespace {
 
 namespace fs = std::filesystem;
 using internal::Invalid;
+
+// A download that was cut short, or an earlier save, must not be taken for the model.
+absl::StatusOr<std::string> CheckedChoice(const fs::path& folder, const std::string& name) {
+  const std::string whole(absl::StripSuffix(name, ".index.json"));
+  if (std::error_code error; whole != name && fs::exists(folder / whole, error)) {
+    return Invalid("it has %s and %s; name the file that you want", Quote(whole), Quote(name));
+  }
+  if (absl::StrContains(name, "-of-0") && !absl::StrContains(name, "-of-00001.")) {
+    return Invalid("it has the shard %s, and neither the others nor their index", Quote(name));
+  }
+  return folder / name;
+}
 
 // The index in a folder, or else its .safetensors file.
 absl::StatusOr<std::string> ModelIn(const fs::path& folder) {
@@ -30,7 +43,7 @@ absl::StatusOr<std::string> ModelIn(const fs::path& folder) {
       if (absl::EndsWithIgnoreCase(name, ending) && !name.starts_with('.')) found.insert(name);
     }
     if (error) return SystemError("cannot list it", error.value());
-    if (found.size() == 1) return folder / *found.begin();
+    if (found.size() == 1) return CheckedChoice(folder, *found.begin());
     if (found.size() > 1) {
       return Invalid("it has %s and %s; name the file that you want", Quote(*found.begin()),
                      Quote(*std::next(found.begin())));

@@ -49,19 +49,23 @@ absl::StatusOr<ShardContents> ReadIndex(const InputFile& index) {
   return Invalid("it names %d shards, and the limit is %d", shards.size(), kMaxShards);
 }
 
+// `elsewhere` says whether the index puts a tensor in another shard.
 absl::Status AddShard(const std::filesystem::path& path, std::set<std::string> wanted,
-                      ModelFile& model) {
+                      absl::FunctionRef<bool(const std::string&)> elsewhere, ModelFile& model) {
   TB_ASSIGN_OR_RETURN(InputFile file, InputFile::Open("." / path));  // So that "-" is a file.
   TB_ASSIGN_OR_RETURN(ModelFile shard, OpenSafetensors(std::move(file)));
-  for (const TensorSpec& tensor : shard.spec.tensors) wanted.erase(tensor.name);
+  for (size_t index = 0; index < shard.readers.size(); ++index) {
+    TensorSpec& tensor = shard.spec.tensors[index];
+    if (wanted.erase(tensor.name) == 0 && elsewhere(tensor.name)) continue;
+    model.spec.tensors.push_back(std::move(tensor));
+    model.readers.push_back(std::move(shard.readers[index]));
+  }
   if (!wanted.empty()) {
     return Invalid("it lacks the tensor %s, which the index puts there", Quote(*wanted.begin()));
   }
-  if (model.readers.size() + shard.readers.size() > kMaxTensors) {
+  if (model.readers.size() > kMaxTensors) {
     return Invalid("it brings the model to over %d tensors, which is the limit", kMaxTensors);
   }
-  std::ranges::move(shard.spec.tensors, std::back_inserter(model.spec.tensors));
-  std::ranges::move(shard.readers, std::back_inserter(model.readers));
   model.spec.metadata.merge(shard.spec.metadata);
   return absl::OkStatus();
 }
@@ -91,11 +95,14 @@ std::string StemOfIndex(std::string name) {
 }  // namespace
 
 absl::StatusOr<ModelFile> OpenShards(const InputFile& index, const std::filesystem::path& folder) {
-  TB_ASSIGN_OR_RETURN(ShardContents shards, ReadIndex(index));
+  TB_ASSIGN_OR_RETURN(const ShardContents shards, ReadIndex(index));
   ModelFile model;
-  for (auto& [shard, tensors] : shards) {
+  const auto indexed = [&shards](const std::string& name) {
+    return std::ranges::any_of(shards, [&](const auto& each) { return each.second.contains(name); });
+  };
+  for (const auto& [shard, tensors] : shards) {
     TB_RETURN_IF_ERROR(
-        Annotate(AddShard(folder / shard, std::move(tensors), model), "shard " + Quote(shard)));
+        Annotate(AddShard(folder / shard, tensors, indexed, model), "shard " + Quote(shard)));
   }
   return model;
 }

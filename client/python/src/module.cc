@@ -1,6 +1,7 @@
 // tensorbroker._native. A wait with a timeout of its own must notice Ctrl-C, so Python slices it.
 
 #include <unistd.h>
+#include <csignal>
 
 #include "client/python/src/binding.h"
 #include "tensorbroker/version.h"
@@ -24,10 +25,24 @@ void Raise(const absl::Status& status) {
                                nb::bytes(status.message().data(), status.message().size())));
 }
 
+// asyncio.run's handler of Ctrl-C raises nothing: it counts, and cancels a task that is not running
+// while a call waits. This runs no Python code, which would run the handlers itself.
+static int InterruptsOfAsyncio() {
+  nb::object found = nb::module_::import_("_signal").attr("getsignal")(SIGINT);
+  for (const char* name : {"func", "__self__", "_interrupt_count"}) found = nb::getattr(found, name, nb::none());
+  int count = 0;
+  return nb::try_cast(found, count) ? count : 0;
+}
+
 bool GilRelease::RunSignalHandlers(void* release) {
   auto& self = *static_cast<GilRelease*>(release);
   self.Retake();
-  const bool raised = PyErr_CheckSignals() != 0;
+  const int before = InterruptsOfAsyncio();
+  bool raised = PyErr_CheckSignals() != 0;
+  if (!raised && InterruptsOfAsyncio() > before) {
+    PyErr_SetNone(nb::module_::import_("asyncio").attr("CancelledError").ptr());
+    raised = true;
+  }
   self.thread_ = PyEval_SaveThread();
   return raised;
 }

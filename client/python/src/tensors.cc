@@ -232,6 +232,7 @@ void BindSet(nb::module_& module) {
   Def(type, "__getitem__", &Member, "key"_a);
   Def(type, "__contains__", &Contains, "name"_a);
   DefPublic(type, "to_dict", &ToDict);
+  DefPublic(type, "keys", &Names);
   DefPublic(type, "release_after", &HoldUntil, "stream"_a.none());
   DefPublic(type, "buffers", &Buffers);
   DefPublic(type, "output", &Output, "slot"_a);

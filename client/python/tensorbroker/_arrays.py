@@ -23,6 +23,8 @@ def as_array(data: Any) -> Array:
         return np.frombuffer(data, np.uint8)
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("a tensor has no mask; pass the array's filled() values")
+    if hasattr(type(data), "state_dict"):
+        raise TypeError("a module is not an array; pass its state_dict()")
     speaks_dlpack = not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__")
     array = _through_dlpack(data) if speaks_dlpack else np.asarray(data)
     if (

@@ -1,5 +1,6 @@
 """The writing end of a stream."""
 
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,6 +31,10 @@ class Publisher(Closing[_native.Publisher]):
     A `with` block that finishes ends the stream. After an exception or close(), subscribers are
     told only that the publisher has gone, and wait for another.
     """
+
+    def __init__(self, native: _native.Publisher) -> None:
+        super().__init__(native)
+        self._growing = threading.Lock()
 
     @property
     def layout(self) -> Layout:
@@ -155,12 +160,13 @@ class Publisher(Closing[_native.Publisher]):
             loan.set_layout(resized)
         except InvalidArgumentError:  # The pool must grow, and stays so.
             loan.close()
-            usual = self.layout
-            self.set_layout(resized)
-            try:
-                loan = self.acquire(timeout)
-            finally:
-                self.set_layout(usual)
+            with self._growing:
+                usual = self.layout
+                self.set_layout(resized)
+                try:
+                    loan = self.acquire(timeout)
+                finally:
+                    self.set_layout(usual)
             if loan.layout != resized:  # Another thread came between.
                 loan.set_layout(resized)
         return loan

@@ -1,6 +1,7 @@
 """The reading end of a stream."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from . import _native
 from ._errors import DeadlineExceededError
@@ -59,15 +60,20 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
 
 
 def natives(subscribers: Iterable[Subscriber]) -> list[_native.Subscriber]:
-    listed = list(subscribers)
+    return [each._native for each in as_list(subscribers)]
+
+
+def as_list(subscribers: Iterable[Subscriber]) -> list[Subscriber]:
+    # Listing a lone subscriber would wait for all of its frames.
+    listed = [None] if isinstance(subscribers, Receiving) else list(subscribers)
     if not all(isinstance(each, Subscriber) for each in listed):
-        raise TypeError("this takes subscribers that Client.subscribe() has made")
-    return [each._native for each in listed]
+        raise TypeError("this takes a list of subscribers that Client.subscribe() has made")
+    return cast(list[Subscriber], listed)
 
 
 def wait_any(subscribers: Iterable[Subscriber], timeout: float | None = None) -> Subscriber:
     """Sleeps until one has news for receive(), and gives that one. Busy ones take turns."""
-    listed = list(subscribers)
+    listed = as_list(subscribers)
     index = in_slices(
         lambda seconds: _native.wait_any(natives(listed), seconds), timeout, DeadlineExceededError
     )

@@ -4,13 +4,12 @@ The memory is read-only and torch does not know that, so a write to a weight kil
 module is therefore put in eval mode, and its weights need no gradient.
 """
 
-import itertools
 import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
 import torch
@@ -39,8 +38,10 @@ def load_weights(
     A set in CUDA memory moves the module to its GPU. One in shared memory is registered with CUDA if
     the module is on a GPU, which suits a GPU that shares the CPU's memory.
     """
+    if not isinstance(client, Client):
+        raise bad_argument("client", "a tensorbroker.Client", client)
     with client.open_set(name, wait=wait) as weights:
-        _assign(pairs := _match(module, weights, name))
+        _assign(module, pairs := _match(module, weights, name))
         if pairs and pairs[0][1].is_cuda:
             for buffer in module.buffers():  # Those that state_dict() leaves out go along.
                 if buffer.device.type == "cpu":
@@ -60,8 +61,8 @@ class WeightFollower(Closing[torch.nn.Module]):
     """Made by follow_weights(). Use the module only inside `with follower.pinned():`.
 
     A thread waits for new weights, and changes all of them at once when no such block is running.
-    If they do not fit, or the daemon is away, the module keeps what it has. A forked child follows
-    from its first block on. It must be closed, or it follows until the client is.
+    If they do not fit, or the daemon is away, the module keeps what it has. A forked child catches
+    up at its first block. It must be closed, or it follows until the client is.
     """
 
     def __init__(self, module: torch.nn.Module, client: Client, name: str, generation: int) -> None:
@@ -78,7 +79,10 @@ class WeightFollower(Closing[torch.nn.Module]):
 
     @contextmanager
     def pinned(self) -> Iterator[int]:
-        """Keeps the weights as they are, and gives their generation. Blocks may overlap or nest."""
+        """Keeps the weights as they are, and gives their generation. Blocks may overlap or nest.
+
+        Do not await inside one: tasks that overlap would put a swap off for ever.
+        """
         following, thread = self._following(), threading.get_ident()
         with following.changed:
             # New blocks let a swap go first, unless it is waiting for this thread.
@@ -94,6 +98,10 @@ class WeightFollower(Closing[torch.nn.Module]):
     def _following(self) -> "_Following":
         if (following := self._followings.get(os.getpid())) is None:
             fresh = _Following()
+            if self._followings and (module := self._native_or_none) is not None:  # A forked child.
+                with suppress(Error), self._client.open_set(self._name) as new:
+                    if new.generation != self._generation:
+                        self._swap(fresh, module, _match(module, new, self._name), new.generation)
             following = self._followings.setdefault(os.getpid(), fresh)
             if following is fresh:
                 threading.Thread(
@@ -107,7 +115,7 @@ class WeightFollower(Closing[torch.nn.Module]):
             try:
                 with self._client.open_set(self._name, newer_than=seen, wait=_PAUSE_SECONDS) as new:
                     seen, said = new.generation, ""
-                    self._swap(following, _match(module, new, self._name), seen)
+                    self._swap(following, module, _match(module, new, self._name), seen)
             except NotFoundError:
                 continue
             except (Error, ValueError, BufferError, RuntimeError) as error:
@@ -116,13 +124,13 @@ class WeightFollower(Closing[torch.nn.Module]):
                 said = str(error)
                 time.sleep(_PAUSE_SECONDS)
 
-    def _swap(self, following: "_Following", pairs: _Pairs, generation: int) -> None:
+    def _swap(self, following: "_Following", module: torch.nn.Module, pairs: _Pairs, generation: int) -> None:
         with following.changed:
             following.swapping = True
             try:
                 following.changed.wait_for(lambda: not following.pins)
                 if not self.closed:
-                    _assign(pairs)
+                    _assign(module, pairs)
                     self._generation = generation
             finally:
                 following.swapping = False
@@ -149,9 +157,12 @@ def _match(module: torch.nn.Module, weights: TensorSet, name: str) -> _Pairs:
     trunk = f"{getattr(module, 'base_model_prefix', '')}."
     pairs, missing = [], []
     for own, keys in keys_of.items():
-        spellings = itertools.chain(keys, (key.removeprefix(trunk) for key in keys))
-        if (found := next((key for key in spellings if key in weights), None)) is None:
+        spellings = ([key, key.removeprefix(trunk), trunk + key] for key in keys)
+        tied = [found for each in spellings for found in [k for k in each if k in weights][:1]]
+        if (found := next(iter(tied), None)) is None:
             missing.append(keys[0])
+        elif other := next((key for key in tied[1:] if _differ(weights, found, key)), None):
+            raise _misfit(f"{found!r} and {other!r} of {name!r} differ, and the module ties them")
         elif weights[found].shape != tuple(own.shape):
             shapes = f"{list(weights[found].shape)}, and the module's is {list(own.shape)}"
             raise _misfit(f"{found!r} of {name!r} has the shape {shapes}")
@@ -168,7 +179,20 @@ def _match(module: torch.nn.Module, weights: TensorSet, name: str) -> _Pairs:
             f"{name!r} lacks {len(missing)} of the module's tensors, such as {missing[:3]}; "
             f"its own are named like {weights.names[:3]}"
         )
+    for key, buffer in module.named_buffers():
+        if buffer.is_meta and buffer not in keys_of:
+            raise _misfit(
+                f"the module's {key!r} is on the meta device, and state_dict() leaves it out; "
+                "build this module on the CPU"
+            )
     return pairs
+
+
+def _differ(weights: TensorSet, first: str, second: str) -> bool:
+    a, b = weights[first], weights[second]
+    if (a.spec.buffer, a.spec.offset, a.shape) == (b.spec.buffer, b.spec.offset, b.shape):
+        return False
+    return not torch.equal(torch.from_dlpack(a), torch.from_dlpack(b))
 
 
 def _misfit(message: str) -> InvalidArgumentError:
@@ -177,14 +201,21 @@ def _misfit(message: str) -> InvalidArgumentError:
     return error
 
 
-def _assign(pairs: _Pairs) -> None:
-    # Each object stays, and with it every tie, also to a module outside this one.
+def _assign(module: torch.nn.Module, pairs: _Pairs) -> None:
+    replacements = {}
     for own, shared in pairs:
-        own.requires_grad_(False)
-        if not own.is_meta:
+        if not own.is_meta:  # The object stays, and with it every tie.
+            own.requires_grad_(False)
             own.data = shared
+        elif isinstance(own, torch.nn.Parameter):
+            replacements[own] = torch.nn.Parameter(shared, requires_grad=False)
         else:
-            parameter = isinstance(own, torch.nn.Parameter)
-            torch.utils.swap_tensors(
-                own, torch.nn.Parameter(shared, False) if parameter else shared
-            )
+            replacements[own] = shared
+    for part in module.modules() if replacements else ():
+        members = (
+            *part.named_parameters(recurse=False, remove_duplicate=False),
+            *part.named_buffers(recurse=False, remove_duplicate=False),
+        )
+        for key, own in members:
+            if own in replacements:
+                setattr(part, key, replacements[own])

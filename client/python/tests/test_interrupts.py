@@ -70,3 +70,25 @@ def test_ctrl_c_ends_the_wait_and_another_signal_does_not(daemon, start, stopped
     assert waiter.stdout.readline() == "interrupted\n"
     peer.send_signal(signal.SIGCONT)
     assert waiter.communicate("\n", timeout=PATIENCE)[0] == "['own']\n"
+
+
+def test_ctrl_c_ends_a_wait_for_the_daemon_under_asyncio(daemon, start):
+    code = """
+        import asyncio, sys
+        client = tb.connect(timeout=None)
+        async def main():
+            print(flush=True)
+            sys.stdin.readline()
+            print(flush=True)
+            client.list_names()
+        asyncio.run(main())
+    """
+    waiting = start(python(code), stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    waiting.stdout.readline()
+    daemon.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, daemon.pid, os.WSTOPPED)
+    print(file=waiting.stdin, flush=True)
+    waiting.stdout.readline()
+    eventually(lambda: Path(f"/proc/{waiting.pid}/stat").read_text().split()[2] == "S")
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.wait(PATIENCE) == -signal.SIGINT

@@ -71,3 +71,9 @@ def test_the_fixture_gives_each_test_an_empty_daemon(tmp_path):
     )
     command = [sys.executable, "-m", "pytest", "-p", "tensorbroker.pytest_plugin"]
     assert "2 passed" in run(command, cwd=tmp_path)
+
+
+def test_it_is_private_in_a_folder_that_others_can_reach(tmp_path):
+    tmp_path.chmod(0o755)
+    with tb.local_daemon(tmp_path):
+        assert [each.stat().st_mode & 0o77 for each in tmp_path.glob("*.sock")] == [0, 0, 0]

@@ -123,3 +123,15 @@ def test_a_cure_is_a_python_call_and_a_users_text_stays(client):
         client.clone([1]).dequantize().share()
     with pytest.raises(tb.Error, match='"a Clone" has no generation'):
         client.open("a Clone", newer_than=2**62)
+
+
+def test_a_lone_subscriber_is_not_waited_for_as_a_list(client):
+    publisher = client.create_stream("s", tb.TensorSpec([1], "uint8"))
+    for takes_a_list in tb.wait_any, tb.TimeJoin:
+        with pytest.raises(TypeError, match="a list of subscribers"):
+            takes_a_list(client.subscribe("s"))
+    publisher.close()
+
+
+def test_dict_takes_a_set(client):
+    assert dict(client.clone({"pair": [1, 2]}))["pair"].shape == (2,)

@@ -118,6 +118,31 @@ def test_weights_that_do_not_fit_change_nothing(client, torch):
     assert (model[0].weight.data_ptr(), model.training) == (before, True)
 
 
+def test_what_would_give_wrong_answers_is_refused(client, torch):
+    from tensorbroker.torch import load_weights
+
+    model = tied_model(torch)
+    client.put("untied", model.state_dict() | {"2.weight": torch.zeros(9, 4)})
+    with pytest.raises(ValueError, match="differ, and the module ties them"):
+        load_weights(model, client, "untied")
+    client.put("copied", model.state_dict() | {"2.weight": model[0].weight.clone()})
+    load_weights(model, client, "copied")
+    model.register_buffer("positions", torch.zeros(1, device="meta"), persistent=False)
+    with pytest.raises(ValueError, match="'positions' is on the meta device"):
+        load_weights(model, client, "copied")
+
+
+def test_a_trunk_on_the_meta_device_takes_its_part_of_a_checkpoint(client, torch):
+    from tensorbroker.torch import load_weights
+
+    trained, steps = torch.nn.GRU(3, 3), torch.ones(2, 3)
+    client.put("m", {"trunk." + key: value for key, value in trained.state_dict().items()})
+    model = torch.nn.GRU(3, 3, device="meta")
+    model.base_model_prefix = "trunk"
+    load_weights(model, client, "m")
+    assert torch.equal(model(steps)[0], trained(steps)[0])
+
+
 def test_a_swap_waits_for_pinned_blocks_and_frees_the_old_weights(client, torch, caplog):
     from tensorbroker.torch import follow_weights
 
