@@ -73,12 +73,17 @@ int StreamMetrics::Gather(const v1::StreamInfo& stream, Stages& stages) const {
 }
 
 void StreamMetrics::AddTo(prometheus::Registry& registry, const v1::ListStreamsResponse& list) {
-  const int shown = std::min(list.streams_size(), kMaxStreamSeries);
-  int omitted = list.streams_size() - shown;
+  int shown = 0;
+  int omitted = 0;
   Stages stages;
-  for (int index = 0; index < shown; ++index) {
-    AddStream(registry, list.streams(index));
-    omitted += Gather(list.streams(index), stages);
+  for (const v1::StreamInfo& stream : list.streams()) {
+    if (!stream.service().empty()) continue;  // Its name is new for each caller.
+    if (++shown > kMaxStreamSeries) {
+      ++omitted;
+      continue;
+    }
+    AddStream(registry, stream);
+    omitted += Gather(stream, stages);
   }
   for (const auto& [labels, stage] : stages) {
     AddCounter(registry, "subscriber_delivered_frames_total", "Frames received.",

@@ -26,7 +26,7 @@ groups:
           summary: "{{ $labels.stage }} is lossless, and has stopped taking {{ $labels.stream }}"
 
       - alert: TensorbrokerStreamHasNoPublisher
-        expr: tensorbroker_stream_live == 0
+        expr: tensorbroker_stream_live == 0 and tensorbroker_stream_subscribers > 0
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -56,7 +56,7 @@ groups:
           summary: "The daemon keeps restarting; see journalctl -u tensorbroker"
 
       - alert: TensorbrokerDown
-        expr: tensorbroker_up == 0
+        expr: tensorbroker_up == 0 or up{job="tensorbroker"} == 0
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -38,6 +38,10 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'tensorbroker_stream_live{stream="cam"}', values: 1 0+0x9}
+      - {series: 'tensorbroker_stream_subscribers{stream="cam"}', values: 1+0x10}
+      - {series: 'tensorbroker_stream_live{stream="ended"}', values: 0+0x10}
+      - {series: 'tensorbroker_stream_subscribers{stream="ended"}', values: 0+0x10}
+      - {series: 'up{job="tensorbroker"}', values: 1 0+0x9}
       - {series: 'tensorbroker_stream_live{stream="imu"}', values: 1+0x10}
       - {series: 'tensorbroker_user_memory_bytes{uid="1"}', values: 95+0x10}
       - {series: 'tensorbroker_user_memory_budget_bytes{uid="1"}', values: 100+0x10}
@@ -73,5 +77,7 @@ tests:
       - eval_time: 8m
         alertname: TensorbrokerDown
         exp_alerts:
+          - exp_labels: {severity: critical, job: tensorbroker}
+            exp_annotations: {summary: The daemon does not answer}
           - exp_labels: {severity: critical, job: a}
             exp_annotations: {summary: The daemon does not answer}

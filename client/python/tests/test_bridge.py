@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import random
+import signal
 import socket
 import threading
 import time
@@ -100,6 +102,29 @@ def test_a_stream_crosses_whole_and_only_while_it_is_wanted(boards):
         camera.close()
         assert [frame.user_data for frame in frames] == [b"last"]
     assert importer.stop()["streams"] == {"from/a/" + name: {"frames": 2, "dropped": 0}}
+
+
+def test_a_burst_is_counted_and_its_tail_reaches_a_slow_subscriber(boards):
+    a, b, _ = boards
+    publisher = a.client.create_stream("s", NUMBER, depth=4, allow_lossless=True)
+    exporter, importer = link(a, b)
+    with b.subscribe("s", delivery="lossless") as frames:
+        publisher.wait_for_subscribers(1, PATIENCE)
+        exporter.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, exporter.process.pid, os.WSTOPPED)
+        for number in range(100):
+            publisher.publish_copy([number])
+        exporter.process.send_signal(signal.SIGCONT)
+        eventually(lambda: frames.window() and frames.window().newest_timestamp_ns)
+        time.sleep(0.3)
+        for number in range(100, 104):
+            publisher.publish_copy([number])
+        publisher.end()
+        publisher.close()
+        time.sleep(1)  # The stream leaves the catalog, while frames wait for this subscriber.
+        arrived = [np.asarray(frame)[0] for frame in frames]
+    assert arrived[-4:] == [100, 101, 102, 103]
+    assert importer.stop()["streams"]["s"] == {"frames": len(arrived), "dropped": 104 - len(arrived)}
 
 
 def test_always_takes_the_window_with_no_subscriber(boards):

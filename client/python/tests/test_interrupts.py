@@ -1,5 +1,6 @@
 """Ctrl-C in a call that waits for a process which is stopped, with no timeout to end it."""
 
+import os
 import signal
 import subprocess
 import time

@@ -91,7 +91,9 @@ def test_series_are_bounded(client):
     publishers = [
         client.create_stream(f"s{n}", NUMBER, depth=1, loans=1, slots=3) for n in range(1030)
     ]
+    server = client.serve("a")
     found = series(tbctl("metrics"))
+    server.close()
     assert sum(name.startswith("stream_live") for name in found) == 1024
     assert found["metrics_omitted"] == len(publishers) - 1024
 

@@ -237,6 +237,21 @@ def test_a_range_a_loop_and_the_pace(client, start, record):
     )
 
 
+def test_a_stream_that_comes_back_with_metadata_replays_whole(client, record):
+    recorder = record("n")
+    for room in 0, 99:
+        with client.create_stream("n", NUMBER, metadata_bytes=room) as publisher:
+            publisher.wait_for_subscribers(1, PATIENCE)
+            loan = publisher.acquire()
+            if room:
+                loan.set_metadata(tb.FrameMetadata(crop=tb.Rectangle(1, 2, 3, 4)))
+            publisher.publish(loan)
+            eventually(lambda: '"delivered":"1"' in finished("streams", "--json").stdout)
+        eventually(lambda: stat("streams") == 0)
+    recorder.stop()
+    assert finished("replay", "r.mcap", "--speed", 0).stdout == "n: 2 frames, 0 dropped\n"
+
+
 def test_a_killed_recorder_leaves_its_whole_chunks(client, start, record):
     publisher = client.create_stream("n", NUMBER)
     recorder = record("n")
@@ -280,7 +295,8 @@ def test_a_file_is_never_replaced_unasked():
         (["replay", "r", "--readers", "@nobody-at-all"], 2, "no group"),
         (["bridge", "--listen", "tcp/127.0.0.1:0"], 2, "name what to share"),
         (["bridge", "--export", "a"], 2, "say where"),
-        (["bridge", "--export", "a", "--listen", "7447"], 1, "7447"),
+        (["bridge", "--export", "a", "--listen", "7447"], 2, "not an endpoint"),
+        (["bridge", "--export", "a", "--connect", "tcp/127.0.0.1"], 2, "not an endpoint"),
         (["bridge", "--export", "a", "--config", "no.json5"], 1, "no.json5"),
     ],
 )

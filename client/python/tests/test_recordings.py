@@ -105,10 +105,10 @@ def test_random_damage_never_gives_a_wrong_frame(path, compression):
         assert set(readable(path, damaged)) <= set(messages)
 
 
-def test_a_damaged_chunk_is_left_out_and_the_rest_is_played(path):
-    result = replay(
-        path, mcap_of([sample(), sample(data=b"here"), sample()]).replace(b"here", b"h3re")
-    )
+@pytest.mark.parametrize("end", [None, -20])
+def test_a_damaged_chunk_is_left_out_and_the_rest_is_played(path, end):
+    whole = mcap_of([sample(), sample(data=b"here"), sample()])
+    result = replay(path, whole.replace(b"here", b"h3re")[:end])
     assert (result.returncode, result.stdout) == (1, "s: 2 frames, 0 dropped\n")
     assert "fails its checksum" in result.stderr
 

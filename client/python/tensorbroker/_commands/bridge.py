@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from argparse import Namespace
 
 from .._errors import Error
@@ -13,6 +14,7 @@ from .routes import Board
 from .zenoh_link import open_link
 
 _POLL_SECONDS = 0.1
+_LONELY_SECONDS = 5
 
 
 def run(flags: Namespace) -> None:
@@ -23,7 +25,12 @@ def run(flags: Namespace) -> None:
         threading.Thread(target=exporter.serve, daemon=True).start()
         link.announce()
         notice(f"this is bridge {link.id}, on board {board.id:08x}")
+        lonely_at = time.monotonic() + _LONELY_SECONDS
         while not stop.wait(_POLL_SECONDS):
+            if link.peers() or flags.listen:
+                lonely_at = time.monotonic() + _LONELY_SECONDS
+            elif time.monotonic() > lonely_at:
+                notice_rarely("no other bridge answers; with RUST_LOG=debug, Zenoh says why")
             try:
                 if flags.imports:
                     importer.refresh()

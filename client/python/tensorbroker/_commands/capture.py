@@ -55,7 +55,7 @@ class StreamCapture:
     @property
     def dropped(self) -> int:
         # Only the library knows of those before the first that came from an earlier stream.
-        counted = sum(each.stats().dropped for each, _ in self._subscribers)
+        counted = sum(each.stats().dropped for each, only in self._subscribers if only is None)
         return sum(each.dropped for each in self.tallies.values()) + max(0, counted - self._gaps)
 
     def step(self, backlog: Backlog, timeout: float) -> bool:
@@ -108,7 +108,7 @@ class StreamCapture:
                 return True
             if event.frame is not None:
                 with event.frame as frame:
-                    batch += self._copy(event.stream, frame)
+                    batch += self._copy(event.stream, frame, stand_in=only is not None)
             elif event.kind == "arrived":
                 self._streams[event.stream] = self._client.describe_stream(event.stream)
         except Error as error:
@@ -128,14 +128,14 @@ class StreamCapture:
             return False
         return True
 
-    def _copy(self, name: str, frame: Frame) -> list[_Received]:
+    def _copy(self, name: str, frame: Frame, stand_in: bool) -> list[_Received]:
         id, last = frame.id, self._last.get(name)
         if last is None or last.stream != id.stream:
             last = FrameId(id.stream, id.sequence - 1 if id.stream in self._earlier_ids else 0)
         if id.sequence <= last.sequence:  # A stand-in has had it too.
             return []
         self._last[name] = id
-        self._gaps += id.sequence - last.sequence - 1
+        self._gaps += 0 if stand_in else id.sequence - last.sequence - 1
         self.tallies[name].dropped += id.sequence - last.sequence - 1
         try:
             _check_size(frame.layout.nbytes)

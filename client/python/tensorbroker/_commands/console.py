@@ -87,7 +87,7 @@ class Progress:
 
 
 def stop_on_signals() -> threading.Event:
-    """The first SIGINT or SIGTERM sets it, and a second one kills."""
+    """The first SIGINT, SIGTERM or SIGHUP sets it, and a second one kills."""
     stop = threading.Event()
 
     def handle(number: int, frame: object) -> None:
@@ -97,4 +97,6 @@ def stop_on_signals() -> threading.Event:
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, handle)
     return stop

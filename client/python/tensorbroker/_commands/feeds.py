@@ -37,7 +37,7 @@ def reply(query: zenoh.Query, part: Message, payload: bytes = b"") -> None:
 def stream_parts(board: Board, name: str, pull: Message) -> Parts:
     history = 65535 if pull.history else 0
     with board.client.subscribe(name, max_held=1, wait=0, history=history) as frames:
-        ended = False
+        ended, first = False, True
         while True:
             try:
                 frame = frames.receive(_POLL_SECONDS)
@@ -55,6 +55,8 @@ def stream_parts(board: Board, name: str, pull: Message) -> Parts:
                 if frame.layout.nbytes > MAX_FRAME_BYTES:
                     raise CommandError(f"a frame has over {MAX_FRAME_BYTES} bytes")
                 part = Part(sent_ns=time.monotonic_ns())
+                if first:
+                    part.dropped, first = frames.stats().dropped, False
                 describe_frame(frame, part.sample)
                 payload = b"".join(host_buffers(frame))
             part.position.CopyFrom(part.sample.id)

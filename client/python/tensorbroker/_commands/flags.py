@@ -5,6 +5,7 @@ import grp
 import math
 import os
 import pwd
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn, TypeVar
 
@@ -17,6 +18,7 @@ Number = TypeVar("Number", int, float)
 MAX_PREFIXES = 64
 _MAX_SECONDS = 365 * 24 * 3600.0
 _MAX_MIB = 1 << 20
+_ENDPOINT = re.compile(r"(tcp|tls|udp|quic|ws)/.+:\d+([?#].*)?|(?!tcp|tls|udp|quic|ws)[\w-]+/.+")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -160,6 +162,9 @@ def _mistake_in(flags: argparse.Namespace) -> str | None:
         return "name what to share, with --export or --import"
     if not (flags.listen or flags.connect or flags.routers or flags.config):
         return "say where, with --listen, --connect, --router or --config"
+    for each in (*flags.listen, *flags.connect, *flags.routers):
+        if not _ENDPOINT.fullmatch(each):
+            return f"{quote(each)} is not an endpoint, such as tcp/192.0.2.1:7447"
     if flags.routers and (flags.listen or flags.connect):
         return "a router's client has no other link, so --router excludes --listen and --connect"
     return None

@@ -92,8 +92,7 @@ class McapInput:
                         raise ValueError("the index points elsewhere")
                     yield from self._messages_in(chunk)
                 except _DAMAGE as error:
-                    where = f"the chunk at byte {index.chunk_start_offset} of {quote(self.path)}"
-                    self._complain(f"{where} is damaged ({error}), and is left out", True)
+                    self._leave_out(index.chunk_start_offset, error)
 
     def _read_index(self, checked: _Checked) -> None:
         checked.seek(0)
@@ -112,19 +111,28 @@ class McapInput:
 
     def _scan(self, checked: _Checked) -> Iterator[Message]:
         whole = MAGIC_SIZE
+        damage: Exception | None = None  # It is only a cut, unless a record follows.
         try:
             for record in checked.records(MAGIC_SIZE):
-                if isinstance(record, Chunk):
-                    yield from self._messages_in(record)
-                else:
-                    yield from self._take(record)
-                whole = checked.position
+                if damage:
+                    self._leave_out(whole, damage)
+                    damage = None
+                try:
+                    read = self._messages_in(record) if isinstance(record, Chunk) else self._take(record)
+                    yield from read
+                    whole = checked.position
+                except _DAMAGE as error:
+                    damage = error
         except _DAMAGE as error:
             self._complain(
-                f"{quote(self.path)} was cut off after byte {whole} of {checked.size} ({error}); "
-                "it replays up to its last whole chunk",
+                f"{quote(self.path)} was cut off after byte {whole} of {checked.size} "
+                f"({damage or error}); it replays up to its last whole chunk",
                 False,
             )
+
+    def _leave_out(self, offset: int, error: Exception) -> None:
+        where = f"the chunk at byte {offset} of {quote(self.path)}"
+        self._complain(f"{where} is damaged ({error}), and is left out", True)
 
     def _messages_in(self, chunk: Chunk) -> Iterator[Message]:
         checked = _Checked(io.BytesIO(_inflate(chunk)))

@@ -84,7 +84,7 @@ class McapOutput:
         )
         self._writer.start(library="tensorbroker " + _native.version)
         self._schema = self._writer.register_schema(SAMPLE_TYPE, "protobuf", SAMPLE_SCHEMA)
-        self._channels: dict[tuple[type, str], int] = {}
+        self._channels: dict[object, int] = {}
         self._flushed_ns, self._flushed_size = time.monotonic_ns(), self.size
         self._in_chunk: set[int] = set()
         self._index_entries = 0
@@ -98,8 +98,10 @@ class McapOutput:
         return self._index_entries >= _MAX_INDEX_ENTRIES or len(self._channels) >= _MAX_CHANNELS
 
     def write(self, entry: Entry, time_ns: int) -> None:
-        if (channel := self._channels.get((type(entry), entry.name))) is None:
-            channel = self._channels[type(entry), entry.name] = self._register(entry)
+        stream = entry.stream if isinstance(entry, FrameEntry) else None
+        key = type(entry), entry.name, stream and (stream.depth, stream.metadata_bytes)
+        if (channel := self._channels.get(key)) is None:
+            channel = self._channels[key] = self._register(entry)
         published_ns, sequence = time_ns, 0
         if isinstance(entry, NameEntry):
             data = serialize(entry.sample, entry.buffers)

@@ -1,5 +1,6 @@
 """The files of one recording, as a list of streams and a timeline of samples."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Recorded(NamedTuple):
 
 
 class _File(NamedTuple):
-    start: int
+    start: float  # Infinite if it has no channel of ours.
     input: McapInput
     topics: dict[int, Topic]  # By channel.
 
@@ -44,12 +45,11 @@ class Recording:
         self._complaints: set[str] = set()
         self.streams: dict[str, StreamDescription] = {}
         self.damaged = False
-        files = (self._open(path) for path in dict.fromkeys(paths))
-        self._files = sorted((each for each in files if each.topics), key=lambda each: each.start)
-        if not self._files or self._epoch_ns is None:
+        self._files = sorted(map(self._open, dict.fromkeys(paths)), key=lambda each: each.start)
+        if not any(each.topics for each in self._files) or self._epoch_ns is None:
             under = " under --only" if only != ("",) else ""
             raise CommandError(f"{quote(paths[0])} has no stream or name{under} to replay")
-        self.start_ns = self._files[0].start - self._epoch_ns
+        self.start_ns = int(self._files[0].start) - self._epoch_ns
 
     def complain(self, text: str, damage: bool = True) -> None:
         """Says each thing once."""
@@ -106,7 +106,7 @@ class Recording:
                     continue
                 topics[channel.id] = topic
             settled.add(channel.id)
-        return _File(start or 0, input, topics)
+        return _File(math.inf if start is None else start, input, topics)
 
     def _topic_of(self, input: McapInput, channel: Channel) -> Topic:
         """Raises ValueError unless the channel is ours."""
@@ -128,7 +128,12 @@ class Recording:
 
     def _describe(self, channel: Channel, data: bytes) -> bool:
         """By a frame that really has the bytes that it claims. False if this one has not."""
-        if channel.topic in self.streams:
+        depth, metadata_bytes = (_number_in(channel, key) for key in _NUMBERS)
+        if known := self.streams.get(channel.topic):  # It was created again, perhaps with more.
+            self.streams[channel.topic] = known._replace(
+                depth=max(depth, known.depth),
+                metadata_bytes=max(metadata_bytes, known.metadata_bytes),
+            )
             return True
         if len(self.streams) == MAX_STREAMS:
             raise CommandError(f"it has over {MAX_STREAMS} streams; choose some with --only")
@@ -139,7 +144,6 @@ class Recording:
         except (CommandError, Error) as error:
             self.complain(f"a frame of {quote(channel.topic)} is left out: {error}")
             return False
-        depth, metadata_bytes = (_number_in(channel, key) for key in _NUMBERS)
         self.streams[channel.topic] = StreamDescription(0, layout, depth, metadata_bytes, False)
         return True
 

@@ -42,6 +42,7 @@ class _Player:
             )
         self.tallies = {name: Tally() for name in self._streams}
         self._generations: dict[str, int] = {}  # As recorded, of the values that are bound.
+        self._newest: dict[str, int] = {}  # And of the last in this pass.
         self._ids: FrameIdMap[int, FrameId] = FrameIdMap()
         self._shift_ns = 0
         self._progress = Progress()
@@ -89,6 +90,9 @@ class _Player:
         return length_ns if self._flags.loop and self._sleep_until(began_ns, length_ns) else 0
 
     def _begin(self, names: dict[str, Recorded], least_shift_ns: float) -> int:
+        for name in self._generations.keys() - names.keys():  # An earlier pass has bound it.
+            self._bind(name, b"")
+        self._newest.clear()
         for recorded in names.values():
             self._send(recorded)
         if least_shift_ns == -math.inf:
@@ -150,7 +154,10 @@ class _Player:
             if self._generations.pop(name, None) is not None:
                 with suppress(NotFoundError):
                     self._client.unbind(self._flags.prefix + name)
-        elif self._generations.get(name) != sample.generation:
+        elif sample.generation > self._newest.get(name, -1):  # Files may overlap.
+            self._newest[name] = sample.generation
+            if self._generations.get(name) == sample.generation:
+                return
             layout = layout_from(sample.layout, self._flags.max_mib << 20)
             check_size(layout, value := b"".join(sample.buffers))
             with self._client.create_set(layout) as copy:

@@ -20,6 +20,7 @@ from .zenoh_link import MAX_FRAME_BYTES
 
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
+_LINGER_SECONDS = 1.0
 _SMALL_BYTES = 64 << 10
 _SOURCE_SECONDS = 0.5  # How long after it was sent a frame waits for its source.
 
@@ -36,6 +37,7 @@ class StreamImport:
         self.withdrawn = threading.Event()
         self._position: Message = Pull().after  # Of the last frame that came.
         self._stream: Republisher | None = None
+        self._wanted_until = 0.0
 
     def run(self) -> None:
         while not self._over():
@@ -44,38 +46,43 @@ class StreamImport:
             except (CommandError, Error, zenoh.ZError) as error:
                 if not self.withdrawn.wait(_RETRY_SECONDS) and not self._over():
                     notice_rarely(f"cannot import {quote(self.name)}: {error}")
-            finally:
-                if self._stream:  # So that a later subscriber finds no stale frame in the window.
-                    self._stream.publisher.close()
-                self._stream = None
+        self._close()
 
     def _over(self) -> bool:
         return self.withdrawn.is_set() or self.peer.gone.is_set()
 
     def _wanted(self) -> bool:
-        return bool(
-            self._flags.always or not self._stream or self._stream.publisher.subscriber_count
-        )
+        """It stays so for a moment, since a subscriber that leaves often comes back."""
+        if self._flags.always or not self._stream or self._stream.publisher.subscriber_count:
+            self._wanted_until = time.monotonic() + _LINGER_SECONDS
+        return time.monotonic() < self._wanted_until
 
     def _serve_one_demand(self) -> None:
-        described, most_bytes = self.peer.describe(self.entry.name), self._flags.max_mib << 20
+        described = self.peer.describe(self.entry.name)
         like = StreamDescription(
             0,
-            layout_from(described.layout, most_bytes),
+            layout_from(described.layout, self._flags.max_mib << 20),
             described.depth,
             described.metadata_bytes,
             described.allow_lossless,
         )
         if like.layout.nbytes > MAX_FRAME_BYTES:
             raise CommandError(f"a frame that crosses may have {MAX_FRAME_BYTES} bytes")
-        stream = self._open(like)
-        while not self._wanted():
+        if not self._wanted():
+            self._close()  # So that a later subscriber finds no stale frame in the window.
+        stream = self._stream or self._open(like)
+        while not self._flags.always and not stream.publisher.subscriber_count:
             if self._over():
                 return
             with suppress(DeadlineExceededError):
                 stream.publisher.wait_for_subscribers(1, _POLL_SECONDS)
         self._receive(like)
         self._position = Pull().after
+
+    def _close(self) -> None:
+        if self._stream:
+            self._stream.publisher.close()
+        self._stream = None
 
     def _open(self, like: StreamDescription) -> Republisher:
         client, most_bytes = (
@@ -109,24 +116,26 @@ class StreamImport:
                     self._publish(self._stream or self._open(like), *item)
                 elif item[0].ended and self._stream:
                     self._stream.publisher.end()
-                    self._stream.publisher.close()
-                    self._stream = None
+                    self._close()
                 if not self._wanted():
                     return
 
     def _publish(self, stream: Republisher, part: Message, data: bytes) -> None:
         sample, clock = part.sample, self.peer.clock
+        missed = part.dropped
         if part.position.stream == self._position.stream:
             missed = max(0, part.position.sequence - self._position.sequence - 1)
-            self._tally.dropped += missed
-            if missed:
-                notice_rarely(f"frames of {quote(self.name)} are dropping on their way here")
+        self._tally.dropped += missed
+        if missed:
+            notice_rarely(f"frames of {quote(self.name)} are dropping on their way here")
         self._position = Pull(after=part.position).after
         source = None
         if sample.HasField("source"):
             age = (time.monotonic_ns() - part.sent_ns - clock.shift_at(part.sent_ns)) / 1e9
             source = self._board.local_id(sample.source, _SOURCE_SECONDS - max(0.0, age))
         shift_ns = clock.shift_at(sample.timestamp_ns)
-        if id := stream.publish(sample, data, shift_ns, source, self.withdrawn):
+        if id := stream.publish(sample, data, shift_ns, source, self.peer.gone):
             self._tally.frames += 1
             self._board.note(sample.id, id, stream.depth)
+        else:
+            self._tally.dropped += 1

@@ -133,6 +133,9 @@ class Link:
 
 @contextmanager
 def open_link(flags: Namespace) -> Iterator[Link]:
+    zenoh.try_init_log_from_env()
+    if flags.routers:
+        notice(f"waiting for the router at {', '.join(flags.routers)}")
     try:
         session = zenoh.open(config_of(flags))
     except zenoh.ZError as error:
