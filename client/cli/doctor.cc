@@ -10,11 +10,11 @@
 #include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "shm/cuda/device.h"
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "shm/vulkan/memory.h"
-#include "shm/cuda/device.h"
 #include "tensorbroker/cuda.h"
 
 namespace tensorbroker::cli {
@@ -75,12 +75,14 @@ absl::StatusOr<std::string> TryKind(const Client& client, const std::string& kin
 
 // As a publisher and as a subscriber would.
 absl::StatusOr<std::string> TryRegistering(const Client& client) {
-  TB_ASSIGN_OR_RETURN(const Tensor tensor, client.CreateTensor({.dtype = DType::kUint64}, {.memory = {"shm"}}));
+  TB_ASSIGN_OR_RETURN(const Tensor tensor,
+                      client.CreateTensor({.dtype = DType::kUint64}, {.memory = {"shm"}}));
   TB_RETURN_IF_ERROR(GetCudaPointer(tensor, MapMode::kWrite).status());
   TB_ASSIGN_OR_RETURN(const std::string ticket, tensor.Share());
   TB_ASSIGN_OR_RETURN(const Tensor read_only, client.Redeem(ticket));
   const absl::Status reading = GetCudaPointer(read_only, MapMode::kRead).status();
-  return reading.ok() ? "registered for writing and for reading" : kWarning + std::string(reading.message());
+  return reading.ok() ? "registered for writing and for reading"
+                      : kWarning + std::string(reading.message());
 }
 
 absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient& admin,

@@ -104,7 +104,8 @@ void AddPermissions(CLI::App& app, PermissionFlags& flags) {
 
 void AddMemory(CLI::App& app, std::vector<std::string>& kinds) {
   // No delimiter: a heap's name may have a comma.
-  app.add_option("--memory", kinds, "shm, udmabuf, heap:NAME, vulkan or cuda; repeat it for fallbacks")
+  app.add_option("--memory", kinds,
+                 "shm, udmabuf, heap:NAME, vulkan or cuda; repeat it for fallbacks")
       ->allow_extra_args(false)
       ->type_name("KIND");
 }

@@ -40,7 +40,7 @@ void AddMemory(prometheus::Registry& registry, const v1::Stats& stats) {
              labels);
   }
   std::vector<v1::Usage> users(stats.by_user().begin(), stats.by_user().end());
-  std::ranges::stable_sort(users, std::greater(), &v1::Usage::bytes);
+  std::ranges::sort(users, std::greater(), &v1::Usage::bytes);
   users.resize(std::min(stats.by_user_size(), kMaxUserSeries));
   for (const v1::Usage& user : users) {
     const prometheus::Labels labels = {{"uid", user.of()}};

@@ -74,8 +74,9 @@ std::string Found::Json(const std::string& name) const {
 absl::Status Get(const Context& context, const GetFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
   if (NamedAsModel(flags.file) && !IsAFilesBytes(found.set)) {
-    return absl::InvalidArgumentError("tbctl save writes " + Quote(flags.file.path) +
-                                      "; get would write raw bytes, and --format raw asks for those");
+    return absl::InvalidArgumentError(
+        "tbctl save writes " + Quote(flags.file.path) +
+        "; get would write raw bytes, and --format raw asks for those");
   }
   TB_RETURN_IF_ERROR(SaveTensorFile(found.set, flags.tensor, flags.file));
   if (context.json && !IsStandardOutput(flags.file.path)) PrintLine(found.Json(flags.name));

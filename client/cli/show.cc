@@ -6,10 +6,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
+#include "client/cli/files/elements.h"
 #include "client/cli/output.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
-#include "client/cli/files/elements.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -109,8 +109,9 @@ absl::Status Show(const Context& context, const ShowFlags& flags) {
   }
   TB_ASSIGN_OR_RETURN(const TensorSet values, OnHost(set));
   for (size_t i = 0; i < (flags.tensor.empty() ? set.size() : 1); ++i) {
-    TB_ASSIGN_OR_RETURN(const Tensor tensor,
-                        flags.tensor.empty() ? values.tensor(i) : ChooseTensor(values, flags.tensor));
+    TB_ASSIGN_OR_RETURN(const Tensor tensor, flags.tensor.empty()
+                                                 ? values.tensor(i)
+                                                 : ChooseTensor(values, flags.tensor));
     const std::string position = flags.tensor.empty() ? absl::StrCat(i) : Escape(flags.tensor);
     TB_RETURN_IF_ERROR(
         PrintValues(tensor, tensor.name().empty() ? position : Quote(tensor.name()), flags));

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "client/src/memory/broker_storage.h"
 #include "client/src/convert.h"
+#include "client/src/memory/broker_storage.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/patterns/caller_core.h"
 #include "client/src/patterns/server_core.h"

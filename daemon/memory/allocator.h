@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "shm/os/region.h"
 #include "shm/os/unique_fd.h"
 #include "tensorbroker/v1/common.pb.h"
-#include "shm/os/region.h"
 
 namespace tensorbroker::daemon {
 

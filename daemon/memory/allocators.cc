@@ -20,11 +20,13 @@ bool NamesAHeap(std::string_view kind) {
 }  // namespace
 
 absl::Status Allocators::CheckKind(const std::string& kind) {
-  if (kind == kSharedMemory || kind == kUdmabuf || kind == kVulkan || NamesAHeap(kind) || GpuOfCudaKind(kind)) {
+  if (kind == kSharedMemory || kind == kUdmabuf || kind == kVulkan || NamesAHeap(kind) ||
+      GpuOfCudaKind(kind)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrFormat(
-      "there is no kind of memory %s; there are shm, udmabuf, heap:NAME, vulkan and cuda[:N]", Quote(kind)));
+      "there is no kind of memory %s; there are shm, udmabuf, heap:NAME, vulkan and cuda[:N]",
+      Quote(kind)));
 }
 
 std::string Allocators::Canonical(const std::string& kind, uint32_t gpu) {

@@ -9,12 +9,12 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/memory/allocator.h"
+#include "daemon/memory/cuda_allocator.h"
 #include "daemon/memory/dma_buf_allocators.h"
 #include "daemon/memory/memfd_allocator.h"
 #include "daemon/memory/placement.h"
 #include "daemon/memory/vulkan_allocator.h"
 #include "tensorbroker/layout.h"
-#include "daemon/memory/cuda_allocator.h"
 
 namespace tensorbroker::daemon {
 

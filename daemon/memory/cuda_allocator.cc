@@ -17,12 +17,14 @@ std::optional<int> GpuOfCudaKind(const std::string& kind) {
 }
 
 absl::StatusOr<uint64_t> CudaAllocator::Footprint(const std::string& kind, uint64_t size) {
-  TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Open(GpuOfCudaKind(kind).value_or(-1)));
+  TB_ASSIGN_OR_RETURN(const cuda::Device device,
+                      cuda::Device::Open(GpuOfCudaKind(kind).value_or(-1)));
   return cuda::AllocationSize(device, size);
 }
 
 absl::StatusOr<Memory> CudaAllocator::Allocate(const Wanted& wanted) {
-  TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Open(GpuOfCudaKind(wanted.kind).value_or(-1)));
+  TB_ASSIGN_OR_RETURN(const cuda::Device device,
+                      cuda::Device::Open(GpuOfCudaKind(wanted.kind).value_or(-1)));
   TB_ASSIGN_OR_RETURN(UniqueFd fd, cuda::Allocate(device, wanted.size));
   Memory memory{std::move(fd)};
   memory.backing.set_type(v1::Backing::CUDA);

@@ -18,7 +18,9 @@ constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 
 Demand DemandOf(const v1::ObjectRecord& record) {
   const bool is_memory = record.role() != v1::ObjectRecord::DOORBELL;
-  const uint64_t bytes = std::max<uint64_t>({RoundToPages(record.size()), record.backing().huge_page_bytes(), record.backing().cuda().allocation_size()});
+  const uint64_t bytes =
+      std::max<uint64_t>({RoundToPages(record.size()), record.backing().huge_page_bytes(),
+                          record.backing().cuda().allocation_size()});
   return {.uid = record.payer(),
           .memory = record.memory(),
           .bytes = is_memory ? bytes : 0,

@@ -76,9 +76,9 @@ absl::Status ExpectBuffer(const Allocators& allocators, const v1::Geometry& geom
     if (!geometry.packed()) return absl::OkStatus();
     return absl::InvalidArgumentError("this pool cannot be imported");
   }
-  if (buffer.backing().type() == v1::Backing::VULKAN || buffer.backing().type() == v1::Backing::CUDA) {
-    return absl::UnimplementedError(
-        "a GPU's memory cannot be adopted, since nothing can check it");
+  if (buffer.backing().type() == v1::Backing::VULKAN ||
+      buffer.backing().type() == v1::Backing::CUDA) {
+    return absl::UnimplementedError("a GPU's memory cannot be adopted, since nothing can check it");
   }
   TB_RETURN_IF_ERROR(allocators.Place(spec, {buffer.memory()}).status());
   record.set_memory(buffer.memory());

@@ -1,12 +1,12 @@
 #include "shm/cuda/device.h"
 
-#include <atomic>
 #include <algorithm>
+#include <atomic>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "shm/status_macros.h"
 #include "shm/scope_exit.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::cuda {
 namespace {
@@ -38,13 +38,14 @@ absl::StatusOr<Device> OpenFirst(absl::FunctionRef<bool(const Device&)> wanted) 
     }
     return device;
   }
-  return absl::NotFoundError(absl::StrFormat("is not among the %d that this process can see", count));
+  return absl::NotFoundError(
+      absl::StrFormat("is not among the %d that this process can see", count));
 }
 
 absl::StatusOr<Device> Named(absl::StatusOr<Device> device, const std::string& name) {
   if (!absl::IsNotFound(device.status())) return device;
-  return absl::FailedPreconditionError(absl::StrFormat("GPU %s %s; check CUDA_VISIBLE_DEVICES", name,
-                                                       device.status().message()));
+  return absl::FailedPreconditionError(
+      absl::StrFormat("GPU %s %s; check CUDA_VISIBLE_DEVICES", name, device.status().message()));
 }
 
 }  // namespace

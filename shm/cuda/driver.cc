@@ -41,8 +41,8 @@ absl::Status Load() {
   if (loaded.load() != nullptr) return absl::OkStatus();
   void* const library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);  // It stays for good.
   if (library == nullptr) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("CUDA needs NVIDIA's driver, and ", kLibrary, " cannot be loaded: ", dlerror()));
+    return absl::FailedPreconditionError(absl::StrCat("CUDA needs NVIDIA's driver, and ", kLibrary,
+                                                      " cannot be loaded: ", dlerror()));
   }
   auto driver = std::make_unique<Driver>();
   const char* missing = nullptr;

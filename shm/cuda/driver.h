@@ -66,43 +66,43 @@ struct AccessDescription {
 };
 
 // Each function: its name, the ending of its symbol, and its parameters.
-#define TB_CUDA_FUNCTIONS(X) \
-  X(cuCtxGetCurrent, , Context*) \
-  X(cuCtxGetDevice, , int*) \
-  X(cuCtxPopCurrent, _v2, Context*) \
-  X(cuCtxPushCurrent, _v2, Context) \
-  X(cuCtxSynchronize, , ) \
-  X(cuDeviceGet, , int*, int) \
-  X(cuDeviceGetAttribute, , int*, int, int) \
-  X(cuDeviceGetCount, , int*) \
-  X(cuDeviceGetName, , char*, int, int) \
-  X(cuDeviceGetUuid_v2, , Uuid*, int) \
-  X(cuDevicePrimaryCtxRetain, , Context*, int) \
-  X(cuEventCreate, , Event*, unsigned) \
-  X(cuEventDestroy, _v2, Event) \
-  X(cuEventRecord, , Event, Stream) \
-  X(cuEventSynchronize, , Event) \
-  X(cuGetErrorName, , Result, const char**) \
-  X(cuInit, , unsigned) \
-  X(cuMemAddressFree, , Address, size_t) \
-  X(cuMemAddressReserve, , Address*, size_t, size_t, Address, unsigned long long) \
+#define TB_CUDA_FUNCTIONS(X)                                                         \
+  X(cuCtxGetCurrent, , Context*)                                                     \
+  X(cuCtxGetDevice, , int*)                                                          \
+  X(cuCtxPopCurrent, _v2, Context*)                                                  \
+  X(cuCtxPushCurrent, _v2, Context)                                                  \
+  X(cuCtxSynchronize, , )                                                            \
+  X(cuDeviceGet, , int*, int)                                                        \
+  X(cuDeviceGetAttribute, , int*, int, int)                                          \
+  X(cuDeviceGetCount, , int*)                                                        \
+  X(cuDeviceGetName, , char*, int, int)                                              \
+  X(cuDeviceGetUuid_v2, , Uuid*, int)                                                \
+  X(cuDevicePrimaryCtxRetain, , Context*, int)                                       \
+  X(cuEventCreate, , Event*, unsigned)                                               \
+  X(cuEventDestroy, _v2, Event)                                                      \
+  X(cuEventRecord, , Event, Stream)                                                  \
+  X(cuEventSynchronize, , Event)                                                     \
+  X(cuGetErrorName, , Result, const char**)                                          \
+  X(cuInit, , unsigned)                                                              \
+  X(cuMemAddressFree, , Address, size_t)                                             \
+  X(cuMemAddressReserve, , Address*, size_t, size_t, Address, unsigned long long)    \
   X(cuMemCreate, , Handle*, size_t, const AllocationProperties*, unsigned long long) \
-  X(cuMemExportToShareableHandle, , void*, Handle, int, unsigned long long) \
-  X(cuMemGetAllocationGranularity, , size_t*, const AllocationProperties*, int) \
-  X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned) \
-  X(cuMemHostRegister, _v2, void*, size_t, unsigned) \
-  X(cuMemHostUnregister, , void*) \
-  X(cuMemImportFromShareableHandle, , Handle*, void*, int) \
-  X(cuMemMap, , Address, size_t, size_t, Handle, unsigned long long) \
-  X(cuMemRelease, , Handle) \
-  X(cuMemSetAccess, , Address, size_t, const AccessDescription*, size_t) \
-  X(cuMemUnmap, , Address, size_t) \
-  X(cuMemcpyDtoDAsync, _v2, Address, Address, size_t, Stream) \
-  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Stream) \
-  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Stream) \
-  X(cuMemsetD8Async, , Address, unsigned char, size_t, Stream) \
-  X(cuStreamGetCtx, , Stream, Context*) \
-  X(cuStreamIsCapturing, , Stream, int*) \
+  X(cuMemExportToShareableHandle, , void*, Handle, int, unsigned long long)          \
+  X(cuMemGetAllocationGranularity, , size_t*, const AllocationProperties*, int)      \
+  X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                       \
+  X(cuMemHostRegister, _v2, void*, size_t, unsigned)                                 \
+  X(cuMemHostUnregister, , void*)                                                    \
+  X(cuMemImportFromShareableHandle, , Handle*, void*, int)                           \
+  X(cuMemMap, , Address, size_t, size_t, Handle, unsigned long long)                 \
+  X(cuMemRelease, , Handle)                                                          \
+  X(cuMemSetAccess, , Address, size_t, const AccessDescription*, size_t)             \
+  X(cuMemUnmap, , Address, size_t)                                                   \
+  X(cuMemcpyDtoDAsync, _v2, Address, Address, size_t, Stream)                        \
+  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Stream)                          \
+  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Stream)                    \
+  X(cuMemsetD8Async, , Address, unsigned char, size_t, Stream)                       \
+  X(cuStreamGetCtx, , Stream, Context*)                                              \
+  X(cuStreamIsCapturing, , Stream, int*)                                             \
   X(cuStreamSynchronize, , Stream)
 
 struct Driver {

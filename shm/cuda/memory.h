@@ -30,7 +30,8 @@ struct Mapping {
 absl::StatusOr<Mapping::Shared> Import(const Device& device, int fd, uint64_t size, bool writable);
 
 // The host's mapping must outlive the result. `writable` is whether that mapping is.
-absl::StatusOr<Mapping::Shared> Register(const Device& device, void* start, uint64_t size, bool writable);
+absl::StatusOr<Mapping::Shared> Register(const Device& device, void* start, uint64_t size,
+                                         bool writable);
 
 }  // namespace tensorbroker::cuda
 

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -200,14 +200,15 @@ def main(measure: str, seconds: str = "0") -> None:
     tb.local_daemon()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # Unlike /tmp, it is on a disk.
         file = folder + "/bench.mcap"
-        {
+        measures: dict[str, Callable[[], None]] = {
             "write": lambda: write_fps(file),
             "record": lambda: record_fps(file),
             "robot": lambda: robot(file, float(seconds)),
             "zenoh": zenoh_fps,
             "bridge": bridge_fps,
             "bridge_memory": lambda: bridge_memory(float(seconds)),
-        }[measure]()
+        }
+        measures[measure]()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/snippets.py ${PROJECT_BINARY_DIR}/snippets
   COMMAND_ERROR_IS_FATAL ANY)
 
-tensorbroker_test(docs_test SOURCES snippets_test.cc LIBRARIES tensorbroker_test_support)
+tensorbroker_test(docs_test SOURCES snippets_test.cc LIBRARIES tensorbroker_test_support tensorbroker_test_gpu)
+add_dependencies(docs_test cuda_stand_in)
 target_include_directories(docs_test PRIVATE ${PROJECT_BINARY_DIR}/snippets)
 foreach(component GSTREAMER OPENCL VULKAN)
   if(TENSORBROKER_${component})

@@ -8,6 +8,7 @@
 #include <array>
 #include <future>
 
+#include "tests/cuda/gpu.h"
 #include "tests/guest/devices.h"
 
 #ifdef TENSORBROKER_GSTREAMER
@@ -242,6 +243,22 @@ TEST_F(DocsTest, MemoryImportsAPool) {
   const auto CaptureInto = [](int fd) { EXPECT_EQ(write(fd, &kLoaded, 1), 1); };
 #include "memory.import.2.inc"
   EXPECT_EQ(LastByte(Must(Must(client.Subscribe("camera")).Take(1))), kLoaded);
+}
+
+TEST_F(DocsTest, CudaKernelsWriteAndReadAFrame) {
+  CudaGpu gpu;
+  const Client client = Connect();
+  const LayoutSpec layout = LayoutOf(Bytes(64));
+  CudaStream stream = gpu.stream();
+  const auto LaunchWriter = [&gpu](void* data, CudaStream) { gpu.Fill(data, 64, 7); };
+  const auto LaunchReader = [](const void* data, CudaStream) { EXPECT_NE(data, nullptr); };
+#include "cuda.1.inc"
+  EXPECT_OK(AwaitPublished(out, kPatience));
+#include "cuda.2.inc"
+  EXPECT_OK(queued);
+  EXPECT_OK(held);
+  gpu.StartSum(*frame.tensor());
+  EXPECT_EQ(gpu.Mean(), 7);
 }
 
 #ifdef TENSORBROKER_GSTREAMER

@@ -54,7 +54,9 @@ TB_ROLE(DieWithALoan) {
 TEST_P(ConformanceTest, IsZeroedSharedAndOutlivesTheDaemon) {
   const Tensor tensor = Must(Create(100000));
   EXPECT_EQ(tensor.memory(), GetParam().name);
-  EXPECT_EQ(std::ranges::count(Must(tensor.Map(MapMode::kRead)).bytes(), std::byte{0}), 100000);
+  std::vector<char> bytes(100000, 1);
+  Must(tensor.CopyTo(bytes.data(), bytes.size()));
+  EXPECT_EQ(std::ranges::count(bytes, 0), 100000);
   Stamp(tensor, 7);
   Must(tensor.Bind("t"));
   Restart();
@@ -97,7 +99,8 @@ TEST_P(ConformanceTest, StreamsWithEachSlotImportedIntoADeviceOnce) {
     EXPECT_LE(imports.size(), 3);
   }
   // The library's own thread may have the pool for a moment longer.
-  EXPECT_TRUE(Eventually([&] { return std::ranges::all_of(imports, &std::weak_ptr<uint64_t>::expired); }));
+  EXPECT_TRUE(
+      Eventually([&] { return std::ranges::all_of(imports, &std::weak_ptr<uint64_t>::expired); }));
 }
 
 TEST_P(ConformanceTest, TakeoverReplacesOnlyADevicesSlotThatWasOnLoan) {
@@ -146,6 +149,7 @@ const Kind kKinds[] = {
 #ifdef TENSORBROKER_VULKAN
     {"Vulkan", "vulkan", "/dev/null", FdType::kVulkanOpaque},
 #endif
+    {"Cuda", "cuda", "/dev/null", FdType::kCuda},
     {"DmaBufHeap", "heap:system", kSystemHeap, FdType::kDmaBuf},
     {"DmaBufUdmabuf", "udmabuf", "/dev/udmabuf", FdType::kDmaBuf},
 };
@@ -171,7 +175,7 @@ TEST_F(PlacementTest, FirstRuleDecidesAndAMissingKindIsAnError) {
   const Tensor moved = Must(source.CloneTo({.device = kMla, .memory_flags = kMemoryUncached}));
   EXPECT_EQ(std::tuple(moved.memory(), moved.buffer().device, StampOf(moved)),
             std::tuple("shm", kMla, 3));
-  for (const char* kind : {"heap:", "heap:../null", "heap:..", "cuda", "imported:memfd"}) {
+  for (const char* kind : {"heap:", "heap:../null", "heap:..", "cuda:x", "imported:memfd"}) {
     EXPECT_ERROR(client_.CreateTensor(Bytes(1), {.memory = {kind}}), kInvalidArgument, "heap:NAME");
   }
 }

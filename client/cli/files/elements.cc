@@ -8,7 +8,8 @@ namespace tensorbroker::cli {
 
 absl::StatusOr<TensorSet> OnHost(const TensorSet& set) {
   bool on_gpu = false;
-  for (size_t buffer = 0; buffer < set.layout().buffers().size(); ++buffer) on_gpu |= IsOnGpu(set.memory(buffer));
+  for (size_t buffer = 0; buffer < set.layout().buffers().size(); ++buffer)
+    on_gpu |= IsOnGpu(set.memory(buffer));
   if (!on_gpu) return set;
   TB_ASSIGN_OR_RETURN(TensorSet copy, TensorSet::CreateLocal(set.layout().spec()));
   TB_RETURN_IF_ERROR(copy.CopyFrom(set));

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "client/cli/files/elements.h"
 #include "client/cli/files/input_file.h"
 #include "client/cli/files/npz.h"
 #include "client/cli/files/safetensors.h"
@@ -12,8 +14,6 @@
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
-#include "client/cli/files/elements.h"
-#include "absl/strings/strip.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -114,7 +114,8 @@ absl::Status ReadToGpu(const ModelFile& file, const TensorSet& set, Progress pro
   for (size_t index = 0; index < file.readers.size(); ++index) {
     const TensorSpec& spec = file.spec.tensors[index];
     staged.resize(spec.size);
-    TB_RETURN_IF_ERROR(Annotate(file.readers[index](absl::MakeSpan(staged), progress), "tensor " + Quote(spec.name)));
+    TB_RETURN_IF_ERROR(Annotate(file.readers[index](absl::MakeSpan(staged), progress),
+                                "tensor " + Quote(spec.name)));
     TB_RETURN_IF_ERROR(set.tensor(index)->CopyFrom(staged.data(), staged.size()));
   }
   return absl::OkStatus();

@@ -98,7 +98,8 @@ absl::StatusOr<ModelFile> OpenShards(const InputFile& index, const std::filesyst
   TB_ASSIGN_OR_RETURN(const ShardContents shards, ReadIndex(index));
   ModelFile model;
   const auto indexed = [&shards](const std::string& name) {
-    return std::ranges::any_of(shards, [&](const auto& each) { return each.second.contains(name); });
+    return std::ranges::any_of(shards,
+                               [&](const auto& each) { return each.second.contains(name); });
   };
   for (const auto& [shard, tensors] : shards) {
     TB_RETURN_IF_ERROR(

@@ -24,22 +24,22 @@ struct CudaPointer {
 };
 
 // Where a kernel finds a tensor in "cuda" memory, or one in "shm", which is registered with the
-// thread's present GPU. That happens once for each buffer or slot, and may block. The pointer is good
-// while the tensor is held, and is read-only unless that is writable.
+// thread's present GPU. That happens once for each buffer or slot, and may block. The pointer is
+// good while the tensor is held, and is read-only unless that is writable.
 TENSORBROKER_EXPORT absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode);
 
 // Empties `loan`, and publishes it once the work that is on `stream` now has finished. It does not
 // block, and a publisher's frames keep the order of these calls. If that work or the publishing
-// fails, the frame is dropped, and the next of these two calls gives the error. After an error here,
-// the loan is still the caller's.
+// fails, the frame is dropped, and the next of these two calls gives the error. After an error
+// here, the loan is still the caller's.
 TENSORBROKER_EXPORT absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream,
                                               const PublishOptions& options = {});
 
 // Waits until those frames have been published. Call it before End, and before the process exits.
 TENSORBROKER_EXPORT absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout);
 
-// Holds a frame, or any set, until the work that is on `stream` now has finished, so that the caller
-// can drop its own handles at once. It does not block.
+// Holds a frame, or any set, until the work that is on `stream` now has finished, so that the
+// caller can drop its own handles at once. It does not block.
 TENSORBROKER_EXPORT absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream);
 
 // Waits for all of this process's work on the set's GPU, as before a Share or a Bind.

@@ -7,9 +7,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorbroker/cuda.h"
 #include "tensorbroker/export.h"
 #include "tensorbroker/tensor.h"
-#include "tensorbroker/cuda.h"
 
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
@@ -30,23 +30,25 @@ struct DlpackOptions {
 // stride that is not a whole number of elements.
 TENSORBROKER_EXPORT absl::Status CheckDlpack(const Tensor& tensor);
 
-// A CPU or CUDA tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It owns a
-// mapping, so this blocks as Map does, and the memory stays until the caller or the consumer calls
-// the result's deleter: once, on any thread.
+// A CPU or CUDA tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It
+// owns a mapping, so this blocks as Map does, and the memory stays until the caller or the consumer
+// calls the result's deleter: once, on any thread.
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
     const Tensor& tensor, const DlpackOptions& options = {});
 
 // The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
 // and a write to such a tensor may fault.
-TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor, const DlpackOptions& options = {});
+TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(
+    const Tensor& tensor, const DlpackOptions& options = {});
 
 // These call the deleter, for an export that no consumer took.
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);
 
-// Another library's CPU or CUDA tensor, as external memory. The result owns `source`, and calls its deleter
-// when the last handle goes, on that thread. After an error, `source` is still the caller's:
-// INVALID_ARGUMENT for another device's memory, a negative stride, or a type that has no DType.
+// Another library's CPU or CUDA tensor, as external memory. The result owns `source`, and calls its
+// deleter when the last handle goes, on that thread. After an error, `source` is still the
+// caller's: INVALID_ARGUMENT for another device's memory, a negative stride, or a type that has no
+// DType.
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source);
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source);
 

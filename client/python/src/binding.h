@@ -19,8 +19,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/python/src/casters.h"
 #include "tensorbroker/client.h"
-#include "tensorbroker/interrupt.h"
 #include "tensorbroker/cuda.h"
+#include "tensorbroker/interrupt.h"
 
 namespace tensorbroker::python {
 

@@ -5,7 +5,9 @@
 namespace tensorbroker::python {
 
 CudaPointer PointerOf(const Tensor& tensor) {
-  return Blocking([&] { return GetCudaPointer(tensor, tensor.writable() ? MapMode::kReadWrite : MapMode::kRead); });
+  return Blocking([&] {
+    return GetCudaPointer(tensor, tensor.writable() ? MapMode::kReadWrite : MapMode::kRead);
+  });
 }
 
 CudaStream ToStream(nb::handle stream) {

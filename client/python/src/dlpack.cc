@@ -72,9 +72,11 @@ PyTensor FromDlpack(nb::handle capsule) {
 }
 
 std::pair<int, int> DlpackDevice(const nb::object& self) {
-  const bool on_gpu = nb::isinstance<PyTensor>(self) ? IsOnGpu(nb::cast<const PyTensor&>(self).value)
-                                                     : IsOnGpu(nb::cast<const PySet&>(self).value);
-  return on_gpu ? std::pair(kDlpackCuda, PointerOf(ArraySource(self)).device) : std::pair(kDlpackCpu, 0);
+  const bool on_gpu = nb::isinstance<PyTensor>(self)
+                          ? IsOnGpu(nb::cast<const PyTensor&>(self).value)
+                          : IsOnGpu(nb::cast<const PySet&>(self).value);
+  return on_gpu ? std::pair(kDlpackCuda, PointerOf(ArraySource(self)).device)
+                : std::pair(kDlpackCpu, 0);
 }
 
 nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
@@ -84,14 +86,17 @@ nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
   const int type = device ? device->first : IsOnGpu(tensor) ? kDlpackCuda : kDlpackCpu;
   DlpackOptions options = {.on_gpu = type == kDlpackCuda};
   if (options.on_gpu) {
-    if (device && device->second != PointerOf(tensor).device) Raise(PyExc_BufferError, "the tensor is on another GPU");
-    if (copy.value_or(Flag())) Raise(PyExc_BufferError, "for a copy on the GPU, use client.clone(tensor, memory='cuda')");
+    if (device && device->second != PointerOf(tensor).device)
+      Raise(PyExc_BufferError, "the tensor is on another GPU");
+    if (copy.value_or(Flag()))
+      Raise(PyExc_BufferError, "for a copy on the GPU, use client.clone(tensor, memory='cuda')");
     // With -1, the consumer waits for its own work.
     options.stream = stream.equal(nb::int_(-1)) ? std::nullopt : std::optional(ToStream(stream));
     // A thread's own default stream has no handle, and the legacy one waits for it.
     if (stream.equal(nb::int_(2))) options.stream = CudaStream{};
   } else if (!stream.is_none() || (device && *device != std::pair(kDlpackCpu, 0))) {
-    Raise(PyExc_BufferError, "the tensor is exported for the CPU, which has no streams, or for CUDA");
+    Raise(PyExc_BufferError,
+          "the tensor is exported for the CPU, which has no streams, or for CUDA");
   } else if (IsOnGpu(tensor) ? copy.value_or(Flag{true}) : copy.value_or(Flag())) {
     options.is_copy = true;
     tensor = PrivateCopy(tensor);

@@ -1,6 +1,7 @@
 // tensorbroker._native. A wait with a timeout of its own must notice Ctrl-C, so Python slices it.
 
 #include <unistd.h>
+
 #include <csignal>
 
 #include "client/python/src/binding.h"
@@ -29,7 +30,8 @@ void Raise(const absl::Status& status) {
 // while a call waits. This runs no Python code, which would run the handlers itself.
 static int InterruptsOfAsyncio() {
   nb::object found = nb::module_::import_("_signal").attr("getsignal")(SIGINT);
-  for (const char* name : {"func", "__self__", "_interrupt_count"}) found = nb::getattr(found, name, nb::none());
+  for (const char* name : {"func", "__self__", "_interrupt_count"})
+    found = nb::getattr(found, name, nb::none());
   int count = 0;
   return nb::try_cast(found, count) ? count : 0;
 }

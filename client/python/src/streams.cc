@@ -74,11 +74,12 @@ uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const So
   return Spend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
 }
 
-void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream, int64_t timestamp_ns, const Source& source,
-                  const std::string& user_data, double timeout) {
+void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream, int64_t timestamp_ns,
+                  const Source& source, const std::string& user_data, double timeout) {
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
   CudaStream const after = ToStream(stream);
-  Spend(from, [&](Loan&& loan) { return PublishAfter(self.value, std::move(loan), after, options); });
+  Spend(from,
+        [&](Loan&& loan) { return PublishAfter(self.value, std::move(loan), after, options); });
 }
 
 void Flush(PyPublisher& self, double timeout) {
@@ -141,7 +142,8 @@ void BindPublisher(nb::module_& module) {
   Def(type, "publish", &Publish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a,
       "timeout"_a);
   Def(type, "try_publish", &TryPublish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a);
-  Def(type, "publish_after", &PublishLater, "loan"_a, "stream"_a, "timestamp_ns"_a, "source"_a, "user_data"_a, "timeout"_a);
+  Def(type, "publish_after", &PublishLater, "loan"_a, "stream"_a, "timestamp_ns"_a, "source"_a,
+      "user_data"_a, "timeout"_a);
   Def(type, "await_published", &Flush, "timeout"_a);
   Def(type, "set_layout", &SetLayout, "layout"_a);
   Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a);

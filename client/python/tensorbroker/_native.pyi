@@ -190,7 +190,16 @@ class Publisher(_StreamEnd):
     def publish(
         self, loan: Loan, stamp: int, source: FrameId | None, user_data: bytes, timeout: float, /
     ) -> int: ...
-    def publish_after(self, loan: Loan, stream: object, stamp: int, source: FrameId | None, user_data: bytes, timeout: float, /) -> None: ...
+    def publish_after(
+        self,
+        loan: Loan,
+        stream: object,
+        stamp: int,
+        source: FrameId | None,
+        user_data: bytes,
+        timeout: float,
+        /,
+    ) -> None: ...
     def await_published(self, timeout: float, /) -> None: ...
     def try_acquire(self) -> Loan | None: ...
     def try_publish(

@@ -125,7 +125,9 @@ class Publisher(Closing[_native.Publisher]):
 
     def await_published(self, timeout: float | None = None) -> None:
         """Waits for the frames of publish_after(). end() does too."""
-        in_slices(lambda seconds: self._native.await_published(seconds), timeout, DeadlineExceededError)
+        in_slices(
+            lambda seconds: self._native.await_published(seconds), timeout, DeadlineExceededError
+        )
 
     def publish_copy(
         self,

@@ -35,8 +35,8 @@ def load_weights(
 
     Tied weights stay tied, and the set needs one of their names. It may have other tensors too.
     The module may be on the meta device, and takes the set's types. After an error it is unchanged.
-    A set in CUDA memory moves the module to its GPU. One in shared memory is registered with CUDA if
-    the module is on a GPU, which suits a GPU that shares the CPU's memory.
+    A set in CUDA memory moves the module to its GPU. One in shared memory is registered with CUDA
+    if the module is on a GPU, which suits a GPU that shares the CPU's memory.
     """
     if not isinstance(client, Client):
         raise bad_argument("client", "a tensorbroker.Client", client)
@@ -124,7 +124,9 @@ class WeightFollower(Closing[torch.nn.Module]):
                 said = str(error)
                 time.sleep(_PAUSE_SECONDS)
 
-    def _swap(self, following: "_Following", module: torch.nn.Module, pairs: _Pairs, generation: int) -> None:
+    def _swap(
+        self, following: "_Following", module: torch.nn.Module, pairs: _Pairs, generation: int
+    ) -> None:
         with following.changed:
             following.swapping = True
             try:

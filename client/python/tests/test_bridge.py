@@ -124,7 +124,10 @@ def test_a_burst_is_counted_and_its_tail_reaches_a_slow_subscriber(boards):
         time.sleep(1)  # The stream leaves the catalog, while frames wait for this subscriber.
         arrived = [np.asarray(frame)[0] for frame in frames]
     assert arrived[-4:] == [100, 101, 102, 103]
-    assert importer.stop()["streams"]["s"] == {"frames": len(arrived), "dropped": 104 - len(arrived)}
+    assert importer.stop()["streams"]["s"] == {
+        "frames": len(arrived),
+        "dropped": 104 - len(arrived),
+    }
 
 
 def test_always_takes_the_window_with_no_subscriber(boards):

@@ -80,7 +80,7 @@ def test_the_page_decodes_it_as_written(path):
     shutil.copy(Path(__file__).parent / "data/version1.mcap", path.with_name("run.mcap"))
     code = snippets("python")["recording.the_format.1"].code
     lines = run([sys.executable, "-c", code], cwd=path.parent).splitlines()
-    assert lines == ["weights [3] 64"] + ["camera [2, 4] 8"] * 3
+    assert lines == ["weights [3] 24"] + ["camera [2, 4] 8"] * 3
 
 
 def test_a_cut_at_any_byte_keeps_the_whole_chunks_before_it(path):

@@ -1,8 +1,8 @@
 #include "tensorbroker/cuda.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
-#include <algorithm>
 
 #include "client/src/cuda/cuda_bytes.h"
 #include "client/src/cuda/deferred.h"
@@ -11,8 +11,8 @@
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/status_macros.h"
-#include "tensorbroker/shared_buffer.h"
 #include "shm/text.h"
+#include "tensorbroker/shared_buffer.h"
 
 namespace tensorbroker {
 
@@ -26,27 +26,34 @@ class DeferredPublisher {
   static absl::Status Defer(Publisher& publisher, Loan& loan, std::shared_ptr<StreamPoint> point,
                             const PublishOptions& options) {
     const auto deferred = MakeUninheritable<DeferredPublisher>(publisher, std::move(loan), options);
-    absl::Status status = RunInLane(KeyOf(publisher), publisher.core_, [deferred, point = std::move(point)] {
-      absl::Status done = point->Await();
-      if (done.ok()) done = deferred->Publish();
-      return Annotate(done, "a frame that waited for a CUDA stream was dropped");
-    });
+    absl::Status status =
+        RunInLane(KeyOf(publisher), publisher.core_, [deferred, point = std::move(point)] {
+          absl::Status done = point->Await();
+          if (done.ok()) done = deferred->Publish();
+          return Annotate(done, "a frame that waited for a CUDA stream was dropped");
+        });
     if (!status.ok()) loan = std::move(deferred->loan_);
     return status;
   }
 
-  static absl::Status Check(const Publisher& publisher, const Loan& loan, const PublishOptions& options) {
+  static absl::Status Check(const Publisher& publisher, const Loan& loan,
+                            const PublishOptions& options) {
     if (publisher.core_->state().inherited()) return InheritedStreamError();
     const auto* const storage = StorageAs<LoanStorage>(loan.storage());
     if (storage == nullptr || storage->owner() != publisher.core_.get() || !loan.writable())
       return absl::InvalidArgumentError("this loan is empty, or not from this publisher");
-    if (options.user_data.size() > kMaxUserData) return TooMuchUserData(options.user_data.size(), 0);
-    if (options.ready_fence != -1) return absl::InvalidArgumentError("a frame waits for a CUDA stream or a fence, not both");
+    if (options.user_data.size() > kMaxUserData)
+      return TooMuchUserData(options.user_data.size(), 0);
+    if (options.ready_fence != -1)
+      return absl::InvalidArgumentError("a frame waits for a CUDA stream or a fence, not both");
     return absl::OkStatus();
   }
 
   DeferredPublisher(const Publisher& publisher, Loan loan, const PublishOptions& options)
-      : publisher_(publisher.core_), loan_(std::move(loan)), options_(options), user_data_(options.user_data) {
+      : publisher_(publisher.core_),
+        loan_(std::move(loan)),
+        options_(options),
+        user_data_(options.user_data) {
     options_.user_data = user_data_;
   }
 
@@ -67,21 +74,26 @@ constexpr char kRegistrationKey = 0;
 
 absl::StatusOr<const cuda::Mapping*> Registered(const SharedBuffer& buffer) {
   if (buffer.type() != FdType::kMemfd) {
-    return absl::FailedPreconditionError("CUDA can use cuda and shm memory; copy this there with Client::Clone");
+    return absl::FailedPreconditionError(
+        "CUDA can use cuda and shm memory; copy this there with Client::Clone");
   }
   const auto make = [&buffer]() -> absl::StatusOr<std::shared_ptr<cuda::Mapping::Shared>> {
     TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Current());
     TB_ASSIGN_OR_RETURN(std::byte* const start, buffer.address());
-    TB_ASSIGN_OR_RETURN(cuda::Mapping::Shared mapping,
-                        cuda::Register(device, start, RoundToPages(std::max<uint64_t>(buffer.size(), 1)), buffer.mapped_writable()));
+    TB_ASSIGN_OR_RETURN(
+        cuda::Mapping::Shared mapping,
+        cuda::Register(device, start, RoundToPages(std::max<uint64_t>(buffer.size(), 1)),
+                       buffer.mapped_writable()));
     return std::make_shared<cuda::Mapping::Shared>(std::move(mapping));
   };
-  TB_ASSIGN_OR_RETURN(const auto kept, buffer.Cached<cuda::Mapping::Shared>(&kRegistrationKey, make));
+  TB_ASSIGN_OR_RETURN(const auto kept,
+                      buffer.Cached<cuda::Mapping::Shared>(&kRegistrationKey, make));
   return kept->get();
 }
 
 // Null for memory that is not a GPU's own.
-absl::StatusOr<const cuda::Mapping*> Imported(const absl::StatusOr<const internal::DeviceMemory*>& memory) {
+absl::StatusOr<const cuda::Mapping*> Imported(
+    const absl::StatusOr<const internal::DeviceMemory*>& memory) {
   if (!memory.ok()) return memory.status();
   const auto* const bytes = dynamic_cast<const internal::CudaBytes*>(*memory);
   return bytes != nullptr ? bytes->Locate() : nullptr;
@@ -91,14 +103,16 @@ absl::StatusOr<const cuda::Mapping*> Imported(const absl::StatusOr<const interna
 absl::StatusOr<cuda::Context> ContextOf(const TensorSet& set) {
   if (!set) return internal::EmptyHandleError();
   for (size_t buffer = 0; buffer < set.layout().buffers().size(); ++buffer) {
-    TB_ASSIGN_OR_RETURN(const cuda::Mapping* const mapping, Imported(set.storage()->Device(buffer)));
+    TB_ASSIGN_OR_RETURN(const cuda::Mapping* const mapping,
+                        Imported(set.storage()->Device(buffer)));
     if (mapping != nullptr) return mapping->device.context;
   }
   TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Current());
   return device.context;
 }
 
-absl::StatusOr<std::shared_ptr<internal::StreamPoint>> PointOn(CudaStream stream, const TensorSet& set) {
+absl::StatusOr<std::shared_ptr<internal::StreamPoint>> PointOn(CudaStream stream,
+                                                               const TensorSet& set) {
   TB_ASSIGN_OR_RETURN(const cuda::Context context, ContextOf(set));
   return internal::StreamPoint::Record(stream, context);
 }
@@ -115,11 +129,13 @@ absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode) t
     if (mode != MapMode::kRead) tensor.set().storage()->NoteDeviceWrites();
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take pointers, and the driver gives numbers.
-  return CudaPointer{reinterpret_cast<void*>(mapping->address + tensor.offset()), mapping->device.ordinal};
+  return CudaPointer{reinterpret_cast<void*>(mapping->address + tensor.offset()),
+                     mapping->device.ordinal};
 }
 TB_CATCH_OUT_OF_MEMORY
 
-absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream, const PublishOptions& options) try {
+absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream,
+                          const PublishOptions& options) try {
   using internal::DeferredPublisher;
   TB_RETURN_IF_ERROR(DeferredPublisher::Check(publisher, loan, options));
   TB_RETURN_IF_ERROR(internal::TakeLaneError(DeferredPublisher::KeyOf(publisher)));
@@ -131,20 +147,23 @@ TB_CATCH_OUT_OF_MEMORY
 absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout) try {
   const internal::LaneKey key = internal::DeferredPublisher::KeyOf(publisher);
   if (internal::FinishLane(key, timeout)) return internal::TakeLaneError(key);
-  return absl::DeadlineExceededError("a frame still waits for its CUDA stream, or for a lossless subscriber");
+  return absl::DeadlineExceededError(
+      "a frame still waits for its CUDA stream, or for a lossless subscriber");
 }
 TB_CATCH_OUT_OF_MEMORY
 
 absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream) try {
   TB_ASSIGN_OR_RETURN(const auto point, PointOn(stream, set));
   // A lane for each stream, so that a slow one keeps no other's frames.
-  return internal::RunInLane({point->context(), stream}, {}, [point, set] { return point->Await(); });
+  return internal::RunInLane({point->context(), stream}, {},
+                             [point, set] { return point->Await(); });
 }
 TB_CATCH_OUT_OF_MEMORY
 
 absl::Status SynchronizeCuda(const TensorSet& set) try {
   TB_ASSIGN_OR_RETURN(const cuda::Context context, ContextOf(set));
-  return cuda::InContext(context, [] { return cuda::ToStatus(cuda::Api().cuCtxSynchronize(), "cuCtxSynchronize"); });
+  return cuda::InContext(
+      context, [] { return cuda::ToStatus(cuda::Api().cuCtxSynchronize(), "cuCtxSynchronize"); });
 }
 TB_CATCH_OUT_OF_MEMORY
 

@@ -60,22 +60,26 @@ void Serve(Lanes& lanes, Lane& lane) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<StreamPoint>> StreamPoint::Record(cuda::Stream stream, cuda::Context otherwise) {
+absl::StatusOr<std::shared_ptr<StreamPoint>> StreamPoint::Record(cuda::Stream stream,
+                                                                 cuda::Context otherwise) {
   cuda::Context context = nullptr;
   // The three handles of the default streams are 0, 1 and 2.
   if (reinterpret_cast<uintptr_t>(stream) > 2) {
     TB_RETURN_IF_ERROR(TB_CUDA(cuStreamGetCtx, stream, &context));
   }
-  const auto point = MakeUninheritable<StreamPoint>(context != nullptr ? context : otherwise);
-  TB_RETURN_IF_ERROR(cuda::InContext(point->context_, [&]() -> absl::Status {
+  auto point = MakeUninheritable<StreamPoint>(context != nullptr ? context : otherwise);
+  absl::Status status = cuda::InContext(point->context_, [&]() -> absl::Status {
     int capture = cuda::kNotCapturing;
     TB_RETURN_IF_ERROR(TB_CUDA(cuStreamIsCapturing, stream, &capture));
     if (capture != cuda::kNotCapturing) {
-      return absl::FailedPreconditionError("the CUDA stream is capturing a graph; make this call after the graph's launch");
+      return absl::FailedPreconditionError(
+          "the CUDA stream is capturing a graph; make this call after the graph's launch");
     }
-    TB_RETURN_IF_ERROR(TB_CUDA(cuEventCreate, &point->event_, cuda::kEventBlockingSync | cuda::kEventDisableTiming));
+    TB_RETURN_IF_ERROR(TB_CUDA(cuEventCreate, &point->event_,
+                               cuda::kEventBlockingSync | cuda::kEventDisableTiming));
     return TB_CUDA(cuEventRecord, point->event_, stream);
-  }));
+  });
+  if (!status.ok()) return status;
   return point;
 }
 
@@ -88,7 +92,8 @@ absl::Status StreamPoint::Await() const {
   return cuda::InContext(context_, [this] { return TB_CUDA(cuEventSynchronize, event_); });
 }
 
-absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener, std::function<absl::Status()> task) {
+absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener,
+                       std::function<absl::Status()> task) {
   Lanes& lanes = OwnLanes();
   const std::lock_guard lock(lanes.mutex);
   std::shared_ptr<Lane>& lane = lanes.all.try_emplace(key, std::make_shared<Lane>()).first->second;
@@ -121,7 +126,8 @@ bool FinishLane(LaneKey key, absl::Duration timeout) {
   const auto found = lanes.all.find(key);
   if (found == lanes.all.end()) return true;
   const std::shared_ptr<Lane> lane = found->second;
-  return lane->changed.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
+  return lane->changed.wait_for(lock,
+                                absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
                                 [&] { return lane->tasks.empty() && !lane->busy; });
 }
 

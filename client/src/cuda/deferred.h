@@ -6,10 +6,10 @@
 #ifndef TENSORBROKER_CLIENT_SRC_CUDA_DEFERRED_H_
 #define TENSORBROKER_CLIENT_SRC_CUDA_DEFERRED_H_
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <compare>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -21,7 +21,8 @@ namespace tensorbroker::internal {
 class StreamPoint {
  public:
   // `otherwise` is the context that a default stream belongs to.
-  static absl::StatusOr<std::shared_ptr<StreamPoint>> Record(cuda::Stream stream, cuda::Context otherwise);
+  static absl::StatusOr<std::shared_ptr<StreamPoint>> Record(cuda::Stream stream,
+                                                             cuda::Context otherwise);
 
   explicit StreamPoint(cuda::Context context) : context_(context) {}
   StreamPoint(const StreamPoint&) = delete;
@@ -47,7 +48,8 @@ struct LaneKey {
 };
 
 // A task's error is kept for TakeLaneError, for as long as `listener` lives.
-absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener, std::function<absl::Status()> task);
+absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener,
+                       std::function<absl::Status()> task);
 
 // The first error since the last such call.
 absl::Status TakeLaneError(LaneKey key);

@@ -27,7 +27,9 @@ class BrokerStorage final : public Storage {
   bool writable() const override { return writable_; }
   std::string_view memory(size_t buffer) const override { return buffers_[buffer].memory(); }
   const MappedBuffer* mapped(size_t buffer) const override { return &buffers_[buffer]; }
-  absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override { return buffers_[buffer].Device(); }
+  absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override {
+    return buffers_[buffer].Device();
+  }
   uint64_t generation() const override { return generation_; }
 
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) override {

@@ -11,7 +11,8 @@ namespace {
 
 class ImportedCudaMemory final : public DescriptorMemory, public CudaBytes {
  public:
-  ImportedCudaMemory(const BufferGrant& granted, UniqueFd fd) : DescriptorMemory(granted, std::move(fd)) {}
+  ImportedCudaMemory(const BufferGrant& granted, UniqueFd fd)
+      : DescriptorMemory(granted, std::move(fd)) {}
 
   FdType type() const override { return FdType::kCuda; }
   bool inheritable() const override { return false; }

@@ -55,14 +55,16 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::B
   // Whoever imported it writes it again when the last hold has gone, as a pool's publisher does.
   if (imported) grant.options.dont_fork = true;
   TB_ASSIGN_OR_RETURN(buffer.rest_->memory, OpenMemory(grant, std::move(fd)));
-  if (buffer.type() == FdType::kMemfd && !read_only_import) buffer.plain_ = *buffer.kind().Address();
+  if (buffer.type() == FdType::kMemfd && !read_only_import)
+    buffer.plain_ = *buffer.kind().Address();
   return buffer;
 }
 
 absl::Status MappedBuffer::CheckInheritable() const {
   if (imported_inode() != 0 || !kind().inheritable()) {
     return absl::FailedPreconditionError(
-        "a forked child cannot use imported, Vulkan or CUDA memory through its parent's handle; open or "
+        "a forked child cannot use imported, Vulkan or CUDA memory through its parent's handle; "
+        "open or "
         "redeem it in the child");
   }
   return rest_->grant.in_pool ? InheritedStreamError() : absl::OkStatus();

@@ -51,7 +51,9 @@ class MappedBuffer {
   absl::Status EndAccess(MapMode mode) const {
     return HasOwnSyncs() ? kind().EndSync(mode) : absl::OkStatus();
   }
-  absl::Status FlushWrites() const { return HasOwnSyncs() ? kind().FlushWrites() : absl::OkStatus(); }
+  absl::Status FlushWrites() const {
+    return HasOwnSyncs() ? kind().FlushWrites() : absl::OkStatus();
+  }
 
   // See Storage.
   absl::StatusOr<const DeviceMemory*> Device() const;

@@ -8,12 +8,12 @@
 #include <optional>
 #include <utility>
 
+#include "client/src/fork.h"
 #include "client/src/session/session.h"
 #include "client/src/tensor/device_memory.h"
 #include "shm/os/region.h"
 #include "shm/os/unique_fd.h"
 #include "tensorbroker/shared_buffer.h"
-#include "client/src/fork.h"
 
 namespace tensorbroker::internal {
 
@@ -53,12 +53,16 @@ class Memory {
   virtual absl::Status FlushWrites() { return absl::OkStatus(); }
 
   // As in SharedBuffer. Memory that carries no fence gives UNIMPLEMENTED for the last two.
-  virtual absl::Status AwaitFences(MapMode /*mode*/, Deadline /*deadline*/) { return absl::OkStatus(); }
+  virtual absl::Status AwaitFences(MapMode /*mode*/, Deadline /*deadline*/) {
+    return absl::OkStatus();
+  }
   virtual absl::Status AttachFence(int /*sync_file*/, MapMode /*mode*/) { return NoFences(); }
   virtual absl::StatusOr<UniqueFd> ExportFence(MapMode /*mode*/) { return NoFences(); }
 
  private:
-  static absl::Status NoFences() { return absl::UnimplementedError("only a dma-buf carries fences"); }
+  static absl::Status NoFences() {
+    return absl::UnimplementedError("only a dma-buf carries fences");
+  }
 };
 
 // A device's memory. It keeps its descriptor, and maps nothing until that is wanted.

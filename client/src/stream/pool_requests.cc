@@ -139,7 +139,8 @@ absl::StatusOr<Pool::Shared> PoolRequests::TakeOver(const Pool::Source& source,
   v1::ReplacePoolRequest request;
   for (const uint32_t slot : pool->slots) {
     if (board.loan_mark(slot).load() != 0 &&
-        (loans_live || board.device_writes() != 0 || std::ranges::any_of(pool->slot(slot), IsDeviceMemory))) {
+        (loans_live || board.device_writes() != 0 ||
+         std::ranges::any_of(pool->slot(slot), IsDeviceMemory))) {
       request.add_only_slots(slot);
     }
   }

@@ -3,11 +3,11 @@
 #include <cstring>
 
 #include "client/src/tensor/clone.h"
+#include "client/src/tensor/device_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/strided.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
-#include "client/src/tensor/device_memory.h"
 
 namespace tensorbroker {
 namespace {
@@ -79,8 +79,11 @@ absl::Status ZeroOnDevice(const internal::Storage& storage, const internal::Devi
 }
 
 // The caller's memory, as a tensor with the type and shape of `like`.
-absl::StatusOr<Tensor> WrapCallers(const Tensor& like, const void* data, size_t size, const Dims& strides) {
-  return Tensor::Wrap({.dtype = like.dtype(), .shape = {like.shape().begin(), like.shape().end()}, .strides = {strides.begin(), strides.end()},
+absl::StatusOr<Tensor> WrapCallers(const Tensor& like, const void* data, size_t size,
+                                   const Dims& strides) {
+  return Tensor::Wrap({.dtype = like.dtype(),
+                       .shape = {like.shape().begin(), like.shape().end()},
+                       .strides = {strides.begin(), strides.end()},
                        .size = internal::SpannedBytes(like.dtype(), like.shape(), strides)},
                       {.data = const_cast<void*>(data), .size = size});
 }
@@ -187,7 +190,8 @@ absl::Status Tensor::Clear() const {
   if (!storage_) return internal::EmptyHandleError();
   TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(origin_->buffer));
   if (is_tiled() || OwnsItsGaps()) {
-    if (device != nullptr) return ZeroOnDevice(*storage_.get(), *device, origin_->offset, origin_->size);
+    if (device != nullptr)
+      return ZeroOnDevice(*storage_.get(), *device, origin_->offset, origin_->size);
     Mapping stored;
     TB_RETURN_IF_ERROR(
         stored.Open(storage_, origin_->buffer, origin_->offset, origin_->size, MapMode::kWrite));
@@ -195,7 +199,9 @@ absl::Status Tensor::Clear() const {
   }
   const Tensor padded = WithPadding();
   if (device != nullptr) {
-    TB_ASSIGN_OR_RETURN(const Tensor zeros, CreateLocal({.dtype = dtype(), .shape = {padded.shape().begin(), padded.shape().end()}}));
+    TB_ASSIGN_OR_RETURN(
+        const Tensor zeros,
+        CreateLocal({.dtype = dtype(), .shape = {padded.shape().begin(), padded.shape().end()}}));
     return padded.CopyFrom(zeros);
   }
   TB_ASSIGN_OR_RETURN(TensorMapping to, padded.Map(MapMode::kReadWrite));

@@ -41,7 +41,8 @@ absl::Status Transfer(const Extent& from, const Extent& to, uint64_t size) {
   }
   absl::Status direct = target->CopyFrom(to.offset, *source, from.offset, size);
   if (!absl::IsUnimplemented(direct)) return direct;
-  TB_ASSIGN_OR_RETURN(const TensorSet between, TensorSet::CreateLocal({.buffers = {{.size = size}}}));
+  TB_ASSIGN_OR_RETURN(const TensorSet between,
+                      TensorSet::CreateLocal({.buffers = {{.size = size}}}));
   TB_RETURN_IF_ERROR(Transfer(from, {between}, size));
   return Transfer({between}, to, size);
 }
@@ -91,7 +92,8 @@ absl::Status Upload(const Tensor& from, const Tensor& to) {
 
 // Whether its elements are exactly some whole bytes, in order.
 bool IsOneRun(const Tensor& tensor) {
-  const bool half_bytes = BitsOf(tensor.dtype()) < 8 && (tensor.rank() == 0 || tensor.shape().back() % 2 != 0);
+  const bool half_bytes =
+      BitsOf(tensor.dtype()) < 8 && (tensor.rank() == 0 || tensor.shape().back() % 2 != 0);
   return tensor.is_tiled() || (tensor.is_contiguous() && !half_bytes);
 }
 

@@ -11,11 +11,11 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "client/src/cuda/cuda_bytes.h"
 #include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
-#include "client/src/cuda/cuda_bytes.h"
 
 namespace tensorbroker {
 namespace {
@@ -136,7 +136,8 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& optio
   }
   // The offset is in `data`, since some versions of torch ignore byte_offset.
   owner->managed.array = {.data = place.data,
- .device_type = owner->on_gpu ? kCuda : kCpu, .device_id = place.device,
+                          .device_type = owner->on_gpu ? kCuda : kCpu,
+                          .device_id = place.device,
                           .ndim = static_cast<int32_t>(tensor.rank()),
                           .code = *CodeOf(tensor.dtype()),
                           .bits = static_cast<uint8_t>(bits),
@@ -198,8 +199,11 @@ absl::StatusOr<Tensor> Import(Source* source, bool read_only) try {
   void* const data = size == 0
                          ? &nothing
                          : static_cast<std::byte*>(managed.array.data) + managed.array.byte_offset;
-  absl::StatusOr<Tensor> tensor = managed.array.device_type == kCuda ? internal::WrapCudaMemory(layout, managed.array.device_id, data, owner, read_only) : Tensor::Wrap(
-      std::move(spec), {.data = data, .size = size, .holder = owner, .read_only = read_only});
+  absl::StatusOr<Tensor> tensor =
+      managed.array.device_type == kCuda
+          ? internal::WrapCudaMemory(layout, managed.array.device_id, data, owner, read_only)
+          : Tensor::Wrap(std::move(spec),
+                         {.data = data, .size = size, .holder = owner, .read_only = read_only});
   if (tensor.ok()) owner->reset(source);
   return tensor;
 }
@@ -234,14 +238,17 @@ absl::Status CheckDlpack(const Tensor& tensor) {
 
 absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
                                                        const DlpackOptions& options) {
-  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed, dlpack::Export<dlpack::Versioned>(tensor, options));
+  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed,
+                      dlpack::Export<dlpack::Versioned>(tensor, options));
   if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
   if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
   return reinterpret_cast<DLManagedTensorVersioned*>(managed);
 }
 
-absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor, const DlpackOptions& options) {
-  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed, dlpack::Export<dlpack::Legacy>(tensor, options));
+absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor,
+                                                    const DlpackOptions& options) {
+  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed,
+                      dlpack::Export<dlpack::Legacy>(tensor, options));
   return reinterpret_cast<DLManagedTensor*>(managed);
 }
 

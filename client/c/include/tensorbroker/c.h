@@ -251,8 +251,8 @@ typedef struct tb_allocate_options tb_allocate_options;
 tb_status tb_allocate_options_create(tb_allocate_options** out);
 void tb_allocate_options_free(tb_allocate_options* options);
 
-// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME", "vulkan" or "cuda". With
-// none, the daemon's config chooses.
+// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME", "vulkan" or
+// "cuda". With none, the daemon's config chooses.
 tb_status tb_allocate_options_add_memory(tb_allocate_options* options, const char* memory);
 
 // New memory, zeroed and fully committed; the single tensor is dense. These call the daemon.
@@ -370,19 +370,19 @@ uint64_t tb_export_buffer_id(const tb_export* exported);
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
-// A CPU or CUDA tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is writable. It
-// blocks as tb_tensor_map does, and holds the memory until you or its consumer call its deleter:
-// once, on any thread. TB_FAILED_PRECONDITION for a 4-bit type, a tiled tensor, or a stride that is
-// not a whole number of elements.
+// A CPU or CUDA tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is
+// writable. It blocks as tb_tensor_map does, and holds the memory until you or its consumer call
+// its deleter: once, on any thread. TB_FAILED_PRECONDITION for a 4-bit type, a tiled tensor, or a
+// stride that is not a whole number of elements.
 tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTensorVersioned** out);
 
 // The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
 // and a write to such a tensor may fault.
 tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
 
-// Another library's CPU or CUDA tensor, with no copy; tb_client_clone_tensor makes one that can be shared.
-// The result owns `source`, and calls its deleter when it and all that came from it are freed.
-// After an error, `source` is still yours.
+// Another library's CPU or CUDA tensor, with no copy; tb_client_clone_tensor makes one that can be
+// shared. The result owns `source`, and calls its deleter when it and all that came from it are
+// freed. After an error, `source` is still yours.
 tb_status tb_tensor_import_dlpack(struct DLManagedTensorVersioned* source, tb_tensor** out);
 tb_status tb_tensor_import_legacy_dlpack(struct DLManagedTensor* source, tb_tensor** out);
 
@@ -905,12 +905,13 @@ struct CUstream_st;
 
 // Where a kernel finds a tensor in "cuda" memory, or one in "shm", which is registered with CUDA.
 // That happens once for each buffer or slot. `device` may be NULL.
-tb_status tb_tensor_cuda_pointer(const tb_tensor* tensor, tb_map_mode mode, void** data, int* device);
+tb_status tb_tensor_cuda_pointer(const tb_tensor* tensor, tb_map_mode mode, void** data,
+                                 int* device);
 
-// As tb_publisher_publish, once the work that is on `stream` now has finished. It does not block. If
-// that work or the publishing fails, the next of these two calls gives the error.
-tb_status tb_publisher_publish_after(tb_publisher* publisher, tb_loan** loan, struct CUstream_st* stream,
-                                     const tb_publish_options* options);
+// As tb_publisher_publish, once the work that is on `stream` now has finished. It does not block.
+// If that work or the publishing fails, the next of these two calls gives the error.
+tb_status tb_publisher_publish_after(tb_publisher* publisher, tb_loan** loan,
+                                     struct CUstream_st* stream, const tb_publish_options* options);
 
 // Waits until those frames have been published. Call it before tb_publisher_end.
 tb_status tb_publisher_await_published(tb_publisher* publisher, int64_t timeout_ns);

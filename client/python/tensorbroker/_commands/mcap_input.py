@@ -118,7 +118,11 @@ class McapInput:
                     self._leave_out(whole, damage)
                     damage = None
                 try:
-                    read = self._messages_in(record) if isinstance(record, Chunk) else self._take(record)
+                    read = (
+                        self._messages_in(record)
+                        if isinstance(record, Chunk)
+                        else self._take(record)
+                    )
                     yield from read
                     whole = checked.position
                 except _DAMAGE as error:

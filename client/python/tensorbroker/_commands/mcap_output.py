@@ -63,7 +63,8 @@ class _BackgroundFile:
     def _work(self) -> None:
         while pieces := self._writes.get():
             try:
-                for rest in map(memoryview, pieces):
+                for piece in pieces:
+                    rest = memoryview(piece)
                     while rest and not self._error:
                         rest = rest[self._file.write(rest) :]
             except OSError as error:

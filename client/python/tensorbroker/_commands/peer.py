@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -78,7 +78,7 @@ class Peer:
                 self._ask(key, Pull(action=Pull.STOP, feed=more.feed), priority)
 
     def _ask(self, key: str, request: Message, priority: zenoh.Priority) -> Iterator[zenoh.Reply]:
-        replies: Any = self._link.session.get(
+        replies: Iterable[zenoh.Reply] = self._link.session.get(
             key,
             # A full one would stop the link's reader, so it has room for all that a credit allows.
             zenoh.handlers.FifoChannel(CREDIT_PARTS + 2),

@@ -49,7 +49,7 @@ class Recording:
         if not any(each.topics for each in self._files) or self._epoch_ns is None:
             under = " under --only" if only != ("",) else ""
             raise CommandError(f"{quote(paths[0])} has no stream or name{under} to replay")
-        self.start_ns = int(self._files[0].start) - self._epoch_ns
+        self.start_ns: int = int(self._files[0].start) - self._epoch_ns
 
     def complain(self, text: str, damage: bool = True) -> None:
         """Says each thing once."""

@@ -104,7 +104,7 @@ class Link:
         self._token = self.session.liveliness().declare_token(root_of(self.id))
 
     def withdraw(self) -> None:
-        self._token.undeclare()  # type: ignore[no-untyped-call]
+        self._token.undeclare()
 
     def peers(self) -> dict[str, threading.Event]:
         """By id, with what is set when each has gone."""

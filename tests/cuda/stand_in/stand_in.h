@@ -1,0 +1,78 @@
+// A stand-in for NVIDIA's libcuda, for machines that have no GPU. It has two GPUs, whose memory is
+// memfds and whose streams are threads. It refuses what cuda.h forbids, and shows nothing of speed,
+// caches or the real driver's own faults.
+//
+// CUDA_VISIBLE_DEVICES=1 leaves only the second GPU. CUDA_STAND_IN_JETSON=1 gives ones that can
+// neither export memory nor register it read-only.
+
+#ifndef TENSORBROKER_TESTS_CUDA_STAND_IN_STAND_IN_H_
+#define TENSORBROKER_TESTS_CUDA_STAND_IN_STAND_IN_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tests/cuda/test_functions.h"
+
+struct CUstream_st {
+  CUctx_st* context = nullptr;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<std::function<int()>> work;
+  uint64_t queued = 0;
+  uint64_t done = 0;
+};
+
+struct CUctx_st {
+  int device = 0;
+  std::atomic<int> fault = 0;
+  std::mutex mutex;
+  std::vector<CUstream_st*> streams;  // The first is the default stream.
+};
+
+namespace tensorbroker::cuda {
+
+#define TB_CUDA_DECLARE(name, ending, ...) extern "C" Result name##ending(__VA_ARGS__);
+TB_CUDA_FUNCTIONS(TB_CUDA_DECLARE)
+TB_CUDA_TEST_FUNCTIONS(TB_CUDA_DECLARE)
+#undef TB_CUDA_DECLARE
+
+inline constexpr Result kErrorInvalidValue = 1;
+inline constexpr Result kErrorInvalidDevice = 101;
+inline constexpr Result kErrorInvalidContext = 201;
+inline constexpr Result kErrorInvalidHandle = 400;
+inline constexpr Result kErrorNotFound = 500;
+inline constexpr Result kErrorIllegalAddress = 700;
+inline constexpr Result kErrorAlreadyRegistered = 712;
+inline constexpr Result kErrorNotRegistered = 713;
+inline constexpr Result kErrorNotPermitted = 800;
+
+// Every call starts with one of these.
+Result CheckDriver();
+Result CheckContext();
+
+#define TB_CUDA_REQUIRE(check) \
+  if (const Result refused = (check); refused != 0) return refused
+
+Context CurrentContext();
+// The number that a device has in every process, or -1.
+int PhysicalGpu(int device);
+bool IsJetson();
+
+// Set on a stream's thread while it runs a host function.
+inline thread_local bool in_host_function = false;
+
+// The host's view of what `device` reaches at `address`. Null unless it has been granted that.
+std::shared_ptr<std::byte> Reach(int device, Address address, size_t size, bool writes);
+
+// Puts work on a stream of the present context. Its error stays with that context for good.
+Result Enqueue(Stream stream, std::function<Result()> work);
+
+}  // namespace tensorbroker::cuda
+
+#endif  // TENSORBROKER_TESTS_CUDA_STAND_IN_STAND_IN_H_

@@ -1,0 +1,32 @@
+// The driver's functions that the tests call, and the product does not.
+
+#ifndef TENSORBROKER_TESTS_CUDA_TEST_FUNCTIONS_H_
+#define TENSORBROKER_TESTS_CUDA_TEST_FUNCTIONS_H_
+
+#include "shm/cuda/driver.h"
+
+struct CUfunc_st;
+struct CUmod_st;
+
+namespace tensorbroker::cuda {
+
+using Module = CUmod_st*;
+using Function = CUfunc_st*;
+using HostFunction = void (*)(void*);
+
+inline constexpr unsigned kStreamNonBlocking = 1;
+
+// As TB_CUDA_FUNCTIONS.
+#define TB_CUDA_TEST_FUNCTIONS(X)                                                           \
+  X(cuLaunchHostFunc, , Stream, HostFunction, void*)                                        \
+  X(cuLaunchKernel, , Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, Stream, void**, void**)                                                       \
+  X(cuMemAlloc, _v2, Address*, size_t)                                                      \
+  X(cuMemGetInfo, _v2, size_t*, size_t*)                                                    \
+  X(cuModuleGetFunction, , Function*, Module, const char*)                                  \
+  X(cuModuleLoadData, , Module*, const void*)                                               \
+  X(cuStreamCreate, , Stream*, unsigned)
+
+}  // namespace tensorbroker::cuda
+
+#endif  // TENSORBROKER_TESTS_CUDA_TEST_FUNCTIONS_H_
