@@ -32,7 +32,8 @@ absl::StatusOr<Device> OpenFirst(absl::FunctionRef<bool(const Device&)> wanted) 
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     TB_ASSIGN_OR_RETURN(Device device, Identify(ordinal));
     if (!wanted(device)) continue;
-    if ((device.context = primary_contexts[ordinal]) == nullptr) {
+    device.context = primary_contexts[ordinal];
+    if (device.context == nullptr) {
       TB_RETURN_IF_ERROR(TB_CUDA(cuDevicePrimaryCtxRetain, &device.context, device.handle));
       primary_contexts[ordinal] = device.context;
     }
@@ -84,6 +85,9 @@ std::string Device::name() const {
 absl::Status InContext(Context context, absl::FunctionRef<absl::Status()> calls) {
   TB_RETURN_IF_ERROR(TB_CUDA(cuCtxPushCurrent, context));
   const ScopeExit pop([&context] { Api().cuCtxPopCurrent(&context); });
+  int mode = kCaptureModeRelaxed;
+  TB_RETURN_IF_ERROR(TB_CUDA(cuThreadExchangeStreamCaptureMode, &mode));
+  const ScopeExit restore([&mode] { Api().cuThreadExchangeStreamCaptureMode(&mode); });
   return calls();
 }
 

@@ -30,7 +30,8 @@ struct Device {
   std::string name() const;
 };
 
-// Runs `calls` with `context` current, and then restores the thread's own.
+// Runs `calls` with `context` current, and then restores the thread's own. They do not break the
+// capture of a graph on some other stream, as a wait or an unmap would by default.
 absl::Status InContext(Context context, absl::FunctionRef<absl::Status()> calls);
 
 }  // namespace tensorbroker::cuda

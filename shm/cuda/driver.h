@@ -28,6 +28,7 @@ inline constexpr Result kErrorOutOfMemory = 2;
 inline constexpr Result kErrorNotInitialized = 3;
 inline constexpr Result kErrorNoDevice = 100;
 inline constexpr Result kErrorNotSupported = 801;
+inline constexpr Result kErrorCaptureImplicit = 906;
 
 inline constexpr int kAttributeUsesHostPageTables = 100;
 inline constexpr int kAttributeVirtualMemory = 102;
@@ -46,6 +47,7 @@ inline constexpr unsigned kRegisterReadOnly = 8;
 inline constexpr unsigned kEventBlockingSync = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr int kNotCapturing = 0;
+inline constexpr int kCaptureModeRelaxed = 2;
 
 struct Location {
   int type = kLocationDevice;
@@ -103,7 +105,8 @@ struct AccessDescription {
   X(cuMemsetD8Async, , Address, unsigned char, size_t, Stream)                       \
   X(cuStreamGetCtx, , Stream, Context*)                                              \
   X(cuStreamIsCapturing, , Stream, int*)                                             \
-  X(cuStreamSynchronize, , Stream)
+  X(cuStreamSynchronize, , Stream)                                                   \
+  X(cuThreadExchangeStreamCaptureMode, , int*)
 
 struct Driver {
 #define TB_CUDA_MEMBER(name, ending, ...) Result (*name)(__VA_ARGS__) = nullptr;

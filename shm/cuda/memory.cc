@@ -45,7 +45,7 @@ struct Registration : Mapping {
 // The device's context is current. The mapping keeps the memory, so the handle may be released.
 absl::StatusOr<Mapping::Shared> Map(const Device& device, Handle handle, uint64_t size,
                                     bool writable) {
-  const auto mapping = std::make_shared<VirtualMapping>();
+  auto mapping = std::make_shared<VirtualMapping>();
   mapping->device = device;
   mapping->size = size;
   TB_RETURN_IF_ERROR(TB_CUDA(cuMemAddressReserve, &mapping->address, size, kAlignment, 0, 0));
@@ -74,7 +74,7 @@ absl::StatusOr<uint64_t> AllocationSize(const Device& device, uint64_t size) {
 
 absl::StatusOr<UniqueFd> Allocate(const Device& device, uint64_t size) {
   UniqueFd fd;
-  const absl::Status status = InContext(device.context, [&]() -> absl::Status {
+  absl::Status status = InContext(device.context, [&]() -> absl::Status {
     const AllocationProperties properties = PropertiesOf(device);
     Handle handle = 0;
     TB_RETURN_IF_ERROR(TB_CUDA(cuMemCreate, &handle, size, &properties, 0));
@@ -95,7 +95,7 @@ absl::StatusOr<UniqueFd> Allocate(const Device& device, uint64_t size) {
 
 absl::StatusOr<Mapping::Shared> Import(const Device& device, int fd, uint64_t size, bool writable) {
   Mapping::Shared mapping;
-  const absl::Status status = InContext(device.context, [&]() -> absl::Status {
+  absl::Status status = InContext(device.context, [&]() -> absl::Status {
     Handle handle = 0;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes the number in a pointer.
     void* const shareable = reinterpret_cast<void*>(static_cast<uintptr_t>(fd));
@@ -119,9 +119,9 @@ absl::StatusOr<Mapping::Shared> Register(const Device& device, void* start, uint
         device.name(),
         " cannot register read-only memory; use cuda memory, a writable handle, or a copy"));
   }
-  const auto registration = std::make_shared<Registration>();
+  auto registration = std::make_shared<Registration>();
   registration->device = device;
-  const absl::Status status = InContext(device.context, [&]() -> absl::Status {
+  absl::Status status = InContext(device.context, [&]() -> absl::Status {
     TB_RETURN_IF_ERROR(TB_CUDA(cuMemHostRegister, start, size, flags));
     registration->start = start;
     return TB_CUDA(cuMemHostGetDevicePointer, &registration->address, start, 0);

@@ -127,17 +127,20 @@ def main():
         for side in list(SIDES)[:2]:
             assert median_us(side, 1 << 20, 6) > 0
             print(f"{side} runs")
-        return
+        return 0
+    missed = False
     for name, (size, count, factor) in SIZES.items():
         ours, *peers = SIDES
         print(f"{name}, {ours}: {(own := median_us(ours, size, count)):.1f} us", flush=True)
         for side, least in zip(peers, [factor, 1], strict=True):
             ratio = (theirs := median_us(side, size, count)) / own
+            missed |= ratio <= least
             verdict = "met" if ratio > least else "MISSED"
             print(
                 f"{name}, {side}: {theirs:.1f} us, {ratio:.1f}x; {least}x is {verdict}", flush=True
             )
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

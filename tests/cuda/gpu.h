@@ -22,6 +22,7 @@ struct TestDriver {
   using HostFunction = cuda::HostFunction;
   using Function = cuda::Function;
   using Module = cuda::Module;
+  using Graph = cuda::Graph;
   using Address = cuda::Address;
   TB_CUDA_TEST_FUNCTIONS(TB_CUDA_MEMBER)
 #undef TB_CUDA_MEMBER

@@ -72,6 +72,8 @@ static_assert(kRegisterReadOnly == CU_MEMHOSTREGISTER_READ_ONLY);
 static_assert(kEventBlockingSync == CU_EVENT_BLOCKING_SYNC);
 static_assert(kEventDisableTiming == CU_EVENT_DISABLE_TIMING);
 static_assert(kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
+static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(kErrorCaptureImplicit == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 static_assert(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -120,6 +121,63 @@ class DriverChecks(Checks):
                 self.assertEqual(GPU.words[0], 1)
             self.assertEqual(set(values(subscriber.receive(PATIENCE))), {value})
 
+    def hold_the_stream(self, pointer, value, seconds=0.05):
+        """Starts a kernel that fills 512 words after that long."""
+        GPU.words[0] = 0
+        GPU.launch("fill", pointer, 512, value, GPU.gate)
+        threading.Timer(seconds, GPU.words.fill, [1]).start()
+
+    def test_a_reader_that_runs_ahead_of_its_gpu_waits_for_it(self):
+        publisher = self.client.create_stream("s", WORDS, memory="cuda")
+        subscriber = self.client.subscribe("s")
+        for value in range(3):
+            publisher.publish_copy(np.full(512, value))
+        GPU.words[0] = 0
+        GPU.launch("sum", GPU.gate, 1, GPU.gate + 8, GPU.gate)
+        for _ in range(2):
+            subscriber.receive(PATIENCE).release_after(GPU.stream)
+        self.assertRaises(TimeoutError, subscriber.receive, 0.05)
+        GPU.words[0] = 1
+        self.assertEqual(subscriber.receive(PATIENCE).sequence, 3)
+
+    def test_nothing_overtakes_or_loses_a_frame_that_waits_for_its_kernel(self):
+        publisher = self.client.create_stream("s", WORDS)
+        subscriber = self.client.subscribe("s")
+        for finish in lambda: publisher.publish_copy(np.full(512, 2)), publisher.close:
+            loan = publisher.acquire()
+            self.hold_the_stream(loan.as_cuda().pointer, 1)
+            publisher.publish_after(loan, GPU.stream)
+            finish()
+        self.assertEqual([values(subscriber.receive(0))[0] for _ in range(3)], [1, 2, 1])
+        self.client.create_stream("s", WORDS, wait=PATIENCE)
+
+    def test_a_request_and_its_reply_wait_for_their_kernels(self):
+        server = self.client.serve("f", memory="cuda")
+        caller = self.client.create_caller("f", memory="cuda")
+        loan = caller.acquire(WORDS, PATIENCE)
+        self.hold_the_stream(loan.as_cuda().pointer, 3)
+        pending = caller.send(loan, timeout=PATIENCE)
+        self.assertEqual(GPU.words[0], 1)
+        request = server.receive(PATIENCE)
+        loan = request.acquire(WORDS)
+        self.hold_the_stream(loan.as_cuda().pointer, 4)
+        request.reply(loan)
+        self.assertEqual(GPU.words[0], 1)
+        self.assertEqual(set(values(pending.get())), {4})
+
+    def test_a_release_does_not_break_the_capture_of_a_graph(self):
+        publisher = self.client.create_stream("s", WORDS, memory="cuda")
+        subscriber = self.client.subscribe("s")
+        for value in range(2):
+            publisher.publish_copy(np.full(512, value))
+        elsewhere, captured = [subscriber.receive(PATIENCE).as_cuda() for _ in range(2)]
+        elsewhere, captured = elsewhere.__dlpack__(stream=1), captured.__dlpack__(stream=GPU.stream)
+        GPU.call("cuStreamBeginCapture_v2", ctypes.c_void_p(GPU.stream), 0)
+        del elsewhere, captured
+        self.eventually(lambda: self.frames_held() == 1)
+        GPU.call("cuStreamEndCapture", ctypes.c_void_p(GPU.stream), ctypes.byref(ctypes.c_void_p()))
+        self.eventually(lambda: self.frames_held() == 0)
+
     def test_another_librarys_tensors_stay_on_the_gpu_and_stay_tied(self):
         foreign = Foreign(self.client.clone(np.arange(8), memory="cuda")[::2])
         copy = self.client.clone({"a": foreign, "b": foreign})
@@ -143,7 +201,7 @@ class DriverChecks(Checks):
         self.assertEqual(values(self.client.open("2m")), [1, 2])
 
 
-@unittest.skipUnless(torch and torch.cuda.is_available(), "this needs torch and a real GPU")
+@unittest.skipUnless(os.environ.get("TENSORBROKER_REAL_GPU"), "this needs torch and a real GPU")
 class TorchChecks(Checks):
     def test_a_tensor_goes_in_and_comes_out_with_no_copy(self):
         original = torch.arange(6, device="cuda").to(torch.bfloat16).reshape(2, 3).T

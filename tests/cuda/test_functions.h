@@ -6,12 +6,14 @@
 #include "shm/cuda/driver.h"
 
 struct CUfunc_st;
+struct CUgraph_st;
 struct CUmod_st;
 
 namespace tensorbroker::cuda {
 
 using Module = CUmod_st*;
 using Function = CUfunc_st*;
+using Graph = CUgraph_st*;
 using HostFunction = void (*)(void*);
 
 inline constexpr unsigned kStreamNonBlocking = 1;
@@ -25,7 +27,9 @@ inline constexpr unsigned kStreamNonBlocking = 1;
   X(cuMemGetInfo, _v2, size_t*, size_t*)                                                    \
   X(cuModuleGetFunction, , Function*, Module, const char*)                                  \
   X(cuModuleLoadData, , Module*, const void*)                                               \
-  X(cuStreamCreate, , Stream*, unsigned)
+  X(cuStreamBeginCapture, _v2, Stream, int)                                                 \
+  X(cuStreamCreate, , Stream*, unsigned)                                                    \
+  X(cuStreamEndCapture, , Stream, Graph*)
 
 }  // namespace tensorbroker::cuda
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <boost/endian/conversion.hpp>
+#include <map>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -98,7 +99,8 @@ absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const json& en
   TB_ASSIGN_OR_RETURN(spec.shape, WholeNumbers(entry, "shape"));
   TB_RETURN_IF_ERROR(internal::CheckShape(spec.dtype, spec.shape));
   TB_ASSIGN_OR_RETURN(const std::vector<int64_t> range, WholeNumbers(entry, "data_offsets"));
-  const int64_t size = internal::ElementCount(spec.shape) * (BitsOf(spec.dtype) / 8);
+  const auto size =
+      static_cast<int64_t>(internal::ElementCount(spec.shape) * (BitsOf(spec.dtype) / 8));
   if (range.size() != 2) return Invalid("its data_offsets are not a start and an end");
   if (range[1] - range[0] != size) {
     return Invalid("%s takes %d bytes, and its data_offsets are %s",
@@ -195,8 +197,8 @@ absl::StatusOr<ModelFile> OpenSafetensors(InputFile file) {
     if (!tensor.ok()) return Annotate(tensor.status(), "tensor " + Quote(item.key()));
     tensors.push_back(*std::move(tensor));
   }
-  std::ranges::stable_sort(tensors, {},
-                           [](const auto& each) { return std::pair(each.begin, each.end); });
+  std::ranges::sort(
+      tensors, {}, [](const auto& each) { return std::tie(each.begin, each.end, each.spec.name); });
   const uint64_t data_start = kLengthBytes + text.size();
   TB_RETURN_IF_ERROR(CheckCoverage(tensors, file.size - data_start));
 
@@ -211,9 +213,11 @@ absl::StatusOr<ModelFile> OpenSafetensors(InputFile file) {
 absl::Status WriteSafetensors(absl::Span<const NamedTensor> tensors, const SetMetadata& metadata,
                               const OutputFile& file, Progress progress) {
   // With the widest first, each is aligned for a reader that maps the file.
-  std::vector<NamedTensor> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, {},
-                           [](const auto& each) { return -BitsOf(each.tensor.dtype()); });
+  std::multimap<int, const NamedTensor*, std::greater<>> by_width;
+  for (const NamedTensor& each : tensors) by_width.emplace(BitsOf(each.tensor.dtype()), &each);
+  std::vector<NamedTensor> ordered;
+  ordered.reserve(tensors.size());
+  for (const auto& [bits, each] : by_width) ordered.push_back(*each);
   TB_ASSIGN_OR_RETURN(const std::string header, FormatHeader(ordered, metadata));
   TB_RETURN_IF_ERROR(file.Write(header));
   for (const NamedTensor& each : ordered) {

@@ -35,14 +35,16 @@ TENSORBROKER_EXPORT absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& ten
 TENSORBROKER_EXPORT absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream,
                                               const PublishOptions& options = {});
 
-// Waits until those frames have been published. Call it before End, and before the process exits.
+// Waits until those frames have been published. Call it before Publish or End, which would overtake
+// them, and before the process exits.
 TENSORBROKER_EXPORT absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout);
 
 // Holds a frame, or any set, until the work that is on `stream` now has finished, so that the
-// caller can drop its own handles at once. It does not block.
+// caller can drop its own handles at once. It does not block. The frame counts against max_held
+// until then, and a Receive that needs its place waits for it.
 TENSORBROKER_EXPORT absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream);
 
-// Waits for all of this process's work on the set's GPU, as before a Share or a Bind.
+// Waits for all of this process's work on the set's GPU, as before Share, Bind, Send or Reply.
 TENSORBROKER_EXPORT absl::Status SynchronizeCuda(const TensorSet& set);
 
 }  // namespace tensorbroker

@@ -89,7 +89,8 @@ nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
     if (device && device->second != PointerOf(tensor).device)
       Raise(PyExc_BufferError, "the tensor is on another GPU");
     if (copy.value_or(Flag()))
-      Raise(PyExc_BufferError, "for a copy on the GPU, use client.clone(tensor, memory='cuda')");
+      Raise(PyExc_BufferError,
+            "for a copy on the GPU, copy what from_dlpack gives, as with clone()");
     // With -1, the consumer waits for its own work.
     options.stream = stream.equal(nb::int_(-1)) ? std::nullopt : std::optional(ToStream(stream));
     // A thread's own default stream has no handle, and the legacy one waits for it.

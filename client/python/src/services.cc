@@ -24,6 +24,7 @@ PyLoan AcquireReply(PyRequest& self, const Layout& layout) {
 }
 
 void Reply(PyRequest& self, PyLoan& from, const std::string& user_data) {
+  FinishWrites(from.get());
   Spend(from, [&](Loan&& loan) { return self.value.Reply(std::move(loan), user_data); });
 }
 
@@ -57,6 +58,7 @@ PyPendingReply Send(PyCaller& self, PyLoan& from, double timeout, uint32_t retri
                     const std::string& user_data) {
   const CallOptions options = {
       .timeout = absl::Seconds(timeout), .retries = retries, .user_data = user_data};
+  FinishWrites(from.get());
   return {Spend(from, [&](Loan&& loan) { return self.value.Send(std::move(loan), options); }),
           self.home};
 }

@@ -1,5 +1,6 @@
 """From one array of any library to something that can be copied into a tensor."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,7 +72,10 @@ def _through_dlpack(data: Any) -> Array:
     try:
         if of_torch:  # It exports no gradient, and no lazy sign.
             data = data.detach().resolve_conj().resolve_neg()
-            data = data if data.is_cuda else data.cpu()
+            if data.is_cuda:  # It exports only from the current device.
+                with sys.modules["torch"].cuda.device(data.device):
+                    return _native.from_dlpack(_capsule_of(data))
+            data = data.cpu()
         return _native.from_dlpack(_capsule_of(data))
     except Exception as error:
         try:  # NumPy can step backwards, and some libraries give it what DLPack cannot say.

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import TypeAlias
@@ -12,17 +13,20 @@ from ._arrays import dtype_of
 from ._closing import Closing
 from ._errors import (
     DeadlineExceededError,
+    Error,
     InvalidArgumentError,
     OrphanedError,
     ResourceExhaustedError,
 )
 from ._layouts import LayoutLike
 from ._native import Layout, Loan
+from ._receiving import log
 from ._sources import Data, Source
 from ._types import FrameId
 from ._waiting import as_seconds, in_slices
 
 _Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
+_SETTLE_SECONDS = 10
 
 
 class Publisher(Closing[_native.Publisher]):
@@ -35,6 +39,8 @@ class Publisher(Closing[_native.Publisher]):
     def __init__(self, native: _native.Publisher) -> None:
         super().__init__(native)
         self._growing = threading.Lock()
+        # Set by publish_after(). It runs at close(), when this is dropped, or at exit.
+        self._settle: Callable[[], object] | None = None
 
     @property
     def layout(self) -> Layout:
@@ -84,6 +90,8 @@ class Publisher(Closing[_native.Publisher]):
         after an error the loan is still the caller's.
         """
         native = self._native_or_none or self._native
+        if self._settle is not None:
+            self.await_published()
         if timeout == timeout and (
             sequence := native.try_publish(loan, timestamp_ns, source or None, user_data)
         ):
@@ -122,9 +130,11 @@ class Publisher(Closing[_native.Publisher]):
         stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
         seconds = as_seconds(timeout, "timeout")
         self._native.publish_after(loan, stream, stamp, source or None, user_data, seconds)
+        if self._settle is None:
+            self._settle = weakref.finalize(self, _settle, self._native)
 
     def await_published(self, timeout: float | None = None) -> None:
-        """Waits for the frames of publish_after(). end() does too."""
+        """Waits for the frames of publish_after(). publish() and end() do too."""
         in_slices(
             lambda seconds: self._native.await_published(seconds), timeout, DeadlineExceededError
         )
@@ -190,6 +200,12 @@ class Publisher(Closing[_native.Publisher]):
         self.await_published()
         self._native.end()
 
+    def close(self) -> None:
+        """Lets go, after waiting up to 10 s for the frames of publish_after()."""
+        super().close()
+        if self._settle is not None:
+            self._settle()
+
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -199,6 +215,13 @@ class Publisher(Closing[_native.Publisher]):
         if error is None and not self.closed:
             self.end()
         self.close()
+
+
+def _settle(native: _native.Publisher) -> None:
+    try:
+        in_slices(native.await_published, _SETTLE_SECONDS, DeadlineExceededError)
+    except Error as error:
+        log.warning("%s", error)
 
 
 def _resized(loan: Loan, source: Source) -> Layout | None:

@@ -41,9 +41,9 @@ class Source:
         self.arrays: dict[str, Array] = _named_arrays(data) if self.is_set else {"": as_array(data)}
 
     def memory(self) -> list[str]:
-        """The kind that keeps the arrays on their GPU, if they are all on one."""
+        """The kinds that keep the arrays on their GPU, if they are all on one, or in its reach."""
         gpus = {gpu_of(array) for array in self.arrays.values()}
-        return [f"cuda:{gpus.pop()}"] if len(gpus) == 1 and None not in gpus else []
+        return [f"cuda:{gpus.pop()}", "shm"] if len(gpus) == 1 and None not in gpus else []
 
     def layout(self) -> Layout:
         if self.is_set:

@@ -169,7 +169,8 @@ def _match(module: torch.nn.Module, weights: TensorSet, name: str) -> _Pairs:
             shapes = f"{list(weights[found].shape)}, and the module's is {list(own.shape)}"
             raise _misfit(f"{found!r} of {name!r} has the shape {shapes}")
         elif weights.memory.startswith("cuda") or own.is_cuda:
-            pairs.append((own, torch.from_dlpack(weights[found].as_cuda())))
+            with torch.cuda.device(own.device if own.is_cuda else -1):  # Which one registers it.
+                pairs.append((own, torch.from_dlpack(weights[found].as_cuda())))
         elif own.device.type not in ("cpu", "meta"):
             raise _misfit(
                 f"the module's {keys[0]!r} is on {own.device}, and the set is in host memory"

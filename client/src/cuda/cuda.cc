@@ -72,6 +72,12 @@ namespace {
 
 constexpr char kRegistrationKey = 0;
 
+struct Release {
+  std::shared_ptr<void> expected;  // First, so that it goes after the set.
+  TensorSet set;
+  std::shared_ptr<internal::StreamPoint> point;
+};
+
 absl::StatusOr<const cuda::Mapping*> Registered(const SharedBuffer& buffer) {
   if (buffer.type() != FdType::kMemfd) {
     return absl::FailedPreconditionError(
@@ -99,12 +105,21 @@ absl::StatusOr<const cuda::Mapping*> Imported(
   return bytes != nullptr ? bytes->Locate() : nullptr;
 }
 
-// That of the GPU which has the set, or else of the thread's present GPU.
+// Null for a buffer that this process has not registered.
+const cuda::Mapping* RegisteredBefore(const TensorSet& set, size_t index) {
+  const absl::StatusOr<SharedBuffer> buffer = set.shared_buffer(index);
+  if (!buffer.ok()) return nullptr;
+  const auto kept = buffer->Cached<cuda::Mapping::Shared>(&kRegistrationKey,
+                                                          [] { return absl::NotFoundError(""); });
+  return kept.ok() ? (*kept)->get() : nullptr;
+}
+
+// That of the GPU which has the set or has registered it, or else of the thread's present GPU.
 absl::StatusOr<cuda::Context> ContextOf(const TensorSet& set) {
   if (!set) return internal::EmptyHandleError();
   for (size_t buffer = 0; buffer < set.layout().buffers().size(); ++buffer) {
-    TB_ASSIGN_OR_RETURN(const cuda::Mapping* const mapping,
-                        Imported(set.storage()->Device(buffer)));
+    TB_ASSIGN_OR_RETURN(const cuda::Mapping* mapping, Imported(set.storage()->Device(buffer)));
+    if (mapping == nullptr) mapping = RegisteredBefore(set, buffer);
     if (mapping != nullptr) return mapping->device.context;
   }
   TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Current());
@@ -140,6 +155,10 @@ absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream,
   TB_RETURN_IF_ERROR(DeferredPublisher::Check(publisher, loan, options));
   TB_RETURN_IF_ERROR(internal::TakeLaneError(DeferredPublisher::KeyOf(publisher)));
   TB_ASSIGN_OR_RETURN(auto point, PointOn(stream, loan));
+  if (!point->recorded()) {
+    return absl::FailedPreconditionError(
+        "the CUDA stream is capturing a graph; make this call after the graph's launch");
+  }
   return DeferredPublisher::Defer(publisher, loan, std::move(point), options);
 }
 TB_CATCH_OUT_OF_MEMORY
@@ -154,9 +173,10 @@ TB_CATCH_OUT_OF_MEMORY
 
 absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream) try {
   TB_ASSIGN_OR_RETURN(const auto point, PointOn(stream, set));
+  const Release release = {set.storage()->ExpectRelease(), set, point};
   // A lane for each stream, so that a slow one keeps no other's frames.
   return internal::RunInLane({point->context(), stream}, {},
-                             [point, set] { return point->Await(); });
+                             [release] { return release.point->Await(); });
 }
 TB_CATCH_OUT_OF_MEMORY
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "client/src/fork.h"
@@ -18,6 +19,7 @@ namespace tensorbroker::internal {
 namespace {
 
 constexpr std::chrono::seconds kIdleTime(1);
+constexpr std::chrono::milliseconds kCapturePoll(10);
 
 struct Lane {
   std::deque<std::function<absl::Status()>> tasks;
@@ -67,20 +69,23 @@ absl::StatusOr<std::shared_ptr<StreamPoint>> StreamPoint::Record(cuda::Stream st
   if (reinterpret_cast<uintptr_t>(stream) > 2) {
     TB_RETURN_IF_ERROR(TB_CUDA(cuStreamGetCtx, stream, &context));
   }
-  auto point = MakeUninheritable<StreamPoint>(context != nullptr ? context : otherwise);
-  absl::Status status = cuda::InContext(point->context_, [&]() -> absl::Status {
-    int capture = cuda::kNotCapturing;
-    TB_RETURN_IF_ERROR(TB_CUDA(cuStreamIsCapturing, stream, &capture));
-    if (capture != cuda::kNotCapturing) {
-      return absl::FailedPreconditionError(
-          "the CUDA stream is capturing a graph; make this call after the graph's launch");
-    }
-    TB_RETURN_IF_ERROR(TB_CUDA(cuEventCreate, &point->event_,
-                               cuda::kEventBlockingSync | cuda::kEventDisableTiming));
-    return TB_CUDA(cuEventRecord, point->event_, stream);
-  });
-  if (!status.ok()) return status;
+  auto point = MakeUninheritable<StreamPoint>(context != nullptr ? context : otherwise, stream);
+  TB_RETURN_IF_ERROR(point->RecordUnlessCapturing());
   return point;
+}
+
+absl::Status StreamPoint::RecordUnlessCapturing() {
+  return cuda::InContext(context_, [this]() -> absl::Status {
+    int capture = cuda::kNotCapturing;
+    const cuda::Result result = cuda::Api().cuStreamIsCapturing(stream_, &capture);
+    // That error says that this is the legacy stream, and one that it waits for is capturing.
+    if (result == cuda::kErrorCaptureImplicit) return absl::OkStatus();
+    TB_RETURN_IF_ERROR(cuda::ToStatus(result, "cuStreamIsCapturing"));
+    if (capture != cuda::kNotCapturing) return absl::OkStatus();
+    TB_RETURN_IF_ERROR(
+        TB_CUDA(cuEventCreate, &event_, cuda::kEventBlockingSync | cuda::kEventDisableTiming));
+    return TB_CUDA(cuEventRecord, event_, stream_);
+  });
 }
 
 StreamPoint::~StreamPoint() {
@@ -88,7 +93,11 @@ StreamPoint::~StreamPoint() {
   cuda::InContext(context_, [this] { return TB_CUDA(cuEventDestroy, event_); }).IgnoreError();
 }
 
-absl::Status StreamPoint::Await() const {
+absl::Status StreamPoint::Await() {
+  while (!recorded()) {
+    std::this_thread::sleep_for(kCapturePoll);
+    TB_RETURN_IF_ERROR(RecordUnlessCapturing());
+  }
   return cuda::InContext(context_, [this] { return TB_CUDA(cuEventSynchronize, event_); });
 }
 

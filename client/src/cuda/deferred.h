@@ -17,25 +17,30 @@
 
 namespace tensorbroker::internal {
 
-// The present end of a stream's work.
+// The present end of a stream's work. A stream that is capturing a graph takes no event of ours, so
+// there it is the end of the work once the capture is over.
 class StreamPoint {
  public:
   // `otherwise` is the context that a default stream belongs to.
   static absl::StatusOr<std::shared_ptr<StreamPoint>> Record(cuda::Stream stream,
                                                              cuda::Context otherwise);
 
-  explicit StreamPoint(cuda::Context context) : context_(context) {}
+  StreamPoint(cuda::Context context, cuda::Stream stream) : context_(context), stream_(stream) {}
   StreamPoint(const StreamPoint&) = delete;
   StreamPoint& operator=(const StreamPoint&) = delete;
   ~StreamPoint();
 
   cuda::Context context() const { return context_; }
+  bool recorded() const { return event_ != nullptr; }
 
   // It sleeps, and fails if that work has.
-  absl::Status Await() const;
+  absl::Status Await();
 
  private:
+  absl::Status RecordUnlessCapturing();
+
   const cuda::Context context_;
+  CUstream_st* const stream_;
   cuda::Event event_ = nullptr;
 };
 

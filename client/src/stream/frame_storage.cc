@@ -1,6 +1,7 @@
 #include "client/src/stream/frame_storage.h"
 
 #include <algorithm>
+#include <climits>
 #include <thread>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"
 #include "shm/os/dma_buf.h"
+#include "shm/os/futex.h"
 #include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 
@@ -28,6 +30,16 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try 
   return absl::OkStatus();
 }
 TB_CATCH_OUT_OF_MEMORY
+
+std::shared_ptr<void> FrameStorage::ExpectRelease() {
+  if (inherited()) return nullptr;
+  const auto count = owner_->state().expected_releases_;
+  ++*count;
+  return {count.get(), [count](void*) {
+            --*count;
+            FutexWake(*count, INT_MAX);
+          }};
+}
 
 std::string_view FrameStorage::stream_name() const { return owner_->name(); }
 

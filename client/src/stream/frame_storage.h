@@ -28,6 +28,7 @@ class FrameStorage final : public SlotStorage {
   std::string_view stream_name() const;
   absl::StatusOr<FrameMetadata> ReadMetadata() const;
 
+  std::shared_ptr<void> ExpectRelease() override;
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override;
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,

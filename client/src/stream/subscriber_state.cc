@@ -13,6 +13,7 @@
 #include "client/src/stream/subscriber_core.h"
 #include "proto/layout_codec.h"
 #include "shm/os/dma_buf.h"
+#include "shm/os/futex.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -30,6 +31,11 @@ class Unlocked {
  private:
   BiasedMutex& mutex_;
 };
+
+absl::Status HeldByGpu(const std::string& name) {
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "a GPU has not finished with the frames that this subscriber holds of stream %s", name));
+}
 
 }  // namespace
 
@@ -136,6 +142,12 @@ absl::StatusOr<Frame> SubscriberState::Receive(ReceiveWait& wait) {
     if (reader().HasFrame()) {
       const BiasedMutex::FrameLock lock(mutex_);
       if (!HasIdleFrame()) {
+        if (const uint32_t expected = *expected_releases_; expected != 0) {
+          if (wait.deadline().passed()) return HeldByGpu(name_);
+          const Unlocked unlocked(mutex_);
+          FutexWait(*expected_releases_, expected, wait.deadline());
+          continue;
+        }
         if (AwaitParked(wait.deadline())) continue;
         return AllHeld();
       }

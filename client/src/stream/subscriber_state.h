@@ -119,6 +119,9 @@ class SubscriberState {
   uint32_t newest_generation_ = 0;  // That a format has had.
   uint32_t last_before_healing_ = 0;
   Layout last_layout_;  // Empty before the first frame.
+  // Frames that the library holds for a GPU. The last of them may be what keeps this alive.
+  const std::shared_ptr<std::atomic<uint32_t>> expected_releases_ =
+      std::make_shared<std::atomic<uint32_t>>();
   const ForkCleanup disinherit_{
       [this] { std::ranges::for_each(frames_, &FrameStorage::Disinherit); }};
 };

@@ -64,6 +64,8 @@ class Storage : public StorageBase {
 
   // A GPU may write it from now on, and so for a moment after this process has died.
   virtual void NoteDeviceWrites() {}
+  // The caller has a reference that it drops when a GPU is done, and drops the result after that.
+  virtual std::shared_ptr<void> ExpectRelease() { return nullptr; }
 
   // For memory that is allocated on first use.
   virtual bool allocated() const { return true; }

@@ -51,6 +51,8 @@ inline constexpr Result kErrorIllegalAddress = 700;
 inline constexpr Result kErrorAlreadyRegistered = 712;
 inline constexpr Result kErrorNotRegistered = 713;
 inline constexpr Result kErrorNotPermitted = 800;
+inline constexpr Result kErrorCaptureUnsupported = 900;
+inline constexpr Result kErrorCaptureInvalidated = 901;
 
 // Every call starts with one of these.
 Result CheckDriver();

@@ -18,6 +18,16 @@ struct CUevent_st {
 namespace tensorbroker::cuda {
 namespace {
 
+// One capture at a time, in the global mode. It records nothing.
+std::atomic<Stream> capturing = nullptr;
+std::atomic<bool> capture_broken = false;
+thread_local int capture_mode = 0;
+
+Result BreakCapture() {
+  capture_broken = true;
+  return kErrorCaptureUnsupported;
+}
+
 void Serve(Stream stream) {
   std::unique_lock lock(stream->mutex);
   while (true) {
@@ -59,6 +69,7 @@ CUevent_st EndOf(Stream stream) {
 }
 
 Result Await(const CUevent_st& event) {
+  if (capturing != nullptr && capture_mode != kCaptureModeRelaxed) return BreakCapture();
   if (event.stream == nullptr) return 0;
   std::unique_lock lock(event.stream->mutex);
   event.stream->changed.wait(lock, [&event] { return event.stream->done >= event.position; });
@@ -113,9 +124,25 @@ Result cuStreamGetCtx(Stream stream, Context* context) {
   return 0;
 }
 
-Result cuStreamIsCapturing(Stream /*stream*/, int* status) {
-  *status = kNotCapturing;
+Result cuStreamBeginCapture_v2(Stream stream, int /*mode*/) {
+  capture_broken = false;
+  capturing = stream;
   return CheckContext();
+}
+
+Result cuStreamEndCapture(Stream /*stream*/, Graph* /*graph*/) {
+  capturing = nullptr;
+  return capture_broken ? kErrorCaptureInvalidated : 0;
+}
+
+Result cuStreamIsCapturing(Stream stream, int* status) {
+  *status = stream != nullptr && stream == capturing ? 1 : kNotCapturing;
+  return CheckContext();
+}
+
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return CheckDriver();
 }
 
 Result cuStreamSynchronize(Stream stream) {
@@ -125,6 +152,7 @@ Result cuStreamSynchronize(Stream stream) {
 
 Result cuCtxSynchronize() {
   TB_CUDA_REQUIRE(CheckContext());
+  if (capturing != nullptr) return BreakCapture();
   std::unique_lock lock(CurrentContext()->mutex);
   const std::vector<Stream> streams = CurrentContext()->streams;
   lock.unlock();
