@@ -60,13 +60,13 @@ class BusyClient : public Client {
 };
 
 TEST_F(DocsTest, ReadmePublishes) {
-#include "README.1.inc"
+#include "README.using_it.1.inc"
   EXPECT_EQ(LastByte(Must(Must(client.Subscribe("camera")).Take(1))), kLoaded);
 }
 
 TEST_F(DocsTest, ReadmeReceives) {
   BusyClient client;
-#include "README.2.inc"
+#include "README.using_it.2.inc"
   EXPECT_EQ(StampOf(frame), 1);
 }
 

@@ -31,10 +31,41 @@ def test_the_python_page_works_as_written(client, start):
     assert asked == "[0. 1. 4. 9.]"
     own = run([sys.executable, "-c", code.pop("python.a_daemon_of_your_own.1")])
     assert own == "['x', 'id']"
+    assert run([sys.executable, "-c", code.pop("README.1")]) == "(1000, 512)"
+    code = {
+        name: each for name, each in code.items() if not name.startswith(("recipes", "tutorial"))
+    }
     del code["models.in_torch.1"]  # test_torch.py runs it.
     del code["recording.the_format.1"]  # And test_recordings.py this.
     del code["cuda.python.1"]  # And tests/cuda/python_checks.py has the same calls, for a GPU.
     assert not code, "these snippets need a test"
+
+
+def test_each_recipe_prints_what_it_says(client, capsys):
+    recipes = [each.code for name, each in snippets("python").items() if name.startswith("recipes")]
+    names = {}
+    for recipe in recipes:
+        exec(recipe, names)
+        said = re.findall(r"^print.*  # (.*)", recipe, re.M)
+        assert capsys.readouterr().out.splitlines() == said
+    names["camera"].close()
+    names["test_a_frame_arrives_whole"](None)
+
+
+def test_each_link_and_file_that_a_page_names_is_there():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = page.read_text()
+        prose = re.sub(r"`[^`]*`", "", text)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
+        for path in re.findall(r"`((?:client|daemon|shm|tests|scripts)/[\w./-]+)`", text):
+            assert (ROOT / path).exists(), f"{page.name} names {path}"
 
 
 @pytest.mark.parametrize("name", snippets("textproto"))
