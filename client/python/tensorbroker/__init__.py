@@ -1,10 +1,12 @@
 """Zero-copy tensors between the processes of one Linux board.
 
+```
 client = tensorbroker.connect()
 client.put("weights", array)
 weights = numpy.asarray(client.open("weights"))
 for frame in client.subscribe("camera"):
     pixels = numpy.asarray(frame)
+```
 """
 
 from . import _multiprocessing, _native
