@@ -72,7 +72,7 @@ TEST_F(CDlpackTest, AnImportOwnsItsSourceOnlyIfItSucceeds) {
     EXPECT_C_ERROR(tb_tensor_import_legacy_dlpack(&source, tensor.out()), kInvalidArgument,
                    "stride of -3");
     strides[1] = 3;
-    source.dl_tensor.device.device_type = kDLCUDA;
+    source.dl_tensor.device.device_type = kDLOpenCL;
     EXPECT_C_ERROR(tb_tensor_import_legacy_dlpack(&source, tensor.out()), kInvalidArgument,
                    "to the CPU");
     source.dl_tensor.device.device_type = kDLCPU;

@@ -1,5 +1,6 @@
 """tbctl record and replay."""
 
+import json
 import os
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from commands import Command, finished
 from mcap.reader import make_reader
 from mcap_protobuf.decoder import DecoderFactory
-from support import EXAMPLES, PATIENCE, eventually, run, stat
+from support import EXAMPLES, PATIENCE, eventually, run, stat, tbctl
 
 import tensorbroker as tb
 
@@ -38,6 +39,11 @@ def decoded(path="r.mcap"):
         return [
             (each.channel.topic, each.decoded_message) for each in reader.iter_decoded_messages()
         ]
+
+
+def delivered():
+    streams = json.loads(tbctl("streams", "--json"))["streams"]
+    return sum(int(each["delivered"]) for stream in streams for each in stream["subscribers"])
 
 
 def numbers(path="r.mcap"):
@@ -91,8 +97,10 @@ def test_all_of_a_frame_comes_back(client, start, record, compression):
         loan.buffers()[0][0], loan.buffers()[1][-1] = count, 9
         loan.set_metadata(seen)
         sequence = camera.publish(loan, timestamp_ns=5000 + count, user_data=b"\0\xff")
+        eventually(lambda: delivered() >= 1)  # Order is kept among streams that it has joined.
         source = tb.FrameId(camera.stream_id, sequence)
         boxes.publish_copy(np.ones((count * 700, 4), "float32"), timestamp_ns=7, source=source)
+        eventually(lambda: delivered() >= 2)
         elsewhere.publish_copy([count])
     assert recorder.stop()["streams"] == {
         name: {"frames": 4, "dropped": 0} for name in ("in/boxes", 'in/cam "*é')

@@ -111,6 +111,8 @@ TEST_F(ModelFileTest, EachFormatGivesBackWhatWasSaved) {
     EXPECT_EQ(ElementsOf(loaded, "a/ü"), "xyz") << name;
     EXPECT_EQ(ElementsOf(loaded, "1").size(), 1 << 20) << name;
   }
+  EXPECT_ERROR(Load(dir_), kInvalidArgument, "name the file that you want");
+  std::filesystem::remove(Path("m.safetensors"));
   std::filesystem::remove(Path("m-00002-of-00002.safetensors"));
   EXPECT_ERROR(Load(dir_), kNotFound, "shard \"m-00002-of-00002.safetensors\"");
 }
