@@ -19,6 +19,12 @@ tensorbroker_fuzzer(seat 150 tensorbroker_test_support)
 tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto)
 tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
 
+# The library hides these, so the fuzzer has copies of its own.
+tensorbroker_fuzzer(call 5000 tensorbroker_proto PkgConfig::nghttp2)
+target_sources(call_fuzzer PRIVATE
+  ${PROJECT_SOURCE_DIR}/client/src/fork.cc ${PROJECT_SOURCE_DIR}/client/src/session/grpc_channel.cc)
+target_include_directories(call_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
+
 tensorbroker_fuzzer(npy 15000 tensorbroker_files)
 tensorbroker_fuzzer(model 4000 tensorbroker_files)
 tensorbroker_fuzzer(picture 3000 tensorbroker_files)
