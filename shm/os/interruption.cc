@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
-#include <utility>
 
 #include "shm/status_macros.h"
 
@@ -12,9 +11,9 @@ namespace {
 
 constexpr absl::Duration kBetweenLooks = absl::Milliseconds(50);
 
-constinit thread_local InterruptScope* innermost_scope = nullptr;
-
 }  // namespace
+
+constinit thread_local InterruptScope* innermost_scope = nullptr;
 
 struct InterruptScopeAccess {
   static Deadline NextLook(InterruptScope& scope) {
@@ -29,11 +28,6 @@ struct InterruptScopeAccess {
     if (!scope.interrupted_) scope.next_look_ns_ = 0;
   }
 };
-
-InterruptScope::InterruptScope(bool (*ask)(void*), void* context)
-    : ask_(ask), context_(context), outer_(std::exchange(innermost_scope, this)) {}
-
-InterruptScope::~InterruptScope() { innermost_scope = outer_; }
 
 Deadline NextLook(Deadline deadline) {
   if (innermost_scope == nullptr) return deadline;

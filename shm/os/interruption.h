@@ -13,6 +13,10 @@
 
 namespace tensorbroker {
 
+class InterruptScope;
+
+extern constinit thread_local InterruptScope* innermost_scope;
+
 // `deadline`, or sooner if this thread has an InterruptScope.
 Deadline NextLook(Deadline deadline);
 
