@@ -4,7 +4,7 @@ set(plugin ${PROJECT_SOURCE_DIR}/client/gstreamer)
 tensorbroker_test(gstreamer_test
   SOURCES dma_buf_test.cc formats_test.cc import_test.cc launch_test.cc metas_test.cc
           packets_test.cc sample_test.cc sink_test.cc source_test.cc time_test.cc
-          ${plugin}/element.cc ${plugin}/latency.cc ${plugin}/timeline.cc
+          ${plugin}/element.cc ${plugin}/latency.cc ${plugin}/timeline.cc glib_leak.cc
   LIBRARIES tensorbroker_test_support tensorbroker_gstreamer PkgConfig::GStreamerCheck
             PkgConfig::GStreamerPlugin)
 set_target_properties(gstreamer_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
