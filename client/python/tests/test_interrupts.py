@@ -75,7 +75,8 @@ def test_ctrl_c_ends_the_wait_and_another_signal_does_not(daemon, start, stopped
 
 def test_ctrl_c_ends_a_wait_for_the_daemon_under_asyncio(daemon, start):
     code = """
-        import asyncio, sys
+        import asyncio, signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         client = tb.connect(timeout=None)
         async def main():
             print(flush=True)

@@ -13,7 +13,13 @@ POINT = np.dtype([("xyz", ">f4", 3), ("ring", "u1"), ("time", [("s", "<u4"), ("n
 
 class OnlyDLPack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 def points(count):
