@@ -21,13 +21,13 @@ function(tensorbroker_test name)
                        PROPERTIES TIMEOUT 180)
 endfunction()
 
-# Child processes and a private daemon, for tests and benchmarks that link the library.
-add_library(tensorbroker_test_support STATIC
-  support/process.cc support/store_stand_in.cc support/test_daemon.cc)
+add_subdirectory(support)
+
+# A daemon for tests that link the library.
+add_library(tensorbroker_test_support STATIC support/test_daemon.cc)
 target_compile_options(tensorbroker_test_support PRIVATE ${test_options})
 target_link_libraries(tensorbroker_test_support
-  PUBLIC tensorbroker tensorbroker_admin_proto GTest::gmock)
-add_dependencies(tensorbroker_test_support tensorbrokerd)
+  PUBLIC tensorbroker tensorbroker_admin_proto tensorbroker_test_processes GTest::gmock)
 
 # The same, with a main function that also runs roles.
 add_library(tensorbroker_test_roles OBJECT support/roles_main.cc)

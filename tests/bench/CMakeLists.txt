@@ -1,6 +1,10 @@
 find_package(iceoryx_posh CONFIG REQUIRED)
 find_program(TENSORBROKER_ROUDI iox-roudi REQUIRED)
 
+if(NOT TENSORBROKER_TESTS)
+  add_subdirectory(../support support)
+endif()
+
 # A new section is one more file that defines a Section; see harness.h.
 file(GLOB sections CONFIGURE_DEPENDS *_section.cc)
 if(NOT TENSORBROKER_OPENCL)
@@ -10,17 +14,17 @@ if(NOT TENSORBROKER_GSTREAMER)
   list(FILTER sections EXCLUDE REGEX gstreamer_section)
 endif()
 add_executable(tensorbroker_bench ${sections}
-  bare_server.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc process.cc roles.cc servers.cc
-  team.cc tensorbroker_topic.cc ../support/process.cc ../support/store_stand_in.cc)
+  bare_server.cc child.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc roles.cc servers.cc
+  team.cc tensorbroker_topic.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
-  tensorbroker tensorbroker_admin_proto iceoryx_posh::iceoryx_posh)
+  tensorbroker tensorbroker_admin_proto tensorbroker_test_processes iceoryx_posh::iceoryx_posh)
 if(TENSORBROKER_OPENCL)
   target_link_libraries(tensorbroker_bench PRIVATE tensorbroker::opencl)
 endif()
 target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ROUDI="${TENSORBROKER_ROUDI}")
 add_executable(tensorbroker_hops hops.cc)
 target_link_libraries(tensorbroker_hops PRIVATE tensorbroker ${CMAKE_DL_LIBS})
-add_dependencies(tensorbroker_bench tbctl tensorbrokerd tensorbroker_hops)
+add_dependencies(tensorbroker_bench tbctl tensorbroker_hops)
 if(TENSORBROKER_GSTREAMER)
   target_link_libraries(tensorbroker_bench PRIVATE PkgConfig::GStreamer)
   add_dependencies(tensorbroker_bench gsttensorbroker)

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
 
 namespace tensorbroker::bench {
 

@@ -1,7 +1,7 @@
 #include <atomic>
 
 #include "shm/os/futex.h"
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
 #include "tests/bench/topic.h"
 
 namespace tensorbroker::bench {

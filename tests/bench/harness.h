@@ -10,19 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::bench {
 
-inline void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-template <typename T>
-T Must(absl::StatusOr<T>&& result) {
-  if (!result.ok()) Must(result.status());
-  return *std::move(result);
-}
+using test::Must;
 
 using Samples = std::vector<double>;
 

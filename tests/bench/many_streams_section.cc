@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "shm/os/clock.h"
+#include "tests/bench/child.h"
 #include "tests/bench/harness.h"
-#include "tests/bench/process.h"
 #include "tests/bench/servers.h"
 #include "tests/bench/topic.h"
 

@@ -1,8 +1,8 @@
 // Frames in Python: between two processes beside multiprocessing.Queue, and in one beside iceoryx2.
 
 #include "absl/strings/str_format.h"
+#include "tests/bench/child.h"
 #include "tests/bench/harness.h"
-#include "tests/bench/process.h"
 #include "tests/bench/servers.h"
 #include "tests/bench/team.h"
 

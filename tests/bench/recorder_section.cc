@@ -1,8 +1,8 @@
 // tbctl record beside plain writes, and tbctl bridge beside bare Zenoh.
 
 #include "absl/strings/str_format.h"
+#include "tests/bench/child.h"
 #include "tests/bench/harness.h"
-#include "tests/bench/process.h"
 
 namespace tensorbroker::bench {
 namespace {

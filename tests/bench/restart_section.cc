@@ -4,30 +4,21 @@
 #include "shm/os/clock.h"
 #include "tensorbroker/client.h"
 #include "tests/bench/servers.h"
-#include "tests/support/process.h"
-#include "tests/support/store_stand_in.h"
 
 namespace tensorbroker::bench {
 namespace {
 
 // Milliseconds from starting a daemon until it has answered a client that was there before.
-Samples TimeRestarts(const std::string& scratch, int buffers, int restarts) {
+Samples TimeRestarts(int buffers, int restarts) {
   UseAllDescriptors();
-  const std::string dir = absl::StrCat(scratch, "/", getpid());
-  test::StoreStandIn store(dir + ".notify", 2000);
-  const auto launch = [&] {
-    test::SpawnOptions options = {.merge_stderr = true};
-    options.set_up = store.Bequeath(options.environment);
-    return test::Process({test::ProgramPath("tensorbrokerd"), "--runtime-dir", dir}, options);
-  };
-  test::Process daemon = launch();
-  const Client client = Must(Client::Connect({.runtime_dir = dir}));
+  test::PrivateDaemon daemon({.store_size = 2000, .as_root = true});
+  const Client client = Must(Client::Connect({.runtime_dir = daemon.dir()}));
   for (int index = 0; index < buffers; ++index) Must(CreatePage(client).Bind(absl::StrCat(index)));
   Samples samples;
   for (int restart = 0; restart < restarts; ++restart) {
     daemon.Kill();
     const int64_t start = NowNanos();
-    daemon = launch();
+    daemon.Launch();
     Must(client.ListNames("0"));
     samples.push_back(static_cast<double>(NowNanos() - start) / 1e6);
   }
@@ -35,11 +26,8 @@ Samples TimeRestarts(const std::string& scratch, int buffers, int restarts) {
 }
 
 void MeasureRestart(Run& run) {
-  const Daemon scratch;
-  const auto side = [&](const std::string& name, int buffers) {
-    return Side{name, [&scratch, buffers] {
-                  return InChild([&] { return TimeRestarts(scratch.dir(), buffers, 5); });
-                }};
+  const auto side = [](const std::string& name, int buffers) {
+    return Side{name, [buffers] { return InChild([&] { return TimeRestarts(buffers, 5); }); }};
   };
   const double full = run.Compare("restart_ms", run.quick() ? 1 : 4,
                                   {side("1000_buffers", 1000), side("empty", 0)})["1000_buffers"];

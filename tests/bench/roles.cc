@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "shm/os/clock.h"
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
 #include "tests/bench/tensorbroker_service.h"
 
 namespace tensorbroker::bench {

@@ -3,44 +3,34 @@
 #ifndef TENSORBROKER_TESTS_BENCH_SERVERS_H_
 #define TENSORBROKER_TESTS_BENCH_SERVERS_H_
 
-#include <optional>
-#include <string>
-
 #include "tensorbroker/client.h"
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
+#include "tests/support/private_daemon.h"
 
 namespace tensorbroker::bench {
 
 inline TensorSpec PageSpec() { return {.dtype = DType::kUint8, .shape = {4096}}; }
 inline Tensor CreatePage(const Client& client) { return Must(client.CreateTensor(PageSpec())); }
 
-// The tensorbrokerd beside this program, in a directory of its own.
-class Daemon {
+// The tensorbrokerd beside this program.
+class Daemon : public test::PrivateDaemon {
  public:
   Daemon();
-  ~Daemon();
-
-  const std::string& dir() const { return dir_; }
-  pid_t pid() const { return process_->pid(); }
 
   // For a child process.
-  Client Connect() const { return Must(Client::Connect({.runtime_dir = dir_})); }
-
- private:
-  std::string dir_;
-  std::optional<Child> process_;
+  Client Connect() const { return Must(Client::Connect({.runtime_dir = dir()})); }
 };
 
 // iceoryx's daemon, with its default pools. Its paths are fixed, so this throws if one is running.
 class Roudi {
  public:
   Roudi();
+  ~Roudi();
 
-  pid_t pid() const { return process_->pid(); }
+  pid_t pid() const { return process_.pid(); }
 
  private:
-  UniqueFd output_;
-  std::optional<Child> process_;
+  test::Process process_;
 };
 
 }  // namespace tensorbroker::bench

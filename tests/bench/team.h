@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
 
 namespace tensorbroker::bench {
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "tensorbroker/tensor.h"
+#include "tests/bench/child.h"
 #include "tests/bench/harness.h"
-#include "tests/bench/process.h"
 
 namespace tensorbroker::bench {
 namespace {

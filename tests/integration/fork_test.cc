@@ -42,14 +42,8 @@ int StatusOfChild(pid_t child) {
 int InChild(const std::function<void()>& body) { return StatusOfChild(StartChild(body)); }
 
 int CountSockets() {
-  int count = 0;
-  for (int fd = 3; fd < 256; ++fd) {
-    std::error_code closed;
-    const std::string file =
-        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), closed);
-    if (file.starts_with("socket:")) ++count;
-  }
-  return count;
+  return static_cast<int>(std::ranges::count_if(
+      OpenFiles(getpid()), [](const std::string& file) { return file.starts_with("socket:"); }));
 }
 
 void OpenAndStream(const Client& client, uint64_t stamp) {

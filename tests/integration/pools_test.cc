@@ -18,9 +18,7 @@ class PoolsTest : public StreamFixture {
 
   v1::StreamInfo Info() const { return daemon_.Streams().streams(0); }
   uint32_t Slots() const { return Info().pools().rbegin()->slots(); }
-  static size_t OpenDescriptors() {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  }
+  static size_t OpenDescriptors() { return OpenFiles(getpid()).size(); }
 };
 
 TEST_F(PoolsTest, SixtyFourSubscribersEachHoldFramesOfTheirOwnAndThePoolShrinksAfterThem) {

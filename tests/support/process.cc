@@ -17,6 +17,7 @@
 #include <thread>
 
 #include "shm/os/clock.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::test {
 namespace {
@@ -38,10 +39,8 @@ Args EnvironmentWith(const Args& added) {
   return all;
 }
 
-[[noreturn]] void BecomeChild(int channel, const SpawnOptions& options, char** argv, char** envp) {
-  dup2(channel, STDIN_FILENO);
-  dup2(channel, STDOUT_FILENO);
-  if (options.merge_stderr) dup2(channel, STDERR_FILENO);
+[[noreturn]] void Execute(const SpawnOptions& options, char** argv, char** envp) {
+  if (options.merge_stderr) dup2(STDOUT_FILENO, STDERR_FILENO);
   if (options.set_up) options.set_up();
   // Another user may be unable to reach the build folder by its path.
   const int program = options.uid ? open(argv[0], O_PATH | O_CLOEXEC) : -1;
@@ -54,7 +53,7 @@ Args EnvironmentWith(const Args& added) {
                       setgid(*options.uid) != 0 || setuid(*options.uid) != 0)) {
     _exit(126);
   }
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // Only now, since a change of user clears it.
   if (program >= 0) fexecve(program, argv, envp);
   execvpe(argv[0], argv, envp);
   _exit(127);
@@ -62,19 +61,38 @@ Args EnvironmentWith(const Args& added) {
 
 }  // namespace
 
-Process::Process(const Args& command, const SpawnOptions& options) {
+bool Process::StartChild() {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw std::runtime_error(SystemError("socketpair").ToString());
-  }
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    Must(SystemError("socketpair"));
   channel_ = UniqueFd(ends[0]);
   const UniqueFd theirs(ends[1]);
+  pid_ = fork();
+  if (pid_ < 0) Must(SystemError("fork"));
+  if (pid_ > 0) return false;
+  dup2(theirs.get(), STDIN_FILENO);
+  dup2(theirs.get(), STDOUT_FILENO);
+  return true;
+}
+
+Process::Process(const Args& command, const SpawnOptions& options) {
   const Args environment = EnvironmentWith(options.environment);
   std::vector<char*> argv = Pointers(command);
   std::vector<char*> envp = Pointers(environment);
-  pid_ = fork();
-  if (pid_ < 0) throw std::runtime_error(SystemError("fork").ToString());
-  if (pid_ == 0) BecomeChild(theirs.get(), options, argv.data(), envp.data());
+  if (StartChild()) Execute(options, argv.data(), envp.data());
+}
+
+Process Process::Fork(const std::function<void()>& body) {
+  Process process;
+  if (!process.StartChild()) return process;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    body();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    _exit(1);
+  }
+  std::exit(0);  // Not _exit: iceoryx says goodbye to its daemon in a static's destructor.
 }
 
 Process::Process(Process&& other) noexcept { *this = std::move(other); }
@@ -119,6 +137,14 @@ std::string Process::ReadLine() {
   return line;
 }
 
+std::string Process::Read(size_t count) {
+  while (unread_.size() < count && ReadMore()) {
+  }
+  std::string bytes = unread_.substr(0, count);
+  unread_.erase(0, count);
+  return bytes;
+}
+
 std::string Process::ReadAll() {
   while (ReadMore()) {
   }
@@ -153,6 +179,16 @@ int Process::Wait() {
 int Process::Kill(int signal) {
   Signal(signal);
   return Wait();
+}
+
+std::vector<std::string> OpenFiles(pid_t pid) {
+  std::vector<std::string> files;
+  for (const auto& fd :
+       std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/fd")) {
+    std::error_code closed;
+    files.push_back(std::filesystem::read_symlink(fd, closed));
+  }
+  return files;
 }
 
 std::string ProgramPath(const std::string& name) {

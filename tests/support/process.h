@@ -1,4 +1,4 @@
-// Real child processes for tests. Errors throw, which fails the test.
+// Real child processes, for the tests, the chaos program and the benchmark. Errors throw.
 
 #ifndef TENSORBROKER_TESTS_SUPPORT_PROCESS_H_
 #define TENSORBROKER_TESTS_SUPPORT_PROCESS_H_
@@ -37,6 +37,8 @@ class Process {
  public:
   // `command[0]` is a path, or is looked up on PATH.
   explicit Process(const Args& command, const SpawnOptions& options = {});
+  // A fork of this process, which runs `body` and exits with 0, or with 1 if that throws.
+  static Process Fork(const std::function<void()>& body);
   Process(Process&& other) noexcept;
   Process& operator=(Process&& other) noexcept;
   ~Process();
@@ -45,6 +47,7 @@ class Process {
   bool ended() const;                 // And is yet to be waited for.
 
   std::string ReadLine();  // Without its end. Throws at the end of the output, or after 60 s.
+  std::string Read(size_t count);  // Fewer bytes at the end of the output.
   std::string ReadAll();
   void WriteLine(const std::string& line) const;
   void CloseInput();
@@ -55,12 +58,19 @@ class Process {
   int Kill(int signal = SIGKILL);
 
  private:
+  Process() = default;
+
+  // Forks. Only in the child is the result true, and its stdin and stdout are then the channel.
+  bool StartChild();
   bool ReadMore();
 
   pid_t pid_ = -1;
   UniqueFd channel_;
   std::string unread_;
 };
+
+// What each descriptor of a process refers to, as /proc names it.
+std::vector<std::string> OpenFiles(pid_t pid);
 
 // The path of a program that this build made.
 std::string ProgramPath(const std::string& name);

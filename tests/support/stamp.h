@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "tensorbroker/client.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::test {
 

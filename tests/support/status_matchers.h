@@ -3,14 +3,13 @@
 #ifndef TENSORBROKER_TESTS_SUPPORT_STATUS_MATCHERS_H_
 #define TENSORBROKER_TESTS_SUPPORT_STATUS_MATCHERS_H_
 
-#include <stdexcept>
 #include <string>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::test {
 
@@ -19,17 +18,6 @@ inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
 absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
-}
-
-// The value of `result`. An error ends the test as a failure, with the error's text.
-template <typename T>
-T Must(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(result.status().ToString());
-  return *std::move(result);
-}
-
-inline void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
 }
 
 inline testing::AssertionResult IsError(const absl::Status& status, absl::StatusCode code,

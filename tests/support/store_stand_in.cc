@@ -47,7 +47,6 @@ void StoreStandIn::Drain() {
     const std::string name = text.substr(text.rfind('=') + 1);  // The daemon sends FDNAME last.
     if (text.starts_with("FDSTOREREMOVE=1")) fds_.erase(name);
     if (text.starts_with("FDSTORE=1") && fds_.size() < capacity_) fds_[name] = std::move(fds.at(0));
-    if (text == "WATCHDOG=1") ++watchdog_pings_;
   }
 }
 
@@ -95,11 +94,6 @@ void StoreStandIn::Clear() {
   const std::lock_guard lock(mutex_);
   Drain();
   fds_.clear();
-}
-
-size_t StoreStandIn::watchdog_pings() {
-  const std::lock_guard lock(mutex_);
-  return watchdog_pings_;
 }
 
 }  // namespace tensorbroker::test

@@ -30,8 +30,6 @@ class StoreStandIn {
   void Lose(const std::string& name);
   void Clear();  // As `systemctl stop` does.
 
-  size_t watchdog_pings();
-
  private:
   void Drain();  // It needs the lock.
 
@@ -40,7 +38,6 @@ class StoreStandIn {
   UniqueFd socket_;
   std::mutex mutex_;
   std::map<std::string, UniqueFd> fds_;
-  size_t watchdog_pings_ = 0;
   std::jthread thread_;
 };
 

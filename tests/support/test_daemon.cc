@@ -1,95 +1,51 @@
 #include "tests/support/test_daemon.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-
+#include <algorithm>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
-#include <sstream>
 
 #include "grpc/grpc.h"
 #include "tests/support/admin_client.h"
 
 namespace tensorbroker::test {
 
-namespace fs = std::filesystem;
-
-TestDaemon::TestDaemon(DaemonOptions options) : options_(std::move(options)) {
+TestDaemon::TestDaemon(const DaemonOptions& options) : PrivateDaemon(options) {
   grpc_init();  // Or each channel would start and stop all of gRPC.
-  root_ = fs::temp_directory_path() / "tensorbroker-XXXXXX";
-  if (mkdtemp(root_.data()) == nullptr) Must(SystemError("mkdtemp"));
-  fs::permissions(root_, fs::perms::all);
-  dir_ = Scratch("run");
-  setenv("TENSORBROKER_DIR", dir_.c_str(), 1);
-  std::ofstream(Scratch("config")) << options_.config;
-  fs::permissions(Scratch("config"), fs::perms::others_read, fs::perm_options::add);
-  if (options_.store_size > 0) {
-    store_ = std::make_unique<StoreStandIn>(Scratch("notify"), options_.store_size);
-  }
-  if (options_.start) Start();
+  setenv("TENSORBROKER_DIR", dir().c_str(), 1);
+  if (options.start) AwaitServing();
 }
 
 TestDaemon::~TestDaemon() {
-  process_.reset();
   if (testing::Test::HasFailure()) std::cerr << Log();
-  std::error_code ignored;
-  fs::remove_all(root_, ignored);
-}
-
-void TestDaemon::Launch() {
-  Args command = {options_.program, "--config", Scratch("config")};
-  SpawnOptions spawn;
-  if (geteuid() == 0 && !options_.as_root) spawn.uid = kDaemonUid;
-  std::function<void()> inherit;
-  if (store_ != nullptr) inherit = store_->Bequeath(spawn.environment);
-  spawn.set_up = [this, &inherit, log = Scratch("log")] {
-    dup2(open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644), STDERR_FILENO);
-    if (inherit) inherit();
-    const rlimit files{options_.open_files, options_.open_files};
-    if (options_.open_files != 0) setrlimit(RLIMIT_NOFILE, &files);
-    if (options_.set_up) options_.set_up();
-  };
-  process_.emplace(command, spawn);
 }
 
 void TestDaemon::Start() {
   Launch();
-  if (!Eventually([this] { return CallAdmin(dir_, &v1::Admin::Stub::GetStats).ok(); })) {
+  AwaitServing();
+}
+
+void TestDaemon::AwaitServing() const {
+  if (!Eventually([this] { return CallAdmin(dir(), &v1::Admin::Stub::GetStats).ok(); })) {
     throw std::runtime_error("the daemon did not start: " + Log());
   }
 }
 
-int TestDaemon::Kill(int signal) { return process_->Kill(signal); }
-
-std::string TestDaemon::Log() const {
-  std::ostringstream text;
-  text << std::ifstream(Scratch("log")).rdbuf();
-  return text.str();
-}
-
-v1::Stats TestDaemon::Stats() const { return Must(CallAdmin(dir_, &v1::Admin::Stub::GetStats)); }
+v1::Stats TestDaemon::Stats() const { return Must(CallAdmin(dir(), &v1::Admin::Stub::GetStats)); }
 
 v1::ListBuffersResponse TestDaemon::Buffers() const {
-  return Must(CallAdmin(dir_, &v1::Admin::Stub::ListBuffers));
+  return Must(CallAdmin(dir(), &v1::Admin::Stub::ListBuffers));
 }
 
 v1::ListStreamsResponse TestDaemon::Streams() const {
-  return Must(CallAdmin(dir_, &v1::Admin::Stub::ListStreams));
+  return Must(CallAdmin(dir(), &v1::Admin::Stub::ListStreams));
 }
 
 size_t TestDaemon::CountObjectDescriptors() const {
-  size_t count = 0;
-  for (const auto& entry :
-       fs::directory_iterator("/proc/" + std::to_string(process_->pid()) + "/fd")) {
-    std::error_code closed;
-    const std::string target = fs::read_symlink(entry, closed);
-    const auto has = [&target](const char* part) { return target.find(part) != std::string::npos; };
-    if (has("journal") || has("memfd:allocation fd")) continue;  // That is lavapipe's own heap.
-    if (has("memfd:") || has("dmabuf") || has("pidfd")) ++count;
-  }
-  return count;
+  return std::ranges::count_if(OpenFiles(pid()), [](const std::string& file) {
+    const auto has = [&file](const char* part) { return file.find(part) != std::string::npos; };
+    if (has("journal") || has("memfd:allocation fd")) return false;  // That is lavapipe's own heap.
+    return has("memfd:") || has("dmabuf") || has("pidfd");
+  });
 }
 
 testing::AssertionResult TestDaemon::BecomesEmpty() const {

@@ -1,20 +1,19 @@
 // The processes that do the measuring. A forked child cannot use a library that its parent has
 // started, so the main process only forks and collects.
 
-#ifndef TENSORBROKER_TESTS_BENCH_PROCESS_H_
-#define TENSORBROKER_TESTS_BENCH_PROCESS_H_
+#ifndef TENSORBROKER_TESTS_BENCH_CHILD_H_
+#define TENSORBROKER_TESTS_BENCH_CHILD_H_
 
 #include <sys/types.h>
 
 #include <boost/interprocess/anonymous_shared_memory.hpp>
-#include <csignal>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "shm/os/unique_fd.h"
 #include "tests/bench/harness.h"
+#include "tests/support/process.h"
 
 namespace tensorbroker::bench {
 
@@ -35,7 +34,7 @@ std::shared_ptr<T> SharedWithChildren() {
   return {memory, static_cast<T*>(memory->get_address())};
 }
 
-// A forked child. It dies with its parent, and with this object.
+// A forked child that reports samples. It dies with its parent, and with this object.
 class Child {
  public:
   // Writes a count as a size_t, and then that many doubles.
@@ -46,23 +45,18 @@ class Child {
   using Body = std::function<void(const Report&)>;
 
   // `body` may report any number of times. Its standard output goes to standard error.
-  explicit Child(const Body& body, int stop_signal = SIGKILL);
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child();
+  explicit Child(const Body& body);
 
-  pid_t pid() const { return pid_; }
+  pid_t pid() const { return process_.pid(); }
 
   // Waits for the next report. Throws if the child fails first, or takes over a minute.
   Samples Next() const;
 
-  // Waits until the child has closed its descriptors, by exiting or by exec.
-  void AwaitHangUp() const;
+  // Waits until the child has closed its descriptors, as it does when it exits.
+  void AwaitHangUp() const { process_.ReadAll(); }
 
  private:
-  pid_t pid_ = 0;
-  int stop_signal_;
-  UniqueFd reports_;
+  mutable test::Process process_;
 };
 
 // Spins on the first two cores whenever nothing else runs there. A host moves a virtual core that
@@ -88,4 +82,4 @@ Samples NumbersPrintedBy(const std::string& command);
 
 }  // namespace tensorbroker::bench
 
-#endif  // TENSORBROKER_TESTS_BENCH_PROCESS_H_
+#endif  // TENSORBROKER_TESTS_BENCH_CHILD_H_

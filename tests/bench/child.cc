@@ -1,35 +1,14 @@
-#include "tests/bench/process.h"
+#include "tests/bench/child.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 #include <fstream>
-#include <iostream>
 
 #include "absl/strings/str_format.h"
 
 namespace tensorbroker::bench {
-namespace {
-
-constexpr int kPatienceMs = 60'000;
-
-// False at the end of the pipe.
-bool ReadExactly(int fd, void* data, size_t size) {
-  for (size_t done = 0; done < size;) {
-    pollfd readable = {.fd = fd, .events = POLLIN};
-    if (poll(&readable, 1, kPatienceMs) != 1) throw std::runtime_error("a child process hangs");
-    const ssize_t count = read(fd, static_cast<char*>(data) + done, size - done);
-    if (count <= 0) return false;
-    done += count;
-  }
-  return true;
-}
-
-}  // namespace
 
 void Child::Report::operator()(const Samples& samples) const {
   const size_t count = samples.size();
@@ -66,44 +45,23 @@ void UseAllDescriptors() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-Child::Child(const Body& body, int stop_signal) : stop_signal_(stop_signal) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) Must(SystemError("pipe"));
-  reports_ = UniqueFd(ends[0]);
-  const UniqueFd writer(ends[1]);
-  pid_ = fork();
-  if (pid_ < 0) Must(SystemError("fork"));
-  if (pid_ > 0) return;
-
-  prctl(PR_SET_PDEATHSIG, stop_signal);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
-  try {
-    body({writer.get()});
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    _exit(1);
-  }
-  // Not _exit: iceoryx says goodbye to RouDi in a static's destructor.
-  exit(0);
-}
-
-Child::~Child() {
-  kill(pid_, stop_signal_);
-  waitpid(pid_, nullptr, 0);
-}
+Child::Child(const Body& body)
+    : process_(test::Process::Fork([&body] {
+        const Report report{fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)};
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+        body(report);
+      })) {}
 
 Samples Child::Next() const {
+  const auto read = [this](void* data, size_t size) {
+    if (process_.Read(size).copy(static_cast<char*>(data), size) != size)
+      throw std::runtime_error("a child process failed");
+  };
   size_t count = 0;
-  if (ReadExactly(reports_.get(), &count, sizeof count)) {
-    Samples samples(count);
-    if (ReadExactly(reports_.get(), samples.data(), count * sizeof(double))) return samples;
-  }
-  throw std::runtime_error("a child process failed");
-}
-
-void Child::AwaitHangUp() const {
-  for (char ignored = 0; ReadExactly(reports_.get(), &ignored, 1);) {
-  }
+  read(&count, sizeof count);
+  Samples samples(count);
+  read(samples.data(), count * sizeof(double));
+  return samples;
 }
 
 Child CoresAwake::Spinner(uint32_t core) {
