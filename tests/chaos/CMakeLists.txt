@@ -1,13 +1,32 @@
-add_executable(tensorbroker_chaos calling.cc conductor.cc holding.cc main.cc streaming.cc worker.cc)
-target_compile_options(tensorbroker_chaos PRIVATE ${no_coverage})
+add_executable(chaos_worker calling.cc forking.cc holding.cc streaming.cc worker.cc worker_main.cc)
+target_link_libraries(chaos_worker PRIVATE tensorbroker Boost::headers)
+add_executable(tensorbroker_chaos conductor.cc holding.cc main.cc)
 target_link_libraries(tensorbroker_chaos PRIVATE tensorbroker_test_support absl::flags_parse)
+add_dependencies(tensorbroker_chaos chaos_worker)
+foreach(target chaos_worker tensorbroker_chaos)
+  target_compile_options(${target} PRIVATE ${no_coverage})
+endforeach()
 
-set(kills 150)
-if(TENSORBROKER_SANITIZE)
-  set(kills 25)  # A process then takes many times as long to start.
+# With no release to build against, it has this build's library, which is enough for the linter.
+set(TENSORBROKER_RELEASED "" CACHE PATH "The tree of release 0.1.0, built in its folder build")
+add_executable(chaos_released_worker EXCLUDE_FROM_ALL holding.cc released_worker.cc worker.cc)
+if(TENSORBROKER_RELEASED)
+  target_include_directories(chaos_released_worker PRIVATE
+    ${TENSORBROKER_RELEASED}/client/include ${TENSORBROKER_RELEASED}/shm/include)
+  target_link_libraries(chaos_released_worker PRIVATE
+    ${TENSORBROKER_RELEASED}/build/lib/libtensorbroker.so absl::statusor absl::strings absl::time)
+else()
+  target_link_libraries(chaos_released_worker PRIVATE tensorbroker)
 endif()
-add_test(NAME Chaos.NothingIsTornLostOrLeaked COMMAND tensorbroker_chaos --seed=1 --kills=${kills})
-add_test(NAME Chaos.StreamsHealWithNoStore
-         COMMAND tensorbroker_chaos --seed=1 --kills=${kills} --nostore)
+
+set(flags --seed=1 --kills=150)
+if(TENSORBROKER_SANITIZE)
+  set(flags --seed=1 --kills=25)  # A process then takes many times as long to start.
+endif()
+if(TENSORBROKER_SANITIZE MATCHES thread)
+  list(APPEND flags --noforks)  # TSan ends a forked child that starts a thread.
+endif()
+add_test(NAME Chaos.NothingIsTornLostOrLeaked COMMAND tensorbroker_chaos ${flags})
+add_test(NAME Chaos.StreamsHealWithNoStore COMMAND tensorbroker_chaos ${flags} --nostore)
 set_tests_properties(Chaos.NothingIsTornLostOrLeaked Chaos.StreamsHealWithNoStore
                      PROPERTIES TIMEOUT 600 COST 50)

@@ -6,9 +6,12 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <boost/interprocess/file_mapping.hpp>
+#include <boost/interprocess/mapped_region.hpp>
 #include <cstdint>
 #include <optional>
 #include <random>
@@ -16,24 +19,25 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "shm/os/region.h"
-#include "shm/os/unique_fd.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::chaos {
 
 using test::Must;
 
 inline constexpr int kWorkers = 5;
-inline constexpr int kThreads = 6;  // Of each worker.
+inline constexpr int kMostThreads = 7;  // Of a worker.
 
-// The work that is counted, and what the summary calls it.
+// The work that is counted, and what the summary calls it. What comes before kStreamsJoined needs
+// a daemon that keeps its state.
 enum Work {
   kAllocated,
   kRedeemed,
   kBound,
   kOpened,
   kRechecked,
+  kHuge,
+  kForked,
   kStreamsJoined,
   kPublished,
   kQueued,
@@ -45,6 +49,8 @@ enum Work {
   kByPrefix,
   kCalled,
   kHealed,
+  kPublishedByRelease,
+  kReceivedByRelease,
   kKindsOfWork
 };
 inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
@@ -53,6 +59,8 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "names bound",
     "names opened",
     "buffers checked again before release",
+    "buffers large enough for huge pages",
+    "children forked",
     "streams created or taken over",
     "frames published",
     "frames checked twice, by queue",
@@ -63,14 +71,19 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "frames joined by time",
     "frames checked, by prefix",
     "requests answered",
-    "streams healed"};
+    "streams healed",
+    "frames published by the earlier release",
+    "frames checked twice, by the earlier release"};
 
 struct Scoreboard {
   std::array<std::atomic<uint64_t>, kKindsOfWork> work;
-  std::array<std::array<std::atomic<uint64_t>, kThreads>, kWorkers> steps;
-  std::array<std::atomic<bool>, kWorkers> loaded;  // A kill before this would test nothing.
+  std::array<std::array<std::atomic<uint64_t>, kMostThreads>, kWorkers> steps;
+  // How many each worker has. It is 0 until the worker has loaded, when a kill would test nothing.
+  std::array<std::atomic<uint32_t>, kWorkers> threads;
   std::atomic<bool> failed;
   std::atomic<bool> no_store;  // So each death of the daemon loses every name, ticket and hold.
+  std::atomic<bool> no_forks;
+  std::atomic<bool> has_release;  // Whether a worker has an earlier release's library.
 };
 
 struct PostedTicket {
@@ -79,38 +92,47 @@ struct PostedTicket {
   int64_t good_until;  // At least.
 };
 
+// Throws unless a promise was kept. `what` says how it was broken.
+template <typename... Parts>
+void Require(bool kept, const Parts&... what) {
+  if (!kept) throw std::runtime_error(absl::StrCat(what...));
+}
+
+// It uses nothing of shm/, since one worker is built with an earlier release's headers.
 class Arena {
  public:
   // The first to use `folder` makes the files.
   explicit Arena(const std::string& folder) {
+    namespace ipc = boost::interprocess;
     const std::string scores = folder + "/scores";
     const std::string box = folder + "/tickets";
-    const UniqueFd file(open(scores.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-    if (ftruncate(file.get(), sizeof(Scoreboard)) != 0) Must(SystemError(scores));
-    scores_ = Must(Region::Map(file.get(), sizeof(Scoreboard), {.writable = true}));
+    mknod(scores.c_str(), S_IFREG | 0600, 0);
     mkfifo(box.c_str(), 0600);
-    box_ = Must(OwnFd(open(box.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC), box));
+    box_ = open(box.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    Require(box_ >= 0 && truncate(scores.c_str(), sizeof(Scoreboard)) == 0, "cannot use ", folder);
+    scores_ = {ipc::file_mapping(scores.c_str(), ipc::read_write), ipc::read_write};
   }
+  ~Arena() { close(box_); }
 
-  Scoreboard& scores() const { return *reinterpret_cast<Scoreboard*>(scores_.data()); }
+  Scoreboard& scores() const { return *static_cast<Scoreboard*>(scores_.get_address()); }
 
   // Relaxed, or it would order the threads for ThreadSanitizer and hide their races.
   void Count(Work work) const { scores().work[work].fetch_add(1, std::memory_order_relaxed); }
 
   // A pipe keeps so short a write whole. If it is full, the ticket runs out unredeemed.
   void Post(const PostedTicket& ticket) const {
-    std::ignore = write(box_.get(), &ticket, sizeof(ticket));
+    std::ignore = write(box_, &ticket, sizeof(ticket));
   }
 
   std::optional<PostedTicket> Collect() const {
     PostedTicket ticket{};
-    if (read(box_.get(), &ticket, sizeof(ticket)) != sizeof(ticket)) return std::nullopt;
+    if (read(box_, &ticket, sizeof(ticket)) != sizeof(ticket)) return std::nullopt;
     return ticket;
   }
 
  private:
-  Region scores_;
-  UniqueFd box_;
+  boost::interprocess::mapped_region scores_;
+  int box_;
 };
 
 class Dice {
@@ -124,12 +146,6 @@ class Dice {
  private:
   std::mt19937_64 random_;
 };
-
-// Throws unless a promise was kept. `what` says how it was broken.
-template <typename... Parts>
-void Require(bool kept, const Parts&... what) {
-  if (!kept) throw std::runtime_error(absl::StrCat(what...));
-}
 
 }  // namespace tensorbroker::chaos
 

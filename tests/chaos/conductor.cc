@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <vector>
@@ -25,12 +24,10 @@ std::string NameOf(int victim) {
   return victim < kWorkers ? absl::StrCat("worker ", victim) : "the daemon";
 }
 
-std::vector<std::string> OpenFiles(pid_t pid) {
-  std::vector<std::string> files;
-  for (const auto& fd : std::filesystem::directory_iterator(absl::StrCat("/proc/", pid, "/fd"))) {
-    std::error_code closed;
-    files.push_back(std::filesystem::read_symlink(fd, closed));
-  }
+// With one connection open, whose answer shows that the daemon has finished starting.
+std::vector<std::string> DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
+  Must(test::CallStub(admin, &v1::Admin::Stub::GetStats, v1::GetStatsRequest()));
+  std::vector<std::string> files = test::OpenFiles(daemon.pid());
   if (test::kSanitized) {
     // A sanitizer opens two to its symbolizer when it first matches a suppression.
     std::erase_if(files, [](const std::string& file) { return file.starts_with("pipe:"); });
@@ -38,15 +35,9 @@ std::vector<std::string> OpenFiles(pid_t pid) {
   return files;
 }
 
-// With one connection open, whose answer shows that the daemon has finished starting.
-std::vector<std::string> DescriptorsOf(test::TestDaemon& daemon, v1::Admin::Stub& admin) {
-  Must(test::CallStub(admin, &v1::Admin::Stub::GetStats, v1::GetStatsRequest()));
-  return OpenFiles(daemon.process().pid());
-}
-
 bool HasDaemonsMemory(pid_t pid) {
   std::ostringstream names;
-  names << absl::StrJoin(OpenFiles(pid), " ")
+  names << absl::StrJoin(test::OpenFiles(pid), " ")
         << std::ifstream(absl::StrCat("/proc/", pid, "/maps")).rdbuf();
   return absl::StrContains(names.str(), "memfd:tensorbroker:");
 }
@@ -80,10 +71,16 @@ void Conductor::Run(uint64_t kills) {
   Require(daemon_.Kill(SIGTERM) == 0, "the daemon did not stop cleanly");
 }
 
+bool Conductor::CanDo(int work) const {
+  if (work == kHealed) return !has_store();
+  if (work == kForked && arena_.scores().no_forks) return false;
+  if (work == kPublishedByRelease || work == kReceivedByRelease) return arena_.scores().has_release;
+  return has_store() || work >= kStreamsJoined;
+}
+
 bool Conductor::DidAllKindsOfWork(uint64_t least) const {
   for (int work = 0; work < kKindsOfWork; ++work) {
-    const bool possible = has_store() ? work != kHealed : work >= kStreamsJoined;
-    if (possible && arena_.scores().work[work] <= (work == kHealed ? least / 10 : least))
+    if (CanDo(work) && arena_.scores().work[work] <= (work == kHealed ? least / 10 : least))
       return false;
   }
   return terminations_ > 0 && daemon_kills_ > terminations_;
@@ -95,10 +92,11 @@ test::Process& Conductor::ProcessOf(int victim) {
 
 void Conductor::Start(int victim) {
   if (victim == kDaemon) return LaunchDaemon();
-  arena_.scores().loaded[victim] = false;
+  arena_.scores().threads[victim] = 0;
+  const bool released = arena_.scores().has_release && victim == kWorkers - 1;
   workers_[victim].emplace(
-      test::Args{test::ProgramPath("tensorbroker_chaos"), absl::StrCat("--seed=", dice_.Any()),
-                 absl::StrCat("--worker=", victim), "--folder=" + daemon_.Scratch("")});
+      test::Args{test::ProgramPath(released ? "chaos_released_worker" : "chaos_worker"),
+                 daemon_.Scratch(""), absl::StrCat(victim), absl::StrCat(dice_.Any())});
 }
 
 // A SIGTERM that came before the daemon's main function would kill it, so it starts with that
@@ -121,7 +119,7 @@ void Conductor::Strike() {
   const int victim = dice_.OneIn(12) ? kDaemon : static_cast<int>(dice_.Below(kWorkers));
   const bool stop = dice_.OneIn(8);
   Await(NameOf(victim), [&] {
-    return victim == kDaemon ? daemon_.process().pid() > 0 : arena_.scores().loaded[victim].load();
+    return victim == kDaemon ? daemon_.process().pid() > 0 : arena_.scores().threads[victim] != 0;
   });
   if (stop) return Stop(victim);
   if (victim == kDaemon && dice_.OneIn(2)) return Terminate();
@@ -178,16 +176,20 @@ void Conductor::Await(std::string_view what, const std::function<bool()>& condit
 
 void Conductor::AwaitEveryThread() {
   Await("all to run", [this] { return due_ == decltype(due_){}; });
+  const Scoreboard& scores = arena_.scores();
+  Await("all to load", [&] {
+    return std::ranges::all_of(scores.threads, [](const auto& count) { return count != 0; });
+  });
   std::vector<uint64_t> before;
-  for (const auto& threads : arena_.scores().steps) {
+  for (const auto& threads : scores.steps)
     before.insert(before.end(), threads.begin(), threads.end());
-  }
-  for (size_t index = 0; index < before.size(); ++index) {
-    const size_t worker = index / kThreads;
-    const size_t thread = index % kThreads;
-    // Two, since a new thread counts one before it has done anything.
-    Await(absl::StrCat("thread ", thread, " of worker ", worker),
-          [&] { return arena_.scores().steps[worker][thread] >= before[index] + 2; });
+  for (size_t worker = 0; worker < kWorkers; ++worker) {
+    for (size_t thread = 0; thread < scores.threads[worker]; ++thread) {
+      // Two, since a new thread counts one before it has done anything.
+      const uint64_t wanted = before[worker * kMostThreads + thread] + 2;
+      Await(absl::StrCat("thread ", thread, " of worker ", worker),
+            [&] { return scores.steps[worker][thread] >= wanted; });
+    }
   }
 }
 
@@ -212,6 +214,7 @@ std::string Conductor::Summary() const {
       worker_kills_ + daemon_kills_, worker_kills_, daemon_kills_, terminations_, stops_,
       absl::ToDoubleSeconds(absl::Nanoseconds(NowNanos() - began_)));
   for (int work = 0; work < kKindsOfWork; ++work) {
+    if (!CanDo(work)) continue;
     absl::StrAppendFormat(&text, "%12d %s\n", arena_.scores().work[work].load(),
                           std::string(kWorkNames[work]));
   }

@@ -16,11 +16,20 @@
 
 namespace tensorbroker::chaos {
 
+struct Options {
+  uint64_t seed;
+  bool store;
+  bool forks;
+  bool release;  // Whether the last worker has release 0.1.0's library.
+};
+
 class Conductor {
  public:
-  Conductor(uint64_t seed, bool store)
-      : dice_(seed), daemon_({.store_size = store ? 8192U : 0U, .start = false}) {
-    arena_.scores().no_store = !store;
+  explicit Conductor(const Options& options)
+      : dice_(options.seed), daemon_({.store_size = options.store ? 8192U : 0U, .start = false}) {
+    arena_.scores().no_store = !options.store;
+    arena_.scores().no_forks = !options.forks;
+    arena_.scores().has_release = options.release;
   }
 
   // Throws if a promise is broken.
@@ -37,6 +46,7 @@ class Conductor {
   std::vector<std::string> Stored() {
     return has_store() ? daemon_.store().Names() : std::vector<std::string>();
   }
+  bool CanDo(int work) const;
   bool DidAllKindsOfWork(uint64_t least) const;
   test::Process& ProcessOf(int victim);
   void Start(int victim);

@@ -26,7 +26,8 @@ struct HeldBuffer {
 HeldBuffer AllocateStamped(const Client& client, uint32_t size, uint64_t stamp) {
   Tensor tensor = Must(client.CreateTensor(test::Bytes(size)));
   const Mapping fresh = Must(tensor.Map(MapMode::kRead));
-  Require(std::ranges::count(fresh.bytes(), std::byte{0}) == size, "a new buffer is not zeroed");
+  const auto* const words = reinterpret_cast<const uint64_t*>(fresh.data());
+  Require(std::count(words, words + size / 8, 0) == size / 8, "a new buffer is not zeroed");
   test::Stamp(tensor, stamp);
   return {std::move(tensor), stamp};
 }
@@ -63,7 +64,9 @@ class Holder {
   }
 
   void Allocate() {
-    held_.push_back(AllocateStamped(client_, 8 << dice_.Below(14), dice_.Any()));
+    const bool huge = dice_.OneIn(24);
+    held_.push_back(AllocateStamped(client_, huge ? 2 << 20 : 8 << dice_.Below(14), dice_.Any()));
+    if (huge) shift_.arena.Count(kHuge);
     shift_.arena.Count(kAllocated);
   }
 

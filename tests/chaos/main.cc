@@ -12,14 +12,14 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "tests/chaos/conductor.h"
-#include "tests/chaos/worker.h"
 
 ABSL_FLAG(uint64_t, seed, 0,
           "decides the blows and the work, though not their timing; 0 picks one");
 ABSL_FLAG(uint64_t, kills, 1000, "how many processes to kill");
 ABSL_FLAG(bool, store, true, "whether the daemon keeps its state; without, streams have to heal");
-ABSL_FLAG(int, worker, -1, "for the program's own children: which worker to be");
-ABSL_FLAG(std::string, folder, "", "for the program's own children: where the scoreboard is");
+ABSL_FLAG(bool, forks, true, "whether workers fork");
+ABSL_FLAG(bool, release, false,
+          "whether one worker has release 0.1.0's library; scripts/test-compatibility builds it");
 
 namespace tensorbroker::chaos {
 namespace {
@@ -28,7 +28,10 @@ int Conduct(uint64_t seed, uint64_t kills) {
   std::cout << "seed " << seed << '\n' << std::flush;
   // The first daemon would count what we inherited among its own.
   for (int fd = 3; fd < 1024; ++fd) close(fd);
-  Conductor conductor(seed, absl::GetFlag(FLAGS_store));
+  Conductor conductor({.seed = seed,
+                       .store = absl::GetFlag(FLAGS_store),
+                       .forks = absl::GetFlag(FLAGS_forks),
+                       .release = absl::GetFlag(FLAGS_release)});
   try {
     conductor.Run(kills);
   } catch (const std::exception& error) {
@@ -50,9 +53,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   absl::SetProgramUsageMessage("kills and stops a private daemon and its clients while they work");
   absl::ParseCommandLine(argc, argv);
   const uint64_t seed = absl::GetFlag(FLAGS_seed);
-  if (const int worker = absl::GetFlag(FLAGS_worker); worker >= 0) {
-    tensorbroker::chaos::RunWorker(absl::GetFlag(FLAGS_folder), worker, seed);
-    return 0;
+  if (absl::GetFlag(FLAGS_release) && !absl::GetFlag(FLAGS_store)) {
+    std::cerr << "--release needs the store, since the streams of release 0.1.0 do not heal\n";
+    return 2;
   }
   return tensorbroker::chaos::Conduct(seed != 0 ? seed : std::random_device()(),
                                       absl::GetFlag(FLAGS_kills));

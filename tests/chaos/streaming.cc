@@ -1,75 +1,42 @@
 // Streams under chaos. Publishers and subscribers come and go by themselves too, so streams are
-// created, taken over, grown, ended and freed. A frame's stamp is also its timestamp, and its
-// source is the id that its publisher expects it to get.
+// created, taken over, grown, ended and freed.
 
 #include <deque>
 #include <map>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "tests/chaos/worker.h"
-#include "tests/support/stamp.h"
+#include "tests/chaos/frames.h"
 
 namespace tensorbroker::chaos {
 namespace {
 
-// A fixed pool with too few slots for everybody, so that it often runs with none to spare; one that
-// sizes itself; and a packed one.
-struct Kind {
-  const char* name;
-  uint32_t depth;
-  uint32_t slots;
-  int64_t least_bytes;
-};
-constexpr std::array<Kind, 3> kKinds = {
-    {{"stream/fixed", 2, 10, 2048}, {"stream/elastic", 2, 0, 2048}, {"stream/packed", 900, 0, 16}}};
-
 constexpr uint32_t kMostFramesHeld = 5;
-constexpr absl::Duration kMoment = absl::Milliseconds(2);
 constexpr std::array<std::pair<Delivery, Work>, 3> kDeliveries = {
     {{Delivery::kQueue, kQueued}, {Delivery::kLatest, kLatest}, {Delivery::kLossless, kLossless}}};
 
 const Kind& SomeKind(Dice& dice) { return kKinds[dice.Below(kKinds.size())]; }
 
-LayoutSpec SomeLayout(Dice& dice, const Kind& kind) {
-  return LayoutOf(test::Bytes(kind.least_bytes << dice.Below(4)));
-}
-
-// Gives the sequence number of the last frame, which is `last` if a lossless subscriber is behind.
-uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last) {
-  Loan loan = Must(publisher.Acquire(absl::ZeroDuration()));  // There is always room.
-  const uint64_t stamp = MonotonicNanos();
-  test::Stamp(loan, stamp);
-  const FrameId expected = last == 0 ? FrameId{} : FrameId{publisher.stream_id(), last + 1};
-  const absl::StatusOr<uint64_t> sequence = publisher.Publish(
-      std::move(loan),
-      {.timestamp_ns = static_cast<int64_t>(stamp), .source = expected, .timeout = kMoment});
-  if (absl::IsDeadlineExceeded(sequence.status())) return last;
-  Require(Must(sequence) == last + 1 || last == 0, "frame ", *sequence, " followed ", last);
-  shift.arena.Count(kPublished);
-  return *sequence;
+void SetLayout(const Shift& shift, Publisher& publisher, LayoutSpec layout) {
+  const absl::Status changed = publisher.SetLayout(std::move(layout));
+  if (!shift.Forgotten(changed)) Must(changed);
 }
 
 void PublishAWhile(Shift& shift, Publisher publisher, const Kind& kind) {
   bool orphaned = false;
   for (uint64_t last = 0; shift.Next() && !shift.dice.OneIn(1000);) {
-    last = PublishOne(shift, publisher, last);
+    last = PublishOne(shift, publisher, last, kPublished);
     if (shift.dice.OneIn(300)) {
-      const absl::Status changed = publisher.SetLayout(SomeLayout(shift.dice, kind));
-      if (!shift.Forgotten(changed)) Must(changed);
+      // Slots that have grown large enough for huge pages stay so for the small frames after.
+      if (kind.slots != 0 && shift.dice.OneIn(8))
+        SetLayout(shift, publisher, LayoutOf(test::Bytes(2 << 20)));
+      SetLayout(shift, publisher, SomeLayout(shift.dice, kind));
     }
     if (std::exchange(orphaned, publisher.orphaned()) && !orphaned) shift.arena.Count(kHealed);
     if (shift.dice.OneIn(6)) shift.Rest(3000);
   }
   Require(!orphaned || shift.arena.scores().no_store, "a publisher was orphaned");
   if (shift.dice.OneIn(4)) Must(publisher.End());
-}
-
-void CheckFrame(const Frame& frame) {
-  Require(test::StampOf(frame) == static_cast<uint64_t>(frame.timestamp_ns()), "frame ",
-          frame.sequence(), " has another frame's bytes");
-  Require(frame.source() == FrameId{} || frame.source() == frame.id(), "frame ", frame.sequence(),
-          " has the header of frame ", frame.source().sequence);
 }
 
 // Frames that have left their pool, and their stamps.
@@ -79,9 +46,10 @@ class SharedFrames {
     const absl::StatusOr<std::string> ticket = frame.Share(Access::kRead, absl::Milliseconds(500));
     const absl::StatusOr<TensorSet> set =
         ticket.ok() ? shift.client.RedeemSet(*ticket) : ticket.status();
+    const Scoreboard& scores = shift.arena.scores();
     const bool unshareable =
         absl::IsFailedPrecondition(set.status()) &&
-        (frame.stream_name() == "stream/packed" || shift.arena.scores().no_store);
+        (frame.stream_name() == "stream/packed" || scores.no_store || scores.has_release);
     // A ticket runs out while this process is stopped.
     if (unshareable || (ticket.ok() && absl::IsNotFound(set.status())) ||
         shift.Forgotten(set.status()))
@@ -105,16 +73,6 @@ void TakeOutOfTurn(Shift& shift, Subscriber& subscriber, FrameId id) {
   if (absl::IsNotFound(frame.status()) || (!frame.ok() && shift.arena.scores().no_store)) return;
   CheckFrame(Must(frame));
   shift.arena.Count(kOutOfTurn);
-}
-
-// Whether a Receive has only found no frame. A daemon with no store loses the pools of old frames.
-bool IsNoFrame(const Shift& shift, const absl::Status& why) {
-  return absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why) || absl::IsOutOfRange(why) ||
-         (shift.arena.scores().no_store && (absl::IsAborted(why) || absl::IsDataLoss(why)));
-}
-
-bool IsNoSeat(const absl::Status& why, const Kind& kind) {
-  return absl::IsNotFound(why) || (absl::IsResourceExhausted(why) && kind.slots != 0);
 }
 
 void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& options, Work work,
@@ -146,7 +104,7 @@ void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& 
             "frame ", id.sequence, " came after ", last.sequence);
     last = id;
     ++received;
-    if (shift.dice.OneIn(40)) shared.Add(shift, held.back());
+    if (shift.dice.OneIn(20)) shared.Add(shift, held.back());
   }
   while (!held.empty()) release(held.begin());
   const SubscriberStats stats = subscriber.stats();
@@ -160,7 +118,7 @@ void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& 
 // Two seats on one stream, so each match is one frame twice.
 void JoinAWhile(Shift& shift, Subscriber first, const Kind& kind) {
   absl::StatusOr<Subscriber> second = shift.client.Subscribe(kind.name, {.wait = kMoment});
-  if (IsNoSeat(second.status(), kind)) return;
+  if (IsNoSeat(shift, second.status(), kind)) return;
   Must(second.status());
   TimeJoin join = Must(TimeJoin::Create({&first, &*second}));
   while (shift.Next() && !shift.dice.OneIn(300)) {
@@ -203,7 +161,7 @@ void ReceiveFrames(Shift& shift) {
         .wait = kMoment,
         .history = shift.dice.Below(3)};
     absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(kind.name, options);
-    if (IsNoSeat(subscriber.status(), kind)) {
+    if (IsNoSeat(shift, subscriber.status(), kind)) {
       shift.Rest(10000);
     } else if (shift.dice.OneIn(6)) {
       JoinAWhile(shift, Must(std::move(subscriber)), kind);
@@ -221,7 +179,8 @@ void ReceiveByPrefix(Shift& shift) {
     while (shift.Next() && !shift.dice.OneIn(500)) {
       const absl::StatusOr<StreamEvent> next = all.ReceiveEvent(kMoment);
       const bool full = absl::IsResourceExhausted(next.status()) &&
-                        absl::StrContains(next.status().message(), "stream/fixed");
+                        (shift.arena.scores().has_release ||
+                         absl::StrContains(next.status().message(), "stream/fixed"));
       if (full || IsNoFrame(shift, next.status())) continue;
       const StreamEvent event = Must(next);
       if (event.kind == StreamEvent::Kind::kArrived) ++present[event.stream];

@@ -5,47 +5,42 @@
 #include <thread>
 #include <vector>
 
-#include "tests/support/process.h"
 #include "tests/support/stamp.h"
 
 namespace tensorbroker::chaos {
-namespace {
 
-constexpr std::array<void (*)(Shift&), kThreads> kActivities = {
-    HoldBuffers, PublishFrames, ReceiveFrames, ReceiveByPrefix, ServeRequests, CallWorkers};
-
-template <typename Action>
-void OrFailTheRun(const Arena& arena, int index, Action action) {
+void OrFailTheRun(const Arena& arena, const std::function<void()>& action) {
   try {
     action();
   } catch (const std::exception& error) {
     arena.scores().failed = true;  // First, since this process may be killed at any moment.
-    std::cerr << absl::StrCat("worker ", index, ": ", error.what(), "\n");
+    std::cerr << absl::StrCat(program_invocation_short_name, ": ", error.what(), "\n");
     std::_Exit(1);
   }
 }
 
-}  // namespace
-
-void RunWorker(const std::string& folder, int index, uint64_t seed) {
-  const Arena arena(folder);
-  arena.scores().loaded[index] = true;
-  OrFailTheRun(arena, index, [&] {
-    const Client client =
-        Must(Client::Connect({.timeout = test::kPatience, .name = absl::StrCat("worker ", index)}));
+int RunWorker(char** argv, std::initializer_list<void (*)(Shift&)> activities) {
+  const Arena arena(argv[1]);
+  const int index = std::stoi(argv[2]);
+  Dice seeds(std::stoull(argv[3]));
+  arena.scores().threads[index] = activities.size();
+  OrFailTheRun(arena, [&] {
+    const Client client = Must(Client::Connect({.timeout = test::kPatience}));
     std::vector<std::jthread> threads;
-    threads.reserve(kThreads);
-    for (int thread = 0; thread < kThreads; ++thread) {
-      threads.emplace_back([&, thread](const std::stop_token& stop) {
-        Shift shift{client, arena, Dice(seed + thread), arena.scores().steps[index][thread], stop};
-        OrFailTheRun(arena, index, [&] { kActivities[thread](shift); });
+    for (const auto activity : activities) {
+      std::atomic<uint64_t>* const steps = &arena.scores().steps[index][threads.size()];
+      threads.emplace_back([&, activity, steps, seed = seeds.Any()](const std::stop_token& stop) {
+        Shift shift{client, arena, Dice(seed), *steps, stop};
+        OrFailTheRun(arena, [&] { activity(shift); });
       });
     }
-    test::Listen();
+    std::string line;
+    std::getline(std::cin, line);
     threads.clear();
-    test::Say("idle");
-    test::Listen();
+    std::cout << "idle\n" << std::flush;
+    std::getline(std::cin, line);
   });
+  return 0;
 }
 
 }  // namespace tensorbroker::chaos

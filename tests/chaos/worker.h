@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <stop_token>
 #include <string>
 
@@ -41,6 +43,7 @@ struct Shift {
 
 // The activities. Each throws if a promise is broken.
 void HoldBuffers(Shift& shift);
+void ForkChildren(Shift& shift);
 void PublishFrames(Shift& shift);
 void ReceiveFrames(Shift& shift);
 void ReceiveByPrefix(Shift& shift);
@@ -51,9 +54,13 @@ void CallWorkers(Shift& shift);
 void BindLastingNames(const Client& client);
 void UnbindEveryName(const Client& client);
 
-// Works until a line comes on stdin, lets go of everything, answers, and stays connected until
+// Runs `action`. If that throws, it fails the whole run and ends this process.
+void OrFailTheRun(const Arena& arena, const std::function<void()>& action);
+
+// A worker's main function; the arguments are the arena's folder, the worker's index and a seed. It
+// works until a line comes on stdin, lets go of everything, answers, and stays connected until
 // stdin ends.
-void RunWorker(const std::string& folder, int index, uint64_t seed);
+int RunWorker(char** argv, std::initializer_list<void (*)(Shift&)> activities);
 
 }  // namespace tensorbroker::chaos
 
