@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "shm/cuda/memory.h"
 #include "shm/status_macros.h"
@@ -10,10 +11,15 @@ namespace tensorbroker::daemon {
 
 std::optional<int> GpuOfCudaKind(const std::string& kind) {
   if (kind == kCuda) return 0;
-  for (int gpu = 0; kind.starts_with(kCuda) && gpu < cuda::kMaxDevices; ++gpu) {
-    if (kind == absl::StrCat(kCuda, ":", gpu)) return gpu;
+  const size_t colon = kind.find(':');
+  int gpu = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(kind.substr(colon + 1), &gpu)) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  if (gpu < 0 || gpu >= cuda::kMaxDevices) return std::nullopt;
+  // Kinds are compared as strings, so each GPU has one spelling: not "cuda:01" or "cuda:+1".
+  if (kind != absl::StrCat(kCuda, ":", gpu)) return std::nullopt;
+  return gpu;
 }
 
 absl::StatusOr<uint64_t> CudaAllocator::Footprint(const std::string& kind, uint64_t size) {

@@ -15,12 +15,6 @@ namespace {
 
 constexpr size_t kSeatObjects = 3;
 
-uint64_t FrameBytes(const Layout& layout) {
-  uint64_t bytes = 0;
-  for (const BufferSpec& buffer : layout.buffers()) bytes += buffer.size;
-  return bytes;
-}
-
 Order OrderBoard(Ledger& ledger, uid_t payer, const v1::Geometry& geometry) {
   return OrderOne(ledger, payer, v1::ObjectRecord::BOARD,
                   stream::Board::SizeFor(*wire::ToGeometry(geometry)));
@@ -158,7 +152,7 @@ absl::StatusOr<std::vector<Order>> Broker::OrderFirstPool(Ledger& ledger, Client
   uint32_t copies = geometry.packed() ? 1 : geometry.slots();
   if (geometry.elastic()) {
     const uint32_t awaited_room = pending_calls_.AwaitedRoom(request.name());
-    copies = std::max(needed_slots, LeastSlots(geometry, FrameBytes(layout), awaited_room));
+    copies = std::max(needed_slots, LeastSlots(geometry, layout.total_bytes(), awaited_room));
   }
   return recipe.Orders(ledger, ledger.PayerFor(client, request.peer()), copies);
 }
@@ -247,7 +241,7 @@ Step Broker::AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolR
   TB_ASSIGN_OR_RETURN(const Recipe recipe, PoolRecipe(geometry, layout, request.memory()));
   std::vector<uid_t> payers(geometry.packed() ? 1 : geometry.slots(), payer);
   if (geometry.elastic() && ledger.HasFeature(hold.client, v1::FEATURE_ELASTIC_POOLS))
-    payers = ledger.PayersOfSlots(*stream, payer, FrameBytes(layout));
+    payers = ledger.PayersOfSlots(*stream, payer, layout.total_bytes());
   Step step = stock.With(ledger, payer, recipe, {}, payers.size(), made, [&](NewObjects buffers) {
     return ledger.AddPool(hold, generation, layout, buffers, request.serial());
   });

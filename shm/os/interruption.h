@@ -13,8 +13,6 @@
 
 namespace tensorbroker {
 
-class InterruptScope;
-
 extern constinit thread_local InterruptScope* innermost_scope;
 
 // `deadline`, or sooner if this thread has an InterruptScope.

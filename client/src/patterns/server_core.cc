@@ -17,7 +17,7 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
     return absl::InvalidArgumentError(
         absl::StrFormat("max_outstanding is %d and must be from 1 to %d", most, kMaxOutstanding));
   }
-  TB_RETURN_IF_ERROR(StreamWatch::NewHold(session).status());
+  TB_RETURN_IF_ERROR(StreamWatch::CheckSupported(session));
   const std::string service(name);
   const std::string worker = absl::StrCat(most, "-", NewServiceId());
   // In the memory of the replies, so that a kind which the daemon lacks is refused here.

@@ -4,10 +4,15 @@
 
 namespace tensorbroker::internal {
 
-absl::StatusOr<Hold> StreamWatch::NewHold(Session& session) {
-  if (session.DaemonHas(v1::FEATURE_DISCOVERY)) return session.NewHold();
+absl::Status StreamWatch::CheckSupported(const Session& session) {
+  if (session.DaemonHas(v1::FEATURE_DISCOVERY)) return absl::OkStatus();
   return absl::UnimplementedError(
       "this tensorbrokerd is too old for services and SubscribeAll; upgrade it");
+}
+
+absl::StatusOr<Hold> StreamWatch::NewHold(Session& session) {
+  TB_RETURN_IF_ERROR(CheckSupported(session));
+  return session.NewHold();
 }
 
 absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) const {

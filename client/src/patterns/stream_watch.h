@@ -16,7 +16,9 @@ class StreamWatch : public Watcher {
  public:
   using Entries = std::vector<v1::ListResponse::Entry>;
 
-  // UNIMPLEMENTED if the daemon cannot tell of streams.
+  // UNIMPLEMENTED if the daemon is too old to report streams as they come and go.
+  static absl::Status CheckSupported(const Session& session);
+  // The hold that identifies a new watch to the daemon. It fails as CheckSupported does.
   static absl::StatusOr<Hold> NewHold(Session& session);
 
   // Lists the streams once, on this thread, and from then on leaves that to the session's.
