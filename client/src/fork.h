@@ -81,8 +81,8 @@ class ForkCleanup : public boost::intrusive::list_base_hook<
   // The child closes this descriptor.
   explicit ForkCleanup(int fd);
 
-  // A mapping that is MADV_DONTFORK leaves a hole. The child reserves that for good, or its own new
-  // mappings would appear under the pointers that it has inherited.
+  // A mapping that is MADV_DONTFORK leaves a hole in the child. The child reserves that range for
+  // good, or its own new mappings could appear under the pointers that it has inherited.
   ForkCleanup(void* address, size_t size);
 
   ForkCleanup(const ForkCleanup&) = delete;

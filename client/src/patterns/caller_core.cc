@@ -14,8 +14,8 @@ namespace {
 
 using wire::kMaxWorkers;
 
-// Nothing tells of a loan that is dropped, which frees a place too.
-constexpr absl::Duration kLookForPlace = absl::Milliseconds(10);
+// Dropping a loan makes room with a worker but wakes nobody, so Acquire looks again this often.
+constexpr absl::Duration kRecheckForRoom = absl::Milliseconds(10);
 
 }  // namespace
 
@@ -78,7 +78,8 @@ absl::Status CallerCore::Listed(Session& session, const Entries& entries) {
   gone.reserve(kMaxWorkers);
   known.reserve(kMaxWorkers);
   {
-    // One that is ready goes when its replies end, after the last of them.
+    // A ready worker stays even if it is no longer listed. Dispatch removes it when its stream of
+    // replies ends, so that its last replies are not lost.
     const std::lock_guard lock(mutex_);
     for (std::unique_ptr<Worker>& worker : workers_) {
       worker->listed = is_listed(worker->id);
@@ -114,7 +115,7 @@ absl::Status CallerCore::Listed(Session& session, const Entries& entries) {
     if (!detached_) workers_.push_back(std::move(worker));
   }
   const std::lock_guard lock(mutex_);
-  trouble_ = outcome;
+  reach_error_ = outcome;
   return outcome;
 }
 
@@ -138,8 +139,8 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
     ListAgain();  // It may be alive, and only its streams lost.
     lock.lock();
   }
-  crowded_ = absl::IsResourceExhausted(polled) ? polled : absl::OkStatus();
-  if (!crowded_.ok()) {  // Another thread may be about to drop a reply.
+  max_held_error_ = absl::IsResourceExhausted(polled) ? polled : absl::OkStatus();
+  if (!max_held_error_.ok()) {  // Another thread may be about to drop a reply.
     if (timeout > absl::ZeroDuration())
       pumped_.Wait(lock, Deadline::After(std::min(timeout, absl::Milliseconds(1))));
     return false;
@@ -148,15 +149,17 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
   return news.kind != StreamNews::Kind::kNone;
 }
 
-absl::Status CallerCore::Late(absl::Status otherwise) const {
-  if (crowded_.ok()) return otherwise;
-  return Annotate(crowded_, absl::StrFormat("a reply from service %s is waiting, and a caller can "
-                                            "hold only twice a worker's max_outstanding",
-                                            Quote(service_)));
+absl::Status CallerCore::TimeoutError(absl::Status otherwise) const {
+  if (max_held_error_.ok()) return otherwise;
+  return Annotate(max_held_error_,
+                  absl::StrFormat("a reply from service %s is waiting, and a caller can "
+                                  "hold only twice a worker's max_outstanding",
+                                  Quote(service_)));
 }
 
 absl::Status CallerCore::Drain(Lock& lock) {
-  // No honest workers have more news than this.
+  // Workers that follow the protocol cannot have more events pending, and others must not keep this
+  // thread here.
   for (size_t left = (workers_.size() + 1) * (kMaxOutstanding + 2); left > 0; --left) {
     TB_ASSIGN_OR_RETURN(const bool more, Pump(lock, absl::ZeroDuration()));
     if (!more) break;
@@ -170,15 +173,16 @@ std::unique_ptr<CallerCore::Worker> CallerCore::Dispatch(StreamNews& news) {
   if (found == workers_.end()) return nullptr;
   if (news.frame) Answer(**found, *std::move(news.frame));
   if (news.kind == StreamNews::Kind::kArrived) (*found)->ready = true;
-  if (news.kind == StreamNews::Kind::kRefused) trouble_ = news.error;
-  // Nothing says which call a lost reply was for, so the worker is reached afresh.
+  if (news.kind == StreamNews::Kind::kRefused) reach_error_ = news.error;
+  // A lost reply cannot be matched to its call. So the worker is treated as gone, and the next
+  // listing connects to it again.
   if (news.kind != StreamNews::Kind::kDeparted && news.kind != StreamNews::Kind::kLostFrame)
     return nullptr;
 
   std::unique_ptr<Worker> departed = std::move(*found);
   workers_.erase(found);
   for (const Outstanding& each : departed->outstanding) {
-    if (const std::shared_ptr<Call> call = each.call.lock()) Strand(*call);
+    if (const std::shared_ptr<Call> call = each.call.lock()) OnWorkerGone(*call);
   }
   return departed;
 }
@@ -200,10 +204,10 @@ void CallerCore::Answer(Worker& worker, Frame reply) const {
   }
 }
 
-void CallerCore::Strand(Call& call) const {
+void CallerCore::OnWorkerGone(Call& call) const {
   if (call.outcome_) return;
-  call.homeless_ = call.retries_ > 0;
-  if (call.homeless_) return;
+  call.needs_resend_ = call.retries_ > 0;
+  if (call.needs_resend_) return;
   call.outcome_ = absl::UnavailableError(
       absl::StrFormat("the worker of service %s that had this request has gone", Quote(service_)));
 }
@@ -213,7 +217,7 @@ CallerCore::Worker* CallerCore::LeastLoaded() {
   size_t least = SIZE_MAX;
   const bool any_listed = std::ranges::any_of(
       workers_, [](const auto& worker) { return worker->ready && worker->listed; });
-  ++turn_;  // Those that are level take turns.
+  ++turn_;  // Workers with equal loads take turns.
   for (size_t index = 0; index < workers_.size(); ++index) {
     Worker& worker = *workers_[(turn_ + index) % workers_.size()];
     if (!worker.ready || worker.listed != any_listed) continue;
@@ -228,7 +232,7 @@ CallerCore::Worker* CallerCore::LeastLoaded() {
 absl::StatusOr<Loan> CallerCore::Acquire(const Layout& layout, absl::Duration timeout) {
   if (replies_->inherited()) return InheritedStreamError();
   Lock lock(mutex_);
-  Drain(lock).IgnoreError();  // It comes again, if it matters.
+  Drain(lock).IgnoreError();  // A lasting error recurs in the wait below.
   TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, AcquireNow(lock, layout));
   if (loan) return *std::move(loan);
   return Acquire(lock, layout, Deadline::After(timeout));
@@ -254,16 +258,17 @@ absl::StatusOr<Loan> CallerCore::Acquire(Lock& lock, const Layout& layout, Deadl
     TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, AcquireNow(lock, layout));
     if (loan) return *std::move(loan);
     const bool late = deadline.passed();
-    TB_ASSIGN_OR_RETURN(const bool news, Pump(lock, std::min(deadline.remaining(), kLookForPlace)));
+    TB_ASSIGN_OR_RETURN(const bool news,
+                        Pump(lock, std::min(deadline.remaining(), kRecheckForRoom)));
     if (late && (!news || LeastLoaded() == nullptr)) break;
   }
   if (std::ranges::any_of(workers_, &Worker::ready)) {
-    return Late(absl::ResourceExhaustedError(absl::StrFormat(
+    return TimeoutError(absl::ResourceExhaustedError(absl::StrFormat(
         "each worker of service %s has its max_outstanding of this caller's requests and loans",
         Quote(service_))));
   }
-  if (!trouble_.ok())
-    return Annotate(trouble_,
+  if (!reach_error_.ok())
+    return Annotate(reach_error_,
                     absl::StrFormat("no worker of service %s could be reached", Quote(service_)));
   return absl::UnavailableError(absl::StrFormat(
       "service %s has no worker that %s", Quote(service_),
@@ -284,7 +289,7 @@ absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
       workers_, storage->owner(), [](const auto& worker) { return &worker->requests->core(); });
   if (found == workers_.end()) {  // It has gone since Acquire.
     const Loan spent = std::move(loan);
-    Strand(*call);
+    OnWorkerGone(*call);
     return absl::OkStatus();
   }
   TB_ASSIGN_OR_RETURN(const uint64_t sequence,
@@ -309,11 +314,11 @@ void CallerCore::Resend(Lock& lock, const std::shared_ptr<Call>& call, Deadline 
   const auto resend = [&]() -> absl::Status {
     TB_ASSIGN_OR_RETURN(Loan loan, Acquire(lock, call->request_.layout(), deadline));
     TB_RETURN_IF_ERROR(loan.CopyFrom(call->request_));
-    call->homeless_ = false;
+    call->needs_resend_ = false;
     --call->retries_;
     return Publish(loan, call, call->user_data_);
   };
-  // With no place yet, it stays homeless until its deadline.
+  // If no worker had room in time, a later Wait tries again, until the call's own deadline.
   const absl::Status sent = resend();
   if (!sent.ok() && (!deadline.passed() || call->deadline_.passed())) call->outcome_ = sent;
 }
@@ -325,14 +330,14 @@ bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
   for (bool late = false; !call->outcome_ && !late;) {
     const absl::Duration left = deadline.remaining();
     late = left <= absl::ZeroDuration();
-    const absl::Status pumped = late              ? Drain(lock)
-                                : call->homeless_ ? absl::OkStatus()
-                                                  : Pump(lock, left).status();
+    const absl::Status pumped = late                  ? Drain(lock)
+                                : call->needs_resend_ ? absl::OkStatus()
+                                                      : Pump(lock, left).status();
     if (!call->outcome_ && !pumped.ok()) call->outcome_ = pumped;
-    if (!call->outcome_ && call->homeless_) Resend(lock, call, deadline);
+    if (!call->outcome_ && call->needs_resend_) Resend(lock, call, deadline);
   }
   if (!call->outcome_ && call->deadline_.passed()) {
-    call->outcome_ = Late(absl::DeadlineExceededError(
+    call->outcome_ = TimeoutError(absl::DeadlineExceededError(
         absl::StrFormat("service %s has not replied in time", Quote(service_))));
   }
   if (call->outcome_) call->request_ = {};
@@ -350,7 +355,7 @@ absl::StatusOr<Frame> CallerCore::Get(const std::shared_ptr<Call>& call) {
   static const auto& kGiven =
       *new absl::Status(absl::FailedPreconditionError("this reply has been given already"));
   Wait(call, Deadline::Never());
-  // No other thread writes an outcome that is there.
+  // This needs no lock: once a call has an outcome, no other thread writes it.
   return std::exchange(*call->outcome_, kGiven);
 }
 

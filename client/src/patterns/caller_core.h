@@ -25,11 +25,12 @@ class Call {
   uint32_t retries_ = 0;
   TensorSet request_;  // Kept while there are retries.
   std::string user_data_;
-  bool homeless_ = false;  // Its worker has gone, and it is to be sent again.
+  bool needs_resend_ = false;  // Its worker has gone, and it is to be sent again.
   std::optional<absl::StatusOr<Frame>> outcome_;
 };
 
-// Thread-safe. It has no thread: whoever waits takes in the replies, for the others too.
+// Thread-safe. It has no thread of its own: a thread that waits for one reply reads all that
+// arrive, and hands each to its Call.
 class CallerCore final : public StreamWatch {
  public:
   static absl::StatusOr<std::shared_ptr<CallerCore>> Create(Session& session, std::string_view name,
@@ -59,19 +60,22 @@ class CallerCore final : public StreamWatch {
     uint64_t id;
     size_t max_outstanding;
     std::shared_ptr<Channel> requests;
-    bool ready = false;  // It has opened its replies.
+    bool ready = false;  // Its stream of replies to this caller has appeared.
     bool listed = true;  // If not, it has stopped serving, or has yet to heal.
     std::vector<Outstanding> outstanding;
 
-    // The places that are taken. A request that is kept for a retry is on loan too, and takes one.
+    // How much of max_outstanding is in use: loans plus unanswered requests. A request that is kept
+    // for a retry is still on loan, and counts once.
     size_t load() const;
   };
 
-  // These need the lock, and the first five let it go meanwhile.
-  // Takes in one piece of news, or waits for another thread to. False if there was none in time.
+  // These need the lock. Those that take a Lock release it while they wait.
+
+  // Pump handles one event of the reply streams, or waits while another thread does. It gives false
+  // if there was none in time.
   absl::StatusOr<bool> Pump(Lock& lock, absl::Duration timeout);
   absl::Status Drain(Lock& lock);
-  // Nothing if no worker has a place.
+  // Nothing if every worker is at its max_outstanding.
   absl::StatusOr<std::optional<Loan>> AcquireNow(Lock& lock, const Layout& layout);
   absl::StatusOr<Loan> Acquire(Lock& lock, const Layout& layout, Deadline deadline);
   void Resend(Lock& lock, const std::shared_ptr<Call>& call, Deadline deadline);
@@ -79,10 +83,12 @@ class CallerCore final : public StreamWatch {
   // Gives the worker if it has departed, to drop once the lock is free.
   std::unique_ptr<Worker> Dispatch(StreamNews& news);
   void Answer(Worker& worker, Frame reply) const;
-  void Strand(Call& call) const;
+  // Marks the call to be sent again, or fails it if it has no retries left.
+  void OnWorkerGone(Call& call) const;
   Worker* LeastLoaded();
-  // The error of a wait that has run out.
-  absl::Status Late(absl::Status otherwise) const;
+  // The error for a wait that timed out: `otherwise`, unless the cause is that the caller holds too
+  // many replies to receive another.
+  absl::Status TimeoutError(absl::Status otherwise) const;
 
   absl::Status Listed(Session& session, const Entries& entries) override;
 
@@ -90,15 +96,15 @@ class CallerCore final : public StreamWatch {
   const std::string id_;
   const std::vector<std::string> memory_;
   const std::shared_ptr<StreamSet> replies_;
-  uint64_t channels_ = 0;  // Listed alone uses it.
+  uint64_t channels_ = 0;  // How many request streams it has made. Only Listed uses it.
 
   LightMutex mutex_;
   EventCount pumped_;
   bool pumping_ = false;
   std::vector<std::unique_ptr<Worker>> workers_;
   size_t turn_ = 0;
-  absl::Status trouble_;  // Why a worker could not be reached.
-  absl::Status crowded_;  // Why a reply that is waiting could not be taken.
+  absl::Status reach_error_;     // Why a worker could not be reached.
+  absl::Status max_held_error_;  // Why a reply that is waiting could not be taken.
   bool detached_ = false;
 };
 

@@ -20,7 +20,8 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
   TB_RETURN_IF_ERROR(StreamWatch::CheckSupported(session));
   const std::string service(name);
   const std::string worker = absl::StrCat(most, "-", NewServiceId());
-  // In the memory of the replies, so that a kind which the daemon lacks is refused here.
+  // The announcement has no frames. It asks for the replies' memory all the same, so that a kind
+  // which the daemon lacks is refused now and not at the first reply.
   const StreamOptions empty{.layout = LayoutOf({DType::kUint8, {1}}),
                             .depth = 1,
                             .loans = 1,
@@ -69,7 +70,8 @@ ServerCore::ServerCore(std::string_view service, std::shared_ptr<PublisherCore> 
 
 absl::StatusOr<Request> ServerCore::Receive(absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
-  // A caller that sends nonsense without end keeps nobody past the timeout for long.
+  // Malformed and expired requests are skipped. Only so many are skipped after the deadline, so
+  // that a caller that sends them without end cannot keep this thread here.
   for (size_t late = 0; late < StreamSet::kMaxStreams * kMaxOutstanding;
        late += deadline.passed()) {
     StreamNews news;

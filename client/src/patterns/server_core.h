@@ -1,4 +1,4 @@
-// A worker: its announcement, and a seat on each caller's requests.
+// A service's worker: the stream that announces it, and a seat on each caller's stream of requests.
 
 #ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_SERVER_CORE_H_
 #define TENSORBROKER_CLIENT_SRC_PATTERNS_SERVER_CORE_H_
@@ -26,7 +26,8 @@ class ServerCore {
  private:
   const absl::Status timed_out_;
   const std::shared_ptr<StreamSet> requests_;
-  // It goes first, so that no caller comes back.
+  // Declared last so that it is destroyed first. Otherwise a caller whose streams have ended would
+  // still see the worker listed, and connect again.
   const std::shared_ptr<PublisherCore> announcement_;
 };
 

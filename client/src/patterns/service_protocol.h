@@ -32,7 +32,7 @@ inline constexpr auto kLastStatusCode = static_cast<uint64_t>(absl::StatusCode::
 absl::Status CheckServiceName(std::string_view service);
 // 16 hex digits that nobody can guess.
 std::string NewServiceId();
-// For a stream whose name ends in WORKER: that, and its K, or 0 if it has none that is valid.
+// For a stream whose name ends in WORKER, these give WORKER and its K. K is 0 if it is not valid.
 std::string WorkerIn(const std::string& name);
 uint32_t OutstandingIn(const std::string& name);
 
@@ -63,7 +63,7 @@ class Channel {
  private:
   const std::shared_ptr<PublisherCore> core_;
   const uint32_t max_outstanding_;
-  LightMutex mutex_;  // Makes errors take turns with their loan.
+  LightMutex mutex_;  // One loan is kept for errors, so they are sent one at a time.
 };
 
 }  // namespace tensorbroker::internal

@@ -35,7 +35,8 @@ void Add(const SubscriberStats& stats, SubscriberStats& sum) {
 
 bool StreamSet::Member::Changed() const {
   SubscriberState& state = core->state();
-  // Both before the head, so that the last frames come before the news that they were the last.
+  // Read both before the head, so that a publisher's last frames are delivered before its
+  // departure.
   const stream::Presence presence = state.reader().board().presence();
   const bool abandoned = state.monitor().abandoned();
   if (presence.live() && !abandoned) return !present || presence != arrival;
@@ -128,7 +129,7 @@ absl::Status StreamSet::Poll(StreamNews& news) {
     if (++turn_ >= members_.size()) turn_ = 0;
     absl::Status polled = Poll(*members_[turn_], news);
     if (polled.ok() ? news.kind != Kind::kNone : !absl::IsResourceExhausted(polled)) return polled;
-    all_held.Update(polled);  // It keeps no other stream waiting.
+    all_held.Update(polled);  // A stream at its max_held must not block the others.
   }
   return all_held;
 }
@@ -233,7 +234,8 @@ SubscriberStats StreamSet::stats() const {
 absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
   bool orphans = false;
   const std::set<std::string> seated = Prune(entries, orphans);
-  // An orphan either heals, or is abandoned and must be replaced. The daemon tells of neither.
+  // An orphaned seat either heals, or is abandoned and must be replaced. The daemon reports
+  // neither, so this fails in order to be called again.
   absl::Status outcome = orphans ? DaemonLostError() : absl::OkStatus();
   std::set<uint64_t> refused;
   for (const v1::ListResponse::Entry& entry : entries) {

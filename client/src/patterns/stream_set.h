@@ -20,7 +20,7 @@
 
 namespace tensorbroker::internal {
 
-// What a StreamSet has to tell.
+// One event of a StreamSet: a frame, or a change in one of its streams.
 struct StreamNews {
   enum class Kind { kNone, kFrame, kArrived, kDeparted, kRefused, kLostFrame };
 
@@ -29,8 +29,8 @@ struct StreamNews {
   uint64_t peer = 0;
   std::shared_ptr<void> context;  // What `prepare` gave for the stream.
   std::string name;               // Empty for a frame.
-  absl::Status error;             // For the last two.
-  uint64_t lost = 0;              // That frame's sequence number.
+  absl::Status error;             // For kRefused and kLostFrame.
+  uint64_t lost = 0;              // For kLostFrame, the frame's sequence number.
 };
 
 // Thread-safe.
@@ -41,10 +41,12 @@ class StreamSet final : public StreamWatch {
   struct Options {
     std::string prefix;
     std::string service;
-    // Its history is for the streams that are there at first. Later ones start with their window.
+    // `history` applies to the streams that exist at first. Later ones start with their whole
+    // window.
     SubscribeOptions seat;
-    // Both may be empty. They run on the session's thread, before and after a seat is taken. The
-    // first overrides the seat's max_held, and leaves a stream out with 0.
+    // Both are optional, and run during a listing. `max_held` runs before a seat is taken: it
+    // overrides seat.max_held, or gives 0 to skip the stream. `prepare` runs afterwards, and its
+    // result comes back as StreamNews::context.
     std::function<uint32_t(const v1::ListResponse::Entry&)> max_held;
     std::function<absl::StatusOr<std::shared_ptr<void>>(Session&, const v1::ListResponse::Entry&)>
         prepare;
@@ -53,18 +55,19 @@ class StreamSet final : public StreamWatch {
   static absl::StatusOr<std::shared_ptr<StreamSet>> Create(Session& session, Options options);
   StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm);
 
-  // Until the streams that are there have admitted their seats, for a second at most.
+  // Waits, for a second at most, until the present streams' publishers have admitted their seats.
   void AwaitAdmissions();
 
-  // Fills in `news`, which is empty, unless there is none in time. The streams take turns. An error
-  // is one of Receive's. The news is not returned, since moving it slows every frame.
+  // Puts the next event in `news`, which must be empty, and stays so if there is none in time. The
+  // streams take turns. Errors are those of Subscriber::Receive. `news` is an out-parameter because
+  // moving it would slow every frame.
   absl::Status Next(absl::Duration timeout, StreamNews& news);
   // Readable when Next has news, and until it finds none.
   int fd();
   bool inherited() const { return creator_.is_ancestor(); }
   // Made once, so that a poll that finds nothing allocates nothing.
   const absl::Status& timed_out() const { return timed_out_; }
-  // Of those that have a publisher, in byte order.
+  // The names of the streams that have a publisher, in byte order.
   std::vector<std::string> names() const;
   SubscriberStats stats() const;
 
@@ -77,9 +80,9 @@ class StreamSet final : public StreamWatch {
     std::shared_ptr<SubscriberCore> core;
     uint64_t peer;
     std::shared_ptr<void> context;
-    bool present = false;  // Its arrival has been told, and its departure has not.
+    bool present = false;  // Next has reported its arrival, and not yet its departure.
     bool departed = false;
-    stream::Presence arrival;  // When that was told.
+    stream::Presence arrival;  // The publisher's presence when either was last reported.
 
     // Whether an arrival or a departure is due before its next frame.
     bool Changed() const;
@@ -92,7 +95,7 @@ class StreamSet final : public StreamWatch {
   // Makes fd() unreadable, unless there is news.
   void Settle();
   void Sleep(Lock& lock, Deadline deadline);
-  // Has a thread that sleeps on the only member's futex look again.
+  // With one member, Sleep waits on that member's futex and not on the epoll. This wakes it.
   void Interrupt();
 
   absl::Status Listed(Session& session, const Entries& entries) override;
@@ -109,9 +112,10 @@ class StreamSet final : public StreamWatch {
   const UniqueFd alarm_;  // An eventfd, readable while there are refusals to tell.
   std::atomic<uint32_t> version_ = 0;
 
-  // Listed alone uses these.
+  // Only Listed uses these, so they need no lock.
   bool first_listing_ = true;
-  std::map<uint64_t, uint64_t> cursors_;  // By id, where each stream that was left had got to.
+  // The cursor of each dropped stream, by id, so that joining it again repeats no frame.
+  std::map<uint64_t, uint64_t> cursors_;
   std::set<uint64_t> refused_;
 
   mutable LightMutex mutex_;

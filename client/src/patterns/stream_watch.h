@@ -1,4 +1,4 @@
-// Hearing from the daemon of the streams under a prefix, as they come and go.
+// Follows the daemon's list of the streams under a prefix, as they come and go.
 
 #ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_WATCH_H_
 #define TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_WATCH_H_
@@ -11,7 +11,7 @@
 
 namespace tensorbroker::internal {
 
-// It moves to a new session by itself.
+// If the daemon loses its state, the watch moves to a new session by itself.
 class StreamWatch : public Watcher {
  public:
   using Entries = std::vector<v1::ListResponse::Entry>;
@@ -21,7 +21,7 @@ class StreamWatch : public Watcher {
   // The hold that identifies a new watch to the daemon. It fails as CheckSupported does.
   static absl::StatusOr<Hold> NewHold(Session& session);
 
-  // Lists the streams once, on this thread, and from then on leaves that to the session's.
+  // Lists the streams once on the calling thread. The session's thread does the later listings.
   absl::Status Start();
 
   absl::Status Sync() final;
@@ -33,8 +33,8 @@ class StreamWatch : public Watcher {
   StreamWatch(Hold hold, std::string prefix, std::string service)
       : hold_(std::move(hold)), prefix_(std::move(prefix)), service_(std::move(service)) {}
 
-  // One thread at a time is given the streams that there are. After an error it is given them
-  // again.
+  // Called with each complete listing, on one thread at a time. If it fails, the streams are listed
+  // again later.
   virtual absl::Status Listed(Session& session, const Entries& entries) = 0;
   void ListAgain() const { hold_.Poke(); }
   CallTimes UsualTimes() const { return hold_.ref().session->UsualTimes(); }

@@ -19,8 +19,8 @@ class Connector : public std::enable_shared_from_this<Connector> {
  public:
   explicit Connector(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
-  // Gives what `job(Session&, CallTimes)` does, a StatusOr. If the daemon forgets the session
-  // meanwhile, it does the job again on a new one.
+  // Runs `job(Session&, CallTimes)` and gives its StatusOr. If the daemon forgets the session
+  // meanwhile, the job runs again on a new one.
   template <typename Job>
   std::invoke_result_t<Job, Session&, CallTimes> Run(absl::Duration wait, Job job) {
     wait = std::max(wait, absl::ZeroDuration());

@@ -20,8 +20,8 @@
 namespace tensorbroker::internal {
 
 struct CallTimes {
-  Deadline wait;  // Until when the daemon may wait, in a call that can.
-  Deadline answer;
+  Deadline wait;    // Until when the daemon may wait, in a call that can.
+  Deadline answer;  // Until when the caller waits for the answer.
 };
 
 // Thread-safe. A call that finds the daemon away is sent again until its deadline.

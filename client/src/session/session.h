@@ -87,14 +87,16 @@ class Session : public std::enable_shared_from_this<Session> {
   bool inherited() const { return creator_.is_ancestor(); }
   bool DaemonHas(v1::Feature feature) const { return wire::Has(features_, feature); }
   const std::string& runtime_dir() const { return endpoint_.runtime_dir; }
-  // For what outlives this session or its process: that of its Client, while there is one.
+  // The way to a new session, for a handle that outlives this one or was inherited through a fork.
+  // It is the Client's connector for as long as that exists.
   std::shared_ptr<Connector> connector() const;
   CallTimes UsualTimes() const { return {Deadline::At(0), Deadline::After(endpoint_.timeout)}; }
 
   template <typename Request>
   absl::StatusOr<ResponseTo<Request>> Call(Request& request, CallTimes times) {
     TB_RETURN_IF_ERROR(CheckNotInherited());
-    // What the caller has dropped must not count against it, though the daemon has yet to hear.
+    // Releases are sent in the background, so a call can be refused for holds that the program has
+    // dropped already. It is then sent once more, after those releases.
     const uint64_t unsent = UnsentReleases();
     absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
     if (unsent == 0 || !absl::IsResourceExhausted(response.status()) || OnWorker()) return response;
@@ -144,7 +146,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // An id that no call has used yet.
   absl::StatusOr<Hold> NewHold();
 
-  // Until `hold` is released. Sync is called soon, for whatever has changed so far.
+  // Registers `watcher` until `hold` is released. Its Sync is called soon, for earlier changes.
   void Watch(uint64_t hold, std::weak_ptr<Watcher> watcher);
   // Has its watcher's Sync called soon. 0 means every hold.
   void HoldChanged(uint64_t hold);
@@ -169,7 +171,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void Listen();
   void Work();
-  // These unlock meanwhile.
+  // These release the lock while they work.
   void Serve(Lock& lock);
   bool SendReleases(Lock& lock);  // Whether it succeeded.
   void SyncWatchers(Lock& lock);
@@ -191,13 +193,14 @@ class Session : public std::enable_shared_from_this<Session> {
   EventCount released_;
   uint64_t next_hold_ = 1;
   std::set<uint64_t> pending_;
-  // Until the daemon has answered. It has room for every hold, so dropping one allocates nothing.
+  // Dropped holds whose release the daemon has not yet acknowledged. Room is reserved for every
+  // hold, so that dropping one allocates nothing.
   std::vector<uint64_t> releases_;
   size_t hold_count_ = 0;       // Not yet dropped.
   uint64_t release_count_ = 0;  // Ever queued.
   std::map<uint64_t, std::weak_ptr<Watcher>> watchers_;
   std::set<uint64_t> stale_;
-  std::set<uint64_t> failed_;  // Their last Sync did.
+  std::set<uint64_t> failed_;  // Watchers whose last Sync failed.
   bool resting_ = false;       // The worker lets releases gather, and need not be woken for them.
   bool closing_ = false;
   bool closed_by_worker_ = false;

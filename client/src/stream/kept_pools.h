@@ -28,7 +28,8 @@ class KeptPools {
 
  private:
   struct Entry {
-    uint32_t first_generation;  // Which the pool's own may not be, since the daemon merges pools.
+    // May differ from pool->first_generation, since the daemon merges pools.
+    uint32_t first_generation;
     uint32_t generation;
     Pool::Shared pool;
   };

@@ -12,8 +12,9 @@
 
 namespace tensorbroker::internal {
 
-// One that is still open when the frame is published has its sync ended then, or a device would
-// read what is still in the CPU's cache, and not again when it is unmapped. Thread-safe.
+// Counts the open mappings. If one is still open at Publish, its dma-buf sync must end then, or a
+// device would miss what is still in the CPU's cache. The sync is not ended a second time when the
+// mapping closes. Thread-safe.
 class OpenWrites {
  public:
   void Begun(size_t buffer);

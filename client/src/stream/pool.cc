@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kMostPoolTries = 8;
 
-// By id, the buffers of `message`.
+// Gives the buffers of `message` by id, and maps only those that `source.known` lacks.
 absl::StatusOr<std::map<uint64_t, MappedBuffer>> MapUnknown(const Pool::Source& source,
                                                             const v1::Pool& message,
                                                             const Layout& layout) {
@@ -139,7 +139,9 @@ absl::StatusOr<MappedAttachment> MappedAttachment::Map(const HoldRef& hold,
 
   const Pool::Source source{hold, geometry, writable, {}, keep_descriptors};
   absl::StatusOr<Pool::Shared> pool = Pool::Map(source, message.pool());
-  // The stream may have outgrown that generation, and the daemon freed it, meanwhile.
+  // The stream may have outgrown that generation, and the daemon freed it, meanwhile. Fetch's own
+  // retries ask for the same generation. That is not enough with an older daemon, which cannot be
+  // asked for the newest, so this loop reads the board's generation again each time.
   for (int tries = 0; absl::IsNotFound(pool.status()) && tries < kMostPoolTries; ++tries) {
     const bool knows_newest = hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS);
     pool = Pool::Fetch(source, knows_newest ? 0 : board.generation().load());

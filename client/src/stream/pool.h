@@ -14,7 +14,7 @@
 
 namespace tensorbroker::internal {
 
-// One generation. Immutable.
+// One generation of a stream's pool. Immutable.
 struct Pool {
   using Shared = std::shared_ptr<const Pool>;
 
@@ -54,8 +54,9 @@ struct Pool {
   uint32_t first_generation;
   uint32_t generation;
   bool has_dma_bufs = false;
-  size_t slot_step;
-  // An empty slot has those of the first that is not, so no header can lead out of the pool.
+  size_t slot_step;  // Entries of `buffers` for each slot; 0 if the pool is packed.
+  // Slot by slot. A slot with no buffers repeats those of the first slot that has some, so that any
+  // slot number in a frame's header leads to mapped memory.
   std::vector<MappedBuffer> buffers;
   absl::InlinedVector<size_t, 4> strides;  // For each buffer of a slot; 0 unless it is packed.
   std::vector<uint32_t> slots;             // Those that have buffers, rising.

@@ -14,8 +14,8 @@ namespace tensorbroker::internal {
 
 class SeatList {
  public:
-  // Maps the seats of `message` that `known` lacks. One that cannot be is left out, and so is not
-  // admitted, and `outcome` gets the error.
+  // Maps the seats of `message` that `known` lacks. A seat that cannot be mapped is left out, so
+  // its subscriber is not admitted, and `outcome` gets the error.
   static SeatList Map(const HoldRef& hold, const v1::SeatList& message, const SeatList& known,
                       absl::Status& outcome);
 
@@ -23,7 +23,8 @@ class SeatList {
   // How many slots they can hold between them.
   uint64_t room() const;
 
-  // Those whose subscribers are still there. For when no daemon can say so.
+  // The seats whose subscribers are still alive. It is for when there is no daemon to report
+  // deaths.
   SeatList Living() const;
   // Adds each seat to `request`, and its two descriptors to `fds`; -1 for one that was not kept.
   void Offer(v1::AdoptStreamRequest& request, std::vector<int>& fds) const;

@@ -1,5 +1,4 @@
-// What a subscriber can see without a lock: the protocol's reader, and what there is to tell
-// besides frames.
+// The part of a subscriber that needs no lock: the protocol's reader, and the stream's health.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_STREAM_MONITOR_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_STREAM_MONITOR_H_
@@ -16,7 +15,7 @@
 
 namespace tensorbroker::internal {
 
-// Whether frames can be expected. Each spell of trouble has a value of its own.
+// Whether frames can be expected. Each outage has a different value, so each is reported once.
 struct alignas(8) StreamHealth {
   stream::Presence presence;
   uint32_t silence;  // Not 0: the stream is orphaned, and has gone quiet.
@@ -58,7 +57,7 @@ class StreamMonitor {
     return {presence, silent ? silences : 0};
   }
 
-  // Whether this is trouble that the caller has not been told of. From now on it has been.
+  // Whether `now` is an outage that has not been reported yet. It then counts as reported.
   bool Report(StreamHealth now) { return now.troubled() && reported_.exchange(now) != now; }
 
   // Whether this seat will never heal, since the stream has been created again or is gone for good.

@@ -1,5 +1,5 @@
-// One seat on one stream, as its frames share it: the frame path, and the dealings with the daemon
-// that map its pools ahead of time and heal it.
+// One seat on one stream, which its frames keep alive. It owns the SubscriberState, which is the
+// frame path, and makes the calls to the daemon that fetch pools and heal the seat.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_CORE_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_SUBSCRIBER_CORE_H_
@@ -17,7 +17,7 @@ namespace tensorbroker::internal {
 struct SeatRequest {
   std::string name;
   SubscribeOptions options;
-  FrameId resumed;  // If this is that stream, no frame of the history is before that one.
+  FrameId resumed;  // If the stream has this id, its history starts no earlier than this frame.
   // Whether to get a seat on a stream that takes this one's name while it is orphaned.
   bool follow = false;
 };
@@ -56,7 +56,8 @@ class SubscriberCore final : public Watcher {
   SubscriberState state_;
 
   std::mutex healing_;
-  Deadline give_up_ = Deadline::Never();  // On a stream that a new daemon does not have.
+  // When to stop waiting for a new daemon to adopt the stream.
+  Deadline give_up_ = Deadline::Never();
 
   LightMutex replacement_mutex_;
   std::shared_ptr<SubscriberCore> replacement_;

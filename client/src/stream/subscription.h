@@ -58,7 +58,7 @@ class Subscription {
 
   LightMutex mutex_;
   std::shared_ptr<SubscriberCore> core_;
-  std::optional<Epoll> epoll_;  // Round the doorbell, so that fd() outlasts a seat.
+  std::optional<Epoll> epoll_;  // Wraps the doorbell, so that fd() outlasts a seat.
   SubscriberStats earlier_;     // Of the seats that have been replaced.
 };
 

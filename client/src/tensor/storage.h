@@ -33,7 +33,8 @@ struct Selection {
 // One or several physical buffers and the layout that they came with. Thread-safe.
 class Storage : public StorageBase {
  public:
-  // A Frame or a Loan can be assigned any storage through its base, so it checks this.
+  // Any storage can be assigned to a Frame or a Loan through its TensorSet base, so they check the
+  // role before they cast.
   enum class Role : uint8_t { kPlain, kLoan, kFrame };
 
   // It starts with one reference, for a StorageRef to take over.
