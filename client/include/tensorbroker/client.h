@@ -35,13 +35,13 @@ struct ConnectOptions {
   std::string runtime_dir;
   // How long Connect, and each later call, waits for the daemon. A call's own `wait` is added.
   absl::Duration timeout = absl::Seconds(10);
-  // What listings and errors call this client, in up to 64 bytes. Empty means its program's name.
+  // This client's name in listings and errors, up to 64 bytes. Empty means the program's name.
   std::string name;
 };
 
 struct AllocateOptions {
-  // The kinds of memory that will do, best first: "shm", "udmabuf", "heap:NAME" or "vulkan". Empty
-  // leaves it to the daemon, whose config goes by each buffer's device and flags.
+  // The acceptable kinds of memory, best first: "shm", "udmabuf", "heap:NAME", "vulkan", "cuda" or
+  // "cuda:N". If it is empty, the daemon's config chooses by each buffer's device and flags.
   std::vector<std::string> memory;
   // Allocate when the memory is first used, not now. Errors then come from that use.
   bool lazy = false;
@@ -49,7 +49,8 @@ struct AllocateOptions {
 
 struct OpenOptions {
   Access access = Access::kRead;
-  // Take only a later generation than this one; pass the generation() that you have.
+  // Accept only a generation later than this. To get the name's next binding, pass the generation()
+  // of the tensor that you have.
   uint64_t newer_than = 0;
   // How long to wait for the name, or for that later generation, before NOT_FOUND.
   absl::Duration wait = absl::ZeroDuration();
@@ -65,7 +66,7 @@ struct ListEntry {
   std::string writer;
 };
 
-// What a stream is like now. The counts are as in StreamOptions.
+// A stream's present settings. The fields mean what they do in StreamOptions.
 struct StreamDescription {
   uint64_t id = 0;
   Layout layout;  // Of its pool. A frame may have its own.
@@ -82,10 +83,10 @@ struct StreamDescription {
 // what the child can do with the other handles that it inherits.
 class TENSORBROKER_EXPORT Client {
  public:
-  // Waits for the daemon to be there; UNAVAILABLE if it is not.
+  // Waits up to `options.timeout` for the daemon, and gives UNAVAILABLE if there is none by then.
   static absl::StatusOr<Client> Connect(const ConnectOptions& options = {});
 
-  // New memory, zeroed and fully committed.
+  // Allocates memory that can be shared. It is zeroed and fully committed.
   absl::StatusOr<Tensor> CreateTensor(TensorSpec spec, const AllocateOptions& options = {}) const;
   absl::StatusOr<TensorSet> CreateSet(LayoutSpec spec, const AllocateOptions& options = {}) const;
 
@@ -111,27 +112,30 @@ class TENSORBROKER_EXPORT Client {
   // Removes a name. Whoever has opened it keeps what they have.
   absl::Status Unbind(std::string_view name) const;
 
-  // In byte order.
+  // The names or streams that start with `prefix` and that this process may read, sorted bytewise.
   absl::StatusOr<std::vector<ListEntry>> ListNames(std::string_view prefix = {}) const;
   absl::StatusOr<std::vector<ListEntry>> ListStreams(std::string_view prefix = {}) const;
 
-  // Without subscribing, so its publisher notices nothing. NOT_FOUND unless ListStreams has it.
+  // Describes a stream without subscribing, so its publisher notices nothing. NOT_FOUND if
+  // ListStreams would not list it.
   absl::StatusOr<StreamDescription> DescribeStream(std::string_view name) const;
 
   // Creates a stream, or takes over one whose publisher has gone and continues its sequence.
   absl::StatusOr<Publisher> CreateStream(std::string_view name, const StreamOptions& options) const;
 
-  // Returns once the subscriber is admitted: it is owed every frame published from then on.
+  // Subscribes to a stream, and waits until its publisher has admitted the subscriber. Every frame
+  // published from then on is either delivered or counted as dropped.
   absl::StatusOr<Subscriber> Subscribe(std::string_view name,
                                        const SubscribeOptions& options = {}) const;
-  // The same for every stream whose name starts with `prefix`. There may be none yet, so `wait` is
-  // not used. `history` is for those that exist; a later one starts with all that its window holds.
+  // Subscribes to every stream whose name starts with `prefix`, now or later. There may be none
+  // yet, so `wait` is not used. `history` applies to the streams that exist now; a later stream
+  // starts with every frame in its window.
   absl::StatusOr<PrefixSubscriber> SubscribeAll(std::string_view prefix,
                                                 const SubscribeOptions& options = {}) const;
 
   // Becomes one of the workers of a service, whose name has at most 180 bytes.
   absl::StatusOr<Server> Serve(std::string_view name, const ServeOptions& options = {}) const;
-  // Does not wait for the service to have a worker; Caller::Acquire does.
+  // Makes a Caller for a service. It does not wait for a worker; Caller::Acquire does.
   absl::StatusOr<Caller> CreateCaller(std::string_view name,
                                       const CallerOptions& options = {}) const;
 

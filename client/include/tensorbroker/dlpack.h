@@ -1,4 +1,5 @@
-// Tensors to and from libraries that speak DLPack, with no copy. Nothing here needs its header.
+// Exchanges tensors with libraries that use DLPack, with no copy. This header does not need
+// DLPack's own.
 
 #ifndef TENSORBROKER_DLPACK_H_
 #define TENSORBROKER_DLPACK_H_
@@ -21,8 +22,9 @@ struct DlpackOptions {
   bool is_copy = false;
   // Exports shared memory as a CUDA tensor, as GetCudaPointer does. CUDA memory always is one.
   bool on_gpu = false;
-  // The consumer's stream. A CUDA tensor is held past its deleter, until the work that is on that
-  // stream then has finished. With none, the consumer must wait for its work itself.
+  // The CUDA stream that the consumer works on. After the deleter is called, a CUDA tensor stays
+  // held until the work queued on that stream by then has finished. With no stream, the consumer
+  // must wait for its work before it calls the deleter.
   std::optional<CudaStream> stream = CudaStream{};
 };
 
@@ -30,9 +32,9 @@ struct DlpackOptions {
 // stride that is not a whole number of elements.
 TENSORBROKER_EXPORT absl::Status CheckDlpack(const Tensor& tensor);
 
-// A CPU or CUDA tensor of DLPack 1.1, which is flagged read-only unless `tensor` is writable. It
-// owns a mapping, so this blocks as Map does, and the memory stays until the caller or the consumer
-// calls the result's deleter: once, on any thread.
+// Exports `tensor` as a DLPack 1.1 CPU or CUDA tensor, flagged read-only unless `tensor` is
+// writable. The result owns a mapping, so this blocks as Map does. The memory stays valid until the
+// caller or the consumer calls the result's deleter: once, on any thread.
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
     const Tensor& tensor, const DlpackOptions& options = {});
 
@@ -45,9 +47,9 @@ TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);
 
-// Another library's CPU or CUDA tensor, as external memory. The result owns `source`, and calls its
-// deleter when the last handle goes, on that thread. After an error, `source` is still the
-// caller's: INVALID_ARGUMENT for another device's memory, a negative stride, or a type that has no
+// Wraps another library's CPU or CUDA tensor as external memory. The result owns `source`, and
+// calls its deleter on the thread that drops the last handle. After an error the caller still owns
+// `source`. INVALID_ARGUMENT for another device's memory, a negative stride, or a type that has no
 // DType.
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source);
 TENSORBROKER_EXPORT absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source);

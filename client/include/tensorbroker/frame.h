@@ -35,18 +35,19 @@ TENSORBROKER_EXPORT int64_t MonotonicNanos();
 // frame, its copies, and every view and mapping made from them have gone. Threads may share a
 // Frame.
 //
-// Share and Bind, of the frame or of a view, take its buffers out of the pool with no copy: the
-// slot gets new ones, at the caller's expense, and these never change again. They wait for the
-// publisher to learn of that. With an imported or a packed pool they fail: Clone it first.
+// Share and Bind, on the frame or on a view of it, take the frame's buffers out of the pool with no
+// copy, so their contents never change again. The slot gets new buffers, and the caller's user pays
+// for the extra memory. Both calls wait until the publisher has learnt of the change. They fail if
+// the pool is imported or packed (its slots share one buffer): Clone the frame first.
 //
-// One that holds no frame gives zeros and no user data. That is so after ReleaseAfter, a move, or
-// an assignment of something else through its base.
+// An empty Frame gives zeros and no user data. A Frame is empty after ReleaseAfter, after it is
+// moved from, or after something else is assigned to its TensorSet base.
 class TENSORBROKER_EXPORT Frame : public TensorSet {
  public:
-  // From 1, and continued by a publisher that takes over.
+  // The frame's number in its stream, from 1. A publisher that takes over continues the count.
   uint64_t sequence() const;
   FrameId id() const;
-  // It lasts as long as the frame.
+  // The name of the frame's stream. The text is valid as long as the frame.
   std::string_view stream_name() const;
 
   // As the publisher gave them in PublishOptions. user_data() lasts as long as the frame.
@@ -54,20 +55,22 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   FrameId source() const;
   std::string_view user_data() const;
 
-  // A copy of what Loan::SetMetadata was given, or an empty one. DATA_LOSS if it is nonsense.
+  // A copy of what the publisher gave Loan::SetMetadata, or empty metadata if it gave none.
+  // DATA_LOSS if it is malformed.
   absl::StatusOr<FrameMetadata> metadata() const;
 
-  // A buffer's bytes with no Mapping, which saves two locked instructions. They are borrowed, and
-  // last as long as the frame. FAILED_PRECONDITION for a device's memory, which needs Map.
+  // A buffer's bytes, borrowed for as long as the frame is held. This is cheaper than Map by two
+  // atomic operations. FAILED_PRECONDITION for a device's memory, which needs Map.
   absl::StatusOr<absl::Span<const std::byte>> bytes(size_t buffer = 0) const {
     if (buffer == 0 && storage_.IsPlain(/*writes=*/false)) return storage_.plain();
     return Borrow(buffer, MapMode::kRead);
   }
 
-  // Empties this handle, for a device that reads the frame until `sync_file`, which is borrowed,
-  // signals. The slot is not reused sooner, even if this process dies, and counts against max_held
-  // until a later Receive or Take finds it signalled. Where the memory cannot carry a fence, this
-  // waits for it, up to `timeout`. After an error the frame is still held.
+  // Releases a frame that a device is still reading, and empties this handle. `sync_file`, which is
+  // borrowed, must signal when the device is done. The slot is not reused before that, even if this
+  // process dies, and counts against max_held until a later Receive or Take sees the signal. If the
+  // memory cannot carry a fence, this call waits for the signal, up to `timeout`. After an error
+  // the frame is still held.
   absl::Status ReleaseAfter(int sync_file, absl::Duration timeout = absl::Seconds(1));
 
  private:

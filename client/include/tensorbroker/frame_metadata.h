@@ -1,4 +1,5 @@
-// What is known of a frame besides its bytes. GStreamer's metas of the same names cross as this.
+// What is known of a frame besides its bytes. The GStreamer elements convert it to and from the
+// metas of the same names.
 
 #ifndef TENSORBROKER_FRAME_METADATA_H_
 #define TENSORBROKER_FRAME_METADATA_H_
@@ -30,7 +31,7 @@ struct RegionOfInterest {
   Rectangle box;
   int32_t id = 0;
   int32_t parent_id = 0;
-  // GStreamer's are structures: "detection, confidence=(double)0.9;".
+  // From GStreamer, each is a serialized GstStructure: "detection, confidence=(double)0.9;".
   std::vector<std::string> params;
 
   bool operator==(const RegionOfInterest&) const = default;

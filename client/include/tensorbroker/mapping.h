@@ -21,8 +21,9 @@ namespace tensorbroker {
 // kWrite promises not to read. Bytes that are not written keep their values.
 enum class MapMode { kRead, kWrite, kReadWrite };
 
-// Keeps its memory alive, beyond the tensor and the Client. Any number may be open at once.
-// Threads may share its const calls; ordering their accesses to the bytes is up to them.
+// CPU access to a range of bytes, which ends when the Mapping is destroyed. It keeps the memory
+// alive, even after the tensor and the Client have gone. Any number may be open at once. Threads
+// may share its const calls; ordering their accesses to the bytes is up to them.
 class TENSORBROKER_EXPORT Mapping {
  public:
   Mapping() = default;
@@ -54,7 +55,7 @@ class TENSORBROKER_EXPORT Mapping {
   friend class Tensor;
   friend class TensorSet;
 
-  // In place of a buffer's index: the access needs no end.
+  // Stands in for a buffer's index when unmapping has nothing to do, such as a cache sync.
   static constexpr size_t kPlain = SIZE_MAX;
 
   struct OpenAccess {
@@ -64,7 +65,7 @@ class TENSORBROKER_EXPORT Mapping {
     MapMode mode = MapMode::kRead;
   };
 
-  // Of bytes that need no bracket.
+  // Maps bytes that need no call to begin or to end an access.
   Mapping(internal::StorageRef storage, absl::Span<std::byte> bytes, MapMode mode)
       : storage_(std::move(storage)), access_{bytes, nullptr, kPlain, mode} {}
   // Opens an empty mapping on any range of a buffer.

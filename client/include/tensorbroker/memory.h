@@ -39,7 +39,8 @@ enum class Allocation { kNow, kOnFirstUse };
 using Parameter = std::variant<std::string, int64_t, void*>;
 using Parameters = std::map<std::string, Parameter, std::less<>>;
 
-// For each name that must be present, the values that it may have. None means any.
+// For Tensor::CheckParameters: each name that must be present, and the values that it may have. An
+// empty list allows any value.
 using AllowedParameters = std::map<std::string, std::vector<Parameter>>;
 
 // One CPU access, as a map function opened it.
@@ -49,7 +50,7 @@ struct MappedMemory {
   std::function<absl::Status()> unmap;  // If set, runs once, when the mapping ends.
 };
 
-// Runs once a mapping, on the thread that maps. It must not throw.
+// Called once for each mapping, on the thread that maps. It must not throw.
 using MapFunction = std::function<absl::StatusOr<MappedMemory>(MapMode)>;
 
 // One buffer that the library did not allocate.
@@ -57,7 +58,8 @@ struct ExternalMemory {
   void* data = nullptr;  // May be null, if there is a map function or the CPU cannot reach it.
   size_t size = 0;
 
-  // Kept until the last handle, view and mapping goes. With none, the memory must outlive them.
+  // Owns the memory, and is kept until the last handle, view and mapping has gone. If it is null,
+  // the caller must keep the memory alive for that long.
   std::shared_ptr<void> holder;
 
   bool read_only = false;

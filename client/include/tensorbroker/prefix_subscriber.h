@@ -25,7 +25,8 @@ struct StreamEvent {
   enum class Kind {
     kFrame,
     kArrived,  // The stream has a publisher. This comes before its frames.
-    // That publisher has ended or gone. This comes after its frames, unless the next is there.
+    // That publisher has ended or gone. This comes after its frames, unless another publisher has
+    // taken over already.
     kDeparted,
   };
 
@@ -34,8 +35,8 @@ struct StreamEvent {
   std::optional<Frame> frame;  // For kFrame.
 };
 
-// A seat on each stream under a prefix, present and future, up to 1,024. Threads may share it; each
-// frame and event goes to one of them. One that was moved from may only be assigned to.
+// Subscribes to each stream under a prefix, present and future, up to 1,024 of them. Threads may
+// share it; each frame and event goes to one of them. After a move it may only be assigned to.
 class TENSORBROKER_EXPORT PrefixSubscriber {
  public:
   PrefixSubscriber(PrefixSubscriber&&) = default;
@@ -43,15 +44,16 @@ class TENSORBROKER_EXPORT PrefixSubscriber {
 
   // The next frame of any stream; Frame::stream_name says which. Busy streams take turns.
   // DEADLINE_EXCEEDED if there is none in time. Any other error is about one stream, which it
-  // names, and the others carry on: RESOURCE_EXHAUSTED if max_held of its frames are held, and
-  // UNAVAILABLE if it refused a seat. That is told once, and the seat is taken if room appears.
+  // names, and the other streams carry on. RESOURCE_EXHAUSTED means that max_held of that stream's
+  // frames are held. UNAVAILABLE means that it refused the subscription; this is reported once, and
+  // the stream is joined later if room appears.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
-  // The same, with the arrivals and departures that Receive passes over.
+  // Like Receive, but it also gives the arrivals and departures that Receive skips.
   absl::StatusOr<StreamEvent> ReceiveEvent(absl::Duration timeout);
 
   // The streams that have a publisher now, in byte order.
   std::vector<std::string> streams() const;
-  // As Subscriber's. The counts are sums over every stream so far.
+  // See Subscriber::fd and Subscriber::stats. The counts are sums over every stream so far.
   int fd();
   SubscriberStats stats() const;
 

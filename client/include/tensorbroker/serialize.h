@@ -12,10 +12,11 @@
 
 namespace tensorbroker {
 
-// The message tensorbroker.v1.Layout, which every later release reads.
+// Encodes `layout` as the Protobuf message tensorbroker.v1.Layout, which every later release reads.
 TENSORBROKER_EXPORT std::string SerializeLayout(const Layout& layout);
 
-// Trusts nothing: DATA_LOSS if it is not that message, and else as Layout::Create.
+// Decodes that message, and is safe on untrusted bytes. DATA_LOSS if they do not parse; other
+// errors are those of Layout::Create.
 TENSORBROKER_EXPORT absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes);
 
 }  // namespace tensorbroker

@@ -35,9 +35,9 @@ struct ServeOptions {
   uint32_t max_outstanding = 4;
   // Readers may call. Writers may serve the name beside this worker.
   Permissions permissions;
-  // For replies; as in AllocateOptions.
+  // The kinds of memory for replies; see AllocateOptions::memory.
   std::vector<std::string> memory;
-  // As in SubscribeOptions.
+  // How long a wait polls before it sleeps; see SubscribeOptions::spin.
   absl::Duration spin = absl::ZeroDuration();
 };
 
@@ -57,9 +57,10 @@ class TENSORBROKER_EXPORT Request {
   // Memory to write the reply in, which the caller pays for. It waits for the daemon only if the
   // layout is larger than any that this caller has been sent.
   absl::StatusOr<Loan> Acquire(const Layout& layout);
-  // A caller that has gone is no error.
+  // Answers the request with `loan`, from Acquire. It is not an error if the caller has gone.
   absl::Status Reply(Loan&& loan, std::string_view user_data = {});
-  // The caller gets this error, with the first 256 bytes of its message.
+  // Answers the request with an error. The caller gets its code and 256 bytes of its message at
+  // most.
   absl::Status Fail(const absl::Status& error);
 
  private:
@@ -82,7 +83,7 @@ class TENSORBROKER_EXPORT Server {
 
   // The next request whose deadline has not passed, or DEADLINE_EXCEEDED. Callers take turns.
   absl::StatusOr<Request> Receive(absl::Duration timeout);
-  // As Subscriber's.
+  // A descriptor to poll for requests; see Subscriber::fd.
   int fd();
 
  private:
@@ -93,17 +94,18 @@ class TENSORBROKER_EXPORT Server {
 };
 
 struct CallerOptions {
-  // For requests; as in AllocateOptions.
+  // The kinds of memory for requests; see AllocateOptions::memory.
   std::vector<std::string> memory;
-  // As in SubscribeOptions.
+  // How long a wait polls before it sleeps; see SubscribeOptions::spin.
   absl::Duration spin = absl::ZeroDuration();
 };
 
 struct CallOptions {
-  // From sending until DEADLINE_EXCEEDED. A worker skips a request that is past it.
+  // How long after sending the call fails with DEADLINE_EXCEEDED. A worker skips a request whose
+  // time has run out.
   absl::Duration timeout = absl::Seconds(10);
-  // How many times to copy the request to another worker if its own dies, which may have done the
-  // work by then. After that the call fails with UNAVAILABLE.
+  // How many times to copy the request to another worker if the one that has it dies. The dead
+  // worker may have done the work already. With no retries left, the call fails with UNAVAILABLE.
   uint32_t retries = 0;
   std::string_view user_data;  // Up to kMaxUserData bytes of any kind; they are copied.
 };
@@ -114,11 +116,12 @@ class TENSORBROKER_EXPORT PendingReply {
   PendingReply(PendingReply&&) = default;
   PendingReply& operator=(PendingReply&&) = default;
 
-  // Whether Get would return at once, after up to `timeout` of waiting for that.
+  // Waits up to `timeout` for the call to end, and says whether Get would now return at once.
   bool Wait(absl::Duration timeout);
-  // Whether it would, going only by the replies that earlier calls on this caller have taken in.
+  // Whether Get would return at once. It does not look for new replies, so it knows only those that
+  // earlier calls on the same Caller have read.
   bool ready() const;
-  // Waits for the reply, until the call's deadline, and gives it once.
+  // Waits for the reply, until the call's deadline. A second Get gives FAILED_PRECONDITION.
   absl::StatusOr<Frame> Get();
 
  private:
@@ -137,19 +140,20 @@ class TENSORBROKER_EXPORT Caller {
   Caller(Caller&&) = default;
   Caller& operator=(Caller&&) = default;
 
-  // Memory to write a request in, for the worker that has the fewest of this caller's. It waits for
-  // one that has room, and then gives RESOURCE_EXHAUSTED, or UNAVAILABLE if there is no worker.
+  // Memory to write a request in, for the worker that has the fewest of this caller's requests. It
+  // waits up to `timeout` for a worker with room. It then gives RESOURCE_EXHAUSTED if all are at
+  // their max_outstanding, or UNAVAILABLE if there is no worker.
   absl::StatusOr<Loan> Acquire(const Layout& layout, absl::Duration timeout = absl::Seconds(10));
-  // Never waits. After an error the loan is still the caller's.
+  // Sends a loan from Acquire, and never waits. After an error the loan is still the caller's.
   absl::StatusOr<PendingReply> Send(Loan&& loan, const CallOptions& options = {});
   // Send, then Get.
   absl::StatusOr<Frame> Call(Loan&& loan, const CallOptions& options = {});
 
   // How many workers it can reach now.
   size_t worker_count();
-  // For epoll and the like. When it is readable, call worker_count, which takes in what has come,
-  // and then Wait with no timeout on each PendingReply. Any call may take in another's reply, so
-  // look at each one's ready() before sleeping.
+  // A descriptor for epoll and the like. When it is readable, call worker_count, which reads
+  // whatever has arrived, and then Wait with a zero timeout on each PendingReply. Any call may read
+  // the reply to another request, so check each one's ready() before sleeping.
   int fd();
 
  private:

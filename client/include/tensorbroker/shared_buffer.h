@@ -30,29 +30,30 @@ enum class FdType { kMemfd, kDmaBuf, kVulkanOpaque, kCuda };
 // does, and making or copying one allocates nothing. Threads may share it.
 class TENSORBROKER_EXPORT SharedBuffer {
  public:
-  // The same in every process and for every frame in one slot, and never used again.
+  // The buffer's id: the same in every process and for every frame in one slot, and never reused.
   uint64_t id() const;
   FdType type() const;
   uint64_t size() const;  // It may be more than the layout asked for.
 
-  // Whether fd() and address() are for writing. Tensor::writable says whether you may.
+  // Whether fd() and address() permit writes. Tensor::writable says whether you may make them.
   bool mapped_writable() const;
 
   // Null unless the type is kVulkanOpaque.
   const VulkanMemory* vulkan() const;
 
-  // Borrowed: dup it for a call that takes ownership. A memfd's is fetched from the daemon the
-  // first time, which blocks. Both of these stay the same, and valid, for as long as what Cached
-  // keeps. Neither waits for a fence.
+  // The buffer's descriptor. It is borrowed: dup it for a call that takes ownership. A memfd's is
+  // fetched from the daemon the first time, which blocks. fd() and address() stay the same, and
+  // valid, until this process lets go of the buffer or of the stream's pool. Neither waits for a
+  // fence.
   absl::StatusOr<int> fd() const;
 
   // Its first byte, for a driver that takes a host pointer. The CPU should use Map, which syncs.
   absl::StatusOr<std::byte*> address() const;
 
-  // What `make` gave for `key`, such as the buffer's import into a device. It is made once, and
-  // kept until this process lets go of the buffer or of the stream's pool, just before the unmap.
-  // So it must not hold a tensor or a SharedBuffer, nor call this library as it is destroyed. One
-  // key must always go with one T.
+  // Caches an object with the buffer, such as its import into a device. `make` runs once for each
+  // `key`. Its result is kept until this process lets go of the buffer or of the stream's pool, and
+  // is dropped just before the unmap. So it must not hold a tensor or a SharedBuffer, and its
+  // destructor must not call this library. One key must always go with one T.
   template <typename T>
   absl::StatusOr<std::shared_ptr<T>> Cached(
       const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<T>>()> make) const {
@@ -64,11 +65,11 @@ class TENSORBROKER_EXPORT SharedBuffer {
 
   // Fences. Only a dma-buf carries them. Reading waits for writers; writing, for readers too.
 
-  // Blocks until no device is in the way of `mode`, or gives DEADLINE_EXCEEDED.
+  // Blocks until the buffer's fences allow an access in `mode`, or gives DEADLINE_EXCEEDED.
   absl::Status AwaitFences(MapMode mode, absl::Duration timeout) const;
 
-  // The same as a new sync_file, which the caller closes, for a device to wait on. It needs a
-  // dma-buf and Linux 6.0; else it gives UNIMPLEMENTED.
+  // Gives those fences as a new sync_file, for a device to wait on. The caller closes it.
+  // UNIMPLEMENTED without a dma-buf and Linux 6.0.
   absl::StatusOr<int> ExportFence(MapMode mode) const;
 
   // Says that a device uses the buffer in `mode` until `sync_file`, which is borrowed, signals.

@@ -21,7 +21,9 @@ class Subscription;
 }  // namespace internal
 
 enum class Delivery {
-  kQueue,     // In order, dropping what leaves the window, or is about to when it is outrun.
+  // In order. A subscriber that falls behind drops the frames that leave the window. If the
+  // publisher keeps overtaking it at the window's edge, it skips further ahead.
+  kQueue,
   kLatest,    // The newest frame.
   kLossless,  // Every frame: Publish waits. The publisher must allow it.
 };
@@ -37,11 +39,11 @@ struct SubscribeOptions {
   // Start with up to this many frames that were published before, as far as the window has them.
   uint32_t history = 0;
   // Keeps a descriptor for each memfd of the pool, so that SharedBuffer::fd never calls the daemon.
-  // Beyond a quarter of RLIMIT_NOFILE, that gives RESOURCE_EXHAUSTED instead.
+  // Once kept descriptors fill a quarter of RLIMIT_NOFILE, fd gives RESOURCE_EXHAUSTED instead.
   bool keep_descriptors = false;
 };
 
-// The frames that can be taken now. All is 0 if there are none.
+// The frames that can be taken now. Every field is 0 if there are none.
 struct Window {
   uint64_t oldest = 0;  // Sequence numbers; each one between them is there too.
   uint64_t newest = 0;
@@ -49,8 +51,9 @@ struct Window {
   int64_t newest_timestamp_ns = 0;
 };
 
-// The three add up to the subscriber's history and the frames published since its admission. A
-// frame that was taken by number or by time counts as delivered, once it is no longer pending.
+// Counts of frames. They add up to the frames of the subscriber's history plus those published
+// since it was admitted. A frame from Take or TakeNearest counts as delivered once it is no longer
+// pending.
 struct SubscriberStats {
   uint64_t delivered = 0;
   uint64_t dropped = 0;
@@ -73,7 +76,7 @@ class TENSORBROKER_EXPORT Subscriber {
   //   ABORTED             the stream is orphaned (see below), and has been quiet for a second.
   // The last three come at once the first time. Later calls wait for a frame until their timeout.
   // RESOURCE_EXHAUSTED means that a frame is due and max_held are held already; DATA_LOSS, that
-  // the publisher wrote nonsense.
+  // the publisher wrote a malformed frame.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
 
   // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never
@@ -87,9 +90,9 @@ class TENSORBROKER_EXPORT Subscriber {
                                     absl::Duration tolerance = absl::InfiniteDuration());
   Window window() const;
 
-  // For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable
-  // when Receive has news, and stays so until a Receive finds none. It is -1 if the process is out
-  // of descriptors.
+  // A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
+  // is readable when Receive has a frame or a new error to give, and stays so until a Receive finds
+  // neither. It is -1 if the process is out of descriptors.
   int fd();
 
   // The layout of the last frame taken, or of the stream before the first.
@@ -97,9 +100,9 @@ class TENSORBROKER_EXPORT Subscriber {
 
   SubscriberStats stats() const;
 
-  // The daemon has gone, without its state, and the stream has not healed yet. The present
-  // publisher's frames still arrive. If another creates the stream again, the subscriber moves to
-  // that one, and stream_id() changes.
+  // Whether the daemon has stopped or lost its state, and no new daemon has this subscription yet.
+  // The present publisher's frames still arrive. If another publisher creates the stream again, the
+  // subscriber moves to the new stream, and stream_id() changes.
   bool orphaned() const;
 
   uint64_t stream_id() const;
@@ -115,8 +118,8 @@ class TENSORBROKER_EXPORT Subscriber {
   std::shared_ptr<internal::Subscription> subscription_;
 };
 
-// Sleeps until one of up to 1,024 subscribers has news for Receive, and gives its index. Busy ones
-// take turns. DEADLINE_EXCEEDED if none has.
+// Sleeps until one of up to 1,024 subscribers has a frame or a new error for Receive, and gives its
+// index. Busy ones take turns. DEADLINE_EXCEEDED if none has in time.
 TENSORBROKER_EXPORT absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers,
                                                    absl::Duration timeout);
 

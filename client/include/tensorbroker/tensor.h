@@ -38,20 +38,20 @@ struct PrintOptions {
   int64_t edge_items = 0;  // If not 0, a long axis shows only this many at each end.
 };
 
-// A handle. Copies and views share the memory and keep it alive, and making one allocates nothing.
-// A const handle can write to the memory, as a const pointer can. Threads may share the const
-// calls; ordering their accesses to the bytes is up to them. Only calls that say so block, and the
-// first use of a tensor made with Allocation::kOnFirstUse.
+// A handle to a tensor. Copies and views share the memory and keep it alive, and making one
+// allocates nothing. A const handle can write to the memory, as a const pointer can. Threads may
+// share the const calls; ordering their accesses to the bytes is up to them. A call blocks only if
+// its comment says so, or if it is the first use of a tensor made with Allocation::kOnFirstUse.
 class TENSORBROKER_EXPORT Tensor {
  public:
-  // Empty: it is false, and whatever returns a status fails.
+  // An empty handle. It converts to false, and every call that returns a status fails.
   Tensor() = default;
 
   // Zeroed memory of this process's own, which needs no daemon.
   static absl::StatusOr<Tensor> CreateLocal(TensorSpec spec,
                                             Allocation allocation = Allocation::kNow);
 
-  // The caller's memory, with no copy.
+  // Makes a tensor of the caller's memory, with no copy.
   static absl::StatusOr<Tensor> Wrap(TensorSpec spec, ExternalMemory memory);
 
   explicit operator bool() const { return static_cast<bool>(storage_); }
@@ -71,7 +71,7 @@ class TENSORBROKER_EXPORT Tensor {
   bool is_tiled() const { return geometry_.tiled; }
   Quantization quantization() const;
 
-  // Every field, as it is for this view.
+  // The full description of this tensor. For a view, it describes the view and not its parent.
   TensorSpec spec() const;
 
   // What Share and Bind pass on: this tensor or view, and its own buffer only.
@@ -87,11 +87,12 @@ class TENSORBROKER_EXPORT Tensor {
   std::shared_ptr<void> holder() const;  // Of external memory, else null.
   TensorSet set() const;                 // The whole set that it is from; see tensor_set.h.
 
-  // "kind", "device", "memory" for the daemon's memory, and those of external memory.
+  // Facts about the tensor's buffer: "kind", "device", "memory" if the memory is the daemon's, and
+  // any that came with ExternalMemory.
   Parameters parameters() const;
   absl::Status CheckParameters(const AllowedParameters& allowed) const;
 
-  // T is a more specific handle, with a constructor from a Tensor and a
+  // Checks for, or converts to, a more specific handle T. T needs a constructor from a Tensor and a
   // `static absl::Status TypeCheck(const Tensor&)`.
   template <typename T>
   bool Is() const {
@@ -108,8 +109,8 @@ class TENSORBROKER_EXPORT Tensor {
   bool allocated() const;
   absl::Status Allocate() const;
 
-  // Mapping. It blocks only for a device: its fence, up to the Client's timeout, or its map
-  // function.
+  // Mapping. It blocks only for a device's memory: on its fence, up to the Client's timeout, or in
+  // its map function.
 
   absl::StatusOr<TensorMapping> Map(MapMode mode) const;
   absl::StatusOr<TensorMapping> MapPatch(const Patch& patch, MapMode mode) const;
@@ -133,7 +134,8 @@ class TENSORBROKER_EXPORT Tensor {
   // The same elements, with axis `order[i]` as axis i.
   absl::StatusOr<Tensor> Transpose(absl::Span<const size_t> order) const;
 
-  // Gives this contiguous handle, and no other, a dense shape of at most `capacity()` bytes.
+  // Reshapes a contiguous tensor to a dense shape of at most `capacity()` bytes. Other handles to
+  // the same memory keep their shape.
   absl::Status SetShape(absl::Span<const int64_t> shape);
   uint64_t capacity() const;  // The `size` that it was created with; for a view, its own bytes.
 
@@ -172,8 +174,8 @@ class TENSORBROKER_EXPORT Tensor {
   // Writes the stored values, as 2-D slices of the last two axes.
   absl::Status Print(std::ostream& out, const PrintOptions& options = {}) const;
 
-  // Sharing, for the daemon's memory but not a stream's. These block on the daemon. The receiver
-  // gets this view, but can reach its whole buffer.
+  // Sharing, for the daemon's memory; see Frame for a stream's. These calls block on the daemon.
+  // The receiver gets this view, but can reach its whole buffer.
 
   // A ticket, which one Client::Redeem turns into this tensor within `lifetime`.
   absl::StatusOr<std::string> Share(Access access = Access::kRead,
@@ -210,7 +212,7 @@ class TENSORBROKER_EXPORT Tensor {
   const TensorSpec* origin_ = nullptr;  // In the storage's layout.
   internal::Geometry geometry_;
   uint64_t offset_ = 0;
-  uint64_t capacity_ = 0;  // Set by SetShape, which must not forget the bytes that it gives up.
+  uint64_t capacity_ = 0;  // Set by SetShape, so that a shape that shrank can grow again.
   ScaleWindow scales_;
   std::array<Axis, kMaxRank> axes_ = {};
   bool has_axes_ = false;

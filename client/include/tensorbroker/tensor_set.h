@@ -44,7 +44,7 @@ class TENSORBROKER_EXPORT TensorSet {
   // How many tensors it has.
   size_t size() const { return layout().tensors().size(); }
 
-  // By position, by name and by output slot. NOT_FOUND lists what there is.
+  // A tensor by position, by name or by output slot. A NOT_FOUND error lists those that exist.
   absl::StatusOr<Tensor> tensor(size_t index = 0) const;
   absl::StatusOr<Tensor> tensor(std::string_view name) const;
   absl::StatusOr<Tensor> output(int32_t slot) const;

@@ -21,12 +21,13 @@ namespace internal {
 class JoinCore;
 }  // namespace internal
 
-// It receives from its subscribers, which it keeps alive, and holds at most one frame of each. The
-// others wait in their windows, so a stream's depth must cover the time by which it runs ahead of
-// the rest. Timestamps must not fall. One thread at a time may call Receive.
+// Matches the frames of several subscribers by timestamp. It keeps the subscribers alive, and holds
+// at most one frame of each. Later frames wait in their streams' windows, so a stream's depth must
+// cover the time by which it runs ahead of the rest. Timestamps must not decrease. One thread at a
+// time may call Receive.
 class TENSORBROKER_EXPORT TimeJoin {
  public:
-  // Of 2 to 64 subscribers. With no tolerance, timestamps must be equal.
+  // Joins 2 to 64 subscribers. With no tolerance, timestamps must be equal to match.
   static absl::StatusOr<TimeJoin> Create(absl::Span<Subscriber* const> subscribers,
                                          absl::Duration tolerance = absl::ZeroDuration());
 
@@ -34,12 +35,11 @@ class TENSORBROKER_EXPORT TimeJoin {
   TimeJoin& operator=(TimeJoin&&) = default;
 
   // One frame of each subscriber, in their order, with timestamps at most `tolerance` apart. No
-  // frame is used twice. It does not wait for a better match, but of the frames that have been
-  // published it takes the nearest. An error is that of the subscriber which it waited for, and
-  // loses no frame.
+  // frame is used twice. It takes the nearest of the frames published so far, and does not wait for
+  // a better match. If a subscriber's Receive fails, this gives that error and loses no frame.
   absl::StatusOr<std::vector<Frame>> Receive(absl::Duration timeout);
 
-  // How many frames it has received and passed over.
+  // How many frames it has received and dropped without a match.
   uint64_t unmatched() const;
 
  private:

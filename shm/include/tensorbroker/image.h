@@ -36,7 +36,7 @@ struct ImageOptions {
   int64_t plane_alignment = 1;   // Each plane's offset is a multiple of this many bytes.
   bool buffer_per_plane = false;
 
-  // For memory that a driver laid out: none, or one a plane. They override the alignments.
+  // For memory that a driver laid out: empty, or one per plane. They override the alignments.
   std::vector<int64_t> row_strides;
   std::vector<uint64_t> plane_offsets;
 

@@ -1,4 +1,4 @@
-// A way out of a call that waits for a process which has stopped, say on Ctrl-C.
+// Lets a program cancel a call that is waiting for a stopped process, for example on Ctrl-C.
 
 #ifndef TENSORBROKER_INTERRUPT_H_
 #define TENSORBROKER_INTERRUPT_H_
@@ -9,10 +9,11 @@
 
 namespace tensorbroker {
 
-// While it lives, this thread's calls run `ask(context)` about every 50 ms of the waits
-// that the Client's timeout bounds: for the daemon, for a publisher to answer, and for a fence.
-// Once it says true, they give CANCELLED, and leave things as a timeout would. A wait that has a
-// timeout of its own, such as for a frame, is not ended: keep that short.
+// While the scope lives, a call on this thread runs `ask(context)` about every 50 ms as it waits
+// for the daemon, for a publisher to answer, or for a fence. These are the waits that the Client's
+// timeout bounds. Once `ask` returns true, the call gives CANCELLED, and leaves things as a timeout
+// would. A wait that has its own timeout, such as for a frame, is not interrupted, so keep that
+// timeout short.
 //
 // `ask` must not throw, nor use the object whose call is waiting. Scopes can be nested.
 class TENSORBROKER_EXPORT InterruptScope {
@@ -22,7 +23,7 @@ class TENSORBROKER_EXPORT InterruptScope {
   InterruptScope& operator=(const InterruptScope&) = delete;
   ~InterruptScope();
 
-  // Whether the function has said true.
+  // Whether `ask` has returned true.
   bool interrupted() const { return interrupted_; }
 
  private:

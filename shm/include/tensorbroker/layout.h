@@ -48,7 +48,7 @@ struct TENSORBROKER_EXPORT Device {
   bool operator==(const Device&) const = default;
 };
 
-// Bits of BufferSpec::memory_flags. The upper 32 bits are the caller's, and are only carried.
+// Bits of BufferSpec::memory_flags. The upper 32 are the caller's, and are passed on uninterpreted.
 inline constexpr uint64_t kMemoryReadOnly = 1 << 0;  // Only its creator may write it.
 inline constexpr uint64_t kMemoryUncached = 1 << 1;  // Asks for memory that the CPU does not cache.
 
@@ -103,7 +103,7 @@ struct LayoutSpec {
   // Why a function such as Nv12 could not fill this in. Layout::Create returns it.
   absl::Status error;
 
-  // Text about the whole, such as a model's version. Any UTF-8; it is only carried.
+  // Text about the whole layout, such as a model's version. Any UTF-8; it is never interpreted.
   std::map<std::string, std::string, std::less<>> metadata;
 
   bool operator==(const LayoutSpec&) const = default;
@@ -122,15 +122,15 @@ class TENSORBROKER_EXPORT Layout {
   // limits and inside its buffer.
   static absl::StatusOr<Layout> Create(LayoutSpec spec);
 
-  // With every buffer, stride, offset, size and zero point filled in. It lives as long as any
-  // copy of this layout, and so do the spans.
+  // The spec, with every buffer, stride, offset, size and zero point filled in. It lives as long as
+  // any copy of this layout, and so do the spans.
   const LayoutSpec& spec() const { return spec_ ? *spec_ : EmptySpec(); }
   absl::Span<const TensorSpec> tensors() const { return spec().tensors; }
   absl::Span<const BufferSpec> buffers() const { return spec().buffers; }
   absl::Span<const SegmentSpec> segments() const { return spec().segments; }
   const std::optional<ImageTag>& image() const { return spec().image; }
 
-  // The position of the tensor with this name. It takes no longer in a large layout.
+  // The position of the tensor with this name. The lookup is no slower in a large layout.
   std::optional<size_t> Find(std::string_view name) const;
 
   // The name of the tensor at `position`, for a table that needs one. If it has none, this is its

@@ -14,10 +14,10 @@
 
 namespace tensorbroker {
 
-// One number an axis, outermost first.
+// One number for each axis, outermost first.
 using Dims = absl::InlinedVector<int64_t, kMaxRank>;
 
-// The elements from `start` up to, but without, `end`.
+// The elements from `start`, inclusive, to `end`, exclusive.
 struct TENSORBROKER_EXPORT Patch {
   Dims start;
   Dims end;
@@ -31,8 +31,8 @@ struct TENSORBROKER_EXPORT Patch {
   // The tensor's index of the patch's element number `n`, counting along the last axis first.
   absl::StatusOr<Dims> IndexOf(int64_t n) const;
 
-  // How many bytes after the first element of a tensor, and of a copy of the patch, element
-  // number `n` lies. Not for 4-bit types, whose elements have no address.
+  // The byte offset of the patch's element number `n`: from the tensor's first element, and from
+  // the first element of a copy of the patch. Not for 4-bit types, whose elements have no address.
   struct Offsets {
     int64_t in_tensor = 0;
     int64_t in_patch = 0;

@@ -16,7 +16,8 @@ namespace tensorbroker {
 
 inline constexpr size_t kMaxRank = 8;
 
-// As an offset: after the tensors before this one in its buffer, at a multiple of 64.
+// As TensorSpec::offset, places the tensor after the earlier ones in its buffer, at the next
+// multiple of 64 bytes.
 inline constexpr uint64_t kNextOffset = ~uint64_t{0};
 
 // What an axis means: batch, depth, height, width or channel.
@@ -42,7 +43,8 @@ struct TENSORBROKER_EXPORT Quantization {
   // For manifests that say real = (stored - zero_point) / divisor, as SiMa's do.
   static Quantization FromDivisor(double divisor, int64_t zero_point = 0);
 
-  // The inverse of FixedPoint: 0 with no scale, and nothing if no position gives this.
+  // The inverse of FixedPoint. It gives 0 if there is no scale, and nothing if FixedPoint cannot
+  // produce this quantization.
   std::optional<int> fixed_point_position() const;
 
   bool empty() const { return scales.empty(); }
@@ -73,8 +75,8 @@ struct TensorSpec {
   size_t buffer = 0;
 
   std::string name;              // Empty, or unique in its layout.
-  std::vector<Axis> axes;        // None, or one an axis.
-  std::vector<Padding> padding;  // None, or one an axis.
+  std::vector<Axis> axes;        // None, or one for each axis.
+  std::vector<Padding> padding;  // None, or one for each axis.
   Quantization quantization;
   std::optional<Tiling> tiling;  // Needs `size`. Only the raw bytes can then be reached.
 

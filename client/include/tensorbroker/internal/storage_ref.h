@@ -1,5 +1,5 @@
-// Not API. The counted reference inside every handle, and the little of a storage that a frame's
-// path reads without a call into the library.
+// Not API. The counted reference inside every handle, and the few fields of a storage that inline
+// code reads without a call into the library.
 
 #ifndef TENSORBROKER_INTERNAL_STORAGE_REF_H_
 #define TENSORBROKER_INTERNAL_STORAGE_REF_H_
@@ -30,8 +30,8 @@ class StorageBase {
   virtual void OnLastRef() noexcept = 0;
 
   std::atomic<size_t> references_ = 1;
-  // Its first buffer, if the CPU may use that with no check, wait or sync. Otherwise the data is
-  // null. It is only a short cut.
+  // A fast path to the first buffer, set if the CPU may use it with no check, wait or cache sync.
+  // Otherwise the pointer is null, and access goes through the library.
   std::byte* plain_data_ = nullptr;
   size_t plain_size_ = 0;
   std::atomic<bool> plain_writable_ = false;
