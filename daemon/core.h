@@ -40,9 +40,9 @@ class Core {
   // Rebuilds what an earlier daemon left in the store. State that cannot be read is dropped.
   absl::Status Start(EventLoop& loop);
 
-  // Observers are called in the order in which they were added. Both this and the end of the
-  // registration take the lock, so neither may happen in a transaction, and no call is under way
-  // once the registration has ended.
+  // Observers are called in the order in which they were added. Adding one and ending its
+  // Registration both take the lock, so neither may happen in a transaction. Once the Registration
+  // has ended, the observer is not running.
   Registration Observe(Observer observer);
 
   ObjectManager& object_manager() { return object_manager_; }

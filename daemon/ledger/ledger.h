@@ -80,13 +80,13 @@ class Ledger {
   // For a stream that does not exist. `objects` is the board, then the pool slot by slot.
   absl::Status CreateStream(ClientId client, const v1::CreateStreamRequest& request,
                             const Layout& layout, NewObjects objects);
-  // For one that does. ALREADY_EXISTS while it has a publisher. Here and below, the check gives the
-  // number of new slots whose `buffers` the change needs.
+  // For a stream that exists; ALREADY_EXISTS while it has a publisher. This check and those below
+  // give the number of new slots that the change needs, and the caller passes their `buffers`.
   absl::StatusOr<uint32_t> CheckTakeOver(ClientId client,
                                          const v1::CreateStreamRequest& request) const;
   absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request,
                         NewObjects buffers = {});
-  // `objects` is the seat, the doorbell and its ear. NOT_FOUND until the stream is there.
+  // `objects` is the seat and both ends of its doorbell. NOT_FOUND until the stream exists.
   absl::StatusOr<uint32_t> CheckSubscriber(ClientId client,
                                            const v1::SubscribeRequest& request) const;
   absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects,
@@ -108,7 +108,7 @@ class Ledger {
   // Adds a generation with `buffers` in one slot; see ReplacePoolRequest.Import.
   absl::Status ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& request, const Layout& layout,
                           NewObjects buffers);
-  // Adds a generation in which these slots, which have buffers, have new ones.
+  // Adds a generation in which the `renewed` slots, which must have buffers, get new ones.
   void RenewSlots(const std::string& name, const std::set<uint32_t>& renewed, NewObjects buffers,
                   uint64_t serial);
   absl::StatusOr<uint32_t> CheckKeepFrame(ClientId client,
@@ -117,7 +117,8 @@ class Ledger {
   // How many slots ShrinkPool would take the buffers from.
   uint32_t SpareSlots(const v1::StreamRecord& stream) const;
   void ShrinkPool(const std::string& name, const PoolUse& use);
-  // Drops the generations that are out of use, and folds into the next those that it can serve.
+  // Drops the generations that are out of use, and merges one into the next if that has all the
+  // buffers which it still needs.
   void TrimPools(const std::string& name, const PoolUse& use);
 
   // Who may use a stream, and the rules of services: stream_rights.cc.
@@ -140,8 +141,9 @@ class Ledger {
 
   v1::ChangeSet Snapshot() const;
   void Replay(const v1::ChangeSet& change_set);
-  // After replaying: drops the objects that are not `present`, and every record that makes no
-  // sense without them or by itself. The rest of this class then finds what a record names.
+  // After replaying: drops the objects that are not `present`, and every record that needs them or
+  // is invalid in itself. The rest of this class can then assume that whatever a record names
+  // exists.
   void Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present);
 
  private:
@@ -190,7 +192,7 @@ class Ledger {
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
 
   bool PublisherFollowsPools(const v1::StreamRecord& stream) const;
-  // How many the newest pool lacks of `wanted`.
+  // How many slots must be added to the newest pool for it to have `wanted`.
   absl::StatusOr<uint32_t> MissingSlots(const v1::StreamRecord& stream, uint32_t wanted) const;
   // Adds a pool of all new buffers to a record that the caller then puts.
   absl::Status AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,

@@ -17,7 +17,8 @@
 namespace tensorbroker::daemon {
 namespace {
 
-// Room that costs subscribers nothing: for four that hold two frames, or one if frames are big.
+// Slots that the publisher pays for on its subscribers' behalf: enough for four subscribers that
+// hold two frames each, or for one if frames are big.
 constexpr uint32_t kFreeRoom = 8;
 constexpr uint32_t kFreeRoomForBigFrames = 2;
 constexpr uint64_t kBigFrameBytes = 4'000'000;
@@ -27,8 +28,8 @@ size_t SlotCount(const v1::Geometry& geometry, size_t listed) {
   return listed != 0 ? listed : geometry.slots();
 }
 
-// Claims are on slots. So memory that was in two would be written through one while it is read
-// through the other, whichever generations they are of.
+// Refuses memory that would be in two slots, even of different generations. A claim protects only a
+// slot, so the publisher could write through one while a subscriber reads through the other.
 absl::Status CheckSlotsApart(const Tables& tables, const v1::StreamRecord& stream, NewObjects pool,
                              size_t each, size_t first_slot = 0) {
   std::map<std::pair<int, uint64_t>, size_t> slot_of;
@@ -66,7 +67,8 @@ absl::Status CheckAnotherGeneration(const v1::StreamRecord& stream) {
       Quote(stream.name()), kMaxPools));
 }
 
-// For a buffer that the newest pool lacks. No loan of that generation or a later one is in it.
+// The first generation after the last that has `buffer`, which the newest pool must lack. No loan
+// of that generation or a later one is in the buffer.
 uint32_t FirstGenerationWithout(const Tables& tables, const v1::StreamRecord& stream,
                                 ObjectId buffer) {
   const auto last_with =
@@ -379,7 +381,8 @@ void Ledger::SetPayer(ObjectId id, uid_t payer) {
 
 void Ledger::TrimPools(const std::string& name, const PoolUse& use) {
   const v1::StreamRecord& old = tables().streams.at(name);
-  // A released subscriber drops a frame if a buffer of its pool goes while it maps the others.
+  // A subscriber without FEATURE_ELASTIC_POOLS drops a frame if one buffer of its pool is freed
+  // while it maps the others.
   const bool all_follow = absl::c_all_of(
       records_.AttachedTo(name).subscribers,
       [this](HoldKey key) { return HasFeature(key.client, v1::FEATURE_ELASTIC_POOLS); });

@@ -1,4 +1,5 @@
-// Reading a stream's records of its pools.
+// Functions that read a stream's records of its pools. Each change to a pool makes a new
+// generation, and older ones are kept while they have frames.
 
 #ifndef TENSORBROKER_DAEMON_LEDGER_POOLS_H_
 #define TENSORBROKER_DAEMON_LEDGER_POOLS_H_
@@ -19,7 +20,8 @@ inline constexpr int kMaxPools = 256;
 
 using PoolRecord = v1::StreamRecord::Pool;
 
-// The buffers of each slot that has any. A packed pool has only slot 0, whose buffers all share.
+// The buffers of each slot that has any. A packed pool lists only slot 0, since all its slots share
+// those buffers.
 using Slots = std::map<uint32_t, std::vector<ObjectId>>;
 
 // What a stream's shared memory says of its pools.
@@ -36,7 +38,8 @@ inline uint32_t FirstGenerationOf(const PoolRecord& pool) {
   return pool.first_generation() != 0 ? pool.first_generation() : pool.generation();
 }
 
-// Pools with one origin have one layout, and differ only in some of their slots.
+// The generation that the publisher made and that this one was derived from. Pools with one origin
+// have one layout, and differ only in some of their slots.
 inline uint32_t OriginOf(const PoolRecord& pool) {
   return pool.origin() != 0 ? pool.origin() : pool.generation();
 }
@@ -44,7 +47,7 @@ inline uint32_t OriginOf(const PoolRecord& pool) {
 // The pool that has the frames of `generation`, or null.
 const PoolRecord* PoolServing(const v1::StreamRecord& stream, uint32_t generation);
 
-// Whether `slots` are a geometry's, and `buffers` can be dealt out among them.
+// Whether `slots` rise and are within `geometry`, and `buffers` divides evenly among them.
 bool IsWellFormed(const v1::Geometry& geometry,
                   const google::protobuf::RepeatedField<uint32_t>& slots, size_t buffers);
 
@@ -54,7 +57,7 @@ inline bool AsksForNewPool(const v1::AdoptStreamRequest& request) {
   return request.pools_size() == 1 && request.pools(0).buffers().empty();
 }
 
-// The slots that its window, loans and seats need.
+// How many slots the adopted stream's window, loans and seats need.
 uint64_t SlotsToAdopt(const v1::AdoptStreamRequest& request);
 
 // How many slots an elastic pool has even with no subscriber. Its publisher pays for them.

@@ -19,7 +19,8 @@ struct Wanted {
   uint64_t size = 0;  // As Footprint gave it.
   std::string label;  // Shows in /proc.
   uint32_t gpu = 0;
-  // How far huge pages may reach. The memory is longer than `size` only if they fill all of this.
+  // How many bytes, from the start, may be in huge pages. This may exceed `size`, but the memory
+  // grows to it only if all of it can be in huge pages.
   uint64_t huge_page_bytes = 0;
 };
 
@@ -34,12 +35,12 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  // What a buffer of `size` bytes takes, and is charged.
+  // How many bytes a buffer of `size` takes once rounded up. The quota is charged this much.
   virtual absl::StatusOr<uint64_t> Footprint(const std::string& /*kind*/, uint64_t size) {
     return RoundToPages(size);
   }
 
-  // Zeroed and committed. It may take long.
+  // Makes a zeroed, fully committed buffer. It may take long.
   virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;
 
   // A descriptor to give to a client. Only a memfd's can be made read-only.

@@ -42,8 +42,8 @@ class ObjectManager {
   const Allocators& allocators() const { return allocators_; }
   Offers& offers() { return offers_; }
 
-  // Charges for, makes and stores all of `orders`, which have one payer, or none. It may take
-  // long. The caller gives each record to the ledger, or its id to Free.
+  // Charges for, makes and stores the objects of `orders`: all of them, or none. The orders have
+  // one payer. It may take long. The caller gives each record to the ledger, or its id to Free.
   absl::StatusOr<std::vector<v1::ObjectRecord>> Make(const std::vector<Order>& orders);
 
   // Takes back an object that an earlier daemon stored.
@@ -61,7 +61,8 @@ class ObjectManager {
   // A descriptor for a client.
   absl::StatusOr<UniqueFd> Export(uint64_t id, bool writable) const;
 
-  // Refunds and closes an object. One that a process still maps lingers, charged, until it stops.
+  // Closes an object and refunds its charge. If a process still maps it, the object "lingers": it
+  // stays open and charged until that process lets go.
   void Free(uint64_t id);
 
   uint64_t lingering_bytes();

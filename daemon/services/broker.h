@@ -65,8 +65,8 @@ class Broker {
                                    const v1::GetPoolRequest& request);
 
  private:
-  // Runs a call that takes `hold`, unless an earlier sending of the call has, and answers with
-  // `describe`.
+  // Runs a call that takes `hold`, and answers with `describe`. If the hold exists, the client has
+  // sent the call again, and only gets the answer.
   template <typename Response>
   void TakeHold(Transaction& transaction, HoldKey hold, PendingCall call,
                 absl::StatusOr<Response> (*describe)(const Ledger&, HoldKey),

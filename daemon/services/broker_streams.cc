@@ -13,7 +13,7 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr size_t kSeatObjects = 3;
+constexpr size_t kSeatObjects = 3;  // The seat, and the two ends of its doorbell.
 
 Order OrderBoard(Ledger& ledger, uid_t payer, const v1::Geometry& geometry) {
   return OrderOne(ledger, payer, v1::ObjectRecord::BOARD,
@@ -171,7 +171,8 @@ Step Broker::OrderStream(Ledger& ledger, ClientId client, const v1::CreateStream
 void Broker::CreateStream(Transaction& transaction, ClientId client,
                           const v1::CreateStreamRequest& request,
                           const Reply<v1::Attachment>& reply) {
-  // The stream may come and go between attempts. `start` is where a new one's objects are.
+  // The stream may come and go between attempts. `start` is the index in `made` of the objects that
+  // were ordered for a new stream.
   const auto attempt = [this, client, &request, layout = LayoutToAllocate(request.layout()),
                         stock = SlotStock(), start = std::optional<size_t>()](
                            Ledger& ledger, NewObjects made) mutable -> Step {

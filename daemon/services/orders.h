@@ -13,7 +13,7 @@
 
 namespace tensorbroker::daemon {
 
-// Of shared memory, unless it is a doorbell.
+// An order for one object, with a new id. It is of shared memory, unless it is a doorbell.
 Order OrderOne(Ledger& ledger, uid_t payer, v1::ObjectRecord::Role role, uint64_t size);
 
 // The layout of a request that allocates.
@@ -41,13 +41,15 @@ class Recipe {
 // Makes `orders` import the descriptors of a client's offer, if there is one.
 void TakeFromOffer(ClientId client, uint64_t offer, std::vector<Order>& orders);
 
-// One call's buffers for new slots. While they are made, the pool may come to need more of them, or
-// be replaced by one that they do not suit.
+// Keeps track of the buffers that one pending call has ordered for new slots. They are made outside
+// the lock, so meanwhile the pool may come to need more, or be replaced by one that they do not
+// suit.
 class SlotStock {
  public:
-  // Gives what `use` does with the buffers of `count` slots, or orders those that are not yet
-  // `made`. Buffers that were ordered for another `purpose` do not count.
+  // Identifies the pool that buffers were ordered for: its stream's id and its origin.
   using Purpose = std::pair<uint64_t, uint32_t>;
+  // If `made` has the buffers of `count` slots, gives the result of `use` on them. Otherwise orders
+  // the rest. Buffers that were ordered for another `purpose` do not count.
   Step With(Ledger& ledger, uid_t payer, const Recipe& recipe, Purpose purpose, size_t count,
             NewObjects made, absl::FunctionRef<Step(NewObjects)> use);
 

@@ -46,8 +46,9 @@ struct PendingCall {
   std::string topic;  // The name or stream whose changes it waits for.
   uint32_t room = 0;  // The slots that it will need of that stream.
   Deadline deadline = Deadline::At(0);
-  // Both run in a transaction, `attempt` only while the client is connected. It is given all that
-  // it has ordered, in order; whatever of that the ledger has not taken in the end is freed.
+  // Both run in a transaction, and `attempt` only while the client is connected. `attempt` gets
+  // every object that its earlier attempts ordered, in order. Those that the ledger has not taken
+  // when the call ends are freed.
   std::function<Step(Ledger&, NewObjects)> attempt;
   std::function<void(Transaction&, absl::Status)> finish;
 };

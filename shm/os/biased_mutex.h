@@ -21,11 +21,11 @@
 
 namespace tensorbroker {
 
-// For the threads of one process. Whoever has it may destroy it.
+// For the threads of one process. The thread that holds it may destroy it.
 class BiasedMutex {
  public:
-  // How many times in a row the favourite must come before it gets the bias. That bounds the share
-  // of its frames on which another thread interrupts it.
+  // How many times in a row the favourite must take the lock before it gets the bias. That limits
+  // how often another thread can interrupt it by revoking the bias.
   static constexpr uint32_t kStreakForBias = 64;
 
   // Holds it on a frame's path. Only a thread that comes this way can be the favourite.

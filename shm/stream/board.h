@@ -43,7 +43,8 @@ struct FrameHeader {
   std::atomic<uint32_t> generation;   // Of the pool that has this frame's bytes.
   std::atomic<uint32_t> layout_size;  // 0: the frame has that pool's layout.
   std::atomic<uint32_t> user_size;
-  // Only a frame that has metadata writes these two, so they count only if the second names it.
+  // Only a frame that has metadata writes these two, so they are valid only if `metadata_sequence`
+  // equals `sequence`.
   std::atomic<uint32_t> metadata_size;
   std::atomic<uint64_t> metadata_sequence;
   alignas(64) std::array<char, kUserBytes> user;
@@ -89,7 +90,7 @@ class Board {
     return reinterpret_cast<char*>(&header(slot) + 1) - (geometry_.packed() ? size : 0);
   }
   size_t layout_room() const { return geometry_.packed() ? kUserBytes : kLayoutBytes; }
-  // What a slot's header says now, which may be nonsense.
+  // The layout that a slot's header has now. It is untrusted, and may be malformed.
   std::string_view EncodedLayout(uint32_t slot) const {
     const size_t said = header(slot).layout_size.load(std::memory_order_relaxed);
     if (said == 0) return {};
@@ -120,7 +121,8 @@ class Board {
   void PostLayout(std::string_view encoded) const;
   std::optional<std::string> PostedLayout() const;
 
-  // One more than the window, so that writing the next frame's entry disturbs none in it.
+  // The ring maps sequence numbers to slots. It has one more entry than the window has frames, so
+  // that writing the next frame's entry disturbs none of theirs.
   using Entry = std::atomic<uint64_t>;
   Entry* EntryOf(uint64_t sequence) const { return ring_ + sequence % (geometry_.depth() + 1); }
   Entry* EntryAfter(Entry* entry) const { return entry == last_entry_ ? ring_ : entry + 1; }
@@ -134,7 +136,8 @@ class Board {
     return IsSlot(slot) ? slot : 0;
   }
 
-  // A number that is no slot's if the entry is another frame's by now, or nonsense.
+  // A frame's slot. Check it with IsSlot, which fails if the entry has been reused for another
+  // frame or is corrupt.
   uint64_t SlotOf(uint64_t sequence) const { return SlotIn(EntryOf(sequence), sequence); }
   static uint64_t SlotIn(const Entry* entry, uint64_t sequence) {
     return entry->load(std::memory_order_relaxed) ^ sequence << kSlotBits;

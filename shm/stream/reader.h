@@ -18,8 +18,8 @@
 
 namespace tensorbroker::stream {
 
-// Not in an optional, which would go through memory in two stores and come back in one load. That
-// stalls the core.
+// A claimed frame, or none. This is not a std::optional, which would be written with two stores and
+// read back with one load, and so stall on store forwarding.
 struct Claimed {
   uint64_t sequence = 0;  // 0: none.
   uint32_t slot = 0;
@@ -77,7 +77,7 @@ class Reader {
     const bool due = newest - cursor_ < reach_;
     return due ? Claim(cursor_, Board::SlotIn(entry_at_cursor_, cursor_), claim) : Claimed();
   }
-  // Passes the frame that that has given.
+  // Moves the cursor past the frame that TakeAtCursor gave.
   void PassAtCursor() const { MoveCursor(cursor_ + 1, board().EntryAfter(entry_at_cursor_)); }
 
   // Claims the frame that is due, or a later one if that has gone. It stays due until Pass.
@@ -87,7 +87,8 @@ class Reader {
     return frame || due == 0 ? frame : TakeLater(due, claim);
   }
 
-  // Moves the cursor past `sequence`. What is behind it counts as dropped, unless as delivered.
+  // Moves the cursor past `sequence`. A frame behind the cursor counts as dropped unless
+  // CountDelivery was called for it.
   void Pass(uint64_t sequence) const { MoveCursor(sequence + 1, board().EntryOf(sequence + 1)); }
 
   // Wants no more frames, so the publisher never waits for this seat again.

@@ -94,8 +94,8 @@ class Seat {
 // that adds 1, as older libraries do, has raised neither, and so is woken for every frame.
 inline constexpr uint32_t kCountedWaiter = 1 << 16;
 
-// Whether there is a wait that is not `answered`. From now on it is: a sleeper that has been woken
-// may not run for many frames, or may be stopped.
+// Whether a wait has begun since the count in `answered`, which this updates. Each wait is woken
+// only once, because a woken thread may not run for many frames, or may be stopped.
 inline bool NeedsWaking(uint32_t waiters, const std::atomic<uint64_t>& waits, uint64_t& answered) {
   if (waiters < kCountedWaiter) return waiters != 0;
   const uint64_t count = waits.load(std::memory_order_acquire);  // [nap]

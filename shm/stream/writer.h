@@ -91,12 +91,12 @@ class Writer {
   // The same for a slot that is `usable` too.
   bool HasFreeSlot(absl::FunctionRef<bool(uint32_t slot)> usable);
 
-  // The slot that has just been found, and lending it.
+  // The slot that HasFreeSlot has just found. Lend lends that slot.
   uint32_t free_slot() const { return free_[free_count_ - 1]; }
   uint32_t Lend(uint32_t generation);
 
-  // For a publisher that picks slots itself, and has none in UseSlots: those that are on loan, in
-  // the window or claimed, and lending one that is not.
+  // For a publisher that picks slots itself, and gave UseSlots none. BusySlots marks those that are
+  // on loan, in the window or claimed. LendSlot lends one of the others.
   std::vector<bool> BusySlots() const;
   void LendSlot(uint32_t slot, uint32_t generation);
 
@@ -108,7 +108,7 @@ class Writer {
 
   // A lossless subscriber that is behind that, or null.
   std::shared_ptr<SubscriberEntry> Blocker();
-  // False if there is none, without a look at the seats.
+  // A quick check that reads no seat. If it is false, Blocker would give null.
   bool MayBeBlocked() const { return head_ >= unblocked_until_; }
 
   // Publishes a slot that is on loan and whose header is written, but for its sequence number.
@@ -118,7 +118,7 @@ class Writer {
 
  private:
   struct SlotUse {
-    uint64_t busy_until = 0;  // The head that leaves its frame behind.
+    uint64_t busy_until = 0;  // The head at which its frame leaves the window.
     // kOnLoan, or the number of the last search that found a claim on it.
     uint64_t held = 0;
   };
