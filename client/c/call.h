@@ -16,7 +16,7 @@
 
 namespace tensorbroker::c {
 
-// Each sets this thread's error text, and gives the code. None allocates.
+// Each sets this thread's error text, and returns the error's code. None allocates.
 [[gnu::cold]] tb_status Fail(const absl::Status& status);
 [[gnu::cold]] tb_status Fail(const std::exception& exception);
 [[gnu::cold]] tb_status NullArgument(const char* function, const char* argument);
@@ -50,8 +50,8 @@ tb_status GiveValue(Value* out, const Make& make) {
   });
 }
 
-// The same for a new handle. `new` allocates before `make` runs, so a process that is out of memory
-// does not use up a ticket or a frame that it then cannot hand over.
+// Like GiveValue, but writes a new handle to `out`. `new` allocates before `make` runs, so a
+// process that is out of memory does not use up a ticket or a frame that it then cannot hand over.
 template <typename Handle, typename Make>
 tb_status GiveHandle(Handle** out, const Make& make) {
   return Run([&] {
@@ -63,7 +63,7 @@ tb_status GiveHandle(Handle** out, const Make& make) {
   });
 }
 
-// The same for bytes that are borrowed. `size` may be null.
+// Like GiveValue, for a span of borrowed bytes. `size` may be null.
 template <typename Void, typename Borrow>
 tb_status GiveBytes(Void** data, size_t* size, const Borrow& borrow) {
   return Run([&] {
@@ -85,7 +85,7 @@ char* NewString(std::string_view text);
 #define TB_REQUIRE(pointer) \
   if ((pointer) == nullptr) return ::tensorbroker::c::NullArgument(__func__, #pointer)
 
-// It comes first in a function, so that `*out` is null after any error.
+// Put this first in a function, so that `*out` is null after any error.
 #define TB_REQUIRE_OUT(out) \
   TB_REQUIRE(out);          \
   *(out) = nullptr
@@ -98,10 +98,11 @@ char* NewString(std::string_view text);
   if (!(condition))                                \
   return ::tensorbroker::c::BadArgument(__func__, #number, static_cast<int64_t>(number), wanted)
 
-// Elsewhere -1 often means for ever, and the C++ library would take it for 0.
+// Refuses a negative time: in other APIs -1 often means for ever, but the C++ library would take it
+// for 0.
 #define TB_REQUIRE_TIME(nanos) TB_REQUIRE_THAT((nanos) >= 0, nanos, "from 0 to TB_FOREVER")
 
-// The same check, in a function that returns a plain value.
+// TB_REQUIRE for a function that returns a plain value. It returns `otherwise`.
 #define TB_REQUIRE_OR(pointer, otherwise) \
   if ((pointer) == nullptr) return ::tensorbroker::c::NullArgument(__func__, #pointer), (otherwise)
 

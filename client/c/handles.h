@@ -21,8 +21,9 @@ struct tb_tensor {
   absl::StatusOr<tensorbroker::Tensor> value;
 };
 
-// It either owns its set, or is part of a loan or a frame and points to that. A second reference to
-// a loan would stop its layout from changing, and cost the frame's path two locked instructions.
+// A tb_tensorset either owns its set, or is a member of a tb_loan or tb_frame and borrows that
+// one's. It borrows because a second reference would stop a loan's layout from changing, and would
+// cost two atomic operations for each frame.
 struct tb_tensorset {
   absl::StatusOr<tensorbroker::TensorSet> value;
   const tensorbroker::TensorSet* borrowed = nullptr;
@@ -89,7 +90,8 @@ struct tb_frame {
   tb_tensorset set = {tensorbroker::TensorSet(), value.ok() ? &*value : nullptr};
 };
 
-// Layouts and options are the C++ library's own, so the defaults are written once.
+// Layouts and options wrap the C++ library's own types, so the defaults are written once. A
+// LayoutSpec is not validated, so a call that needs a Layout makes one with Layout::Create.
 
 struct tb_layout {
   tensorbroker::LayoutSpec value;

@@ -1,5 +1,7 @@
 // The C API of tensorbroker, in C99. Link libtensorbroker_c. docs/c.md is the introduction.
 //
+// docs/concepts.md defines the terms, such as slot, loan and window.
+//
 // These rules hold unless a function's comment says otherwise.
 //
 // Stability. A program that was built with this header runs with every later
@@ -46,7 +48,7 @@ extern "C" {
 
 // ---- Errors, time and version -------------------------------------------------------------------
 
-// The numbers are gRPC's.
+// The result of a call. The numbers are gRPC's status codes.
 typedef int32_t tb_status;
 enum {
   TB_OK = 0,
@@ -68,14 +70,15 @@ enum {
   TB_UNAUTHENTICATED = 16
 };
 
-// "NOT_FOUND", or "UNKNOWN" for a number that is no status. It lasts for ever.
+// The name of a status, such as "NOT_FOUND", or "UNKNOWN" for any other number. The string is
+// static.
 const char* tb_status_name(tb_status status);
 
 // The cause and the cure of this thread's last error, for people to read; empty before the first.
 // The thread's next error overwrites it, and a call that succeeds leaves it alone.
 const char* tb_last_error(void);
 
-// The release of the library that is loaded, such as "0.2.0". It lasts for ever.
+// The version of the library that is loaded, such as "0.2.0". The string is static.
 const char* tb_version(void);
 
 // Frees a string that a function wrote through `out`.
@@ -137,10 +140,10 @@ enum {
   TB_DTYPE_UINT4 = 19
 };
 
-// "float32", or "unknown" for a number that is no type. It lasts for ever.
+// The name of a type, such as "float32", or "unknown" for any other number. The string is static.
 const char* tb_dtype_name(tb_dtype dtype);
 
-// The width of one element, or 0 for a number that is no type.
+// The width of one element in bits, or 0 if `dtype` is not a known type.
 int tb_dtype_bits(tb_dtype dtype);
 
 // Each plane of a picture is a tensor; docs/tensors.md gives their names, types and shapes.
@@ -183,10 +186,10 @@ enum {
   TB_PIXEL_FORMAT_BGGR16 = 34
 };
 
-// As in drm_fourcc.h, or 0 for a number that is no format.
+// The format's code in drm_fourcc.h, or 0 if `format` is not a known format.
 uint32_t tb_pixel_format_drm_fourcc(tb_pixel_format format);
 
-// How a picture's planes lie. By default they are in one buffer, with no gap.
+// How a picture's planes are placed in memory. By default they are in one buffer, with no gap.
 typedef struct tb_image_options tb_image_options;
 tb_status tb_image_options_create(tb_image_options** out);
 void tb_image_options_free(tb_image_options* options);
@@ -203,12 +206,13 @@ tb_status tb_image_options_set_planes(tb_image_options* options, const int64_t* 
 
 tb_status tb_image_options_set_buffer_per_plane(tb_image_options* options, bool buffer_per_plane);
 
-// Says which tensors lie where in one or several buffers. It owns no tensor memory, and the call
-// that uses it checks it as a whole.
+// Describes the tensors of a set, and where each is in one or several buffers. A layout owns no
+// tensor memory. It is validated as a whole by each call that uses it, not while it is built.
 typedef struct tb_layout tb_layout;
 
-// A layout with no tensor yet, and that of a picture.
+// Creates an empty layout, to add tensors to.
 tb_status tb_layout_create(tb_layout** out);
+// Creates the layout of a picture, with a tensor for each plane.
 tb_status tb_layout_create_image(tb_pixel_format format, int64_t width, int64_t height,
                                  const tb_image_options* options, tb_layout** out);
 void tb_layout_free(tb_layout* layout);
@@ -218,22 +222,25 @@ void tb_layout_free(tb_layout* layout);
 tb_status tb_layout_add_tensor(tb_layout* layout, const char* name, tb_dtype dtype,
                                const int64_t* shape, size_t rank);
 
-// As an offset: after the tensors before this one in its buffer, at a multiple of 64 bytes.
+// An offset that places a tensor after the earlier ones in its buffer, at a multiple of 64 bytes.
 #define TB_NEXT_OFFSET UINT64_MAX
 
-// The same, at `offset` in the buffer of that number. `strides` has `rank` steps in bytes, none of
-// them negative, or is NULL for a dense tensor.
+// Like tb_layout_add_tensor, but places the tensor at `offset` in buffer number `buffer`. `strides`
+// has `rank` steps in bytes, none of them negative, or is NULL for a dense tensor.
 tb_status tb_layout_add_tensor_at(tb_layout* layout, const char* name, tb_dtype dtype,
                                   const int64_t* shape, size_t rank, const int64_t* strides,
                                   size_t buffer, uint64_t offset);
 
-// Sets a text about the whole layout, such as a model's version. Both are UTF-8, and are copied.
+// Attaches text to the whole layout, such as a model's version. `key` and `value` are UTF-8, and
+// are copied.
 tb_status tb_layout_set_metadata(tb_layout* layout, const char* key, const char* value);
 
-// A layout as the message tensorbroker.v1.Layout, to store or to send elsewhere, and back. This
-// sets
-// `*size`, and writes to `bytes` only if `capacity` is at least that. The other trusts nothing.
+// Encodes a layout as the Protobuf message tensorbroker.v1.Layout, to store or to send elsewhere.
+// It sets `*size` to the length of the message, and writes to `bytes` only if `capacity` is at
+// least that.
 tb_status tb_layout_serialize(const tb_layout* layout, void* bytes, size_t capacity, size_t* size);
+// Decodes and validates what tb_layout_serialize wrote. The bytes may come from an untrusted
+// source.
 tb_status tb_layout_deserialize(const void* bytes, size_t size, tb_layout** out);
 
 // ---- Tensors and sets ---------------------------------------------------------------------------
@@ -251,11 +258,12 @@ typedef struct tb_allocate_options tb_allocate_options;
 tb_status tb_allocate_options_create(tb_allocate_options** out);
 void tb_allocate_options_free(tb_allocate_options* options);
 
-// Adds a kind of memory that will do, best first: "shm", "udmabuf", "heap:NAME", "vulkan" or
-// "cuda". With none, the daemon's config chooses.
+// Adds an acceptable kind of memory: "shm", "udmabuf", "heap:NAME", "vulkan" or "cuda". Add the
+// preferred kind first. If none is added, the daemon's config chooses.
 tb_status tb_allocate_options_add_memory(tb_allocate_options* options, const char* memory);
 
-// New memory, zeroed and fully committed; the single tensor is dense. These call the daemon.
+// Allocate a dense tensor, or a set. The memory is zeroed and fully committed. These call the
+// daemon.
 tb_status tb_client_create_tensor(const tb_client* client, tb_dtype dtype, const int64_t* shape,
                                   size_t rank, const tb_allocate_options* options, tb_tensor** out);
 tb_status tb_client_create_tensorset(const tb_client* client, const tb_layout* layout,
@@ -267,8 +275,9 @@ tb_status tb_client_create_tensorset(const tb_client* client, const tb_layout* l
 tb_status tb_client_import_tensorset(const tb_client* client, const tb_layout* layout,
                                      const int* fds, size_t count, tb_tensorset** out);
 
-// Writable copies in new memory, which can be shared even if the original is in a stream's slot.
-// The tensor's is dense, and the set's has the same layout. These call the daemon.
+// Copy a tensor or a set into new, writable memory, which can be shared even if the original is in
+// a stream's slot. A tensor's copy is dense, and a set's copy has the same layout. These call the
+// daemon.
 tb_status tb_client_clone_tensor(const tb_client* client, const tb_tensor* tensor,
                                  const tb_allocate_options* options, tb_tensor** out);
 tb_status tb_client_clone_tensorset(const tb_client* client, const tb_tensorset* set,
@@ -279,8 +288,10 @@ size_t tb_tensor_rank(const tb_tensor* tensor);
 const int64_t* tb_tensor_shape(const tb_tensor* tensor);    // One for each axis, outermost first.
 const int64_t* tb_tensor_strides(const tb_tensor* tensor);  // One for each axis, in bytes.
 const char* tb_tensor_name(const tb_tensor* tensor);        // Empty if it has none.
-uint64_t tb_tensor_byte_size(const tb_tensor* tensor);      // Of its elements, less any gaps.
-uint64_t tb_tensor_generation(const tb_tensor* tensor);     // Of the name that opened it, or 0.
+// The size of the elements in bytes, not counting gaps between them.
+uint64_t tb_tensor_byte_size(const tb_tensor* tensor);
+// The generation of the name that the tensor was opened by (see tb_tensor_bind), or 0.
+uint64_t tb_tensor_generation(const tb_tensor* tensor);
 bool tb_tensor_is_writable(const tb_tensor* tensor);
 bool tb_tensor_is_contiguous(const tb_tensor* tensor);
 
@@ -292,14 +303,17 @@ tb_status tb_tensor_memory(const tb_tensor* tensor, char** out);
 
 size_t tb_tensorset_tensor_count(const tb_tensorset* set);
 size_t tb_tensorset_buffer_count(const tb_tensorset* set);
-uint64_t tb_tensorset_generation(const tb_tensorset* set);  // Of the name that opened it, or 0.
+// The generation of the name that the set was opened by (see tb_tensorset_bind), or 0.
+uint64_t tb_tensorset_generation(const tb_tensorset* set);
 bool tb_tensorset_is_writable(const tb_tensorset* set);
 
-// The picture whose planes the tensors are. If there is none: TB_PIXEL_FORMAT_NONE, 0 and 0.
+// The format and size of the picture, if the set's tensors are the planes of one. Otherwise
+// TB_PIXEL_FORMAT_NONE, 0 and 0.
 tb_pixel_format tb_tensorset_pixel_format(const tb_tensorset* set);
 int64_t tb_tensorset_image_width(const tb_tensorset* set);
 int64_t tb_tensorset_image_height(const tb_tensorset* set);
-// As in drm_fourcc.h. Unless it is 0, the planes are tiled, and only a device can read them.
+// The picture's format modifier, as in drm_fourcc.h. Unless it is 0, the planes are tiled, and only
+// a device can read them.
 uint64_t tb_tensorset_drm_modifier(const tb_tensorset* set);
 
 // A copy of its layout.
@@ -308,7 +322,8 @@ tb_status tb_tensorset_layout(const tb_tensorset* set, tb_layout** out);
 // The text that its layout has under `key`, or NULL. It lasts as long as the set.
 const char* tb_tensorset_metadata(const tb_tensorset* set, const char* key);
 
-// One tensor of the set, in the same memory. TB_NOT_FOUND says what there is.
+// One tensor of the set, by position or by name, with no copy. After TB_NOT_FOUND, tb_last_error
+// says which tensors the set has.
 tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor** out);
 tb_status tb_tensorset_find_tensor(const tb_tensorset* set, const char* name, tb_tensor** out);
 
@@ -321,10 +336,10 @@ enum {
   TB_MAP_READ_WRITE = 3
 };
 
-// The CPU's access to memory, which it holds. Any number may be open at once.
+// Gives the CPU access to memory, and keeps that memory alive. Any number may be open at once.
 typedef struct tb_mapping tb_mapping;
 
-// Map a tensor from its first element, and one whole buffer of a set. They block only for a
+// Map a tensor, starting at its first element, or one whole buffer of a set. These block only for a
 // device's fence, up to the connection's timeout. TB_PERMISSION_DENIED if the mode writes and the
 // handle is read-only.
 tb_status tb_tensor_map(const tb_tensor* tensor, tb_map_mode mode, tb_mapping** out);
@@ -348,8 +363,8 @@ enum {
   TB_FD_TYPE_CUDA = 4
 };
 
-// Where a tensor is in a descriptor, for a driver or a vendor's SDK. It holds the memory, so keep
-// it until the device has finished.
+// A file descriptor for a tensor's buffer, and the tensor's place in it, to give to a driver or a
+// vendor's SDK. The export keeps the memory alive, so keep it until the device has finished.
 typedef struct tb_export tb_export;
 
 // Waits for fences as tb_tensor_map does, but maps and syncs nothing. The first export of a memfd
@@ -363,26 +378,27 @@ uint64_t tb_export_offset(const tb_export* exported);         // Of the first el
 const int64_t* tb_export_strides(const tb_export* exported);  // As tb_tensor_strides.
 uint64_t tb_export_buffer_size(const tb_export* exported);
 
-// The same in every process and for every frame in one slot, and never used for another buffer. So
-// it is the key under which to remember the buffer's import into a device.
+// Identifies the buffer. The id is the same in every process and for every frame in one slot, and
+// is never used for another buffer. Use it as the key of a cache of buffers that a device has
+// imported.
 uint64_t tb_export_buffer_id(const tb_export* exported);
 
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
-// A CPU or CUDA tensor of DLPack 1.1, with no copy; it is flagged read-only unless `tensor` is
-// writable. It blocks as tb_tensor_map does, and holds the memory until you or its consumer call
-// its deleter: once, on any thread. TB_FAILED_PRECONDITION for a 4-bit type, a tiled tensor, or a
-// stride that is not a whole number of elements.
+// Exports a CPU or CUDA tensor through DLPack 1.1, with no copy. The result is flagged read-only
+// unless `tensor` is writable, and holds the memory until you or its consumer call its deleter:
+// once, on any thread. This blocks as tb_tensor_map does. TB_FAILED_PRECONDITION for a 4-bit type,
+// a tiled tensor, or a stride that is not a whole number of elements.
 tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTensorVersioned** out);
 
-// The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
-// and a write to such a tensor may fault.
+// Like tb_tensor_export_dlpack, for a consumer from before DLPack 1.0. That format has no read-only
+// flag, and a write to a read-only tensor may fault.
 tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
 
-// Another library's CPU or CUDA tensor, with no copy; tb_client_clone_tensor makes one that can be
-// shared. The result owns `source`, and calls its deleter when it and all that came from it are
-// freed. After an error, `source` is still yours.
+// Wrap another library's CPU or CUDA tensor, with no copy. To share it, copy it with
+// tb_client_clone_tensor. The result owns `source`, and calls its deleter when it and every handle
+// made from it are freed. After an error, `source` is still yours.
 tb_status tb_tensor_import_dlpack(struct DLManagedTensorVersioned* source, tb_tensor** out);
 tb_status tb_tensor_import_legacy_dlpack(struct DLManagedTensor* source, tb_tensor** out);
 
@@ -394,15 +410,16 @@ tb_status tb_tensor_import_legacy_dlpack(struct DLManagedTensor* source, tb_tens
 typedef int32_t tb_access;
 enum { TB_ACCESS_READ = 1, TB_ACCESS_READ_WRITE = 3 };
 
-// A ticket: a string that whoever has it can redeem, once, within `lifetime_ns`, which is from 1 ms
-// to 24 hours. It holds the memory until then, so its sender may exit. These call the daemon.
+// Make a ticket: a string that whoever has it can redeem, once, within `lifetime_ns`, which is from
+// 1 ms to 24 hours. The ticket holds the memory until then, so its sender may exit. These call the
+// daemon.
 tb_status tb_tensor_share(const tb_tensor* tensor, tb_access access, int64_t lifetime_ns,
                           char** out);
 tb_status tb_tensorset_share(const tb_tensorset* set, tb_access access, int64_t lifetime_ns,
                              char** out);
 
-// The first refuses a set of several tensors, and the ticket stays good; the second takes either.
-// These call the daemon.
+// Trade a ticket for what was shared. tb_client_redeem_tensor refuses a set of several tensors, and
+// leaves the ticket valid; tb_client_redeem_tensorset takes any ticket. These call the daemon.
 tb_status tb_client_redeem_tensor(const tb_client* client, const char* ticket, tb_tensor** out);
 tb_status tb_client_redeem_tensorset(const tb_client* client, const char* ticket,
                                      tb_tensorset** out);
@@ -411,9 +428,9 @@ typedef struct tb_bind_options tb_bind_options;
 tb_status tb_bind_options_create(tb_bind_options** out);
 void tb_bind_options_free(tb_bind_options* options);
 
-// A name is for root, the user who first bound it, and whom these add. With TB_ACCESS_READ_WRITE
-// they may also open it for writing, rebind it and unbind it. Rebinding with nobody added keeps
-// those who were.
+// Let another user or group open the name. Root and the user who first bound it always may. With
+// TB_ACCESS_READ_WRITE they may also open it for writing, rebind it and unbind it. Rebinding with
+// options that allow nobody keeps the name's earlier permissions.
 tb_status tb_bind_options_allow_user(tb_bind_options* options, uint32_t uid, tb_access access);
 tb_status tb_bind_options_allow_group(tb_bind_options* options, uint32_t gid, tb_access access);
 
@@ -435,14 +452,14 @@ void tb_open_options_free(tb_open_options* options);
 // The default is TB_ACCESS_READ.
 tb_status tb_open_options_set_access(tb_open_options* options, tb_access access);
 
-// Take only a later generation than this one; pass the one that you have.
+// Open only a generation later than this one. To follow a name, pass the generation that you have.
 tb_status tb_open_options_set_newer_than(tb_open_options* options, uint64_t generation);
 
 // How long to wait for the name or that later generation, before TB_NOT_FOUND. The default is 0.
 tb_status tb_open_options_set_wait(tb_open_options* options, int64_t wait_ns);
 
-// What `name` is bound to now. The first refuses a set of several tensors; the second takes either.
-// These call the daemon.
+// Open what `name` is bound to now. tb_client_open_tensor refuses a set of several tensors;
+// tb_client_open_tensorset opens any name. These call the daemon.
 tb_status tb_client_open_tensor(const tb_client* client, const char* name,
                                 const tb_open_options* options, tb_tensor** out);
 tb_status tb_client_open_tensorset(const tb_client* client, const char* name,
@@ -451,29 +468,32 @@ tb_status tb_client_open_tensorset(const tb_client* client, const char* name,
 // The names or the streams that this process may read, in byte order.
 typedef struct tb_list tb_list;
 
-// Those that start with `prefix`; "" gives all. These call the daemon.
+// List the names, or the streams, that start with `prefix`; "" gives all. These call the daemon.
 tb_status tb_client_list_names(const tb_client* client, const char* prefix, tb_list** out);
 tb_status tb_client_list_streams(const tb_client* client, const char* prefix, tb_list** out);
 void tb_list_free(tb_list* list);
 
 size_t tb_list_count(const tb_list* list);
 
-// An entry's name; its generation, or a stream's id; and the most that this process may ask for. An
-// index beyond the list is answered as a NULL handle is.
+// An entry's name. Here and in the functions below, an index beyond the list gives NULL or 0, and
+// sets tb_last_error.
 const char* tb_list_name(const tb_list* list, size_t index);
+// A name's generation, or a stream's id.
 uint64_t tb_list_generation(const tb_list* list, size_t index);
+// The highest access that this process may ask for.
 tb_access tb_list_access(const tb_list* list, size_t index);
 
 // The client that bound the name or publishes the stream; "" if a stream has no publisher.
 const char* tb_list_writer(const tb_list* list, size_t index);
 
-// What a stream is like now, without subscribing to it. It calls the daemon.
+// A snapshot of a stream's id, layout and options.
 typedef struct tb_stream_description tb_stream_description;
+// Describes a stream without subscribing to it. It calls the daemon.
 tb_status tb_client_describe_stream(const tb_client* client, const char* name,
                                     tb_stream_description** out);
 void tb_stream_description_free(tb_stream_description* stream);
 
-// Its id; its pool's layout, which is borrowed; and the options that it was created with.
+// The stream's id; its pool's layout, which is borrowed; and the options that it was created with.
 uint64_t tb_stream_description_id(const tb_stream_description* stream);
 const tb_layout* tb_stream_description_layout(const tb_stream_description* stream);
 uint32_t tb_stream_description_depth(const tb_stream_description* stream);
@@ -481,8 +501,8 @@ bool tb_stream_description_allow_lossless(const tb_stream_description* stream);
 
 // ---- Publishing a stream ------------------------------------------------------------------------
 
-// A publisher that takes over must give the depth, loans and allow_lossless that the stream has,
-// and its slots or none.
+// A publisher that takes over an existing stream must give the same depth, loans and allow_lossless
+// as the stream has. It may give the same number of slots, or leave that unset.
 typedef struct tb_stream_options tb_stream_options;
 tb_status tb_stream_options_create(tb_stream_options** out);
 void tb_stream_options_free(tb_stream_options* options);
@@ -493,9 +513,9 @@ tb_status tb_stream_options_set_depth(tb_stream_options* options, uint32_t depth
 // How many frames the publisher can write at once. The default is 2.
 tb_status tb_stream_options_set_loans(tb_stream_options* options, uint32_t loans);
 
-// The default, 0, lets the pool grow as subscribers join, until their max_held add up to 128, and
-// shrink after they leave. Any other count, up to 1,024, is fixed: they share what depth and loans
-// leave over.
+// How many slots the pool has. With the default, 0, the pool grows as subscribers join, until their
+// max_held add up to 128, and shrinks after they leave. Any other count, up to 1,024, fixes its
+// size: the subscribers' max_held may then add up to slots - depth - loans.
 tb_status tb_stream_options_set_slots(tb_stream_options* options, uint32_t slots);
 
 // Lets subscribers ask for TB_DELIVERY_LOSSLESS, and so stall publishing. The default is false.
@@ -507,14 +527,15 @@ tb_status tb_stream_options_set_wait(tb_stream_options* options, int64_t wait_ns
 // As tb_allocate_options_add_memory.
 tb_status tb_stream_options_add_memory(tb_stream_options* options, const char* memory);
 
-// Adds a slot of memory to import, such as a camera's: the descriptors that
-// tb_client_import_tensorset would take. The slots that are added are the whole pool, whatever
-// slots and memory say. The descriptors stay yours; keep them open until the stream has been
-// created.
+// Adds a slot in memory that exists already, such as a camera's. `fds` is as for
+// tb_client_import_tensorset. If any slot is added, those slots are the whole pool, and the options
+// for slots and memory are ignored. The descriptors stay yours; keep them open until the stream has
+// been created.
 tb_status tb_stream_options_add_imported_slot(tb_stream_options* options, const int* fds,
                                               size_t count);
 
-// As for a name. TB_ACCESS_READ lets them subscribe, and TB_ACCESS_READ_WRITE publish too.
+// Let another user or group use the stream. TB_ACCESS_READ lets them subscribe, and
+// TB_ACCESS_READ_WRITE lets them publish too.
 tb_status tb_stream_options_allow_user(tb_stream_options* options, uint32_t uid, tb_access access);
 tb_status tb_stream_options_allow_group(tb_stream_options* options, uint32_t gid, tb_access access);
 
@@ -529,11 +550,12 @@ tb_status tb_client_create_stream(const tb_client* client, const char* name,
                                   tb_publisher** out);
 void tb_publisher_free(tb_publisher* publisher);
 
-// A slot to write one frame in. It has what an earlier frame left there.
+// A slot to write one frame in. It is not cleared, so it may still have an earlier frame's bytes.
 typedef struct tb_loan tb_loan;
 
-// Waits only while every loan is out, and then gives TB_RESOURCE_EXHAUSTED; or while a device's
-// fence is on every free slot, and then gives TB_DEADLINE_EXCEEDED.
+// Borrows a free slot. It waits, up to `timeout_ns`, in only two cases. If every loan is in use,
+// the wait fails with TB_RESOURCE_EXHAUSTED. If every free slot is waiting for a device's fence, it
+// fails with TB_DEADLINE_EXCEEDED.
 tb_status tb_publisher_acquire(tb_publisher* publisher, int64_t timeout_ns, tb_loan** out);
 
 // Gives the slot back, and publishes nothing.
@@ -547,14 +569,16 @@ const tb_tensorset* tb_loan_tensorset(const tb_loan* loan);
 // mapped. `size` may be NULL.
 tb_status tb_loan_bytes(const tb_loan* loan, size_t buffer, void** data, size_t* size);
 
-// Its place in the pool, from 0. Imported slots count in the order in which they were added.
+// The index of the loan's slot in the pool, from 0. Imported slots are numbered in the order in
+// which they were added.
 uint32_t tb_loan_slot(const tb_loan* loan);
 
 // Gives this frame alone another layout, say for its count of detections. The layout must fit the
 // slot, and no tensor, mapping or export of the loan may exist.
 tb_status tb_loan_set_layout(tb_loan* loan, const tb_layout* layout);
 
-// What goes with a frame. One of these can serve every frame: each value stays until it is changed.
+// What is published with a frame, such as its timestamp. You can reuse one object for every frame:
+// each value stays until it is changed.
 typedef struct tb_publish_options tb_publish_options;
 tb_status tb_publish_options_create(tb_publish_options** out);
 void tb_publish_options_free(tb_publish_options* options);
@@ -581,14 +605,15 @@ tb_status tb_publish_options_set_ready_fence(tb_publish_options* options, int sy
 tb_status tb_publish_options_set_timeout(tb_publish_options* options, int64_t timeout_ns);
 
 // Publishes `*loan`, frees it and sets it to NULL. The frame's number is written to `sequence`
-// unless that is NULL. After an error the loan is still yours; TB_DEADLINE_EXCEEDED names the
-// lossless subscriber that is behind. Tensors and mappings that are left keep the slot on loan, and
-// must not be written through any more.
+// unless that is NULL. After an error the loan is still yours; after TB_DEADLINE_EXCEEDED,
+// tb_last_error names the lossless subscriber that is behind. Tensors and mappings of the loan that
+// still exist keep the slot on loan, and must not be written through any more.
 tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
                                const tb_publish_options* options, uint64_t* sequence);
 
-// The layout of later loans. One that does not fit the slots calls the daemon for a new pool, or
-// fails if the pool was imported. Subscribers follow, and the frames that they hold stay valid.
+// Sets the layout of later loans. If it does not fit the slots, this calls the daemon for a new
+// pool, or fails if the pool was imported. Subscribers follow, and the frames that they hold stay
+// valid.
 tb_status tb_publisher_set_layout(tb_publisher* publisher, const tb_layout* layout);
 
 // Tells subscribers that no frame follows. Publishing fails afterwards.
@@ -601,15 +626,15 @@ tb_status tb_publisher_wait_for_subscribers(tb_publisher* publisher, size_t coun
 size_t tb_publisher_subscriber_count(const tb_publisher* publisher);
 uint64_t tb_publisher_stream_id(const tb_publisher* publisher);
 
-// The daemon has gone, without its state, and the stream has not healed yet. Present subscribers
-// still get frames, but no other can join.
+// Whether the stream is orphaned: the daemon has gone and lost its state, and the stream has not
+// been set up with a new daemon yet. Present subscribers still get frames, but no other can join.
 bool tb_publisher_is_orphaned(const tb_publisher* publisher);
 
 // ---- Subscribing to a stream --------------------------------------------------------------------
 
 typedef int32_t tb_delivery;
 enum {
-  TB_DELIVERY_QUEUE = 1,    // Frames in order, less those that leave the stream's depth first.
+  TB_DELIVERY_QUEUE = 1,    // Frames in order; those that leave the window first are dropped.
   TB_DELIVERY_LATEST = 2,   // The newest frame.
   TB_DELIVERY_LOSSLESS = 3  // Every frame: the publisher waits, and must allow that.
 };
@@ -637,8 +662,8 @@ tb_status tb_subscribe_options_set_history(tb_subscribe_options* options, uint32
 // them have been freed. If threads share it, each frame goes to one of them.
 typedef struct tb_subscriber tb_subscriber;
 
-// Returns once the subscriber is admitted: it is owed every frame published from then on. It calls
-// the daemon.
+// Subscribes to a stream, and returns once the subscriber is admitted. Every frame published from
+// then on is either delivered to it or counted as dropped. It calls the daemon.
 tb_status tb_client_subscribe(const tb_client* client, const char* name,
                               const tb_subscribe_options* options, tb_subscriber** out);
 void tb_subscriber_free(tb_subscriber* subscriber);
@@ -647,54 +672,57 @@ void tb_subscriber_free(tb_subscriber* subscriber);
 // tensor, mapping and export made from it, have been freed.
 typedef struct tb_frame tb_frame;
 
-// Waits for the next frame; a timeout of 0 polls once. The first frame of a new pool calls the
-// daemon. Pending frames come first; with none, the error is
+// Waits for the next frame; a timeout of 0 polls once. It calls the daemon for the first frame of a
+// new pool. Pending frames come first; with none, the error is
 //   TB_DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
 //   TB_UNAVAILABLE         the publisher has gone; another may take over;
 //   TB_OUT_OF_RANGE        the publisher ended the stream;
 //   TB_ABORTED             the stream is orphaned, and has been quiet for a second.
-// The last three come at once the first time. Later calls wait for a frame until their timeout.
-// TB_RESOURCE_EXHAUSTED means that a frame is due and max_held are held already; TB_DATA_LOSS, that
-// the publisher wrote nonsense.
+// The first call to meet one of the last three returns at once. Later calls wait for a frame until
+// their timeout. TB_RESOURCE_EXHAUSTED means that a frame is ready, but the subscriber holds
+// max_held frames already. TB_DATA_LOSS means that the publisher corrupted the stream's state.
 tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, tb_frame** out);
 
-// The frame with this sequence number if it is still within the stream's depth, else TB_NOT_FOUND.
-// It never waits for a frame, and does not change which is received next.
+// Takes the frame with this sequence number if it is still in the window, which is the stream's
+// newest `depth` frames; else TB_NOT_FOUND. It never waits for a frame, and does not change which
+// is received next.
 tb_status tb_subscriber_take(tb_subscriber* subscriber, uint64_t sequence, tb_frame** out);
 
-// The same for a frame's id, and TB_INVALID_ARGUMENT if that is of another stream.
+// Like tb_subscriber_take, but TB_INVALID_ARGUMENT if `stream_id` is another stream's.
 tb_status tb_subscriber_take_id(tb_subscriber* subscriber, uint64_t stream_id, uint64_t sequence,
                                 tb_frame** out);
 
-// The same for the frame whose timestamp is nearest, if it is within the tolerance. The stream's
-// timestamps must not fall.
+// Like tb_subscriber_take, for the frame whose timestamp is nearest, if it is within the tolerance.
+// The stream's timestamps must never decrease.
 tb_status tb_subscriber_take_nearest(tb_subscriber* subscriber, int64_t timestamp_ns,
                                      int64_t tolerance_ns, tb_frame** out);
 
-// The first and the last of the frames that can be taken now, or zeros if there are none. Pass NULL
-// for what you do not want.
+// The sequence numbers and timestamps of the oldest and the newest frame that can be taken now, or
+// zeros if there is none. Pass NULL for what you do not want.
 tb_status tb_subscriber_window(const tb_subscriber* subscriber, uint64_t* oldest, uint64_t* newest,
                                int64_t* oldest_timestamp_ns, int64_t* newest_timestamp_ns);
 
-// For epoll and the like; the subscriber owns it, so neither read nor close it. It is readable when
-// there is news to receive, and stays so until tb_subscriber_receive finds none.
+// A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
+// becomes readable when tb_subscriber_receive has a frame or an error to report, and stays so until
+// that function finds nothing new.
 int tb_subscriber_fd(tb_subscriber* subscriber);
 
-// Sleeps until one of up to 1,024 subscribers has news to receive, and writes its place in the
-// array to `index`. Busy ones take turns. TB_DEADLINE_EXCEEDED if none has.
+// Sleeps until one of up to 1,024 subscribers has a frame or an error to receive, and writes its
+// position in the array to `index`. If several are ready, successive calls take them in turn.
+// TB_DEADLINE_EXCEEDED if none is ready in time.
 tb_status tb_subscriber_wait_any(tb_subscriber* const* subscribers, size_t count,
                                  int64_t timeout_ns, size_t* index);
 
-// Three counts of one moment, which add up to the subscriber's history and the frames published
-// since its admission. Pass NULL for those that you do not want.
+// A consistent snapshot of the subscriber's frame counts. They add up to the frames published since
+// it was admitted, plus its history. Pass NULL for those that you do not want.
 tb_status tb_subscriber_stats(const tb_subscriber* subscriber, uint64_t* delivered,
                               uint64_t* dropped, uint64_t* pending);
 
 uint64_t tb_subscriber_stream_id(const tb_subscriber* subscriber);
 
-// The daemon has gone, without its state, and the stream has not healed yet. The present
-// publisher's frames still arrive. If another creates the stream again, the subscriber moves to
-// that.
+// Whether the stream is orphaned; see tb_publisher_is_orphaned. The present publisher's frames
+// still arrive. If another publisher creates the stream again, the subscriber moves to the new
+// stream.
 bool tb_subscriber_is_orphaned(const tb_subscriber* subscriber);
 
 void tb_frame_free(tb_frame* frame);
@@ -722,16 +750,17 @@ uint64_t tb_frame_source_sequence(const tb_frame* frame);
 const void* tb_frame_user_data(const tb_frame* frame);  // It may not be aligned.
 size_t tb_frame_user_data_size(const tb_frame* frame);
 
-// As tb_loan_bytes. They last as long as the frame.
+// Like tb_loan_bytes, but read-only. The bytes last as long as the frame.
 tb_status tb_frame_bytes(const tb_frame* frame, size_t buffer, const void** data, size_t* size);
 
 // ---- Many streams -------------------------------------------------------------------------------
 
-// A seat on each stream under a prefix, present and future, up to 1,024.
+// A subscriber to every stream whose name starts with a prefix, including those that are created
+// later. It follows up to 1,024 streams.
 typedef struct tb_prefix_subscriber tb_prefix_subscriber;
 
-// The options' history is for the streams that exist; a later one starts with all that can be
-// taken. It calls the daemon.
+// The options' history applies to the streams that exist now. A stream that is created later is
+// read from the oldest frame in its window. It calls the daemon.
 tb_status tb_client_subscribe_all(const tb_client* client, const char* prefix,
                                   const tb_subscribe_options* options, tb_prefix_subscriber** out);
 void tb_prefix_subscriber_free(tb_prefix_subscriber* subscriber);
@@ -749,7 +778,7 @@ enum {
 };
 typedef struct tb_event tb_event;
 
-// The same, with the arrivals and departures that the last one passes over.
+// Like tb_prefix_subscriber_receive, but also reports each stream's arrival and departure.
 tb_status tb_prefix_subscriber_receive_event(tb_prefix_subscriber* subscriber, int64_t timeout_ns,
                                              tb_event** out);
 void tb_event_free(tb_event* event);
@@ -759,25 +788,26 @@ const char* tb_event_stream_name(const tb_event* event);
 // The frame of a TB_EVENT_FRAME. It may be freed before or after the event.
 tb_status tb_event_frame(const tb_event* event, tb_frame** out);
 
-// As for a subscriber. The counts are sums over every stream so far.
+// Like tb_subscriber_fd.
 int tb_prefix_subscriber_fd(tb_prefix_subscriber* subscriber);
+// Like tb_subscriber_stats, summed over every stream so far.
 tb_status tb_prefix_subscriber_stats(const tb_prefix_subscriber* subscriber, uint64_t* delivered,
                                      uint64_t* dropped, uint64_t* pending);
 
-// Matches the frames of 2 to 64 subscribers by their timestamps, which must not fall. It keeps the
-// subscribers alive, and holds at most one frame of each.
+// Matches the frames of 2 to 64 subscribers by their timestamps, which must never decrease. It
+// keeps the subscribers alive, and holds at most one frame of each.
 typedef struct tb_time_join tb_time_join;
 tb_status tb_time_join_create(tb_subscriber* const* subscribers, size_t count, int64_t tolerance_ns,
                               tb_time_join** out);
 void tb_time_join_free(tb_time_join* join);
 
 // Waits for one frame of each subscriber, with timestamps at most the tolerance apart, and writes
-// them to `frames` in the subscribers' order. An error is that of the subscriber which it waited
-// for.
+// them to `frames` in the subscribers' order. `count` must be the number of subscribers. An error
+// comes from the subscriber that the join was waiting for.
 tb_status tb_time_join_receive(tb_time_join* join, int64_t timeout_ns, tb_frame** frames,
                                size_t count);
 
-// How many frames it has received and passed over.
+// How many frames the join has received and discarded for want of a match.
 uint64_t tb_time_join_unmatched(const tb_time_join* join);
 
 // ---- Serving requests ---------------------------------------------------------------------------
@@ -790,23 +820,25 @@ void tb_serve_options_free(tb_serve_options* options);
 // twice as many of the other's frames. The default is 4.
 tb_status tb_serve_options_set_max_outstanding(tb_serve_options* options, uint32_t count);
 
-// As for a subscriber, and for the memory of replies.
+// As tb_subscribe_options_set_spin.
 tb_status tb_serve_options_set_spin(tb_serve_options* options, int64_t spin_ns);
+// As tb_allocate_options_add_memory, for the memory of replies.
 tb_status tb_serve_options_add_memory(tb_serve_options* options, const char* memory);
 
-// TB_ACCESS_READ lets them call, and TB_ACCESS_READ_WRITE serve the name too.
+// Let another user or group use the service. TB_ACCESS_READ lets them call it, and
+// TB_ACCESS_READ_WRITE lets them serve it too.
 tb_status tb_serve_options_allow_user(tb_serve_options* options, uint32_t uid, tb_access access);
 tb_status tb_serve_options_allow_group(tb_serve_options* options, uint32_t gid, tb_access access);
 
 // One of the workers of a service, whose name has at most 180 bytes.
 typedef struct tb_server tb_server;
 
-// Calls the daemon.
+// Becomes a worker of the service `name`. It calls the daemon.
 tb_status tb_client_serve(const tb_client* client, const char* name,
                           const tb_serve_options* options, tb_server** out);
 void tb_server_free(tb_server* server);
 
-// As for a subscriber.
+// Like tb_subscriber_fd.
 int tb_server_fd(tb_server* server);
 
 // One request, which is answered once.
@@ -815,7 +847,7 @@ typedef struct tb_request tb_request;
 // Waits for a request whose deadline has not passed, or gives TB_DEADLINE_EXCEEDED.
 tb_status tb_server_receive(tb_server* server, int64_t timeout_ns, tb_request** out);
 
-// If it is unanswered, its caller gets TB_CANCELLED.
+// If the request has not been answered, its caller gets TB_CANCELLED.
 void tb_request_free(tb_request* request);
 
 // What the caller sent, with its user data. It may be freed before or after the request.
@@ -840,8 +872,9 @@ typedef struct tb_caller_options tb_caller_options;
 tb_status tb_caller_options_create(tb_caller_options** out);
 void tb_caller_options_free(tb_caller_options* options);
 
-// As for a subscriber, and for the memory of requests.
+// As tb_subscribe_options_set_spin.
 tb_status tb_caller_options_set_spin(tb_caller_options* options, int64_t spin_ns);
+// As tb_allocate_options_add_memory, for the memory of requests.
 tb_status tb_caller_options_add_memory(tb_caller_options* options, const char* memory);
 
 // Sends requests to the workers of one service. Nobody else can read them or their replies.
@@ -852,23 +885,25 @@ tb_status tb_client_create_caller(const tb_client* client, const char* name,
                                   const tb_caller_options* options, tb_caller** out);
 void tb_caller_free(tb_caller* caller);
 
-// Takes in the replies that have come, and says how many workers it can reach.
+// Collects the replies that have arrived, and returns how many workers the caller can reach.
 size_t tb_caller_worker_count(tb_caller* caller);
 
-// For epoll and the like; readable while there are replies to take in.
+// A descriptor for epoll and the like. It is readable while there are replies to collect, which
+// tb_caller_worker_count does.
 int tb_caller_fd(tb_caller* caller);
 
-// Memory to write a request in, for the worker that has the fewest of this caller's. It waits for
-// one that has room, and then gives TB_RESOURCE_EXHAUSTED, or TB_UNAVAILABLE if there is no worker.
+// Memory to write a request in, for the worker that has the fewest requests from this caller. It
+// waits up to `timeout_ns` for a worker with room. If none has, it gives TB_RESOURCE_EXHAUSTED, or
+// TB_UNAVAILABLE if there is no worker at all.
 tb_status tb_caller_acquire(tb_caller* caller, const tb_layout* layout, int64_t timeout_ns,
                             tb_loan** out);
 
-// One of these can serve every call: each value stays until it is changed.
+// The options of one call. You can reuse one object: each value stays until it is changed.
 typedef struct tb_call_options tb_call_options;
 tb_status tb_call_options_create(tb_call_options** out);
 void tb_call_options_free(tb_call_options* options);
 
-// From sending until TB_DEADLINE_EXCEEDED. The default is 10 s.
+// How long after it is sent the call fails with TB_DEADLINE_EXCEEDED. The default is 10 s.
 tb_status tb_call_options_set_timeout(tb_call_options* options, int64_t timeout_ns);
 
 // How many times to copy the request to another worker if its own dies, which may have done the
@@ -890,7 +925,8 @@ void tb_pending_reply_free(tb_pending_reply* reply);
 // Waits until tb_pending_reply_get would return at once, or gives TB_DEADLINE_EXCEEDED.
 tb_status tb_pending_reply_wait(tb_pending_reply* reply, int64_t timeout_ns);
 
-// Whether it would, going only by the replies that earlier calls on this caller have taken in.
+// Whether tb_pending_reply_get would return at once. This collects no replies itself: it knows only
+// those that earlier calls on the same caller have collected.
 bool tb_pending_reply_is_ready(const tb_pending_reply* reply);
 
 // Waits for the reply, until the call's deadline, and gives it once.
@@ -903,17 +939,19 @@ tb_status tb_pending_reply_get(tb_pending_reply* reply, tb_frame** out);
 // A cudaStream_t or a CUstream points to one. NULL is the legacy default stream.
 struct CUstream_st;
 
-// Where a kernel finds a tensor in "cuda" memory, or one in "shm", which is registered with CUDA.
-// That happens once for each buffer or slot. `device` may be NULL.
+// The address at which a CUDA kernel finds a tensor in "cuda" or "shm" memory. Shared memory is
+// registered with CUDA first, once for each buffer or slot. `device` may be NULL.
 tb_status tb_tensor_cuda_pointer(const tb_tensor* tensor, tb_map_mode mode, void** data,
                                  int* device);
 
-// As tb_publisher_publish, once the work that is on `stream` now has finished. It does not block.
-// If that work or the publishing fails, the next of these two calls gives the error.
+// Like tb_publisher_publish, but publishes only when the work that is on `stream` now has finished.
+// It does not block. If that work or the publishing fails, the next call of this function or of
+// tb_publisher_await_published gives the error.
 tb_status tb_publisher_publish_after(tb_publisher* publisher, tb_loan** loan,
                                      struct CUstream_st* stream, const tb_publish_options* options);
 
-// Waits until those frames have been published. Call it before tb_publisher_end.
+// Waits until the frames given to tb_publisher_publish_after have been published. Call it before
+// tb_publisher_end.
 tb_status tb_publisher_await_published(tb_publisher* publisher, int64_t timeout_ns);
 
 // Holds a set, such as a frame's, until the work that is on `stream` now has finished. So you can
