@@ -20,7 +20,8 @@ namespace tensorbroker::python {
 
 using nb::literals::operator""_a;
 
-// Takes whatever is passed. Only an optional is given None.
+// A parameter that accepts any Python object. It is an optional because nanobind passes None only
+// to those.
 using Any = std::optional<nb::handle>;
 
 [[noreturn]] void RaiseBadArgument(const char* name, const std::string& wanted, nb::handle value);

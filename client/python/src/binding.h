@@ -60,9 +60,10 @@ class GilRelease {
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 
-// Another thread may close a handle meanwhile, so `call` must work on copies. If it waits, signal
-// handlers run, and what one raises is raised here. They need the GIL, so every call that takes a
-// lock which a waiting call may hold goes through this.
+// Runs `call` with the GIL released. Another thread may close a handle meanwhile, so `call` must
+// work on copies. While it waits, Python's signal handlers run, and what one raises is raised here.
+// Those handlers need the GIL, so any call that takes a lock which a waiting call may hold must
+// also use WithoutGil, or the two would deadlock.
 template <typename Call>
 auto WithoutGil(const Call& call) {
   bool interrupted = false;
@@ -112,7 +113,8 @@ struct PyLoan : PySet {
   std::optional<Loan> loan;
 };
 
-// What the classes of the package wrap.
+// A Client, Publisher or the like, which a Python class of the package wraps. `home` is as in
+// Handle.
 template <typename T>
 struct Endpoint {
   T value;
@@ -138,7 +140,7 @@ inline PyLoan ToLoan(Loan loan, const nb::object& home) {
   return {{{loan, home}}, std::move(loan)};
 }
 
-// Runs `send(Loan&&)`. The loan is closed, unless that fails and leaves it alone.
+// Runs `send(Loan&&)`, and closes the Python loan. If `send` fails, the loan stays open.
 template <typename Send>
 auto TryToSpend(PyLoan& from, const Send& send) {
   from.get();
@@ -157,7 +159,8 @@ auto Spend(PyLoan& from, const Send& send) {
       from, [&](Loan&& loan) { return WithoutGil([&] { return send(std::move(loan)); }); }));
 }
 
-// Runs `receive` without the GIL. Finding nothing is too usual to pay for an exception.
+// Runs `receive` without the GIL. A timeout gives nullopt, since it is too common to pay for an
+// exception.
 template <typename Receive>
 auto PollOnce(const Receive& receive) {
   auto result = WithoutGil(receive);
@@ -183,12 +186,13 @@ template <typename T>
 bool IsOnGpu(const T& handle) {
   return handle && handle.memory().starts_with("cuda");
 }
-// Before others are given a set on a GPU, since the caller's kernels may still be writing it.
+// Call this before giving others a set on a GPU, since the caller's kernels may still be writing
+// it.
 inline void FinishWrites(const TensorSet& set) {
   if (IsOnGpu(set) && set.writable()) Blocking([set] { return SynchronizeCuda(set); });
 }
 inline void FinishWrites(const Tensor& tensor) { FinishWrites(tensor.set()); }
-// For writing, if the tensor allows that.
+// The tensor's address for CUDA, with write access if the tensor allows that.
 CudaPointer PointerOf(const Tensor& tensor);
 // From None, a handle, or a stream of torch or CuPy.
 CudaStream ToStream(nb::handle stream);

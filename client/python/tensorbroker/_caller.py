@@ -19,13 +19,14 @@ _NO_PLACE = (ResourceExhaustedError, UnavailableError)
 
 
 class _Sleepers:
-    """The tasks that wait on one caller.
+    """The asyncio tasks that wait on one caller, for a reply or for room to send a request.
 
-    Any call takes in every reply that has come, after which the descriptor is silent. So whoever
-    has made one wakes those whose wait is over.
+    Any call into the native caller collects every reply that has arrived, even those of other
+    tasks, and the descriptor then stops being readable. So a task that has made such a call must
+    wake the tasks whose wait is over.
     """
 
-    # Nothing tells of a deadline, or of a loan that is dropped.
+    # The descriptor does not signal a deadline or a dropped loan, so sleepers also poll.
     _LOOK_AGAIN_SECONDS = 0.02
 
     def __init__(self, native: _native.Caller) -> None:
@@ -38,7 +39,10 @@ class _Sleepers:
                 future.get_loop().call_soon_threadsafe(ring, future)
 
     async def until(self, attempt: Callable[[], T | None], is_over: Callable[[], bool] | None) -> T:
-        """With no `is_over`, it is a wait for a place."""
+        """Repeats `attempt` until it gives a result, and sleeps in between.
+
+        `is_over` says whether the awaited reply has come. It is None for a wait for room.
+        """
         while True:
             result = attempt()
             self.wake(place_freed=result is not None and is_over is not None)
@@ -53,14 +57,17 @@ class _Sleepers:
 
 
 class PendingReply:
-    """Made by Caller.send(). Dropping it discards the reply. One thread at a time may use it."""
+    """The reply to a request that Caller.send() has sent.
+
+    Dropping it discards the reply. One thread at a time may use it.
+    """
 
     def __init__(self, native: _native.PendingReply, sleepers: _Sleepers) -> None:
         self._native = native
         self._sleepers = sleepers
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether get() would return at once, after up to `timeout` of waiting for that."""
+        """Waits up to `timeout` seconds, and says whether get() would now return at once."""
         deadline = Deadline(timeout)
         while not (ready := self._native.wait(deadline.next_slice())) and not deadline.passed():
             pass
@@ -79,12 +86,12 @@ class PendingReply:
 
 
 class Caller(Closing[_native.Caller]):
-    """Made by Client.create_caller(). Threads and tasks may share it.
+    """Calls a service. Made by Client.create_caller(); threads and tasks may share it.
 
-    A request is a loan from acquire(), which is sent with no copy, or what Client.clone() takes,
-    which is copied into one. `timeout` is for the whole call. If a worker dies, its requests raise
-    UnavailableError, or are copied to another up to `retries` times. A caller can hold twice a
-    worker's max_outstanding of its replies.
+    A request is either a loan from acquire(), which is sent with no copy, or anything that
+    Client.clone() takes, which is copied into a loan. `timeout` covers the whole call. If a worker
+    dies, its requests are copied to another worker up to `retries` times, and then raise
+    UnavailableError. A caller can hold 2 * max_outstanding replies from each worker at once.
     """
 
     def __init__(self, native: _native.Caller) -> None:
@@ -100,12 +107,12 @@ class Caller(Closing[_native.Caller]):
         return self._native.worker_count()
 
     def acquire(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
-        """Memory to write a request in, for the worker that has the fewest of this caller's."""
+        """Memory to write a request in, for the worker that this caller has loaded least."""
         wanted = Layout(layout)
         return in_slices(lambda seconds: self._native.acquire(wanted, seconds), timeout, *_NO_PLACE)
 
     async def acquire_async(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
-        """As acquire(), under asyncio. Tasks get places in the order in which they asked."""
+        """As acquire(), under asyncio. Tasks get their loans in the order in which they asked."""
         wanted, deadline = Layout(layout), Deadline(timeout)
 
         def attempt() -> Loan | None:
@@ -127,7 +134,7 @@ class Caller(Closing[_native.Caller]):
         retries: int = 0,
         user_data: bytes = b"",
     ) -> PendingReply:
-        """Sends a request, and closes its loan. It waits only for a place to copy an array to."""
+        """Sends a request, and closes its loan. It waits only if an array needs a loan first."""
         deadline = Deadline(timeout)
         if not isinstance(request, Loan):
             source = Source(request)
@@ -173,4 +180,4 @@ class Caller(Closing[_native.Caller]):
         super().close()
 
     def _open_sleepers(self) -> _Sleepers:
-        return self._sleepers or _Sleepers(self._native)  # Which raises, since it is closed.
+        return self._sleepers or _Sleepers(self._native)  # Once closed, `_native` raises.

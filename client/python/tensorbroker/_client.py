@@ -50,10 +50,12 @@ def _kinds(memory: MemoryKinds) -> list[str]:
 
 
 class Client(Closing[_native.Client]):
-    """Made by connect(). Threads may share it, and in a forked child it connects again by itself.
+    """A connection to the daemon, made by connect().
 
-    `memory` lists the kinds of memory that will do, best first, such as "shm". Times are in
-    seconds, and None is for ever.
+    Threads may share it, and in a forked child it connects again by itself.
+
+    A `memory` argument lists the acceptable kinds of memory, such as "shm", with the preferred one
+    first. Times are in seconds, and None means no limit.
     """
 
     def create_tensor(
@@ -76,9 +78,10 @@ class Client(Closing[_native.Client]):
     def clone(self, data: Data, *, memory: MemoryKinds = ()) -> TensorSet | Tensor:
         """Copies `data` into new memory of the daemon's, from where it can be shared.
 
-        It takes an array of any library that speaks DLPack. A dict of arrays becomes a set, in
-        which those that are the same memory stay so. Records become a tensor for each field.
-        Another library's CUDA tensors stay on their GPU, unless `memory` says otherwise.
+        It takes an array of any library that supports DLPack. A dict of arrays becomes a set, and
+        arrays that are the same memory, such as tied weights, are stored once. A NumPy record array
+        becomes a tensor for each field. Another library's CUDA tensors stay on their GPU, unless
+        `memory` says otherwise.
         """
         if isinstance(data, Tensor):
             return self._native.clone(data, _kinds(memory))
@@ -107,7 +110,11 @@ class Client(Closing[_native.Client]):
     def open(
         self, name: str, *, writable: bool = False, newer_than: int = 0, wait: float | None = 0.0
     ) -> Tensor:
-        """The tensor that `name` is bound to. It can wait for the name or a newer generation."""
+        """The tensor that `name` is bound to.
+
+        It waits up to `wait` seconds for the name to exist with a generation above `newer_than`,
+        and then raises NotFoundError.
+        """
         return in_slices(
             lambda seconds: self._native.open(name, bool(writable), newer_than, seconds),
             wait,
@@ -145,7 +152,7 @@ class Client(Closing[_native.Client]):
         return list(self._native.list_streams(prefix))
 
     def describe_stream(self, name: str) -> StreamDescription:
-        """Without subscribing, so its publisher notices nothing."""
+        """Describes a stream without subscribing to it, so its publisher notices nothing."""
         return self._native.describe_stream(name)
 
     def create_stream(
@@ -164,10 +171,10 @@ class Client(Closing[_native.Client]):
     ) -> Publisher:
         """Creates a stream, or takes one over, waiting up to `wait` for its publisher to go.
 
-        Subscribers can take the newest `depth` frames, and `loans` can be written at once. The
-        pool grows and shrinks with its subscribers, unless `slots` fixes it: their max_held then
-        share what depth and loans leave over. `metadata_bytes` is the room for each frame's
-        Loan.set_metadata().
+        Subscribers can take the newest `depth` frames, and the publisher can write `loans` frames
+        at once. The pool grows and shrinks with its subscribers, unless `slots` fixes its size:
+        their max_held may then add up to slots - depth - loans. `metadata_bytes` is the room for
+        each frame's Loan.set_metadata().
         """
         geometry = (depth, loans, slots or 0, bool(allow_lossless))
         options = (Layout(layout), *geometry, permissions, metadata_bytes)
@@ -187,9 +194,11 @@ class Client(Closing[_native.Client]):
         wait: float | None = 10.0,
         history: int = 0,
     ) -> Subscriber:
-        """Waits for the stream to exist. The subscriber is owed every frame from then on.
+        """Subscribes to a stream, waiting up to `wait` seconds for it to exist.
 
-        It starts with up to `history` earlier ones, as far as the window has them.
+        Every frame published from then on is either delivered or counted as dropped. The subscriber
+        starts with up to `history` earlier frames, if the window still has them, and can hold
+        `max_held` frames at once.
         """
         native = in_slices(
             lambda seconds: self._native.subscribe(name, delivery, max_held, history, seconds),
@@ -208,8 +217,8 @@ class Client(Closing[_native.Client]):
     ) -> PrefixSubscriber:
         """Subscribes to every stream whose name starts with `prefix`, present and future.
 
-        `max_held` is for each stream, and `history` for those that exist. A later one starts with
-        all that its window holds.
+        `max_held` applies to each stream, and `history` to the streams that exist now. A stream
+        that is created later is read from the oldest frame in its window.
         """
         return PrefixSubscriber(self._native.subscribe_all(prefix, delivery, max_held, history))
 
@@ -221,12 +230,13 @@ class Client(Closing[_native.Client]):
         permissions: Permissions | None = None,
         memory: MemoryKinds = (),
     ) -> Server:
-        """Becomes one of the workers of a service. Readers may call it, and writers serve it too.
+        """Becomes one of the workers of a service.
 
-        Each caller can have `max_outstanding` requests with this worker at once.
+        Each caller can have `max_outstanding` requests with this worker at once. The readers in
+        `permissions` may call the service, and the writers may also serve it.
         """
         return Server(self._native.serve(name, max_outstanding, permissions, _kinds(memory)))
 
     def create_caller(self, name: str, *, memory: MemoryKinds = ()) -> Caller:
-        """For calling a service. It does not wait for a worker; a call does."""
+        """Makes a Caller for the service `name`. This does not wait for a worker; a call does."""
         return Caller(self._native.create_caller(name, _kinds(memory)))

@@ -1,4 +1,4 @@
-"""The life cycle that Client, Publisher and Subscriber share."""
+"""close() and `with`, for each class that wraps one object."""
 
 from types import TracebackType
 from typing import Generic, TypeVar
@@ -23,7 +23,7 @@ class Closing(Generic[Native]):
         return self._native_or_none is None
 
     def close(self) -> None:
-        """Lets go, without blocking. Whatever this gave out stays valid."""
+        """Releases this object, without blocking. Whatever it gave out stays valid."""
         self._native_or_none = None
 
     def __enter__(self: SelfT) -> SelfT:

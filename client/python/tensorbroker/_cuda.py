@@ -5,7 +5,7 @@ from typing import Any
 from . import _native
 from ._native import Tensor
 
-_CUDA = 2  # DLPack's device.
+_CUDA = 2  # DLPack's kDLCUDA.
 
 
 class CudaView:

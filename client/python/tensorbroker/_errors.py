@@ -45,7 +45,7 @@ class StreamEndedError(Error, EOFError):
 
 
 class OrphanedError(Error, ConnectionError):
-    """The daemon has gone, without its state, and the stream has not healed yet."""
+    """The daemon has gone and lost its state, and no new daemon has the stream yet."""
 
 
 _BY_CODE: dict[str, type[Error]] = {
@@ -56,13 +56,13 @@ _BY_CODE: dict[str, type[Error]] = {
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "UNAVAILABLE": UnavailableError,
-    # Elsewhere this code is for indices, which the binding checks before the library sees them.
+    # The library also uses this code for a bad index, but the binding checks indices first.
     "OUT_OF_RANGE": StreamEndedError,
     "ABORTED": OrphanedError,
 }
 
 
-# The cures that the library and the daemon name, in Python's words.
+# Error texts suggest fixes in terms of the C++ API. These are the same fixes in Python's terms.
 _CURES = {
     "Client::Clone": "client.clone()",
     "Clone it": "clone() it",

@@ -11,7 +11,10 @@ from ._types import FrameId, FrameMetadata, Image, Permissions, StreamDescriptio
 version: str
 
 class Layout:
-    """Which tensors lie where in one or several buffers. It is checked, immutable and picklable."""
+    """Describes the tensors of a set, and where each is in one or several buffers.
+
+    A layout is validated when it is made. It is immutable and picklable.
+    """
 
     def __init__(
         self,
@@ -30,17 +33,21 @@ class Layout:
         plane_alignment: int = 1,
         buffer_per_plane: bool = False,
     ) -> Layout:
-        """`format` is a name such as NV12, BGRX, GRAY16 or RGGB8; an error lists them all."""
+        """The layout of a picture, with a tensor for each plane.
+
+        `format` is a name such as NV12, BGRX, GRAY16 or RGGB8. The error for an unknown name lists
+        them all.
+        """
     def serialize(self) -> bytes:
-        """The message tensorbroker.v1.Layout, which every later release reads."""
+        """Encodes the layout as the message tensorbroker.v1.Layout, which later releases read."""
     @staticmethod
     def deserialize(serialized: bytes) -> Layout:
-        """It trusts nothing in `serialized`."""
+        """Decodes and validates what serialize() gave. The bytes may be untrusted."""
     @property
     def tensors(self) -> list[TensorSpec]: ...
     @property
     def metadata(self) -> dict[str, str]:
-        """Text about the whole, such as that in a safetensors file."""
+        """Text about the whole layout, such as the metadata of a safetensors file."""
     @property
     def image(self) -> Image | None: ...
     @property
@@ -48,7 +55,7 @@ class Layout:
         """A picture's format, as in drm_fourcc.h."""
     @property
     def drm_modifier(self) -> int:
-        """Unless it is 0, the planes are tiled, and only a device can read them."""
+        """The DRM format modifier. Unless it is 0, only a device can read the tiled planes."""
     @property
     def nbytes(self) -> int: ...
 
@@ -60,7 +67,7 @@ class _Handle:
     def writable(self) -> bool: ...
     @property
     def generation(self) -> int:
-        """Of the name that it was opened by, or 0."""
+        """The generation of the name that this was opened by, or 0."""
     @property
     def memory(self) -> str:
         """The daemon's name for its kind of memory, such as "shm", or empty."""
@@ -69,15 +76,15 @@ class _Handle:
     @property
     def _home(self) -> bytes | None: ...
     def clear(self) -> None:
-        """Sets it to zeros."""
+        """Fills the memory with zeros."""
     def share(self, *, writable: bool = False, lifetime: float = 60.0) -> str:
-        """A ticket, which one Client.redeem() turns into this within `lifetime` seconds."""
+        """Makes a ticket, which Client.redeem() accepts once, within `lifetime` seconds."""
     def bind(self, name: str, *, permissions: Permissions | None = None) -> int:
         """Points `name` at this, atomically and with no copy. Gives the name's generation."""
     def as_cuda(self) -> CudaView:
-        """Its one tensor as a GPU sees it, with no copy, also if it is in shared memory."""
+        """Views the handle's only tensor as a CUDA tensor, with no copy, even in shared memory."""
     def close(self) -> None:
-        """Lets go. Views and arrays that were made from it stay valid."""
+        """Releases this handle. Views and arrays that were made from it stay valid."""
     def __enter__(self) -> Self: ...
     def __exit__(self, *args: object) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
@@ -101,7 +108,7 @@ class Tensor(_Handle):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes."""
+        """The step along each axis, in bytes."""
     @property
     def dtype(self) -> str: ...
     @property
@@ -113,7 +120,8 @@ class Tensor(_Handle):
     def __getitem__(
         self, key: SupportsIndex | slice | tuple[SupportsIndex | slice, ...], /
     ) -> Tensor: ...
-    def transpose(self, order: Sequence[int]) -> Tensor: ...
+    def transpose(self, order: Sequence[int]) -> Tensor:
+        """A view of the same elements, with axis `order[i]` as axis i."""
     def clone(self) -> Tensor:
         """A dense, writable copy."""
     def copy_from(self, source: Tensor) -> None: ...
@@ -132,21 +140,26 @@ class TensorSet(_Handle):
     def __iter__(self) -> Iterator[Tensor]: ...
     def __contains__(self, name: str, /) -> bool: ...
     def keys(self) -> list[str]:
-        """Its names, so that dict() takes it."""
+        """The tensors' names. With this method, dict() accepts a set."""
     def to_dict(self) -> dict[str, Tensor]:
         """Its tensors by name, with no copy. One that has no name gets its position, as text."""
     def buffers(self) -> list[memoryview]:
-        """The bytes of each buffer, with no copy. With the layout, they are all that it is."""
+        """The bytes of each buffer, with no copy. They and the layout describe the whole set."""
     def release_after(self, stream: object) -> None:
-        """Holds it, even once it is closed, until the work now on that CUDA stream has finished."""
-    def output(self, slot: int) -> Tensor: ...
-    def segment(self, name: str) -> memoryview: ...
+        """Holds the memory, even after close(), until the work now on that CUDA stream ends."""
+    def output(self, slot: int) -> Tensor:
+        """The tensor whose TensorSpec has this `output_slot`."""
+    def segment(self, name: str) -> memoryview:
+        """The bytes of a segment, which is a named range of a buffer."""
     def clone(self) -> TensorSet:
         """A writable copy with the same layout."""
     def copy_from(self, source: TensorSet) -> None: ...
 
 class Frame(TensorSet):
-    """Read-only. Its slot is not reused until it and all its views and arrays have gone."""
+    """One published frame of a stream, which is read-only.
+
+    Its slot is not reused until the frame and all its views and arrays have gone.
+    """
 
     @property
     def sequence(self) -> int: ...
@@ -168,9 +181,9 @@ class Loan(TensorSet):
     """A slot to write one frame in. Closing it publishes nothing."""
 
     def set_layout(self, layout: LayoutLike) -> None:
-        """Gives this frame alone another layout, before any view or array is made of it."""
+        """Changes the layout of this frame only. Call it before making any view or array."""
     def set_metadata(self, metadata: FrameMetadata) -> None:
-        """The stream must have been created with `metadata_bytes`."""
+        """Attaches metadata to the frame. The stream must have room for it: `metadata_bytes`."""
 
 # What follows is private. The classes of the same names in the package wrap it.
 

@@ -10,7 +10,10 @@ from ._types import SubscriberStats
 
 
 class StreamEvent(NamedTuple):
-    """A stream arrives before its frames, and departs after them when its publisher has gone."""
+    """A frame, or a stream's arrival or departure.
+
+    A stream arrives before its first frame. It departs after its last, when its publisher has gone.
+    """
 
     kind: Literal["frame", "arrived", "departed"]
     stream: str
@@ -18,25 +21,28 @@ class StreamEvent(NamedTuple):
 
 
 class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
-    """Made by Client.subscribe_all(). Busy streams take turns; a frame's stream_name says which.
+    """A subscriber to every stream under a prefix, made by Client.subscribe_all().
 
-    `for` and `async for` give frames until it is closed. An error other than a timeout is about one
-    stream, which it names, and the others carry on. A loop only logs a stream that refuses it.
+    Streams that have frames waiting take turns, and a frame's stream_name says where it is from.
+    `for` and `async for` give frames until the subscriber is closed.
+
+    An error other than a timeout is about one stream, which it names, and the others carry on. If a
+    stream refuses the subscription, a loop logs that and does not raise.
     """
 
     _NOTHING = b"no stream has a new frame"
 
     @property
     def streams(self) -> list[str]:
-        """Those that have a publisher now, in byte order."""
+        """The names of the streams that have a publisher now, in byte order."""
         return self._native.streams()
 
     def stats(self) -> SubscriberStats:
-        """Sums over every stream so far."""
+        """The frame counts, summed over every stream so far."""
         return SubscriberStats(*self._native.stats())
 
     def receive_event(self, timeout: float | None = None) -> StreamEvent:
-        """As receive(), with the arrivals and departures that it passes over."""
+        """As receive(), but also reports each stream's arrival and departure."""
         return self._receive(self._poll_event, timeout)
 
     async def receive_event_async(self, timeout: float | None = None) -> StreamEvent:

@@ -24,26 +24,32 @@ T = TypeVar("T")
 
 _FOR_EVER = Deadline(None)
 _AT_ONCE = Deadline(0)
+# "Trouble" below means one of these errors, which last until a publisher or a daemon is back.
 _TROUBLE = (StreamEndedError, UnavailableError, OrphanedError)
 
 
 class Receiving(Closing[Native], Generic[Native, Item], ABC):
     _NOTHING = b"the stream has no new frame"
-    # The descriptor tells one waiter of trouble. The others see this count change.
+    # How often trouble has been reported. The descriptor tells only one waiter of it, and the
+    # others notice that this count has changed.
     _troubles = 0
-    # Trouble has been told, and nothing has come since. A poll would tell it again, so a call waits
-    # for news before it polls.
+    # Whether the last poll reported trouble. Another poll would report it again at once, so the
+    # next call first waits for the descriptor.
     _troubled = False
 
     @abstractmethod
     def _poll(self) -> Item | None: ...
 
     def fileno(self) -> int:
-        """Readable when receive() has news, until a receive(0) finds none. Do not read it."""
+        """A descriptor for select() and the like. Do not read it.
+
+        It becomes readable when receive() has something to report, and stays so until a receive(0)
+        finds nothing.
+        """
         return self._native.fd()
 
     def receive(self, timeout: float | None = None) -> Item:
-        """The next one, or DeadlineExceededError."""
+        """Waits for the next frame or request. After `timeout`, raises DeadlineExceededError."""
         if not self._troubled and timeout == timeout:  # NaN is refused below.
             try:
                 if (item := self._poll()) is not None:
@@ -97,12 +103,14 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
             if (item := self._step(poll, news, StopAsyncIteration)) is not None:
                 return item
 
-    # A wait is one slice long, because close() and another thread's receive() ring no bell.
+    # Waits for one slice at most, because neither close() nor another thread's receive() makes the
+    # descriptor readable.
     def _wait(self, deadline: Deadline) -> bool:
         native = self._native  # It owns the descriptor.
         poller = select.poll()
         if (fd := native.fd()) < 0:
-            # A forked child, which the next call explains, or no descriptor was to spare.
+            # There is no descriptor, so poll. Either the process has run out of them, or this is a
+            # forked child and the next call raises.
             poller.poll(min(1.0, deadline.next_slice() * 1000))
             return True
         poller.register(fd, select.POLLIN)

@@ -11,10 +11,10 @@ from ._sources import Data, Source
 
 
 class Request(Closing[_native.Request]):
-    """It is answered once, which closes it and its frame. One thread at a time may use it.
+    """One request to a service. One thread at a time may use it.
 
-    If it is closed or dropped unanswered, its caller gets an error. A `with` block that raises
-    sends the exception's text.
+    It is answered once, which closes it and its frame. If it is closed or dropped unanswered, its
+    caller gets an error. A `with` block that raises sends the exception's text.
     """
 
     def __init__(self, native: _native.Request) -> None:

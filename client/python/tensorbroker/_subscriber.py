@@ -12,19 +12,22 @@ from ._waiting import as_seconds, in_slices
 
 
 class Subscriber(Receiving[_native.Subscriber, Frame]):
-    """Made by Client.subscribe(). Threads may share it; each frame goes to one of them.
+    """The reading end of a stream, made by Client.subscribe().
+
+    Threads may share it; each frame goes to one of them.
 
     With no frame, receive() raises DeadlineExceededError if the publisher is there,
-    UnavailableError if it has gone, StreamEndedError or OrphanedError. The last three come at once
-    the first time; later calls wait for a frame until their timeout.
+    UnavailableError if it has gone, StreamEndedError if it ended the stream, or OrphanedError. The
+    first call to meet one of the last three raises at once; later calls wait for a frame until
+    their timeout.
 
     `for` and `async for` give frames until the stream ends or the subscriber is closed. If the
-    publisher goes without ending it, or the daemon does, they log a warning and wait.
+    publisher goes without ending it, or the daemon goes, they log a warning and wait.
     """
 
     @property
     def layout(self) -> Layout:
-        """Of the last frame taken, or of the stream before the first."""
+        """The layout of the last frame taken, or the stream's if none has been taken yet."""
         return self._native.layout()
 
     @property
@@ -33,7 +36,7 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
 
     @property
     def orphaned(self) -> bool:
-        """The daemon has gone, without its state, and the stream has not healed yet."""
+        """Whether the daemon has gone and lost its state, and no new one has the stream yet."""
         return self._native.orphaned()
 
     def stats(self) -> SubscriberStats:
@@ -72,7 +75,10 @@ def as_list(subscribers: Iterable[Subscriber]) -> list[Subscriber]:
 
 
 def wait_any(subscribers: Iterable[Subscriber], timeout: float | None = None) -> Subscriber:
-    """Sleeps until one has news for receive(), and gives that one. Busy ones take turns."""
+    """Sleeps until a subscriber has a frame or an error to receive, and gives that subscriber.
+
+    If several are ready, successive calls give them in turn.
+    """
     listed = as_list(subscribers)
     index = in_slices(
         lambda seconds: _native.wait_any(natives(listed), seconds), timeout, DeadlineExceededError

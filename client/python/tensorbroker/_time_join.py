@@ -25,11 +25,11 @@ class TimeJoin(Closing[_native.TimeJoin]):
 
     @property
     def unmatched(self) -> int:
-        """How many frames it has received and passed over."""
+        """How many frames the join has received and discarded for want of a match."""
         return self._native.unmatched()
 
     def receive(self, timeout: float | None = None) -> tuple[Frame, ...]:
-        """The next match. An error is that of the subscriber which it waited for."""
+        """The next match. An error comes from the subscriber that the join was waiting for."""
         return tuple(
             in_slices(lambda seconds: self._native.receive(seconds), timeout, DeadlineExceededError)
         )

@@ -16,10 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One tensor of a layout. Strides and offset are in bytes; left out, they leave no gap.
+    """One tensor of a layout.
 
-    `dtype` is a type of NumPy or torch, or a name such as "bfloat16" or "int4", and becomes the
-    name. real = (stored - zero point) * scale, with one scale or one an index of `scale_axis`.
+    `strides` and `offset` are in bytes. By default the tensor is dense, and follows the one before
+    it. `dtype` is a type of NumPy or torch, or a name such as "bfloat16" or "int4", and is stored
+    as the name.
+
+    In a quantized tensor, real = (stored - zero point) * scale. There is either one scale, or one
+    for each index along `scale_axis`.
     """
 
     shape: Sequence[int]
@@ -130,7 +134,7 @@ class StreamDescription(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The first and the last of the frames that can be taken now."""
+    """The sequence numbers and timestamps of the oldest and newest frames that can be taken."""
 
     oldest: int
     newest: int
@@ -139,7 +143,10 @@ class Window(NamedTuple):
 
 
 class SubscriberStats(NamedTuple):
-    """They add up to the subscriber's history and the frames published since its admission."""
+    """A subscriber's frame counts.
+
+    They add up to the frames published since it was admitted, plus its history.
+    """
 
     delivered: int
     dropped: int

@@ -1,4 +1,4 @@
-"""Waits that Ctrl-C can end. The library's own carry on through a signal."""
+"""Waits that Ctrl-C can end. The library's waits ignore signals, so these use short slices."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ SLICE_SECONDS = 0.1
 
 
 def as_seconds(value: float | None, name: str) -> float:
-    """None is for ever."""
+    """Checks the timeout argument called `name`. None becomes infinity."""
     try:
         if value is not None and math.isnan(value):
             raise ValueError(f"{name} is a number of seconds or None, not NaN")
@@ -40,7 +40,10 @@ class Deadline:
 
 
 def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[Exception]) -> T:
-    """Repeats `call(seconds)`, which raises one of `not_yet` if it has waited that long in vain."""
+    """Repeats `call(seconds)` with short waits, until it succeeds or `timeout` has passed.
+
+    `not_yet` are the exceptions that `call` raises when its wait runs out.
+    """
     deadline = Deadline(timeout)
     while True:
         seconds = deadline.next_slice()
@@ -48,7 +51,7 @@ def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[
         try:
             return call(seconds)
         except not_yet:
-            # A refusal that comes at once is not for want of time.
+            # If the call failed without waiting, more time will not help.
             if deadline.passed() or not waited.passed():
                 raise
 
@@ -62,7 +65,7 @@ def ring(future: "asyncio.Future[None]") -> None:
 def readable(fd: int) -> Iterator["asyncio.Future[None]"]:
     loop = asyncio.get_running_loop()
     future: asyncio.Future[None] = loop.create_future()
-    own = os.dup(fd)  # A loop has one reader a descriptor, and several tasks may wait.
+    own = os.dup(fd)  # A loop allows one reader for each descriptor, and several tasks may wait.
     try:
         loop.add_reader(own, ring, future)
         yield future

@@ -60,9 +60,10 @@ def follow_weights(
 class WeightFollower(Closing[torch.nn.Module]):
     """Made by follow_weights(). Use the module only inside `with follower.pinned():`.
 
-    A thread waits for new weights, and changes all of them at once when no such block is running.
-    If they do not fit, or the daemon is away, the module keeps what it has. A forked child catches
-    up at its first block. It must be closed, or it follows until the client is.
+    A thread waits for new weights, and swaps all of them at once when no such block is running. If
+    they do not fit, or the daemon is away, the module keeps the weights that it has. A forked child
+    catches up at its first block. Close the follower when you are done; otherwise it runs until the
+    client is closed.
     """
 
     def __init__(self, module: torch.nn.Module, client: Client, name: str, generation: int) -> None:
@@ -74,7 +75,7 @@ class WeightFollower(Closing[torch.nn.Module]):
 
     @property
     def generation(self) -> int:
-        """Of the weights that the module has now."""
+        """The generation of the weights that the module has now."""
         return self._generation
 
     @contextmanager
@@ -140,7 +141,10 @@ class WeightFollower(Closing[torch.nn.Module]):
 
 
 class _Following:
-    """One process's part. A forked child makes its own, since it has none of the threads."""
+    """A WeightFollower's locking state in one process.
+
+    A forked child makes its own, since the parent's threads do not exist there.
+    """
 
     def __init__(self) -> None:
         self.changed = threading.Condition()

@@ -15,12 +15,12 @@ _REPEAT_SECONDS = 60
 
 
 class CommandError(Exception):
-    """Its text is for the user."""
+    """A failure whose text is shown to the user."""
 
 
 @dataclass
 class Tally:
-    """Of one stream."""
+    """The counts of one stream, for the summary."""
 
     frames: int = 0
     dropped: int = 0
@@ -45,7 +45,7 @@ def notice(text: str) -> None:
 
 
 def notice_rarely(text: str) -> None:
-    """The same, for trouble that lasts: once a minute."""
+    """As notice(), but at most once a minute, for trouble that lasts."""
     _notice_once(text[:2000], time.monotonic() // _REPEAT_SECONDS)
 
 
@@ -87,7 +87,7 @@ class Progress:
 
 
 def stop_on_signals() -> threading.Event:
-    """The first SIGINT, SIGTERM or SIGHUP sets it, and a second one kills."""
+    """Gives an event that the first SIGINT, SIGTERM or SIGHUP sets. A second signal kills."""
     stop = threading.Event()
 
     def handle(number: int, frame: object) -> None:

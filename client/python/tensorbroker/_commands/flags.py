@@ -61,7 +61,7 @@ def permissions_of(flags: argparse.Namespace) -> Permissions:
 
 
 def outermost(prefixes: Iterable[str]) -> tuple[str, ...]:
-    """Those that no other covers."""
+    """The prefixes that do not start with another of them."""
     given = set(prefixes)
     return tuple(sorted(a for a in given if not any(a != b and a.startswith(b) for b in given)))
 

@@ -11,7 +11,7 @@ _MOST_STREAMS = 4096
 
 
 class FrameIdMap(Generic[Stream, Target]):
-    """It knows the frames of each stream's window, and at least 256."""
+    """Remembers as many of each stream's newest frames as its window has, and at least 256."""
 
     def __init__(self) -> None:
         self._streams: OrderedDict[Stream, OrderedDict[int, Target]] = OrderedDict()

@@ -25,7 +25,7 @@ _DAMAGE = (McapError, ValueError, EOFError, RuntimeError, struct.error, zstandar
 
 
 class _Checked:
-    """The reader trusts the lengths in a file, and takes a short read for a whole one."""
+    """Guards MCAP's reader, which trusts a file's lengths and does not notice a short read."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream

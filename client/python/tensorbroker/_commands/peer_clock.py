@@ -10,9 +10,11 @@ _LEAST_SLEW_NS = 10**9
 
 
 class PeerClock:
-    """The shift is a function of the peer's time, and only its future changes.
+    """Converts a peer's timestamps to this board's clock, by adding a shift.
 
-    So timestamps that are equal there are equal here, whenever they arrive, and rising ones rise.
+    The shift is a piecewise linear function of the peer's time, and a new measurement changes it
+    only for times that are still to come. So timestamps that are equal on the peer are equal here,
+    whenever they arrive, and their order is kept.
     """
 
     def __init__(self) -> None:
@@ -20,7 +22,7 @@ class PeerClock:
         self._knots: list[tuple[int, int]] = []  # The peer's time, and the shift then.
 
     def add(self, asked_ns: int, peers_ns: int, answered_ns: int) -> None:
-        """The peer read `peers_ns` between two readings of ours."""
+        """Adds a measurement: the peer's clock read `peers_ns` between two readings of ours."""
         self._samples.append(
             ((answered_ns - asked_ns + 1) // 2, (asked_ns + answered_ns) // 2 - peers_ns)
         )
