@@ -12,7 +12,7 @@
 
 namespace tensorbroker::cli {
 
-// Each call waits for the daemon up to `timeout`. A list has all of its pages.
+// Each call waits for the daemon up to `timeout`. A call that lists fetches every page.
 class AdminClient {
  public:
   // An empty `runtime_dir` means the default.

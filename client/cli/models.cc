@@ -21,7 +21,7 @@ constexpr uint64_t kCommittedBytesPerSecond = 128 << 20;
 // The daemon answers only when it has committed the memory, so a large model needs longer.
 absl::StatusOr<Client> ConnectToAllocate(Context context, uint64_t bytes) {
   if (bytes >= kCommittedBytesPerSecond) {
-    TB_RETURN_IF_ERROR(context.Connect().status());  // An absent daemon gets no longer.
+    TB_RETURN_IF_ERROR(context.Connect().status());  // With no daemon, fail at the usual timeout.
     context.timeout += absl::Seconds(bytes / kCommittedBytesPerSecond);
   }
   return context.Connect();

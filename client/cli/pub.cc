@@ -12,7 +12,7 @@
 namespace tensorbroker::cli {
 namespace {
 
-// The library's waits outlast a signal, so a long one is made of these.
+// A signal does not end the library's waits, so a long wait is made of steps of this length.
 constexpr absl::Duration kPubWaitStep = absl::Milliseconds(200);
 
 // Repeats `attempt` while it times out. Gives CANCELLED if a stop is requested meanwhile.

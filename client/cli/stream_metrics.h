@@ -11,7 +11,8 @@
 
 namespace tensorbroker::cli {
 
-// Beyond these, the rest in byte order are only counted.
+// Limits on the number of series. Those that come later in byte order get no series, and are only
+// counted.
 inline constexpr int kMaxStreamSeries = 1024;
 inline constexpr size_t kMaxStageSeries = 4096;
 

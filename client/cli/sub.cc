@@ -17,7 +17,7 @@
 namespace tensorbroker::cli {
 namespace {
 
-// The library's waits outlast a signal, so a long one is made of these.
+// A signal does not end the library's waits, so a long wait is made of steps of this length.
 constexpr absl::Duration kSubWaitStep = absl::Milliseconds(250);
 
 std::string FrameLine(const Frame& frame, uint64_t dropped, bool json) {
@@ -63,7 +63,7 @@ class FramePrinter {
     return absl::OkStatus();
   }
 
-  // OK also if it is worth trying again.
+  // Tries to subscribe. It also gives OK after a failure that is worth trying again.
   absl::Status Join() {
     SubscribeOptions options = flags_.options;
     options.wait = kSubWaitStep;
@@ -119,7 +119,7 @@ class FramePrinter {
 
   absl::Duration Quiet() const { return absl::Nanoseconds(NowNanos() - last_arrival_); }
 
-  // Says each thing once between two frames.
+  // Prints a notice, but does not repeat it until another frame has come.
   void Tell(const std::string& news) {
     if (!told_.insert(news).second) return;
     news_ = news;

@@ -19,8 +19,9 @@ class ClImport {
   const ClBuffer& buffer() const { return buffer_; }
   const ClQueue& queue() const { return device_->queue(); }
 
-  // Counts the tensors and CPU mappings that begin and end. The planes of a frame share a buffer,
-  // which OpenCL must have acquired while there is any such tensor and no such mapping.
+  // Adds to the counts of tensors and of CPU mappings; a negative number ends some. The planes of a
+  // frame share one buffer, which OpenCL must have acquired whenever it has a tensor and no CPU
+  // mapping.
   absl::Status Count(int tensors, int mappings);
 
  private:

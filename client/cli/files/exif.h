@@ -18,7 +18,8 @@ struct Orientation {
   bool operator==(const Orientation&) const = default;
 };
 
-// What EXIF data says, from its TIFF header on. If that is damaged, the picture is upright already.
+// The orientation in EXIF data, which starts at its TIFF header. Damaged data is taken to mean that
+// the picture is upright.
 Orientation ExifOrientation(std::string_view exif);
 
 Pixels Upright(Pixels stored, Orientation turn);

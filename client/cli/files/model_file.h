@@ -15,7 +15,8 @@
 
 namespace tensorbroker::cli {
 
-// Is told of each further count of bytes that have been moved. Its error ends the work.
+// Called with the number of bytes moved since its last call. If it returns an error, the work
+// stops.
 using Progress = absl::FunctionRef<absl::Status(uint64_t)>;
 
 // The most that is moved between two such reports.
