@@ -29,15 +29,16 @@ inline constexpr uint32_t kPacketFlags =
 
 // docs/gstreamer.md gives these bytes to users.
 struct BufferHeader {
-  // In `flags`, where no buffer has one: the frame is live or was sent on time, so its timestamp
-  // is when it was captured.
+  // A bit of `flags` that GStreamer's buffer flags do not use. It marks a frame as paced: it is
+  // live or was sent on time, so its timestamp is when it was captured.
   static constexpr uint32_t kPaced = 1;
 
   std::array<char, 4> magic = {'G', 'S', 'T', '1'};
   uint32_t flags = 0;
   uint64_t pts = GST_CLOCK_TIME_NONE;
   uint64_t duration = GST_CLOCK_TIME_NONE;
-  // Frames with the same value have comparable timestamps. In every frame, since any may be lost.
+  // Frames with the same value have comparable timestamps. Every frame carries it, since any frame
+  // may be dropped.
   int64_t timeline = 0;
   double rate = 1;  // Of the segment.
 

@@ -42,10 +42,10 @@ inline std::string TextProperty(GstElement* element, const char* name) {
   return TakeString(Property<gchar*>(element, name));
 }
 
-// The bin that it is in, at the top, or itself.
+// The outermost bin that contains the element, or the element itself if it has no parent.
 Ref<GstElement> TopLevelOf(GstElement* element);
 
-// Whether the application has set it.
+// Whether the application has set the property `name`.
 bool HasBeenSet(GstElement* element, const char* name);
 
 ConnectOptions ConnectOptionsOf(GstElement* element);
@@ -77,7 +77,8 @@ class CopyPolicy {
 
   bool allowed() const { return allowed_; }
 
-  // Call one before each copy, which it may refuse. The first also warns, once.
+  // Call one of these before each copy; it fails if copies are not allowed. Permit also posts a
+  // warning, the first time.
   absl::Status Permit(std::string_view cause);
   absl::Status PermitQuietly(std::string_view cause) const;
 

@@ -76,8 +76,8 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> Importer::Import(GstBuffer* buffer,
   return slot;
 }
 
-// Frames leave the window only as others come. So a driver with too few buffers would stop for
-// good.
+// A frame leaves the window only when a newer one is published, so a driver with too few buffers
+// would stall for ever. Gives false while the buffers of a pool of unknown size are being counted.
 absl::StatusOr<bool> Importer::HasEnoughBuffers(GstBuffer* buffer, int fd) {
   if (buffer->pool != pool_.get()) {
     pool_.reset(buffer->pool == nullptr ? nullptr : GST_BUFFER_POOL(gst_object_ref(buffer->pool)));

@@ -22,17 +22,20 @@ class Importer {
   Importer(GstElement* sink, std::shared_ptr<SinkStream> stream, bool may_copy)
       : sink_(sink), stream_(std::move(stream)), may_copy_(may_copy) {}
 
-  // Whether all its memory has descriptors, and is no stream's already.
+  // Whether every memory of the buffer has a descriptor, and none is a stream's slot already.
   static bool Suits(GstBuffer* buffer);
 
-  // The buffer as a loan. Null asks for a copy of this frame alone, while upstream's buffers are
-  // being counted. An error that is not IsPassing says why copies are needed until Reset.
+  // Imports the buffer as a loan. Null means that this one frame must be copied, because upstream's
+  // buffers are still being counted. An error that is not IsPassing says why every frame must be
+  // copied until Reset.
   absl::StatusOr<std::shared_ptr<LoanSlot>> Import(GstBuffer* buffer, const Layout& layout);
 
-  // A buffer has come that cannot be imported. Gives the reason if others were, and else OK.
+  // Call this for a buffer that cannot be imported. If earlier buffers were, importing stops until
+  // Reset. Gives the reason why importing has stopped, or OK if it has not.
   absl::Status Interrupt();
 
-  // Call it after each frame of any kind.
+  // Returns to upstream the buffers that nobody reads any more. Call it after every frame, imported
+  // or not.
   void GiveBack();
 
   // For new caps.
@@ -49,15 +52,16 @@ class Importer {
   absl::Status refusal_;
   bool importing_ = false;
   Ref<GstBufferPool> pool_;        // Of the last buffer.
-  std::optional<guint> capacity_;  // Of that, if it says.
-  std::set<uint64_t> inodes_;      // Of the first buffers, if it does not.
+  std::optional<guint> capacity_;  // Of that pool, if its config gives one.
+  std::set<uint64_t> inodes_;      // Of the first buffers, to count them if it gives none.
   OneWarning shortage_;
 
   std::mutex mutex_;
   std::condition_variable_any held_late_;
   size_t held_ = 0;
   uint64_t imports_ = 0;
-  // Subscribers tell nobody when they let go, and upstream may be waiting for that.
+  // Polls for released frames. Subscribers send no signal when they release one, and upstream may
+  // be waiting for its buffer.
   std::jthread watcher_;
 };
 

@@ -24,7 +24,8 @@ bool LagFollower::Observe(const Sample& sample) {
   return changed;
 }
 
-// It takes two late frames, and not of one burst. One slow frame is only shown late or dropped.
+// The latency rises only after two late frames that are not of the same burst. A single slow frame
+// is just shown late or dropped.
 bool LagFollower::Rise(const Sample& sample) {
   const bool in_burst = late_ && sample.now - late_->now < kBurst;
   if (sample.lag <= latency_) {
@@ -61,7 +62,8 @@ void AnnounceLatency(GstElement* source) {
   gst_element_post_message(source, gst_message_new_latency(GST_OBJECT(source)));
   const Ref<GstElement> pipeline = TopLevelOf(source);
   if (!GST_IS_PIPELINE(pipeline.get())) return;
-  // That takes state locks, whose holder may be waiting for this thread.
+  // Recalculating takes state locks, whose holder may be waiting for this thread. So another thread
+  // does it.
   auto* const done = new std::promise<void>;
   const std::future<void> finished = done->get_future();
   gst_element_call_async(

@@ -17,8 +17,8 @@ class LagFollower {
   struct Sample {
     int64_t now;
     int64_t lag;
-    // The source was waiting for the frame. Otherwise its lag may have been less, since downstream
-    // keeps the source busy for longer the higher the latency is.
+    // Whether the source was already waiting when the frame came. If not, `lag` is only an upper
+    // bound, since a higher latency makes downstream keep the source busy for longer.
     bool exact;
     bool after_loss;  // Frames left the window before the source could take them.
   };
@@ -34,15 +34,16 @@ class LagFollower {
   int64_t latency_ = 0;
   std::optional<Sample> late_;  // A recent frame that was late.
   bool last_was_late_ = false;
-  // The highest lag since the window began. It is longer after a fall that did not last.
+  // The highest lag in the present measuring window. The window doubles whenever the latency has to
+  // rise soon after a fall.
   int64_t peak_ = 0;
   int64_t window_start_ = 0;
   int64_t window_ = GST_SECOND;
   std::optional<int64_t> fell_at_;
 };
 
-// Has the pipeline ask its sources again, which most applications would not do for the message
-// alone. It waits a moment for that.
+// Posts a latency message, and makes the pipeline recalculate its latency, since most applications
+// ignore that message. It waits up to 10 ms for the recalculation.
 void AnnounceLatency(GstElement* source);
 
 }  // namespace tensorbroker::gst

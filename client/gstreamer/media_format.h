@@ -11,7 +11,7 @@
 namespace tensorbroker::gst {
 
 struct MediaFormat {
-  // INVALID_ARGUMENT, with the cure, for caps that cannot cross.
+  // INVALID_ARGUMENT, with a suggested fix, for caps that a stream cannot carry.
   static absl::StatusOr<MediaFormat> Of(const GstCaps* caps);
 
   std::optional<Picture> picture;

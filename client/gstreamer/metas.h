@@ -1,4 +1,4 @@
-// The metas that cross, to and from a frame's metadata.
+// Converts the GstMetas that a stream carries to and from a frame's metadata.
 
 #ifndef TENSORBROKER_CLIENT_GSTREAMER_METAS_H_
 #define TENSORBROKER_CLIENT_GSTREAMER_METAS_H_
@@ -10,7 +10,7 @@
 
 namespace tensorbroker::gst {
 
-// Its regions of interest, crop and reference timestamps, less the one of MonotonicReference.
+// The buffer's regions of interest, crop and reference timestamps, except MonotonicReference's.
 FrameMetadata ReadMetas(GstBuffer* buffer);
 
 // `metadata` is a peer's. A crop is cut to the size in `caps`, if they are given and have one.

@@ -17,7 +17,8 @@
 
 namespace tensorbroker::gst {
 
-// Of caps as text, but with a stream header counted by its bytes, which take two digits each.
+// The limit on the size of caps as text. A stream header counts by its bytes, though each takes two
+// hex digits in the text.
 inline constexpr size_t kMaxCapsBytes = 64 << 10;
 
 class PacketFormat {
@@ -28,7 +29,7 @@ class PacketFormat {
   // From a frame's segment.
   static absl::StatusOr<PacketFormat> Parse(std::string text);
 
-  // Null, and empty, if there are none.
+  // If there are no caps, caps() is null and text() is empty.
   GstCaps* caps() const { return caps_.get(); }
   const std::string& text() const { return text_; }
   // The size of a buffer, if it is raw video; else 0.

@@ -1,4 +1,4 @@
-// Caps and structures in the words of another process, which are not trusted.
+// Parses caps and structures whose text comes from another process, and is not trusted.
 
 #ifndef TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_
 #define TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_
@@ -13,7 +13,7 @@ namespace tensorbroker::gst {
 // Fixed caps of plain memory. INVALID_ARGUMENT for any other text.
 absl::StatusOr<Ref<GstCaps>> ParsePeerCaps(const std::string& text);
 
-// Null if it is not one.
+// Null if `text` is not a valid structure.
 Ref<GstStructure> ParsePeerStructure(const std::string& text);
 
 }  // namespace tensorbroker::gst

@@ -46,7 +46,8 @@ BufferHeader HeaderOf(const Frame& frame, bool packet) {
   return header;
 }
 
-// It hands a descriptor to the compositor, which maps it for writing. No query says so past a tee.
+// A Wayland sink hands a descriptor to the compositor, which maps it for writing. No query reveals
+// such a sink behind a tee, so this searches the pipeline.
 bool HasWaylandSink(GstElement* source) {
   const Ref<GstElement> top = TopLevelOf(source);
   if (!GST_IS_BIN(top.get())) return false;
@@ -150,7 +151,8 @@ void Receiver::FollowLag(const SourceStream::Arrival& arrival, bool after_loss) 
   AnnounceLatency(element_);
 }
 
-// A key frame from before the start, or from a pause, would hold up all that follow it.
+// Whether to drop this packet while waiting for a key frame. A key frame that was captured before
+// the start or during a pause is dropped too, since it would delay all that follow it.
 bool Receiver::SkipsToKeyFrame(const Frame& frame, const BufferHeader& header) {
   if (!waits_for_key_frames_ || is_raw_video() || (header.flags & GST_BUFFER_FLAG_HEADER) != 0)
     return false;
@@ -258,7 +260,8 @@ absl::StatusOr<Ref<GstBuffer>> Receiver::CopyOfPicture(const Frame& frame, const
   return copy;
 }
 
-// Parsers and muxers keep many packets, so those are copied. Raw video is, only if it is kept too.
+// Parsers and muxers keep many packets, so packets are copied out of their slots. Raw video is
+// copied only if downstream keeps too many frames.
 absl::StatusOr<Ref<GstBuffer>> Receiver::PacketBuffer(const Frame& frame) {
   const TensorSpec& bytes = frame.layout().tensors()[0];
   Ref<GstBuffer> buffer;

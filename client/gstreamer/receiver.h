@@ -17,8 +17,8 @@
 
 namespace tensorbroker::gst {
 
-// A source from its start to its stop. The streaming thread calls it. Any may call latency(), and
-// stream() as that allows.
+// The state of a source between its start and its stop. Only the streaming thread calls it, except
+// that any thread may call latency(), and use stream() as SourceStream allows.
 class Receiver {
  public:
   explicit Receiver(GstBaseSrc* source);

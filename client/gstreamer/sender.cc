@@ -74,7 +74,8 @@ absl::Status Sender::SetCaps(GstCaps* caps) {
   return stream_->Open(format_.layout).status();
 }
 
-// A packet that is lost spoils those after it, and muxers and payloaders send theirs in bursts.
+// Gives a stream of packets a deeper window by default. A lost packet spoils those after it, and
+// muxers and payloaders send packets in bursts.
 void Sender::SizeForPackets(bool video) {
   const auto unless_set = [this](const char* property, guint usual) {
     return HasBeenSet(element_, property) || HasBeenSet(element_, "slots")
@@ -221,7 +222,8 @@ absl::StatusOr<Sender::LoanPointer> Sender::PacketInLoan(GstBuffer* buffer) {
   return loan;
 }
 
-// The error says why the buffer is no loan that can be published.
+// The loan that upstream wrote the buffer into. An error says why the buffer is not such a loan, or
+// cannot be published as it is.
 absl::StatusOr<Sender::LoanPointer> Sender::InPlace(GstBuffer* buffer,
                                                     const absl::StatusOr<Layout>& layout) const {
   GstMemory* const memory =

@@ -17,7 +17,7 @@
 
 namespace tensorbroker::gst {
 
-// A sink from its start to its stop. Only the streaming thread calls it.
+// The state of a sink between its start and its stop. Only the streaming thread calls it.
 class Sender {
  public:
   Sender(GstBaseSink* sink, const std::atomic<bool>& unlocked, Client client);

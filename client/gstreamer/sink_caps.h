@@ -13,7 +13,7 @@ namespace tensorbroker::gst {
 // The answer to a caps query, whose `filter` may be null.
 Ref<GstCaps> SinkCaps(GstPad* pad, GstCaps* filter);
 
-// INVALID_ARGUMENT, with the cure, for caps whose memory cannot cross.
+// INVALID_ARGUMENT, with a suggested fix, for caps whose memory a stream cannot carry.
 absl::Status CheckSinkCaps(const GstCaps* caps);
 
 }  // namespace tensorbroker::gst

@@ -16,7 +16,7 @@ namespace tensorbroker::gst {
 
 class SinkStream;
 
-// Threads may share it.
+// A loan as a Slot, which a GstMemory can refer to. Threads may share it.
 class LoanSlot final : public Slot {
  public:
   LoanSlot(std::shared_ptr<SinkStream> stream, std::shared_ptr<Publisher> publisher, Loan loan,
@@ -25,12 +25,13 @@ class LoanSlot final : public Slot {
 
   TensorSet set() const override;
 
-  // Whether `stream` can publish it as `layout`, which it then has.
+  // Gives the loan `layout`. False if that fails, or if the loan is another stream's or has been
+  // published.
   bool Prepare(const SinkStream& stream, const Layout& layout);
 
   absl::Status SetMetadata(const FrameMetadata& metadata);
 
-  // It stays readable afterwards, for whoever upstream still has the buffer.
+  // The slot stays readable afterwards, since upstream may still have the buffer.
   absl::Status Publish(const PublishOptions& options);
 
  private:
@@ -55,10 +56,10 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
 
   uint32_t depth() const { return options_.depth; }
 
-  // How many buffers of its own upstream is asked to spare for frames that are imported.
+  // How many extra buffers to ask upstream to allocate, for the stream to hold as imported frames.
   uint32_t BuffersToAsk(size_t frame_bytes) const;
 
-  // It does nothing once the stream has been created.
+  // Changes the stream's options. It does nothing once the stream has been created.
   void Resize(uint32_t depth, uint32_t metadata_bytes);
 
   // The publisher, with this layout.
@@ -68,7 +69,7 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   absl::StatusOr<std::shared_ptr<LoanSlot>> Lend(const Layout& layout, bool for_upstream,
                                                  absl::Duration timeout);
 
-  // As in Publisher.
+  // As Publisher::Import and Publisher::ReleaseImports.
   absl::StatusOr<std::shared_ptr<LoanSlot>> Import(const Layout& layout, absl::Span<const int> fds,
                                                    std::shared_ptr<void> holder);
   size_t ReleaseImports();
@@ -94,13 +95,14 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   bool ended_ = false;
   bool closed_ = false;
 
-  std::mutex lent_mutex_;  // Apart, since the other is held while the daemon works.
+  std::mutex lent_mutex_;  // Separate, since mutex_ is held during calls to the daemon.
   std::condition_variable returned_;
   uint32_t lent_upstream_ = 0;
 };
 
-// A pool whose buffers are loans. `asked` of the least that upstream sets are the sink's own wish,
-// which is not meant for this pool.
+// A pool whose buffers are loans. `asked` is the BuffersToAsk that the sink put in the allocation
+// query. Upstream adds it to the minimum of whichever pool it uses, but it is meant only for
+// upstream's own, so this pool discounts it.
 Ref<GstBufferPool> NewLoanPool(std::shared_ptr<SinkStream> stream, GstElement* sink, guint asked);
 
 }  // namespace tensorbroker::gst

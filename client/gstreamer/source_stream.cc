@@ -93,7 +93,7 @@ void SourceStream::FollowName() {
   releases_ = std::make_shared<Releases>();
 }
 
-// OK if it is worth trying again, too.
+// Waits one slice for the subscription. OK means either that subscriber_ is set, or try again.
 absl::Status SourceStream::AwaitSubscription() {
   if (!subscribing_.valid()) {
     wanted_ = std::make_shared<int>();

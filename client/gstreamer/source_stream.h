@@ -1,4 +1,4 @@
-// The subscriber of a source, which outlasts publishers and daemons, and follows `stream`.
+// A source's subscriber. It outlasts publishers and daemons, and follows the `stream` property.
 
 #ifndef TENSORBROKER_CLIENT_GSTREAMER_SOURCE_STREAM_H_
 #define TENSORBROKER_CLIENT_GSTREAMER_SOURCE_STREAM_H_
@@ -36,8 +36,9 @@ class SourceStream {
   // Keeps `frame`, and wakes Next when it goes.
   std::shared_ptr<Slot> Hold(Frame frame) const;
 
-  // Whether downstream has every frame but the one just taken, and gives none back in a short wait.
-  // It may be waiting for more, as encoders and filesink do, so that one must not join them.
+  // Whether downstream holds max-held frames less the one just taken, and releases none within a
+  // short wait. It may be waiting for more input, as encoders and filesink do. The new frame must
+  // then be copied, or the source could take no other and both would wait for ever.
   bool DownstreamHoards();
 
   void SetFlushing(bool flushing) { flushing_ = flushing; }
@@ -64,8 +65,8 @@ class SourceStream {
   std::atomic<bool> name_changed_ = true;
 
   std::string name_;
-  // A call to a stopped daemon cannot be interrupted, so a thread of its own subscribes. It goes on
-  // until `wanted_` has gone.
+  // A call to a stopped daemon cannot be interrupted, so a separate thread subscribes. That thread
+  // keeps trying for as long as `wanted_` exists.
   std::future<absl::StatusOr<Subscriber>> subscribing_;
   std::shared_ptr<int> wanted_;
   std::optional<Subscriber> subscriber_;

@@ -17,7 +17,7 @@ class Timeline {
   struct Arrival {
     BufferHeader header;  // With a PTS or a DTS.
     bool packet;          // Its timestamps may fall, as those of encoded video do.
-    // These two are in running time. Only a frame that was paced has the first.
+    // `captured` and `now` are running times. Only a paced frame has `captured`.
     std::optional<GstClockTimeDiff> captured;
     GstClockTime now;
     GstClockTime base_time;
@@ -25,11 +25,12 @@ class Timeline {
 
   enum class Step { kContinues, kAdjusted, kJumped };
 
-  // After any step but the first, the frame needs the new segment().
+  // Places the frame in running time. Unless it gives kContinues, send the new segment() before the
+  // frame.
   Step Fit(const Arrival& frame);
   const GstSegment& segment() const { return segment_; }
 
-  // Whether a frame that was captured then would have to run later.
+  // Whether the last frame ended after `captured`, so a frame captured then would have to run late.
   bool HasPassed(GstClockTimeDiff captured) const {
     return captured < static_cast<GstClockTimeDiff>(last_end_);
   }

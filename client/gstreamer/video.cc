@@ -31,6 +31,7 @@ constexpr FormatPair kRawFormats[] = {
     {"BGRA", F::kBgra},      {"ARGB", F::kArgb},       {"ABGR", F::kAbgr},   {"RGBx", F::kRgbx},
     {"BGRx", F::kBgrx},      {"xRGB", F::kXrgb},       {"xBGR", F::kXbgr},   {"RGB16", F::kRgb565},
     {"P010_10LE", F::kP010}, {"GRAY16_LE", F::kGray16}};
+// The first release knew only this many formats, from the start of kRawFormats.
 constexpr size_t kFirstReleasesFormats = 7;
 
 // A mosaic of 10 to 14 bits is in the low bits of 16.

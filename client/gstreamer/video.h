@@ -18,16 +18,18 @@ inline constexpr char kDmaBufFeature[] = "memory:DMABuf";
 
 struct Picture {
   PixelFormat format = PixelFormat::kUnknown;
-  GstVideoInfo info =
-      {};  // A Bayer mosaic's is that of grey, and its buffers have no GstVideoMeta.
+  // A Bayer mosaic is described here as a grey picture, and its buffers have no GstVideoMeta.
+  GstVideoInfo info = {};
   bool mosaic = false;
   uint64_t drm_modifier = 0;
 };
 
-// The formats that have a layout. Those that every release knows come first.
+// The caps of every format that has a layout. Those that every release of tensorbroker knows come
+// first, so that negotiation prefers them.
 Ref<GstCaps> PictureCaps();
 
-// With GStreamer's default strides and offsets. An error lists the formats.
+// The picture that `caps` describe, with GStreamer's default strides and offsets. The error for
+// other caps lists the supported formats.
 absl::StatusOr<Picture> ParsePicture(const GstCaps* caps);
 
 bool HasDmaBufFeature(const GstCaps* caps);
@@ -47,11 +49,12 @@ struct Extent {
 using Extents = absl::InlinedVector<Extent, GST_VIDEO_MAX_PLANES>;
 Extents ExtentsOf(GstBuffer* buffer);
 
-// The picture in a buffer for each extent. Its offsets count through the extents.
+// The picture's layout, with one buffer for each extent. The offsets in `picture` count through the
+// extents as if they were laid end to end.
 absl::StatusOr<LayoutSpec> ToLayoutSpec(const Picture& picture, absl::Span<const Extent> extents);
 
-// The same for a stream's frames. What else `caps` says, such as the frame rate, is in the name
-// table: "video/x-raw, framerate=(fraction)30/1".
+// Like ToLayoutSpec, for a stream's frames. Each other field of `caps`, such as the frame rate,
+// goes in the layout's name table, as in "video/x-raw, framerate=(fraction)30/1".
 absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& picture,
                                       absl::Span<const Extent> extents);
 
@@ -61,7 +64,8 @@ struct PictureOffer {
   Picture placed;     // With the layout's, and offsets that count through its buffers.
 };
 
-// The reverse. It also takes one untagged uint8 tensor as GRAY8, RGB or RGBA, by its shape.
+// The reverse of ToStreamLayout. It also takes one untagged uint8 tensor as GRAY8, RGB or RGBA, by
+// its shape.
 absl::StatusOr<PictureOffer> FromLayout(const Layout& layout, bool in_dma_bufs);
 
 void AddVideoMeta(GstBuffer* buffer, Picture picture);
