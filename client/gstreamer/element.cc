@@ -82,7 +82,7 @@ absl::Status CheckStreamName(GstElement* element) {
   return absl::InvalidArgumentError("the name is empty; set stream=NAME");
 }
 
-bool IsPassing(const absl::Status& status) {
+bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) || absl::IsAborted(status);
 }
 

@@ -52,7 +52,7 @@ ConnectOptions ConnectOptionsOf(GstElement* element);
 absl::Status CheckStreamName(GstElement* element);
 
 // Whether a call failed only for want of the daemon or the publisher, and may work later.
-bool IsPassing(const absl::Status& status);
+bool IsTransient(const absl::Status& status);
 
 // Messages on the bus, which name the stream. Fail gives GST_FLOW_ERROR.
 void Warn(GstElement* element, const std::string& text);

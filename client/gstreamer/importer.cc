@@ -65,7 +65,7 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> Importer::Import(GstBuffer* buffer,
   absl::StatusOr<std::shared_ptr<LoanSlot>> slot =
       stream_->Import(layout, fds, Ref<GstBuffer>(gst_buffer_ref(buffer)));
   if (!slot.ok()) {
-    if (IsPassing(slot.status())) return slot;
+    if (IsTransient(slot.status())) return slot;
     return refusal_ = Annotate(slot.status(), "upstream's memory cannot be imported");
   }
   importing_ = true;

@@ -26,7 +26,7 @@ class Importer {
   static bool Suits(GstBuffer* buffer);
 
   // Imports the buffer as a loan. Null means that this one frame must be copied, because upstream's
-  // buffers are still being counted. An error that is not IsPassing says why every frame must be
+  // buffers are still being counted. An error that is not IsTransient says why every frame must be
   // copied until Reset.
   absl::StatusOr<std::shared_ptr<LoanSlot>> Import(GstBuffer* buffer, const Layout& layout);
 

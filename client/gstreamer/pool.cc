@@ -103,7 +103,7 @@ GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
       return GST_FLOW_OK;
     }
     if (absl::IsCancelled(buffer.status())) break;
-    if (!IsPassing(buffer.status())) {
+    if (!IsTransient(buffer.status())) {
       const Ref<GstElement> sink(static_cast<GstElement*>(g_weak_ref_get(&state.sink)));
       return sink ? Fail(sink.get(), buffer.status()) : GST_FLOW_ERROR;
     }

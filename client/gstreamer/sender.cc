@@ -119,7 +119,7 @@ GstFlowReturn Sender::Render(GstBuffer* buffer) {
                                   .user_data = header.bytes(packet),
                                   .timeout = kWaitSlice};
   LoanPointer loan;
-  const GstFlowReturn flow = Persist([&]() -> absl::Status {
+  const GstFlowReturn flow = Retry([&]() -> absl::Status {
     if (loan == nullptr) {
       TB_ASSIGN_OR_RETURN(loan, packet ? PacketInLoan(buffer) : PictureInLoan(buffer));
       TB_RETURN_IF_ERROR(CarryMetas(buffer, *loan));
@@ -146,11 +146,11 @@ absl::Status Sender::End() { return stream_->End(); }
 // Repeats a call until the daemon or a subscriber lets it through, pausing and flushing with the
 // pipeline.
 template <typename Call>
-GstFlowReturn Sender::Persist(Call call) {
+GstFlowReturn Sender::Retry(Call call) {
   for (;;) {
     const absl::Status status = call();
     if (status.ok()) return GST_FLOW_OK;
-    if (!IsPassing(status)) return Fail(element_, status);
+    if (!IsTransient(status)) return Fail(element_, status);
     if (!absl::IsDeadlineExceeded(status)) {
       no_daemon_.Post(element_, "still waiting: " + std::string(status.message()));
       absl::SleepFor(kWaitSlice);
@@ -164,7 +164,7 @@ GstFlowReturn Sender::Persist(Call call) {
 
 GstFlowReturn Sender::AwaitSubscribers(GstBuffer* first) {
   if (awaited_subscribers_ == 0) return GST_FLOW_OK;
-  const GstFlowReturn flow = Persist([this]() -> absl::Status {
+  const GstFlowReturn flow = Retry([this]() -> absl::Status {
     TB_ASSIGN_OR_RETURN(const auto publisher, stream_->Open(format_.layout));
     return publisher->WaitForSubscribers(awaited_subscribers_, kWaitSlice);
   });
@@ -193,7 +193,7 @@ absl::StatusOr<Sender::LoanPointer> Sender::PictureInLoan(GstBuffer* buffer) {
   const bool imports = layout.ok() && Importer::Suits(buffer);
   absl::StatusOr<LoanPointer> loan =
       imports ? importer_.Import(buffer, *layout) : InPlace(buffer, layout);
-  if (loan.ok() ? *loan != nullptr : IsPassing(loan.status())) return loan;
+  if (loan.ok() ? *loan != nullptr : IsTransient(loan.status())) return loan;
   if (!loan.ok()) {
     absl::Status cause = importer_.Interrupt();
     cause.Update(loan.status());

@@ -40,7 +40,7 @@ class Sender {
  private:
   void SizeForPackets(bool video);
   template <typename Call>
-  GstFlowReturn Persist(Call call);
+  GstFlowReturn Retry(Call call);
   GstFlowReturn AwaitSubscribers(GstBuffer* first);
   void MakeUpForWait(GstBuffer* first);
   using LoanPointer = std::shared_ptr<LoanSlot>;

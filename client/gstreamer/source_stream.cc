@@ -74,7 +74,8 @@ absl::StatusOr<SourceStream::Arrival> SourceStream::Next() {
     if (absl::IsResourceExhausted(frame.status())) {
       AwaitRelease();
       timeout = absl::ZeroDuration();
-    } else if (IsPassing(frame.status()) || (absl::IsOutOfRange(frame.status()) && !forward_eos_)) {
+    } else if (IsTransient(frame.status()) ||
+               (absl::IsOutOfRange(frame.status()) && !forward_eos_)) {
       timeout = kWaitSlice;
     } else {
       return frame.status();
@@ -105,7 +106,7 @@ absl::Status SourceStream::AwaitSubscription() {
     return absl::OkStatus();
   }
   absl::StatusOr<Subscriber> subscriber = subscribing_.get();
-  if (IsPassing(subscriber.status())) {
+  if (IsTransient(subscriber.status())) {
     waiting_.Post(source_, "still waiting: " + std::string(subscriber.status().message()));
     absl::SleepFor(kWaitSlice);
     return absl::OkStatus();
