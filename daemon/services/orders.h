@@ -46,7 +46,8 @@ void TakeFromOffer(ClientId client, uint64_t offer, std::vector<Order>& orders);
 // suit.
 class SlotStock {
  public:
-  // Identifies the pool that buffers were ordered for: its stream's id and its origin.
+  // The pool that buffers were ordered for: its stream's id and its origin, or zeros for a new
+  // pool.
   using Purpose = std::pair<uint64_t, uint32_t>;
   // If `made` has the buffers of `count` slots, gives the result of `use` on them. Otherwise orders
   // the rest. Buffers that were ordered for another `purpose` do not count.

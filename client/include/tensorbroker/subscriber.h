@@ -39,7 +39,8 @@ struct SubscribeOptions {
   // Start with up to this many frames that were published before, as far as the window has them.
   uint32_t history = 0;
   // Keeps a descriptor for each memfd of the pool, so that SharedBuffer::fd never calls the daemon.
-  // Once kept descriptors fill a quarter of RLIMIT_NOFILE, fd gives RESOURCE_EXHAUSTED instead.
+  // The library keeps at most a quarter of RLIMIT_NOFILE in all, and for a buffer whose descriptor
+  // did not fit, SharedBuffer::fd gives RESOURCE_EXHAUSTED.
   bool keep_descriptors = false;
 };
 
