@@ -49,7 +49,7 @@ def gpu_of(array: Array) -> int | None:
 
 def identity(array: Array) -> tuple[object, ...]:
     """Equal for arrays that are the same elements in the same memory, as tied weights are."""
-    if gpu_of(array) is not None and isinstance(array, Tensor):
+    if isinstance(array, Tensor) and gpu_of(array) is not None:
         return _native.cuda_pointer(array), array.dtype, array.shape, array.strides
     elements = np.frombuffer(array.raw(), np.uint8) if isinstance(array, Tensor) else array
     return elements.__array_interface__["data"][0], array.dtype, array.shape, array.strides

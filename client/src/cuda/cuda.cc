@@ -38,12 +38,7 @@ class DeferredPublisher {
 
   static absl::Status Check(const Publisher& publisher, const Loan& loan,
                             const PublishOptions& options) {
-    if (publisher.core_->state().inherited()) return InheritedStreamError();
-    const auto* const storage = StorageAs<LoanStorage>(loan.storage());
-    if (storage == nullptr || storage->owner() != publisher.core_.get() || !loan.writable())
-      return absl::InvalidArgumentError("this loan is empty, or not from this publisher");
-    if (options.user_data.size() > kMaxUserData)
-      return TooMuchUserData(options.user_data.size(), 0);
+    TB_RETURN_IF_ERROR(publisher.core_->state().CheckPublishable(loan, options));
     if (options.ready_fence != -1)
       return absl::InvalidArgumentError("a frame waits for a CUDA stream or a fence, not both");
     return absl::OkStatus();

@@ -191,19 +191,24 @@ absl::Status PublisherState::Stopped() const {
       "stream %s %s", name_, retired_ ? "has been created again by this process" : "has ended"));
 }
 
-absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOptions& options) {
+absl::Status PublisherState::CheckPublishable(const Loan& loan,
+                                              const PublishOptions& options) const {
   if (inherited()) return InheritedStreamError();
-  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
+  const LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   if (storage == nullptr || storage->state_ != this || !storage->writable()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
   }
-  const std::string& encoded = storage->format_->encoded;
   // In a short header, a frame's own layout takes some of the user's bytes.
-  const size_t taken = board().geometry().packed() ? encoded.size() : 0;
-  if (options.user_data.size() > kMaxUserData - taken) {
-    return TooMuchUserData(options.user_data.size(), taken);
-  }
+  const size_t taken = board().geometry().packed() ? storage->format_->encoded.size() : 0;
+  if (options.user_data.size() <= kMaxUserData - taken) return absl::OkStatus();
+  return TooMuchUserData(options.user_data.size(), taken);
+}
+
+absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOptions& options) {
+  TB_RETURN_IF_ERROR(CheckPublishable(loan, options));
+  LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
+  const std::string& encoded = storage->format_->encoded;
   const Pool& pool = storage->pool();
   if (options.ready_fence != -1) {
     TB_RETURN_IF_ERROR(

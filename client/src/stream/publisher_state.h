@@ -61,6 +61,8 @@ class PublisherState {
 
   absl::StatusOr<Loan> Acquire(absl::Duration timeout);
   absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
+  // Whether Publish would accept these arguments.
+  absl::Status CheckPublishable(const Loan& loan, const PublishOptions& options) const;
   absl::Status End();
   absl::Status Resume();
 

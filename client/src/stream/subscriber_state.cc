@@ -32,11 +32,6 @@ class Unlocked {
   BiasedMutex& mutex_;
 };
 
-absl::Status HeldByGpu(const std::string& name) {
-  return absl::DeadlineExceededError(absl::StrFormat(
-      "a GPU has not finished with the frames that this subscriber holds of stream %s", name));
-}
-
 }  // namespace
 
 SubscriberState::SubscriberState(SubscriberCore& owner, Setup setup)
@@ -142,14 +137,8 @@ absl::StatusOr<Frame> SubscriberState::Receive(ReceiveWait& wait) {
     if (reader().HasFrame()) {
       const BiasedMutex::FrameLock lock(mutex_);
       if (!HasIdleFrame()) {
-        if (const uint32_t expected = *expected_releases_; expected != 0) {
-          if (wait.deadline().passed()) return HeldByGpu(name_);
-          const Unlocked unlocked(mutex_);
-          FutexWait(*expected_releases_, expected, wait.deadline());
-          continue;
-        }
-        if (AwaitParked(wait.deadline())) continue;
-        return AllHeld();
+        TB_RETURN_IF_ERROR(AwaitDevices(wait.deadline()));
+        continue;
       }
       FrameStorage& frame = idle_.front();
       if (const stream::Claimed claimed = reader().TakeNext(reader().head(), frame.claim_)) {
@@ -235,6 +224,18 @@ bool SubscriberState::HasIdleFrame() {
   parked_.remove_and_dispose_if([](const FrameStorage& frame) { return frame.fences_.empty(); },
                                 [this](FrameStorage* frame) { MakeIdle(*frame); });
   return !idle_.empty();
+}
+
+absl::Status SubscriberState::AwaitDevices(Deadline deadline) const {
+  const uint32_t expected = *expected_releases_;
+  if (expected == 0) return AwaitParked(deadline) ? absl::OkStatus() : AllHeld();
+  if (deadline.passed()) {
+    return absl::DeadlineExceededError(absl::StrFormat(
+        "a GPU has not finished with the frames that this subscriber holds of stream %s", name_));
+  }
+  const Unlocked unlocked(mutex_);
+  FutexWait(*expected_releases_, expected, deadline);
+  return absl::OkStatus();
 }
 
 bool SubscriberState::AwaitParked(Deadline deadline) const {

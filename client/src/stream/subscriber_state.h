@@ -71,7 +71,7 @@ class SubscriberState {
   void Return(FrameStorage& frame);
   [[gnu::noinline]] void ReturnAny(FrameStorage& frame);
 
-  // These need the lock, and the last three let it go while they wait.
+  // These need the lock, and the last four let it go while they wait.
   void UseFormat(FrameFormat::Shared format);
   void MakeIdle(FrameStorage& frame);
   bool HasIdleFrame();
@@ -80,6 +80,9 @@ class SubscriberState {
   absl::Status Occupy(stream::Claimed claimed, FrameStorage& frame);
   Frame Load(stream::Claimed claimed, const stream::FrameHeader& header, FrameStorage& frame);
   void CountOnce(uint64_t sequence);  // As delivered.
+  // When every frame is held: waits for one that only a GPU or a fence still holds. An error means
+  // that there is no such frame, or that the deadline has passed.
+  absl::Status AwaitDevices(Deadline deadline) const;
   // Waits for a fence of a parked frame. False if there is none, or it is late.
   bool AwaitParked(Deadline deadline) const;
   absl::Status LearnFormat(uint32_t generation, uint32_t slot);
