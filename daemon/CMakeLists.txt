@@ -24,8 +24,8 @@ if(TARGET absl::log_sink_registry)  # Where Abseil has logging, gRPC and Protobu
 endif()
 
 add_executable(tensorbrokerd
-  daemon.cc main.cc io/library_logs.cc services/admin_server.cc services/broker_server.cc
-  services/grpc_server.cc services/health.cc)
+  daemon.cc main.cc serve.cc io/library_logs.cc services/admin_server.cc
+  services/broker_server.cc services/grpc_server.cc services/health.cc)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
 target_link_libraries(tensorbrokerd PRIVATE
   tensorbroker_daemon tensorbroker_health_proto CLI11::CLI11 gRPC::grpc++_reflection)

@@ -3,9 +3,9 @@
 #include <string>
 
 #include "daemon/config.h"
-#include "daemon/daemon.h"
 #include "daemon/io/log.h"
 #include "daemon/io/signals.h"
+#include "daemon/serve.h"
 #include "proto/wire.h"
 #include "shm/runtime_dir.h"
 #include "shm/status_macros.h"

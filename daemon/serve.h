@@ -1,5 +1,7 @@
-#ifndef TENSORBROKER_DAEMON_DAEMON_H_
-#define TENSORBROKER_DAEMON_DAEMON_H_
+// Makes this process a daemon: its signals, limits and main loop.
+
+#ifndef TENSORBROKER_DAEMON_SERVE_H_
+#define TENSORBROKER_DAEMON_SERVE_H_
 
 #include <sys/types.h>
 
@@ -16,4 +18,4 @@ absl::Status Serve(const std::string& runtime_dir, const Settings& settings, pid
 
 }  // namespace tensorbroker::daemon
 
-#endif  // TENSORBROKER_DAEMON_DAEMON_H_
+#endif  // TENSORBROKER_DAEMON_SERVE_H_

@@ -30,13 +30,17 @@ void EventLoop::Modify(int fd, uint32_t events) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
 }
 
-void EventLoop::Run() {
+bool EventLoop::RunOnce(int timeout_ms) {
   // One event at a time, so that none is left over for a descriptor that a handler has closed.
-  for (epoll_event event{}; !stopped_;) {
-    if (epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
-    const Handler handler = handlers_.at(event.data.fd);
-    handler(event.events);
-  }
+  epoll_event event{};
+  if (epoll_wait(epoll_.get(), &event, 1, timeout_ms) != 1) return false;
+  const Handler handler = handlers_.at(event.data.fd);
+  handler(event.events);
+  return true;
+}
+
+void EventLoop::Run() {
+  while (!stopped_) RunOnce(-1);
 }
 
 absl::Status Timer::Start(EventLoop& loop, std::function<void()> expired) {

@@ -26,7 +26,9 @@ class EventLoop {
   absl::StatusOr<Registration> Add(int fd, uint32_t events, Handler handler);
   void Modify(int fd, uint32_t events);
 
-  void Run();
+  // Handles one event. False if none came within `timeout_ms`, which is epoll_wait's.
+  bool RunOnce(int timeout_ms);
+  void Run();  // Until Stop.
   void Stop() { stopped_ = true; }
 
  private:

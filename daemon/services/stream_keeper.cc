@@ -14,23 +14,6 @@ constexpr absl::Duration kTendPeriod = absl::Milliseconds(250);
 // So that a subscriber which restarts finds its room still there.
 constexpr absl::Duration kQuietBeforeShrinking = absl::Seconds(1);
 
-// A frame moves from the publisher's next loan to a loan, the window and a claim. Looking in that
-// order, none is missed on its way.
-PoolUse UseOfPools(const MappedStream& mapped) {
-  const stream::Board& board = mapped.board;
-  const uint32_t slots = board.geometry().slots();
-  PoolUse use{.next_loan = board.generation().load()};
-  for (uint32_t slot = 0; slot < slots; ++slot) {
-    if (const uint32_t loaned = board.loan_mark(slot).load()) use.frames.emplace(loaned, slot);
-  }
-  const auto add = [&](uint32_t slot) {
-    use.frames.emplace(board.header(slot).generation.load(), slot);
-  };
-  board.ForEachInWindow(board.head().load(), add);
-  for (const auto& subscriber : mapped.subscribers) subscriber.seat.ForEachClaim(slots, add);
-  return use;
-}
-
 }  // namespace
 
 absl::StatusOr<MappedStream> MappedStream::Map(const Ledger& ledger,
@@ -48,6 +31,22 @@ absl::StatusOr<MappedStream> MappedStream::Map(const Ledger& ledger,
     mapped.subscribers.push_back({&hold, std::move(seat)});
   }
   return mapped;
+}
+
+// A frame moves from the publisher's next loan to a loan, the window and a claim. Looking in that
+// order, none is missed on its way.
+PoolUse MappedStream::UseOfPools() const {
+  const uint32_t slots = board.geometry().slots();
+  PoolUse use{.next_loan = board.generation().load()};
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    if (const uint32_t loaned = board.loan_mark(slot).load()) use.frames.emplace(loaned, slot);
+  }
+  const auto add = [&](uint32_t slot) {
+    use.frames.emplace(board.header(slot).generation.load(), slot);
+  };
+  board.ForEachInWindow(board.head().load(), add);
+  for (const auto& subscriber : subscribers) subscriber.seat.ForEachClaim(slots, add);
+  return use;
 }
 
 absl::Status StreamKeeper::Start(EventLoop& loop) {
@@ -103,7 +102,7 @@ bool StreamKeeper::TendPools(Ledger& ledger, const v1::StreamRecord& record) {
   }
   if (!has_publisher) StandIn(record, *mapped);
   if (shrink || record.pools_size() > 1) {
-    const PoolUse use = UseOfPools(*mapped);
+    const PoolUse use = mapped->UseOfPools();
     ledger.TrimPools(name, use);
     if (shrink) ledger.ShrinkPool(name, use);
   }

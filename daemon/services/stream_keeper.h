@@ -24,6 +24,9 @@ struct MappedStream {
   static absl::StatusOr<MappedStream> Map(const Ledger& ledger, const ObjectManager& object_manager,
                                           const v1::StreamRecord& record);
 
+  // Which slots of which pools may still be in use.
+  PoolUse UseOfPools() const;
+
   stream::Board board;
   std::vector<Subscriber> subscribers;
 };
