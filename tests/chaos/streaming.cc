@@ -55,7 +55,7 @@ class SharedFrames {
         shift.Forgotten(set.status()))
       return;
     sets_.emplace_back(Must(set), frame.timestamp_ns());
-    if (sets_.size() < 4) return;
+    if (sets_.size() < 2) return;
     Require(test::StampOf(sets_.front().first) == sets_.front().second,
             "a shared frame has changed");
     sets_.pop_front();
