@@ -3,9 +3,6 @@ target_link_libraries(chaos_worker PRIVATE tensorbroker Boost::headers)
 add_executable(tensorbroker_chaos conductor.cc holding.cc main.cc)
 target_link_libraries(tensorbroker_chaos PRIVATE tensorbroker_test_support absl::flags_parse)
 add_dependencies(tensorbroker_chaos chaos_worker)
-foreach(target chaos_worker tensorbroker_chaos)
-  target_compile_options(${target} PRIVATE ${no_coverage})
-endforeach()
 
 # With no release to build against, it has this build's library, which is enough for the linter.
 set(TENSORBROKER_RELEASED "" CACHE PATH "The tree of release 0.1.0, built in its folder build")

@@ -1,5 +1,5 @@
 add_library(tensorbroker_fuzzer OBJECT fuzzer.cc)
-target_compile_options(tensorbroker_fuzzer PRIVATE ${test_options})
+target_compile_options(tensorbroker_fuzzer PRIVATE -fno-sanitize=fuzzer-no-link)
 target_link_libraries(tensorbroker_fuzzer PUBLIC GTest::gmock)
 target_link_options(tensorbroker_fuzzer INTERFACE -fsanitize=fuzzer)
 add_custom_target(fuzzers)
@@ -14,8 +14,6 @@ function(tensorbroker_fuzzer name runs)
   set_tests_properties(Fuzz.${name} PROPERTIES TIMEOUT 600 LABELS fuzz)
 endfunction()
 
-tensorbroker_fuzzer(board 150 tensorbroker_test_support)
-tensorbroker_fuzzer(seat 150 tensorbroker_test_support)
 tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto)
 tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
 
@@ -32,7 +30,11 @@ foreach(name npy model picture)
   target_compile_definitions(${name}_fuzzer PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/unit/cli/data")
 endforeach()
 
-# The whole daemon but its main function, since coverage is only seen within one process.
-tensorbroker_fuzzer(link 300 tensorbroker_daemon tensorbroker_health_proto gRPC::grpc++_reflection)
-target_sources(link_fuzzer PRIVATE $<FILTER:$<TARGET_OBJECTS:tensorbrokerd>,EXCLUDE,main.cc>)
-target_include_directories(link_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
+# The whole daemon but its main function.
+add_library(tensorbroker_local_daemon STATIC local_daemon.cc
+  $<FILTER:$<TARGET_OBJECTS:tensorbrokerd>,EXCLUDE,main.cc>)
+target_link_libraries(tensorbroker_local_daemon PUBLIC
+  tensorbroker tensorbroker_daemon tensorbroker_health_proto gRPC::grpc++_reflection)
+foreach(name board link seat)
+  tensorbroker_fuzzer(${name} 10000 tensorbroker_local_daemon)
+endforeach()

@@ -1,56 +1,50 @@
 // An input is a script that writes any bytes anywhere on a board, and has them read: by the
-// library's subscriber, by a real daemon, and by the library's publisher as it takes over.
+// library's subscriber, by the daemon, and by a publisher's writer as it takes over.
 
-#include <algorithm>
+#include <cstring>
 #include <deque>
 
-#include "shm/stream/board.h"
+#include "shm/stream/writer.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/raw_client.h"
-#include "tests/support/test_daemon.h"
+#include "tests/fuzz/local_daemon.h"
+#include "tests/support/stamp.h"
 
 namespace tensorbroker::fuzz {
 namespace {
 
 using test::Must;
 
-// A write's first two bytes are its offset. A take's first is its sequence number.
-enum Action : uint8_t { kWrite, kReceive, kTake, kReport, kTakeOver, kActions };
+// A write's first two bytes are its offset. A take's first is its sequence number or its time.
+enum Action : uint8_t { kWrite, kReceive, kTake, kTakeNearest, kAsk, kReport, kTakeOver, kActions };
 
 constexpr int64_t kFrameBytes = 64;
-const stream::Geometry kGeometry = Must(stream::Geometry::Create(2, 1, 8));
+constexpr uint32_t kMaxHeld = 2;
+// Small enough for an offset of two bytes.
+const stream::Geometry kGeometry =
+    Must(stream::Geometry::Create(2, 1, 6, /*packed=*/false, /*metadata_bytes=*/128));
 
-Publisher PublishTo(const Client& client) {
-  return Must(client.CreateStream("s", {.layout = LayoutOf(test::Bytes(kFrameBytes)),
-                                        .depth = kGeometry.depth(),
-                                        .loans = kGeometry.loans(),
-                                        .slots = kGeometry.slots(),
-                                        .wait = test::kPatience}));
-}
-
-// A stream whose publisher has gone, and has kept its mapping of the board.
+// A stream with two subscribers. They serve every input, since a new one takes milliseconds.
 struct Stage {
-  Stage() {
-    const v1::Attachment attachment = broken.CreateStream(1, "s", kFrameBytes, kGeometry);
-    const size_t size = stream::Board::SizeFor(kGeometry);
-    region = Must(
-        Region::Map(Must(broken.Fetch(1, attachment.board())).get(), size, {.writable = true}));
-    board = {reinterpret_cast<char*>(region.data()), size};
-    broken.Subscribe(2, "s", 1);  // So that the stream stays.
-    broken.Release(1);
-  }
-
   static Stage& Get() {
     static Stage stage;
     return stage;
   }
 
-  test::TestDaemon daemon;
-  std::unique_ptr<v1::Admin::Stub> admin = test::AdminStub(daemon.dir());
-  Client client = test::Connect();
-  test::RawClient broken;
-  Region region;
-  absl::Span<char> board;
+  LocalDaemon daemon;
+  Client client = Must(Client::Connect());
+  Publisher publisher =
+      Must(client.CreateStream("s", {.layout = LayoutOf(test::Bytes(kFrameBytes)),
+                                     .depth = kGeometry.depth(),
+                                     .loans = kGeometry.loans(),
+                                     .slots = kGeometry.slots(),
+                                     .metadata_bytes = kGeometry.metadata_bytes()}));
+  Subscriber queue = Must(client.Subscribe("s", {.max_held = kMaxHeld}));
+  Subscriber latest = Must(client.Subscribe("s", {.delivery = Delivery::kLatest, .max_held = 1}));
+  std::vector<stream::Seat> seats = daemon.SeatsOf("s");
+  int board_fd = daemon.BoardOf("s");
+  size_t size = stream::Board::SizeFor(kGeometry);
+  Region region = Must(Region::Map(board_fd, size, {.writable = true}));
+  absl::Span<char> board{reinterpret_cast<char*>(region.data()), size};
 };
 
 void Write(absl::Span<char> board, std::string_view bytes) {
@@ -74,21 +68,36 @@ void Inspect(absl::StatusOr<Frame> frame, std::deque<Frame>& held) {
   if (!frame.ok()) return;
   Check(frame->user_data().size() <= kMaxUserData);
   Check(frame->layout().total_bytes() <= RoundToPages(kFrameBytes));
-  Must(frame->Clone());
+  const Mapping mapping = Must(frame->Map(MapMode::kRead));
+  Check(mapping.size() == 0 || mapping.bytes().back() == std::byte{0});  // It is the pool's.
+  frame->metadata().IgnoreError();
   held.push_back(*std::move(frame));
-  if (held.size() == 2) held.pop_front();
+  if (held.size() == kMaxHeld) held.pop_front();
+}
+
+// Whatever it finds on the board, a new publisher has a slot for each frame.
+void TakeOver(int board_fd) {
+  stream::Writer writer(Must(stream::Board::Map(board_fd, kGeometry, /*writable=*/true)));
+  for (uint32_t frame = 0; frame < kGeometry.slots(); ++frame) {
+    Check(writer.HasFreeSlot());
+    const uint32_t slot = writer.Lend(/*generation=*/1);
+    writer.Publish(slot);
+    writer.Return(slot);
+  }
 }
 
 }  // namespace
 
 std::vector<std::string> Seeds() {
   Stage& stage = Stage::Get();
-  Publisher publisher = PublishTo(stage.client);
   std::vector<std::string> seeds;
-  for (const Action last : {kReceive, kReport, kTakeOver}) {
-    Loan loan = Must(publisher.Acquire());
-    if (last != kReceive) Must(loan.SetLayout(Must(Layout::Create(Nv12(4, 2)))));
-    Must(publisher.Publish(std::move(loan), {.timestamp_ns = 1, .user_data = "user"}));
+  for (const Action last : {kTakeNearest, kAsk, kReport, kTakeOver}) {
+    Loan loan = Must(stage.publisher.Acquire());
+    if (last == kAsk) {
+      Must(loan.SetLayout(Must(Layout::Create(Nv12(4, 2)))));
+      Must(loan.SetMetadata({.crop = Rectangle()}));
+    }
+    Must(stage.publisher.Publish(std::move(loan), {.timestamp_ns = 1, .user_data = "user"}));
     seeds.push_back(ScriptFor({stage.board.data(), stage.board.size()}) + EncodeStep(kReceive) +
                     EncodeStep(kTake, "\2") + EncodeStep(last) + EncodeStep(kReceive));
   }
@@ -97,29 +106,33 @@ std::vector<std::string> Seeds() {
 
 void Try(std::string_view input) {
   Stage& stage = Stage::Get();
-  std::ranges::fill(stage.board, 0);
-  Subscriber subscriber = Must(stage.client.Subscribe(
-      "s", {.delivery = input.size() % 2 == 0 ? Delivery::kQueue : Delivery::kLatest}));
+  std::memset(stage.board.data(), 0, stage.board.size());
+  for (const stream::Seat& seat : stage.seats) seat.words().cursor = 0;
+  Subscriber& subscriber = input.size() % 2 == 0 ? stage.queue : stage.latest;
   std::deque<Frame> held;
   for (const auto [action, bytes] : StepsOf(input)) {
+    const int number = bytes.empty() ? 0 : bytes[0];
     switch (action % kActions) {
       case kWrite:
         Write(stage.board, bytes);
         break;
       case kReceive:
-        Inspect(subscriber.Receive(absl::Microseconds(100)), held);
+        Inspect(subscriber.Receive(absl::ZeroDuration()), held);
         break;
       case kTake:
-        Inspect(subscriber.Take(bytes.empty() ? 0 : bytes[0]), held);
+        Inspect(subscriber.Take(number), held);
+        break;
+      case kTakeNearest:
+        Inspect(subscriber.TakeNearest(number), held);
+        break;
+      case kAsk:
+        Check(!subscriber.layout().empty() && subscriber.stats().pending <= kGeometry.depth());
         break;
       case kReport:
-        Must(test::CallStub(*stage.admin, &v1::Admin::Stub::ListStreams, v1::PageRequest()));
+        Check(std::cmp_less_equal(stage.daemon.Inspect("s").frames_size(), kGeometry.slots()));
         break;
       default:
-        Publisher publisher = PublishTo(stage.client);
-        for (uint32_t stamp = 0; stamp < kGeometry.slots(); ++stamp) {
-          test::PublishStamped(publisher, stamp);
-        }
+        TakeOver(stage.board_fd);
     }
   }
 }

@@ -62,14 +62,18 @@ std::string EncodeStep(uint8_t action, std::string_view bytes) {
 
 }  // namespace tensorbroker::fuzz
 
-// Adds a folder of seeds to the arguments, unless they name a file to replay.
+// Adds a folder of seeds to the arguments, unless they name a file to replay. It also has leaks
+// looked for only at the exit: a daemon frees on other threads, so most inputs would start a
+// search.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   static std::vector<char*> arguments(*argv, *argv + *argc);
   const auto is_file = [](const char* path) { return std::filesystem::is_regular_file(path); };
   if (std::any_of(arguments.begin() + 1, arguments.end(), is_file)) return 0;
   static std::string seeds = tensorbroker::fuzz::WriteSeeds();
+  static std::string leaks_at_exit = "-detect_leaks=0";
+  arguments.insert(arguments.begin() + 1, leaks_at_exit.data());
   arguments.insert(arguments.end(), {seeds.data(), nullptr});
-  ++*argc;
+  *argc += 2;
   *argv = arguments.data();
   return 0;
 }

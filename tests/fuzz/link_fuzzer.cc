@@ -1,16 +1,13 @@
-// An input is a script of packets for fd.sock of a daemon that runs in this process. Each step's
+// An input is a script of packets for fd.sock. Each step's
 // action says which descriptors go with it. Another client must be served all the while, and its
 // buffer must never be given away.
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <csignal>
-#include <thread>
-
-#include "daemon/daemon.h"
 #include "google/protobuf/stubs/logging.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/local_daemon.h"
 #include "tests/support/raw_client.h"
 
 namespace tensorbroker::fuzz {
@@ -31,33 +28,49 @@ constexpr uint64_t kOwnBuffer = 1;
 constexpr uint64_t kOthersBuffer = 2;
 constexpr int64_t kOwnSize = 64 << 10;
 
-class DaemonThread {
- public:
-  DaemonThread() {
-    const std::string folder = NewFolder();
-    setenv("TENSORBROKER_DIR", folder.c_str(), 1);
-    thread_ = std::jthread([folder] { Must(daemon::Serve(folder, {})); });
-    while (!ConnectUnix(folder + kFdSocket, SOCK_SEQPACKET).ok()) std::this_thread::yield();
-  }
-
-  // NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread): that thread reads it from a signalfd.
-  ~DaemonThread() { pthread_kill(thread_.native_handle(), SIGTERM); }
-
- private:
-  std::jthread thread_;
-};
-
-uint64_t AllocateFor(const RawClient& client, int64_t size) {
-  return Must(client.Allocate(1, test::BytesMessage(size))).buffers(0).id();
+uint64_t AllocateFor(const RawClient& client, uint64_t hold, int64_t size) {
+  return Must(client.Allocate(hold, test::BytesMessage(size))).buffers(0).id();
 }
 
 struct Stage {
-  DaemonThread daemon;
+  Stage() {
+    v1::BindRequest request;
+    request.mutable_selection()->set_hold(2);
+    request.mutable_selection()->add_buffers(0);
+    *request.mutable_selection()->mutable_layout() = test::BytesMessage(kOwnSize);
+    request.set_name("own");
+    Must(other.Call(&test::BrokerStub::Bind, request));
+    daemon.StopThread();
+  }
+
+  LocalDaemon daemon;
   RawClient other;
-  uint64_t others_buffer = AllocateFor(other, 2 * kOwnSize);
+  uint64_t others_buffer = AllocateFor(other, 1, 2 * kOwnSize);
+  uint64_t own_buffer = AllocateFor(other, 2, kOwnSize);
+  std::string path = RuntimeDir("") + kFdSocket;
   UniqueFd pidfd{static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))};
   UniqueFd memfd{memfd_create("stray", MFD_CLOEXEC)};
 };
+
+std::string Hello() {
+  v1::ClientPacket hello;
+  *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
+  return hello.SerializeAsString();
+}
+
+// Makes `socket` a client's, whose hold 1 is on the buffer that it may have.
+void Greet(Stage& stage, int socket) {
+  static const std::string hello = Hello();
+  Must(SendPacket(socket, hello, {stage.pidfd.get()}));
+  stage.daemon.Settle();
+  const std::string token = test::ReadPacket(socket).first.welcome().token();
+  v1::OpenRequest request;
+  request.set_hold(1);
+  request.set_name("own");
+  daemon::Transaction transaction(stage.daemon.core());
+  daemon::Ledger& ledger = transaction.ledger();
+  Must(ledger.Open(ledger.records().ClientWithToken(token)->id(), request));
+}
 
 std::string WithRealIds(std::string_view bytes, uint64_t own, uint64_t others) {
   const google::protobuf::LogSilencer quiet;
@@ -79,21 +92,9 @@ void CheckAnswers(int socket) {
   }
 }
 
-void Play(const Stage& stage, const std::vector<Step>& steps, int socket, uint64_t own_buffer) {
-  for (const auto [action, bytes] : steps) {
-    const std::vector<int> fds(action & kCountMask,
-                               ((action & kPidfds) != 0 ? stage.pidfd : stage.memfd).get());
-    SendPacket(socket, WithRealIds(bytes, own_buffer, stage.others_buffer), fds).IgnoreError();
-    Must(stage.other.Fetch(1, stage.others_buffer));  // It also gives the daemon time to read.
-    if ((action & kDeaf) == 0) CheckAnswers(socket);
-  }
-}
-
 }  // namespace
 
 std::vector<std::string> Seeds() {
-  v1::ClientPacket hello;
-  *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
   v1::ClientPacket fetch;
   fetch.mutable_fetch()->set_serial(1);
   fetch.mutable_fetch()->set_hold(1);
@@ -105,21 +106,28 @@ std::vector<std::string> Seeds() {
   offer.mutable_offer()->set_id(1);
   const std::string first_offer = EncodeStep(2, offer.SerializeAsString());
   offer.mutable_offer()->set_first(2);
-  return {EncodeStep(kPidfds | 1, hello.SerializeAsString()) + first_offer,
+  return {EncodeStep(kPidfds | 1, Hello()) + first_offer,
           EncodeStep(kGreeted, theft.SerializeAsString()),
           EncodeStep(kGreeted, fetch.SerializeAsString()) + first_offer +
               EncodeStep(kDeaf | 1, offer.SerializeAsString())};
 }
 
 void Try(std::string_view input) {
-  static const Stage stage;
+  static Stage stage;
   const std::vector<Step> steps = StepsOf(input);
-  if (!steps.empty() && (steps[0].action & kGreeted) != 0) {
-    const RawClient sender;
-    Play(stage, steps, sender.socket(), AllocateFor(sender, kOwnSize));
-  } else {
-    Play(stage, steps, Must(ConnectUnix(RuntimeDir("") + kFdSocket, SOCK_SEQPACKET)).get(), 0);
+  const UniqueFd socket = Must(ConnectUnix(stage.path, SOCK_SEQPACKET));
+  if (!steps.empty() && (steps[0].action & kGreeted) != 0) Greet(stage, socket.get());
+  for (const auto [action, bytes] : steps) {
+    const std::vector<int> fds(action & kCountMask,
+                               ((action & kPidfds) != 0 ? stage.pidfd : stage.memfd).get());
+    const std::string packet = WithRealIds(bytes, stage.own_buffer, stage.others_buffer);
+    if (!SendPacket(socket.get(), packet, fds).ok()) break;
+    stage.daemon.Settle();
+    if ((action & kDeaf) == 0) CheckAnswers(socket.get());
   }
+  Must(stage.other.AskFor(1, stage.others_buffer));
+  stage.daemon.Settle();
+  Check(test::ReadPacket(stage.other.socket()).second.size() == 1);
 }
 
 }  // namespace tensorbroker::fuzz

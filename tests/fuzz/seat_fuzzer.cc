@@ -1,13 +1,11 @@
-// An input is the bytes of a seat. The library's publisher and a real daemon read it, while a sound
+// An input is the bytes of a seat. A publisher's writer and the daemon read it, while a sound
 // subscriber must get every frame and keep the one that it holds.
 
-#include <algorithm>
-
-#include "shm/os/region.h"
-#include "shm/stream/seat.h"
+#include "shm/stream/reader.h"
+#include "shm/stream/writer.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/raw_client.h"
-#include "tests/support/test_daemon.h"
+#include "tests/fuzz/local_daemon.h"
+#include "tests/support/stamp.h"
 
 namespace tensorbroker::fuzz {
 namespace {
@@ -15,68 +13,64 @@ namespace {
 using test::Must;
 
 constexpr uint32_t kMaxHeld = 3;
-constexpr uint32_t kSlots = 2 + 1 + 2 + kMaxHeld;  // None to spare.
+// No slot is to spare beside the sound subscriber's two.
+const stream::Geometry kGeometry = Must(stream::Geometry::Create(2, 1, 2 + 1 + 2 + kMaxHeld));
 
-// A stream with a sound subscriber and a broken one.
-class Stream {
- public:
-  Stream(const Client& client, const std::string& name, v1::Delivery delivery)
-      : name_(name),
-        delivery_(delivery),
-        publisher_(Must(client.CreateStream(name, {.layout = LayoutOf(test::Bytes(64)),
-                                                   .depth = 2,
-                                                   .loans = 1,
-                                                   .slots = kSlots,
-                                                   .allow_lossless = true}))),
-        sound_(Must(client.Subscribe(name, {.max_held = 2}))) {}
-
-  void PublishPast(std::string bytes) {
-    TakeNewSeat();
-    bytes.resize(sizeof(stream::SeatWords));
-    std::ranges::copy(bytes, reinterpret_cast<char*>(seat_.data()));
-    std::optional<Frame> held;
-    for (uint64_t stamp = 0; stamp < kSlots + 1; ++stamp) {
-      Loan loan = Must(publisher_.Acquire(absl::ZeroDuration()));
-      test::Stamp(loan, stamp);
-      const absl::Status published =
-          publisher_.Publish(std::move(loan), {.timeout = absl::Microseconds(100)}).status();
-      // The publisher allowed that.
-      if (delivery_ == v1::DELIVERY_LOSSLESS && absl::IsDeadlineExceeded(published)) return;
-      Must(published);
-      const Frame frame = Must(sound_.Receive(absl::ZeroDuration()));
-      if (!held) held = frame;
-      Check(test::StampOf(frame) == stamp && test::StampOf(*held) == 0);
-    }
-  }
-
- private:
-  // Or the publisher would go by what it remembers of an earlier input's cursor.
-  void TakeNewSeat() {
-    if (hold_ != 0) broken_.Release(hold_);
-    const v1::Seat seat = broken_.Subscribe(++hold_, name_, kMaxHeld, delivery_);
-    seat_ = Must(Region::Map(Must(broken_.Fetch(hold_, seat.id())).get(), sizeof(stream::SeatWords),
-                             {.writable = true}));
-    const auto& words = *reinterpret_cast<stream::SeatWords*>(seat_.data());
-    Check(test::Eventually([&words] { return words.admitted != 0; }));
-    publisher_.subscriber_count();  // It takes the lock, so the whole list has been applied.
-  }
-
-  const std::string name_;
-  const v1::Delivery delivery_;
-  Publisher publisher_;
-  Subscriber sound_;
-  test::RawClient broken_;
-  uint64_t hold_ = 0;
-  Region seat_;
-};
-
+// The library only sets it up. Each input has a new Writer, since one remembers cursors.
 struct Stage {
-  test::TestDaemon daemon;
-  std::unique_ptr<v1::Admin::Stub> admin = test::AdminStub(daemon.dir());
-  Client client = test::Connect();
-  Stream queue{client, "queue", v1::DELIVERY_QUEUE};
-  Stream lossless{client, "lossless", v1::DELIVERY_LOSSLESS};
+  stream::Board MapBoard() const { return Must(stream::Board::Map(board_fd, kGeometry, true)); }
+
+  LocalDaemon daemon;
+  Client client = Must(Client::Connect());
+  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(test::Bytes(64)),
+                                                       .depth = kGeometry.depth(),
+                                                       .loans = kGeometry.loans(),
+                                                       .slots = kGeometry.slots()}));
+  std::array<Subscriber, 2> subscribers = {Must(client.Subscribe("s", {.max_held = 2})),
+                                           Must(client.Subscribe("s", {.max_held = kMaxHeld}))};
+  int board_fd = daemon.BoardOf("s");
+  stream::Reader sound{{.board = MapBoard(), .seat = std::move(daemon.SeatsOf("s").front())}};
+  stream::SubscriberEntries entries = [this] {
+    stream::SubscriberEntries made;
+    for (stream::Seat& seat : daemon.SeatsOf("s"))
+      made.emplace_back(new stream::SubscriberEntry{.seat = std::move(seat)});
+    return made;
+  }();
 };
+
+void Overwrite(const stream::Seat& seat, std::string bytes) {
+  bytes.resize(sizeof(stream::SeatWords));
+  bytes.copy(reinterpret_cast<char*>(&seat.words()), bytes.size());
+}
+
+void PublishPast(const Stage& stage, std::string_view input, bool lossless) {
+  stream::SubscriberEntry& broken = *stage.entries.back();
+  broken.lossless = lossless;
+  broken.rung = broken.woken = 0;
+  Overwrite(broken.seat, std::string(input));
+  Overwrite(stage.sound.seat(), "");
+  stage.sound.board().head() = 0;
+  stream::Writer writer(stage.MapBoard());
+  stream::SubscriberEntries entries = stage.entries;
+  writer.SwapSubscribers(entries);
+
+  stream::Claimed held;
+  for (uint32_t frame = 0; frame <= kGeometry.slots(); ++frame) {
+    if (const auto blocker = writer.Blocker()) {
+      Check(lossless && blocker.get() == &broken);  // The publisher allowed that.
+      return blocker->AwaitCursor(writer.WantedCursor(), Deadline::At(0));
+    }
+    Check(writer.HasFreeSlot());
+    const uint32_t slot = writer.Lend(/*generation=*/1);
+    Check(!held || slot != held.slot);
+    const uint64_t sequence = writer.Publish(slot);
+    writer.Return(slot);
+    const stream::Claimed taken = stage.sound.TakeNext(stage.sound.head(), held ? 1 : 0);
+    Check(taken.sequence == sequence && taken.slot == slot);
+    stage.sound.Pass(sequence);
+    if (!held) held = taken;
+  }
+}
 
 }  // namespace
 
@@ -86,21 +80,17 @@ std::vector<std::string> Seeds() {
   words.asleep = words.armed = 1;
   words.cursor = uint64_t{1} << 40;
   for (uint32_t claim = 0; claim <= kMaxHeld; ++claim) words.claims[claim] = claim + 1;
-  return {{reinterpret_cast<char*>(&words), reinterpret_cast<char*>(&words.claims[kMaxHeld + 1])}};
+  return {{reinterpret_cast<char*>(&words), reinterpret_cast<char*>(&words + 1)}};
 }
 
 void Try(std::string_view input) {
   static Stage stage;
-  stage.queue.PublishPast(std::string(input));
-  stage.lossless.PublishPast(std::string(input));
-  const v1::ListStreamsResponse report =
-      Must(test::CallStub(*stage.admin, &v1::Admin::Stub::ListStreams, v1::PageRequest()));
-  for (const v1::StreamInfo& stream : report.streams()) {
-    for (const v1::SubscriberInfo& subscriber : stream.subscribers()) {
-      Check(std::cmp_less_equal(subscriber.held_size(), subscriber.max_held()));
-      Check(subscriber.delivered() + subscriber.dropped() + subscriber.pending() <=
-            stream.published());
-    }
+  PublishPast(stage, input, /*lossless=*/input.size() % 2 != 0);
+  const v1::StreamInfo report = stage.daemon.Inspect("s");
+  for (const v1::SubscriberInfo& subscriber : report.subscribers()) {
+    Check(std::cmp_less_equal(subscriber.held_size(), subscriber.max_held()));
+    Check(subscriber.delivered() + subscriber.dropped() + subscriber.pending() <=
+          report.published());
   }
 }
 

@@ -49,6 +49,16 @@ inline v1::SubscribeRequest SeatRequest(uint64_t hold, const std::string& name, 
   return request;
 }
 
+// Waits for the daemon's next packet on fd.sock.
+inline std::pair<v1::DaemonPacket, std::vector<UniqueFd>> ReadPacket(int socket) {
+  pollfd readable{socket, POLLIN, 0};
+  TEMP_FAILURE_RETRY(poll(&readable, 1, 60000));
+  Packet packet = Must(ReceivePacket(socket)).value();
+  v1::DaemonPacket message;
+  message.ParseFromString(packet.bytes);
+  return {message, std::move(packet.fds)};
+}
+
 class RawClient {
  public:
   explicit RawClient(const v1::Versions& versions = wire::OwnVersions())
@@ -58,7 +68,7 @@ class RawClient {
     *hello.mutable_hello()->mutable_versions() = versions;
     const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
     Must(SendPacket(socket(), hello.SerializeAsString(), {pidfd.get()}));
-    welcome_ = Read().first.welcome();
+    welcome_ = ReadPacket(socket()).first.welcome();
   }
 
   // Makes a new gRPC connection, as a client must after the daemon has restarted.
@@ -105,7 +115,7 @@ class RawClient {
   absl::StatusOr<UniqueFd> Fetch(uint64_t hold, uint64_t object) const {
     Must(AskFor(hold, object));
     while (true) {
-      auto [packet, fds] = Read();
+      auto [packet, fds] = ReadPacket(socket());
       if (!packet.has_fetched()) continue;
       if (fds.empty()) return wire::FromOutcome(packet.fetched().outcome());
       return std::move(fds[0]);
@@ -113,15 +123,6 @@ class RawClient {
   }
 
  private:
-  std::pair<v1::DaemonPacket, std::vector<UniqueFd>> Read() const {
-    pollfd readable{socket(), POLLIN, 0};
-    poll(&readable, 1, 60000);
-    Packet packet = Must(ReceivePacket(socket())).value();
-    v1::DaemonPacket message;
-    message.ParseFromString(packet.bytes);
-    return {message, std::move(packet.fds)};
-  }
-
   UniqueFd socket_;
   std::unique_ptr<BrokerStub> stub_;
   v1::Welcome welcome_;

@@ -1,0 +1,69 @@
+#include "tests/fuzz/local_daemon.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "absl/synchronization/mutex.h"
+#include "daemon/io/library_logs.h"
+#include "tests/fuzz/fuzzer.h"
+#include "tests/support/must.h"
+
+namespace tensorbroker::fuzz {
+
+using daemon::MappedStream;
+using daemon::Transaction;
+using test::Must;
+
+LocalDaemon::LocalDaemon() : loop_(Must(daemon::EventLoop::Create())) {
+  // Serve() gives the reasons for these.
+  setenv("GRPC_POLL_STRATEGY", "epoll1", 1);
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  daemon::CaptureLibraryLogs();
+  for (const int ignored : {SIGPIPE, SIGIO}) std::signal(ignored, SIG_IGN);
+
+  const std::string folder = NewFolder();
+  setenv("TENSORBROKER_DIR", folder.c_str(), 1);
+  daemon_ = std::make_unique<daemon::Daemon>(*loop_, folder, settings_, /*is_private=*/false);
+  Must(daemon_->Start());
+  Must(stop_timer_.Start(*loop_, [this] { loop_->Stop(); }));
+  thread_ = std::thread([this] { loop_->Run(); });
+}
+
+void LocalDaemon::StopThread() {
+  if (!thread_.joinable()) return;
+  stop_timer_.Set(Deadline::After(absl::ZeroDuration()));
+  thread_.join();
+}
+
+void LocalDaemon::Settle() {
+  while (loop_->RunOnce(0)) {
+  }
+}
+
+int LocalDaemon::BoardOf(const std::string& stream) {
+  Transaction transaction(core());
+  return core().object_manager().Borrow(transaction.ledger().tables().streams.at(stream).board());
+}
+
+std::vector<stream::Seat> LocalDaemon::SeatsOf(const std::string& stream) {
+  Transaction transaction(core());
+  const daemon::Ledger& ledger = transaction.ledger();
+  MappedStream mapped =
+      Must(MappedStream::Map(ledger, core().object_manager(), ledger.tables().streams.at(stream)));
+  std::vector<stream::Seat> seats;
+  seats.reserve(mapped.subscribers.size());
+  for (MappedStream::Subscriber& each : mapped.subscribers) seats.push_back(std::move(each.seat));
+  return seats;
+}
+
+v1::StreamInfo LocalDaemon::Inspect(const std::string& stream) {
+  Transaction transaction(core());
+  const daemon::Ledger& ledger = transaction.ledger();
+  const v1::StreamRecord& record = ledger.tables().streams.at(stream);
+  const MappedStream mapped = Must(MappedStream::Map(ledger, core().object_manager(), record));
+  for (const auto& [generation, slot] : mapped.UseOfPools().frames)
+    Check(mapped.board.IsSlot(slot));
+  return Must(daemon::StreamReporter(core().object_manager()).Report(ledger, record));
+}
+
+}  // namespace tensorbroker::fuzz
