@@ -7,9 +7,8 @@ if(TENSORBROKER_SANITIZE)
   add_compile_definitions(TENSORBROKER_SANITIZED)
 endif()
 
-set(no_coverage $<$<BOOL:${TENSORBROKER_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
 # Tests are many and short, so compiling them costs more than running them.
-set(test_options -O0 ${no_coverage})
+set(test_options -O0)
 
 # tensorbroker_test(NAME SOURCES file... LIBRARIES target...): one GoogleTest program.
 function(tensorbroker_test name)
@@ -53,15 +52,5 @@ endif()
 set(TENSORBROKER_PYTEST "" CACHE FILEPATH "A Python with pytest, NumPy and grpcio, for ctest")
 set(TENSORBROKER_PROMETHEUS "" CACHE PATH "The folder of prometheus and promtool, for ctest")
 if(TENSORBROKER_PYTHON AND TENSORBROKER_PYTEST)
-  function(add_pytest name)
-    add_test(NAME Python.${name} COMMAND ${TENSORBROKER_PYTEST} -m pytest ${ARGN}
-             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
-      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;TENSORBROKER_PROMETHEUS=${TENSORBROKER_PROMETHEUS}")
-  endfunction()
-  add_pytest(Pytest)
-  add_pytest(Commands -m commands)
-  add_pytest(Cuda tests/cuda/python_checks.py)
-  set_property(TEST Python.Cuda APPEND PROPERTY
-    ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/cuda-stand-in)
+  add_subdirectory(python)
 endif()

@@ -17,6 +17,12 @@ venv() {
   echo "$PYTHON $*" >"$folder/made-with"
 }
 
+# Installs what the Python tests need, with NumPy 2, and sets PYTEST_PYTHON.
+prepare_pytest() {
+  venv numpy2 "${PYTEST_REQUIREMENTS[@]}" 'numpy>=2'
+  PYTEST_PYTHON=$CACHE/numpy2/bin/python
+}
+
 # Makes $CACHE/models, with torch, and downloads GPT-2. It is about 3.5 GB.
 prepare_models() {
   # uv fetches torch's many large wheels side by side, and unpacks them far sooner than pip.
