@@ -109,14 +109,14 @@ class DriverChecks(Checks):
         for value in 1, 2:
             loan = publisher.acquire()
             pointer = loan.as_cuda().pointer
-            GPU.words[0] = 0
-            GPU.launch("fill", pointer, 512, value, GPU.gate)
             if value == 1:
+                GPU.words[0] = 0
+                GPU.launch("fill", pointer, 512, value, GPU.gate)
                 publisher.publish_after(loan, GPU.stream, user_data=b"u")
                 self.assertRaises(TimeoutError, subscriber.receive, 0.05)
                 GPU.words[0] = 1
             else:
-                threading.Timer(0.05, GPU.words.fill, [1]).start()
+                self.hold_the_stream(pointer, value)
                 publisher.publish(loan)
                 self.assertEqual(GPU.words[0], 1)
             self.assertEqual(set(values(subscriber.receive(PATIENCE))), {value})

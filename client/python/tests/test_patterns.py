@@ -50,6 +50,16 @@ def test_a_late_joiner_has_the_history_and_the_window(client):
         subscriber.take(tb.FrameId(publisher.stream_id + 1, 1))
 
 
+def test_receive_event_tells_a_streams_arrival_frames_and_departure(client):
+    everything = client.subscribe_all("cam/")
+    with client.create_stream("cam/a", NUMBER) as publisher:
+        assert everything.receive_event(PATIENCE) == ("arrived", "cam/a", None)
+        publish(publisher, 7)
+        event = everything.receive_event(PATIENCE)
+        assert (event.kind, event.stream, value(event.frame)) == ("frame", "cam/a", 7)
+    assert asyncio.run(everything.receive_event_async(PATIENCE)) == ("departed", "cam/a", None)
+
+
 def test_wait_any_gives_the_subscriber_with_news(client):
     publishers = [client.create_stream(name, NUMBER) for name in "ab"]
     subscribers = [client.subscribe(name) for name in "ab"]
