@@ -80,8 +80,8 @@ bool Conductor::CanDo(int work) const {
 
 bool Conductor::DidAllKindsOfWork(uint64_t least) const {
   for (int work = 0; work < kKindsOfWork; ++work) {
-    if (CanDo(work) && arena_.scores().work[work] <= (work == kHealed ? least / 10 : least))
-      return false;
+    const bool rare = work == kHealed || work == kGrown;
+    if (CanDo(work) && arena_.scores().work[work] <= (rare ? least / 10 : least)) return false;
   }
   return terminations_ > 0 && daemon_kills_ > terminations_;
 }

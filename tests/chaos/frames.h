@@ -14,16 +14,19 @@ namespace tensorbroker::chaos {
 
 inline constexpr absl::Duration kMoment = absl::Milliseconds(2);
 
-// A fixed pool with too few slots for everybody, so that it often runs with none to spare; one that
-// sizes itself; and a packed one.
 struct Kind {
-  const char* name;
+  std::string_view name;
   uint32_t depth;
   uint32_t slots;
   int64_t least_bytes;
 };
-inline constexpr std::array<Kind, 3> kKinds = {
-    {{"stream/fixed", 2, 10, 2048}, {"stream/elastic", 2, 0, 2048}, {"stream/packed", 900, 0, 16}}};
+// It has too few slots for everybody, so it often runs with none to spare.
+inline constexpr Kind kFixed = {"stream/fixed", 2, 10, 2048};
+inline constexpr Kind kElastic = {"stream/elastic", 2, 0, 2048};
+inline constexpr Kind kPacked = {"stream/packed", 900, 0, 16};
+// The only one that the earlier release publishes on, in turn with the other workers. If that
+// release creates it, its pool is fixed. While that release publishes, its frames cannot be shared.
+inline constexpr Kind kMixed = {"stream/mixed", 2, 0, 2048};
 
 inline LayoutSpec SomeLayout(Dice& dice, const Kind& kind) {
   return LayoutOf(test::Bytes(kind.least_bytes << dice.Below(4)));
@@ -57,11 +60,10 @@ inline bool IsNoFrame(const Shift& shift, const absl::Status& why) {
          (shift.arena.scores().no_store && (absl::IsAborted(why) || absl::IsDataLoss(why)));
 }
 
-// Whether a Subscribe has only found no stream, or a full one. Any stream that the earlier release
-// creates has a fixed pool.
-inline bool IsNoSeat(const Shift& shift, const absl::Status& why, const Kind& kind) {
-  const bool fixed = kind.slots != 0 || shift.arena.scores().has_release;
-  return absl::IsNotFound(why) || (absl::IsResourceExhausted(why) && fixed);
+// Whether a Subscribe has only found no stream, or a fixed pool that is full.
+inline bool IsNoSeat(const absl::Status& why, const Kind& kind) {
+  return absl::IsNotFound(why) ||
+         (absl::IsResourceExhausted(why) && (&kind == &kFixed || &kind == &kMixed));
 }
 
 }  // namespace tensorbroker::chaos

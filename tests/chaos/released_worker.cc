@@ -1,5 +1,5 @@
 // A worker that is built with release 0.1.0's headers and library. It shares buffers with the
-// others, and publishes and subscribes on the streams that such a library could have created.
+// others, publishes, and subscribes to every stream but the packed one.
 
 #include <deque>
 
@@ -8,23 +8,19 @@
 namespace tensorbroker::chaos {
 namespace {
 
-const Kind& SomeUnpackedKind(Dice& dice) { return kKinds[dice.Below(2)]; }
-
 void PublishAsRelease(Shift& shift) {
   while (shift.Next()) {
-    const Kind& kind = SomeUnpackedKind(shift.dice);
-    StreamOptions options = {.layout = SomeLayout(shift.dice, kind),
-                             .depth = kind.depth,
-                             .loans = 1,
-                             .allow_lossless = true,
-                             .wait = absl::Milliseconds(50)};
-    if (kind.slots != 0) options.slots = kind.slots;
-    absl::StatusOr<Publisher> created = shift.client.CreateStream(kind.name, options);
+    absl::StatusOr<Publisher> created =
+        shift.client.CreateStream(kMixed.name, {.layout = SomeLayout(shift.dice, kMixed),
+                                                .depth = kMixed.depth,
+                                                .loans = 1,
+                                                .allow_lossless = true,
+                                                .wait = absl::Milliseconds(50)});
     if (absl::IsAlreadyExists(created.status())) continue;
     Publisher publisher = Must(std::move(created));
     for (uint64_t last = 0; shift.Next() && !shift.dice.OneIn(500);) {
       last = PublishOne(shift, publisher, last, kPublishedByRelease);
-      if (shift.dice.OneIn(300)) Must(publisher.SetLayout(SomeLayout(shift.dice, kind)));
+      if (shift.dice.OneIn(300)) Must(publisher.SetLayout(SomeLayout(shift.dice, kMixed)));
       if (shift.dice.OneIn(6)) shift.Rest(3000);
     }
   }
@@ -32,12 +28,12 @@ void PublishAsRelease(Shift& shift) {
 
 void ReceiveAsRelease(Shift& shift) {
   while (shift.Next()) {
-    const Kind& kind = SomeUnpackedKind(shift.dice);
+    const Kind& kind = *std::array{&kFixed, &kElastic, &kMixed}[shift.dice.Below(3)];
     const bool lossless = shift.dice.OneIn(2);
     absl::StatusOr<Subscriber> seated = shift.client.Subscribe(
         kind.name,
         {.delivery = lossless ? Delivery::kLossless : Delivery::kQueue, .wait = kMoment});
-    if (IsNoSeat(shift, seated.status(), kind)) {
+    if (IsNoSeat(seated.status(), kind)) {
       shift.Rest(10000);
       continue;
     }

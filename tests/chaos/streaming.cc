@@ -5,17 +5,20 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "tests/chaos/frames.h"
 
 namespace tensorbroker::chaos {
 namespace {
 
 constexpr uint32_t kMostFramesHeld = 5;
+constexpr uint32_t kMoreThanANewPoolHas = 16;
 constexpr std::array<std::pair<Delivery, Work>, 3> kDeliveries = {
     {{Delivery::kQueue, kQueued}, {Delivery::kLatest, kLatest}, {Delivery::kLossless, kLossless}}};
 
-const Kind& SomeKind(Dice& dice) { return kKinds[dice.Below(kKinds.size())]; }
+const Kind& SomeKind(Shift& shift) {
+  static constexpr std::array kKinds = {&kFixed, &kElastic, &kPacked, &kMixed};
+  return *kKinds[shift.dice.Below(shift.arena.scores().has_release ? 4 : 3)];
+}
 
 void SetLayout(const Shift& shift, Publisher& publisher, LayoutSpec layout) {
   const absl::Status changed = publisher.SetLayout(std::move(layout));
@@ -28,7 +31,7 @@ void PublishAWhile(Shift& shift, Publisher publisher, const Kind& kind) {
     last = PublishOne(shift, publisher, last, kPublished);
     if (shift.dice.OneIn(300)) {
       // Slots that have grown large enough for huge pages stay so for the small frames after.
-      if (kind.slots != 0 && shift.dice.OneIn(8))
+      if (&kind == &kFixed && shift.dice.OneIn(8))
         SetLayout(shift, publisher, LayoutOf(test::Bytes(2 << 20)));
       SetLayout(shift, publisher, SomeLayout(shift.dice, kind));
     }
@@ -46,10 +49,9 @@ class SharedFrames {
     const absl::StatusOr<std::string> ticket = frame.Share(Access::kRead, absl::Milliseconds(500));
     const absl::StatusOr<TensorSet> set =
         ticket.ok() ? shift.client.RedeemSet(*ticket) : ticket.status();
-    const Scoreboard& scores = shift.arena.scores();
-    const bool unshareable =
-        absl::IsFailedPrecondition(set.status()) &&
-        (frame.stream_name() == "stream/packed" || scores.no_store || scores.has_release);
+    const bool unshareable = absl::IsFailedPrecondition(set.status()) &&
+                             (frame.stream_name() == kPacked.name ||
+                              frame.stream_name() == kMixed.name || shift.arena.scores().no_store);
     // A ticket runs out while this process is stopped.
     if (unshareable || (ticket.ok() && absl::IsNotFound(set.status())) ||
         shift.Forgotten(set.status()))
@@ -118,7 +120,7 @@ void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& 
 // Two seats on one stream, so each match is one frame twice.
 void JoinAWhile(Shift& shift, Subscriber first, const Kind& kind) {
   absl::StatusOr<Subscriber> second = shift.client.Subscribe(kind.name, {.wait = kMoment});
-  if (IsNoSeat(shift, second.status(), kind)) return;
+  if (IsNoSeat(second.status(), kind)) return;
   Must(second.status());
   TimeJoin join = Must(TimeJoin::Create({&first, &*second}));
   while (shift.Next() && !shift.dice.OneIn(300)) {
@@ -136,7 +138,7 @@ void JoinAWhile(Shift& shift, Subscriber first, const Kind& kind) {
 
 void PublishFrames(Shift& shift) {
   while (shift.Next()) {
-    const Kind& kind = SomeKind(shift.dice);
+    const Kind& kind = SomeKind(shift);
     absl::StatusOr<Publisher> publisher =
         shift.client.CreateStream(kind.name, {.layout = SomeLayout(shift.dice, kind),
                                               .depth = kind.depth,
@@ -153,15 +155,17 @@ void PublishFrames(Shift& shift) {
 void ReceiveFrames(Shift& shift) {
   for (SharedFrames shared; shift.Next();) {
     const auto [delivery, work] = kDeliveries[shift.dice.Below(kDeliveries.size())];
-    const Kind& kind = SomeKind(shift.dice);
+    const Kind& kind = SomeKind(shift);
+    const bool greedy = &kind == &kElastic && shift.dice.OneIn(2);
     const SubscribeOptions options = {
         .delivery = delivery,
-        .max_held = 1 + shift.dice.Below(kMostFramesHeld),
+        .max_held = greedy ? kMoreThanANewPoolHas : 1 + shift.dice.Below(kMostFramesHeld),
         .spin = shift.dice.OneIn(4) ? absl::Microseconds(20) : absl::ZeroDuration(),
         .wait = kMoment,
         .history = shift.dice.Below(3)};
     absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(kind.name, options);
-    if (IsNoSeat(shift, subscriber.status(), kind)) {
+    if (greedy && subscriber.ok()) shift.arena.Count(kGrown);
+    if (IsNoSeat(subscriber.status(), kind)) {
       shift.Rest(10000);
     } else if (shift.dice.OneIn(6)) {
       JoinAWhile(shift, Must(std::move(subscriber)), kind);
@@ -178,10 +182,7 @@ void ReceiveByPrefix(Shift& shift) {
     std::map<std::string, int> present;
     while (shift.Next() && !shift.dice.OneIn(500)) {
       const absl::StatusOr<StreamEvent> next = all.ReceiveEvent(kMoment);
-      const bool full = absl::IsResourceExhausted(next.status()) &&
-                        (shift.arena.scores().has_release ||
-                         absl::StrContains(next.status().message(), "stream/fixed"));
-      if (full || IsNoFrame(shift, next.status())) continue;
+      if (IsNoFrame(shift, next.status())) continue;
       const StreamEvent event = Must(next);
       if (event.kind == StreamEvent::Kind::kArrived) ++present[event.stream];
       Require(present[event.stream] > 0, event.stream, " has not arrived");

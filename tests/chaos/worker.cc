@@ -14,7 +14,8 @@ void OrFailTheRun(const Arena& arena, const std::function<void()>& action) {
     action();
   } catch (const std::exception& error) {
     arena.scores().failed = true;  // First, since this process may be killed at any moment.
-    std::cerr << absl::StrCat(program_invocation_short_name, ": ", error.what(), "\n");
+    std::cerr << absl::StrCat(program_invocation_short_name, "[", getpid(), "]: ", error.what(),
+                              "\n");
     std::_Exit(1);
   }
 }
