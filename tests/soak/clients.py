@@ -10,7 +10,7 @@ import numpy as np
 import tensorbroker
 
 PATIENCE = 60
-PAUSE = 0.5
+PAUSE = 0.2
 
 
 def python():

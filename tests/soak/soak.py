@@ -72,9 +72,11 @@ def soak(seconds):
         samples = {name: [] for name in pids}
         while time.monotonic() < end:
             with contextlib.ExitStack() as fleeting:
-                for command in FLEETING:
-                    fleeting.enter_context(running(command))
+                victims = [fleeting.enter_context(running(command)) for command in FLEETING]
                 time.sleep(choices.uniform(0, 3))
+                for each in victims:
+                    if each.poll() is not None:
+                        sys.exit(f"{each.args} ended by itself, with status {each.returncode}")
             for name, pid in pids.items():
                 if name in lasting and lasting[name].poll() is not None:
                     sys.exit(f"{name} has ended, with status {lasting[name].returncode}")
