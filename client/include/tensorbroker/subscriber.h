@@ -101,7 +101,7 @@ class TENSORBROKER_EXPORT Subscriber {
 
   SubscriberStats stats() const;
 
-  // Whether the daemon has stopped or lost its state, and no new daemon has this subscription yet.
+  // Whether the daemon has gone and lost its state, and no new daemon has this subscription yet.
   // The present publisher's frames still arrive. If another publisher creates the stream again, the
   // subscriber moves to the new stream, and stream_id() changes.
   bool orphaned() const;

@@ -75,7 +75,7 @@ def as_list(subscribers: Iterable[Subscriber]) -> list[Subscriber]:
 
 
 def wait_any(subscribers: Iterable[Subscriber], timeout: float | None = None) -> Subscriber:
-    """Sleeps until a subscriber has a frame or an error to receive, and gives that subscriber.
+    """Sleeps until a subscriber has a frame or a new error to receive, and gives that subscriber.
 
     If several are ready, successive calls give them in turn.
     """

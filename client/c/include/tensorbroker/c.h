@@ -680,7 +680,8 @@ typedef struct tb_frame tb_frame;
 //   TB_ABORTED             the stream is orphaned, and has been quiet for a second.
 // The first call to meet one of the last three returns at once. Later calls wait for a frame until
 // their timeout. TB_RESOURCE_EXHAUSTED means that a frame is ready, but the subscriber holds
-// max_held frames already. TB_DATA_LOSS means that the publisher corrupted the stream's state.
+// max_held frames already. TB_DATA_LOSS means that the publisher wrote a malformed frame, which is
+// dropped.
 tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, tb_frame** out);
 
 // Takes the frame with this sequence number if it is still in the window, which is the stream's
@@ -703,11 +704,11 @@ tb_status tb_subscriber_window(const tb_subscriber* subscriber, uint64_t* oldest
                                int64_t* oldest_timestamp_ns, int64_t* newest_timestamp_ns);
 
 // A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
-// becomes readable when tb_subscriber_receive has a frame or an error to report, and stays so until
-// that function finds nothing new.
+// becomes readable when tb_subscriber_receive has a frame or a new error to report, and stays so
+// until that function finds nothing new.
 int tb_subscriber_fd(tb_subscriber* subscriber);
 
-// Sleeps until one of up to 1,024 subscribers has a frame or an error to receive, and writes its
+// Sleeps until one of up to 1,024 subscribers has a frame or a new error to receive, and writes its
 // position in the array to `index`. If several are ready, successive calls take them in turn.
 // TB_DEADLINE_EXCEEDED if none is ready in time.
 tb_status tb_subscriber_wait_any(tb_subscriber* const* subscribers, size_t count,
