@@ -9,7 +9,9 @@ Daemon::Daemon() : PrivateDaemon({.as_root = true}) {
   });
 }
 
-Roudi::Roudi() : process_({TENSORBROKER_ROUDI, "--log-level", "error"}, {.merge_stderr = true}) {
+Roudi::Roudi()
+    : process_({TENSORBROKER_ROUDI, "--log-level", "error"},
+               {.merge_stderr = true, .death_signal = SIGTERM}) {
   for (std::string said; !said.ends_with("RouDi is ready for clients");) {
     const std::string next = process_.Read(1);
     if (next.empty())

@@ -1,6 +1,5 @@
 add_library(tensorbroker_fuzzer OBJECT fuzzer.cc)
 target_compile_options(tensorbroker_fuzzer PRIVATE -fno-sanitize=fuzzer-no-link)
-target_link_libraries(tensorbroker_fuzzer PUBLIC GTest::gmock)
 target_link_options(tensorbroker_fuzzer INTERFACE -fsanitize=fuzzer)
 add_custom_target(fuzzers)
 

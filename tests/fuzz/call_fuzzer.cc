@@ -11,7 +11,7 @@
 #include "shm/runtime_dir.h"
 #include "tensorbroker/v1/broker.pb.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::fuzz {
 namespace {

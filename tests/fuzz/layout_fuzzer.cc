@@ -8,7 +8,7 @@
 #include "tensorbroker/image.h"
 #include "tensorbroker/tensor_set.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::fuzz {
 namespace {

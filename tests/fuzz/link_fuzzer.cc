@@ -69,7 +69,9 @@ void Greet(Stage& stage, int socket) {
   request.set_name("own");
   daemon::Transaction transaction(stage.daemon.core());
   daemon::Ledger& ledger = transaction.ledger();
-  Must(ledger.Open(ledger.records().ClientWithToken(token)->id(), request));
+  const v1::ClientRecord* const client = ledger.records().ClientWithToken(token);
+  Check(client != nullptr);
+  Must(ledger.Open(client->id(), request));
 }
 
 std::string WithRealIds(std::string_view bytes, uint64_t own, uint64_t others) {
@@ -82,14 +84,39 @@ std::string WithRealIds(std::string_view bytes, uint64_t own, uint64_t others) {
   return packet.SerializeAsString();
 }
 
-void CheckAnswers(int socket) {
+// Gives how many descriptors came.
+size_t CheckAnswers(int socket) {
+  size_t count = 0;
   while (const std::optional<Packet> packet = ReceivePacket(socket).value_or(std::nullopt)) {
     Check(v1::DaemonPacket().ParseFromString(packet->bytes));
     for (const UniqueFd& fd : packet->fds) {
       struct stat file{};
       Check(fstat(fd.get(), &file) == 0 && file.st_size == kOwnSize);
     }
+    count += packet->fds.size();
   }
+  return count;
+}
+
+// Gives how many descriptors the sender got.
+size_t Play(std::string_view input) {
+  static Stage stage;
+  const std::vector<Step> steps = StepsOf(input);
+  const UniqueFd socket = Must(ConnectUnix(stage.path, SOCK_SEQPACKET));
+  if (!steps.empty() && (steps[0].action & kGreeted) != 0) Greet(stage, socket.get());
+  size_t received = 0;
+  for (const auto [action, bytes] : steps) {
+    const std::vector<int> fds(action & kCountMask,
+                               ((action & kPidfds) != 0 ? stage.pidfd : stage.memfd).get());
+    const std::string packet = WithRealIds(bytes, stage.own_buffer, stage.others_buffer);
+    if (!SendPacket(socket.get(), packet, fds).ok()) break;
+    stage.daemon.Settle();
+    if ((action & kDeaf) == 0) received += CheckAnswers(socket.get());
+  }
+  Must(stage.other.AskFor(1, stage.others_buffer));
+  stage.daemon.Settle();
+  Check(test::ReadPacket(stage.other.socket()).second.size() == 1);
+  return received + CheckAnswers(socket.get());
 }
 
 }  // namespace
@@ -106,28 +133,14 @@ std::vector<std::string> Seeds() {
   offer.mutable_offer()->set_id(1);
   const std::string first_offer = EncodeStep(2, offer.SerializeAsString());
   offer.mutable_offer()->set_first(2);
+  // Or the check of what is given away would check nothing.
+  Check(Play(EncodeStep(kGreeted, fetch.SerializeAsString())) == 1);
   return {EncodeStep(kPidfds | 1, Hello()) + first_offer,
           EncodeStep(kGreeted, theft.SerializeAsString()),
           EncodeStep(kGreeted, fetch.SerializeAsString()) + first_offer +
               EncodeStep(kDeaf | 1, offer.SerializeAsString())};
 }
 
-void Try(std::string_view input) {
-  static Stage stage;
-  const std::vector<Step> steps = StepsOf(input);
-  const UniqueFd socket = Must(ConnectUnix(stage.path, SOCK_SEQPACKET));
-  if (!steps.empty() && (steps[0].action & kGreeted) != 0) Greet(stage, socket.get());
-  for (const auto [action, bytes] : steps) {
-    const std::vector<int> fds(action & kCountMask,
-                               ((action & kPidfds) != 0 ? stage.pidfd : stage.memfd).get());
-    const std::string packet = WithRealIds(bytes, stage.own_buffer, stage.others_buffer);
-    if (!SendPacket(socket.get(), packet, fds).ok()) break;
-    stage.daemon.Settle();
-    if ((action & kDeaf) == 0) CheckAnswers(socket.get());
-  }
-  Must(stage.other.AskFor(1, stage.others_buffer));
-  stage.daemon.Settle();
-  Check(test::ReadPacket(stage.other.socket()).second.size() == 1);
-}
+void Try(std::string_view input) { Play(input); }
 
 }  // namespace tensorbroker::fuzz

@@ -7,7 +7,7 @@
 #include "shm/text.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/model_files.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::fuzz {
 namespace {

@@ -6,7 +6,7 @@
 #include "client/cli/files/npy_header.h"
 #include "shm/text.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 #include "client/cli/files/picture.h"
 #include "shm/text.h"
 #include "tests/fuzz/fuzzer.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/must.h"
 
 namespace tensorbroker::fuzz {
 

@@ -4,13 +4,12 @@ set(python ${TENSORBROKER_PYTEST})
 set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python
                 TENSORBROKER_PROMETHEUS=${TENSORBROKER_PROMETHEUS})
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Embed)
-add_executable(sanitized_python EXCLUDE_FROM_ALL sanitized_python.cc)
-target_link_libraries(sanitized_python PRIVATE Python::Python)
-if(TENSORBROKER_SANITIZE)
+if(TENSORBROKER_SANITIZE OR TENSORBROKER_FUZZ)  # The linter's build has the second alone.
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Embed)
+  add_executable(sanitized_python sanitized_python.cc)
+  target_link_libraries(sanitized_python PRIVATE Python::Python)
   # It lies in a virtual environment that has the packages of TENSORBROKER_PYTEST's.
-  set_target_properties(sanitized_python PROPERTIES
-    EXCLUDE_FROM_ALL OFF RUNTIME_OUTPUT_DIRECTORY bin)
+  set_target_properties(sanitized_python PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
   cmake_path(SET venv NORMALIZE ${TENSORBROKER_PYTEST}/../..)
   foreach(part lib pyvenv.cfg)
     file(CREATE_LINK ${venv}/${part} ${CMAKE_CURRENT_BINARY_DIR}/${part} SYMBOLIC)

@@ -53,7 +53,7 @@ Args EnvironmentWith(const Args& added) {
                       setgid(*options.uid) != 0 || setuid(*options.uid) != 0)) {
     _exit(126);
   }
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // Only now, since a change of user clears it.
+  prctl(PR_SET_PDEATHSIG, options.death_signal);  // Only now, since a change of user clears it.
   if (program >= 0) fexecve(program, argv, envp);
   execvpe(argv[0], argv, envp);
   _exit(127);

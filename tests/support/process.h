@@ -29,6 +29,7 @@ struct SpawnOptions {
   std::vector<gid_t> groups;
   Args environment;              // "NAME=value", added to ours. A value of $$ is the child's pid.
   bool merge_stderr = false;     // Read stderr with stdout; otherwise it goes to the test's.
+  int death_signal = SIGKILL;    // What it gets if this process dies.
   std::function<void()> set_up;  // Runs between fork and exec, while still root.
 };
 
