@@ -7,20 +7,10 @@
 #include <iostream>
 #include <list>
 
+#include "tests/support/scratch_folder.h"
+
 namespace tensorbroker::fuzz {
 namespace {
-
-namespace fs = std::filesystem;
-
-struct Folder {
-  Folder() { Check(mkdtemp(path.data()) != nullptr); }
-  ~Folder() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-
-  std::string path = fs::temp_directory_path() / "tensorbroker-fuzz-XXXXXX";
-};
 
 std::string WriteSeeds() {
   const std::string folder = NewFolder();
@@ -40,8 +30,8 @@ void Check(bool kept, std::source_location where) {
 }
 
 std::string NewFolder() {
-  static std::list<Folder> folders;
-  return folders.emplace_back().path;
+  static std::list<test::ScratchFolder> folders;
+  return folders.emplace_back().path();
 }
 
 std::vector<Step> StepsOf(std::string_view script) {

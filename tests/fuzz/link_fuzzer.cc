@@ -1,6 +1,5 @@
-// An input is a script of packets for fd.sock. Each step's
-// action says which descriptors go with it. Another client must be served all the while, and its
-// buffer must never be given away.
+// An input is a script of packets for fd.sock. Each step's action says which descriptors go with
+// it. Another client must be served all the while, and its buffer must never be given away.
 
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -2,21 +2,16 @@
 
 #include <fcntl.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
-
-#include "tests/support/must.h"
 
 namespace tensorbroker::test {
 
 namespace fs = std::filesystem;
 
 PrivateDaemon::PrivateDaemon(DaemonOptions options) : options_(std::move(options)) {
-  root_ = fs::temp_directory_path() / "tensorbroker-XXXXXX";
-  if (mkdtemp(root_.data()) == nullptr) Must(SystemError("mkdtemp"));
-  fs::permissions(root_, fs::perms::all);
+  fs::permissions(root_.path(), fs::perms::all);
   dir_ = Scratch("run");
   std::ofstream(Scratch("config")) << options_.config;
   fs::permissions(Scratch("config"), fs::perms::others_read, fs::perm_options::add);
@@ -24,12 +19,6 @@ PrivateDaemon::PrivateDaemon(DaemonOptions options) : options_(std::move(options
     store_ = std::make_unique<StoreStandIn>(Scratch("notify"), options_.store_size);
   }
   if (options_.start) Launch();
-}
-
-PrivateDaemon::~PrivateDaemon() {
-  process_.reset();
-  std::error_code ignored;
-  fs::remove_all(root_, ignored);
 }
 
 void PrivateDaemon::Launch() {

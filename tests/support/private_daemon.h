@@ -12,6 +12,7 @@
 #include <string>
 
 #include "tests/support/process.h"
+#include "tests/support/scratch_folder.h"
 #include "tests/support/store_stand_in.h"
 
 namespace tensorbroker::test {
@@ -33,10 +34,9 @@ class PrivateDaemon {
  public:
   // With `options.start`, it calls Launch.
   explicit PrivateDaemon(DaemonOptions options = {});
-  ~PrivateDaemon();
 
   const std::string& dir() const { return dir_; }  // The runtime directory.
-  std::string Scratch(const std::string& name) const { return root_ + "/" + name; }
+  std::string Scratch(const std::string& name) const { return root_.path() + "/" + name; }
   Process& process() { return *process_; }
   pid_t pid() const { return process_->pid(); }
   StoreStandIn& store() { return *store_; }
@@ -50,7 +50,7 @@ class PrivateDaemon {
 
  private:
   DaemonOptions options_;
-  std::string root_;
+  ScratchFolder root_;
   std::string dir_;
   std::unique_ptr<StoreStandIn> store_;
   std::optional<Process> process_;

@@ -5,6 +5,7 @@
 
 #include "client/cli/files/input_file.h"
 #include "tests/support/model_files.h"
+#include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorbroker::cli {
@@ -16,10 +17,7 @@ using test::Safetensors;
 
 class ModelFileTest : public testing::Test {
  protected:
-  ModelFileTest() { EXPECT_NE(mkdtemp(dir_.data()), nullptr); }
-  ~ModelFileTest() override { std::filesystem::remove_all(dir_); }
-
-  std::string Path(const std::string& name) const { return dir_ + "/" + name; }
+  std::string Path(const std::string& name) const { return dir_.path() + "/" + name; }
 
   static absl::StatusOr<TensorSet> Load(const std::string& path) {
     TB_ASSIGN_OR_RETURN(const ModelFile file, OpenModelFile(path));
@@ -44,7 +42,7 @@ class ModelFileTest : public testing::Test {
            "," + std::to_string(begin + 2) + "]}";
   }
 
-  std::string dir_ = std::filesystem::temp_directory_path() / "tbctl-XXXXXX";
+  test::ScratchFolder dir_;
 };
 
 TEST_F(ModelFileTest, TensorsComeInTheFilesOrderWithItsMetadata) {
@@ -111,10 +109,10 @@ TEST_F(ModelFileTest, EachFormatGivesBackWhatWasSaved) {
     EXPECT_EQ(ElementsOf(loaded, "a/ü"), "xyz") << name;
     EXPECT_EQ(ElementsOf(loaded, "1").size(), 1 << 20) << name;
   }
-  EXPECT_ERROR(Load(dir_), kInvalidArgument, "name the file that you want");
+  EXPECT_ERROR(Load(dir_.path()), kInvalidArgument, "name the file that you want");
   std::filesystem::remove(Path("m.safetensors"));
   std::filesystem::remove(Path("m-00002-of-00002.safetensors"));
-  EXPECT_ERROR(Load(dir_), kNotFound, "shard \"m-00002-of-00002.safetensors\"");
+  EXPECT_ERROR(Load(dir_.path()), kNotFound, "shard \"m-00002-of-00002.safetensors\"");
 }
 
 TEST_F(ModelFileTest, AnIndexMustAgreeWithShardsInItsOwnFolder) {
@@ -138,7 +136,7 @@ TEST_F(ModelFileTest, ASaveThatIsStoppedLeavesTheOldFileAndNoOther) {
         kCancelled, "enough");
     EXPECT_EQ(Must(ReadWholeFile(Path(name))).text(), "old");
   }
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dir_), {}), 3);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dir_.path()), {}), 3);
 }
 
 }  // namespace

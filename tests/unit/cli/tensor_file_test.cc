@@ -18,6 +18,7 @@
 #include "client/cli/files/input_file.h"
 #include "client/cli/files/picture.h"
 #include "tensorbroker/image.h"
+#include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorbroker::cli {
@@ -36,10 +37,7 @@ absl::StatusOr<TensorSet> LoadSample(const std::string& name) {
 
 class TensorFileTest : public testing::Test {
  protected:
-  TensorFileTest() { EXPECT_NE(mkdtemp(dir_.data()), nullptr); }
-  ~TensorFileTest() override { fs::remove_all(dir_); }
-
-  std::string Path(const std::string& name) const { return dir_ + "/" + name; }
+  std::string Path(const std::string& name) const { return dir_.path() + "/" + name; }
 
   absl::StatusOr<TensorSet> Load(const std::string& name, const std::string& contents) const {
     std::ofstream(Path(name)) << contents;
@@ -51,7 +49,7 @@ class TensorFileTest : public testing::Test {
     return Contents(Path(name));
   }
 
-  std::string dir_ = fs::temp_directory_path() / "tbctl-XXXXXX";
+  test::ScratchFolder dir_;
 };
 
 TEST_F(TensorFileTest, WritesTheBytesThatNumPyWrites) {
@@ -235,7 +233,7 @@ TEST_F(TensorFileTest, OtherFilesAreBytes) {
        {std::string(), std::string("a\0b", 3), std::string(3 << 20, 'x')}) {
     EXPECT_TRUE(Saved(Must(Load("in.bin", bytes)), "out") == bytes) << bytes.size();
   }
-  EXPECT_ERROR(LoadTensorFile({dir_}), kFailedPrecondition, "directory");
+  EXPECT_ERROR(LoadTensorFile({dir_.path()}), kFailedPrecondition, "directory");
   EXPECT_ERROR(LoadTensorFile({Path("absent")}), kNotFound, "absent");
   EXPECT_ERROR(Load("a.png", ""), kInvalidArgument, "empty");
 }
@@ -254,7 +252,7 @@ TEST_F(TensorFileTest, AFailedSaveLeavesTheOldFileAndNoOther) {
   setrlimit(RLIMIT_FSIZE, &before);
   EXPECT_FALSE(cut_short.ok());
   EXPECT_EQ(Contents(Path("a.png")), "old");
-  EXPECT_EQ(std::distance(fs::directory_iterator(dir_), {}), 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(dir_.path()), {}), 1);
 }
 
 TEST_F(TensorFileTest, AReplacedFileKeepsItsOwnerAndMode) {
