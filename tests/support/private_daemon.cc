@@ -23,7 +23,8 @@ PrivateDaemon::PrivateDaemon(DaemonOptions options) : options_(std::move(options
 
 void PrivateDaemon::Launch() {
   Args command = {options_.program, "--runtime-dir", dir_, "--config", Scratch("config")};
-  SpawnOptions spawn;
+  // The stand-in for CUDA knows the processes of one test by this variable.
+  SpawnOptions spawn = {.environment = {"TENSORBROKER_DIR=" + dir_}};
   if (geteuid() == 0 && !options_.as_root) spawn.uid = kDaemonUid;
   std::function<void()> inherit;
   if (store_ != nullptr) inherit = store_->Bequeath(spawn.environment);
