@@ -1,5 +1,5 @@
-// A service under chaos. Every worker of the chaos program both serves it and calls it. A reply's
-// stamp is its request's, inverted.
+// A service under chaos. Each worker of the chaos program serves it at times, and calls it at
+// times. A reply's stamp is its request's, inverted.
 
 #include <utility>
 
@@ -40,6 +40,7 @@ void CallOnce(Shift& shift, Caller& caller) {
 
 void ServeRequests(Shift& shift) {
   while (shift.Next()) {
+    if (shift.SitOut()) continue;
     Server server =
         Must(shift.client.Serve("service", {.max_outstanding = 1 + shift.dice.Below(2)}));
     while (shift.Next() && !shift.dice.OneIn(500)) {
@@ -57,6 +58,7 @@ void ServeRequests(Shift& shift) {
 
 void CallWorkers(Shift& shift) {
   while (shift.Next()) {
+    if (shift.SitOut()) continue;
     Caller caller = Must(shift.client.CreateCaller("service"));
     while (shift.Next() && !shift.dice.OneIn(200)) {
       CallOnce(shift, caller);

@@ -177,6 +177,7 @@ void ReceiveFrames(Shift& shift) {
 
 void ReceiveByPrefix(Shift& shift) {
   while (shift.Next()) {
+    if (shift.SitOut()) continue;
     PrefixSubscriber all = Must(shift.client.SubscribeAll("stream/", {.max_held = 1}));
     std::map<uint64_t, uint64_t> last;  // By stream.
     std::map<std::string, int> present;
@@ -194,7 +195,6 @@ void ReceiveByPrefix(Shift& shift) {
               " of ", event.stream, " came again");
       shift.arena.Count(kByPrefix);
     }
-    shift.Rest(100000);
   }
 }
 

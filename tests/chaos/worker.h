@@ -28,6 +28,14 @@ struct Shift {
   // Leaves the cores to the others for a moment.
   void Rest(int most_micros) { usleep(dice.Below(most_micros)); }
 
+  // Half of the time, rests for about a second and gives true. An activity that asks first is done
+  // by any number of workers at once, from none to all.
+  bool SitOut() {
+    if (dice.OneIn(2)) return false;
+    while (Next() && !dice.OneIn(50)) Rest(40000);
+    return true;
+  }
+
   // Whether a daemon with no store explains this error, by having lost what it was about.
   bool Forgotten(const absl::Status& error) const {
     return arena.scores().no_store &&
