@@ -14,7 +14,7 @@ function(tensorbroker_fuzzer name runs)
 endfunction()
 
 tensorbroker_fuzzer(layout 10000 tensorbroker tensorbroker_proto)
-tensorbroker_fuzzer(journal 1000 tensorbroker_daemon)
+tensorbroker_fuzzer(journal 1000 tensorbroker_daemon GTest::gmock)
 
 # The library hides these, so the fuzzer has copies of its own.
 tensorbroker_fuzzer(call 5000 tensorbroker_proto PkgConfig::nghttp2)
