@@ -15,7 +15,8 @@ int main(int argc, char** argv) {
   const tb::TensorSet picture = OrExit(examples::LoadRgb(argv[1]));
 
   const tb::Client client = OrExit(tb::Client::Connect());
-  // 2 in the window + 1 being written + 4 that subscribers may hold.
+  // A fixed pool: two slots keep the newest frames, one is being written, and subscribers may hold
+  // four. Without `slots`, the pool grows as subscribers join.
   tb::Publisher camera = OrExit(client.CreateStream(
       "camera", {.layout = picture.layout().spec(), .depth = 2, .loans = 1, .slots = 7}));
   while (true) {

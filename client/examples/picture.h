@@ -1,4 +1,4 @@
-// Stands in for a camera's sensor.
+// Loads the demo's picture, with tbctl's private decoders. Your own program would not include this.
 
 #ifndef TENSORBROKER_CLIENT_EXAMPLES_PICTURE_H_
 #define TENSORBROKER_CLIENT_EXAMPLES_PICTURE_H_

@@ -31,12 +31,13 @@ int main() {
   const tb::ImageTag image = camera.layout().image().value_or(tb::ImageTag{});
   const tb::TensorSpec spec = {.dtype = tb::DType::kFloat32,
                                .shape = {1, 3, image.height, image.width}};
-  tb::Publisher input = OrExit(client.CreateStream(
-      "input", {.layout = tb::LayoutOf(spec), .depth = 1, .loans = 1, .slots = 3}));
+  tb::Publisher input =
+      OrExit(client.CreateStream("input", {.layout = tb::LayoutOf(spec), .depth = 1, .loans = 1}));
 
   std::vector<double> delays;
   while (true) {
     const absl::StatusOr<tb::Frame> frame = camera.Receive(absl::Seconds(10));
+    // UNAVAILABLE: the publisher has gone. OUT_OF_RANGE: it has ended the stream.
     if (absl::IsUnavailable(frame.status()) || absl::IsOutOfRange(frame.status())) break;
     OrExit(frame.status());
     delays.push_back(static_cast<double>(tb::MonotonicNanos() - frame->timestamp_ns()) / 1e3);

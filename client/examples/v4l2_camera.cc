@@ -11,6 +11,7 @@
 #include <cstring>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "or_exit.h"
 #include "tensorbroker/client.h"
@@ -20,7 +21,7 @@ using examples::OrExit;
 
 namespace {
 
-// 2 in the window + 3 queued in the driver + 4 that subscribers may hold.
+// Two slots keep the newest frames, three are queued in the driver, and subscribers may hold four.
 constexpr uint32_t kDepth = 2;
 constexpr uint32_t kQueued = 3;
 constexpr uint32_t kSlots = 9;
@@ -39,7 +40,7 @@ bool IsMultiPlanar(uint32_t type) { return type == V4L2_BUF_TYPE_VIDEO_CAPTURE_M
 
 uint32_t CaptureType(int camera) {
   v4l2_capability abilities{};
-  Control(camera, VIDIOC_QUERYCAP, &abilities, "this is no V4L2 device");
+  Control(camera, VIDIOC_QUERYCAP, &abilities, "this is not a V4L2 device");
   return (abilities.device_caps & V4L2_CAP_VIDEO_CAPTURE_MPLANE) != 0
              ? V4L2_BUF_TYPE_VIDEO_CAPTURE_MPLANE
              : V4L2_BUF_TYPE_VIDEO_CAPTURE;
@@ -63,7 +64,8 @@ tb::LayoutSpec LayoutOf(const v4l2_format& format, tb::PixelFormat pixels) {
   return layout;
 }
 
-// Keeps the camera's size. Both kinds of format begin with that and the fourcc.
+// Picks a pixel format, and keeps the camera's picture size. V4L2's single-planar and multi-planar
+// formats both begin with width, height and fourcc, so fmt.pix serves for either.
 tb::LayoutSpec ChooseFormat(int camera, uint32_t type) {
   constexpr std::pair<uint32_t, tb::PixelFormat> kWanted[] = {
       {V4L2_PIX_FMT_NV12M, tb::PixelFormat::kNv12},  // In two buffers.
@@ -72,7 +74,7 @@ tb::LayoutSpec ChooseFormat(int camera, uint32_t type) {
       {V4L2_PIX_FMT_NV12, tb::PixelFormat::kNv12}};
   for (const auto& [fourcc, pixels] : kWanted) {
     v4l2_format format{.type = type};
-    Control(camera, VIDIOC_G_FMT, &format, "this is no camera");
+    Control(camera, VIDIOC_G_FMT, &format, "this is not a camera");
     format.fmt.pix.pixelformat = fourcc;
     if (ioctl(camera, VIDIOC_TRY_FMT, &format) == 0 && format.fmt.pix.pixelformat != fourcc)
       continue;
@@ -130,7 +132,7 @@ int main(int argc, char** argv) {
   Control(camera, VIDIOC_STREAMON, &type, "starting the camera");
 
   while (true) {
-    // A queued buffer has no fence. Only this says that it is full.
+    // V4L2 puts no fence on a queued buffer, so only VIDIOC_DQBUF says that it has been filled.
     Buffer full(type, planes);
     Control(camera, VIDIOC_DQBUF, &full.info, "waiting for a frame");
     if ((full.info.flags & V4L2_BUF_FLAG_ERROR) == 0) {

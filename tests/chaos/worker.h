@@ -28,8 +28,8 @@ struct Shift {
   // Leaves the cores to the others for a moment.
   void Rest(int most_micros) { usleep(dice.Below(most_micros)); }
 
-  // Half of the time, rests for about a second and gives true. An activity that asks first is done
-  // by any number of workers at once, from none to all.
+  // Half of the time, rests for about a second and gives true. An activity calls this before each
+  // round, so the number of workers that do it varies from none to all.
   bool SitOut() {
     if (dice.OneIn(2)) return false;
     while (Next() && !dice.OneIn(50)) Rest(40000);

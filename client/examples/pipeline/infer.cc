@@ -22,7 +22,7 @@ constexpr TypePair kTypes[] = {{tb::DType::kFloat32, ONNX_TENSOR_ELEMENT_DATA_TY
                                {tb::DType::kInt64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64},
                                {tb::DType::kBool, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL}};
 
-// The `to` of the entry of kTypes whose `from` is `value`.
+// Converts between tensorbroker's types and ONNX's. `from` and `to` select the columns of kTypes.
 auto ConvertType(auto value, auto from, auto to) {
   const auto* const found = std::ranges::find(kTypes, value, from);
   if (found == std::end(kTypes)) {
@@ -37,7 +37,7 @@ tb::LayoutSpec OutputLayout(const Ort::Session& session) {
     const Ort::TypeInfo type = session.GetOutputTypeInfo(layout.tensors.size());
     const auto info = type.GetTensorTypeAndShapeInfo();
     std::vector<int64_t> shape = info.GetShape();
-    if (!shape.empty() && shape[0] < 0) shape[0] = 1;  // The batch.
+    if (!shape.empty() && shape[0] < 0) shape[0] = 1;  // A variable batch size becomes 1.
     if (std::ranges::count(shape, -1) != 0) {
       OrExit(absl::InvalidArgumentError("output " + name +
                                         " has no fixed shape; export the model with fixed sizes"));
@@ -50,7 +50,7 @@ tb::LayoutSpec OutputLayout(const Ort::Session& session) {
   return layout;
 }
 
-// It borrows the mapping's memory.
+// An ONNX tensor over the mapping's memory, with no copy. The mapping must outlive it.
 Ort::Value AsValue(const tb::TensorMapping& mapping) {
   return Ort::Value::CreateTensor(
       Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault), mapping.data(),

@@ -22,21 +22,21 @@ inline void RunStage(std::string_view from, std::string_view to, tensorbroker::L
   const absl::Duration for_ever = absl::InfiniteDuration();
   const tb::Client client = OrExit(tb::Client::Connect());
   tb::Publisher output = OrExit(client.CreateStream(to, {.layout = std::move(layout)}));
-  // The chain is joined from its end, so that even a single picture gets all the way through.
+  // Subscribe only once the next stage has subscribed to this one, so that no first frame is lost.
   OrExit(output.WaitForSubscribers(1, for_ever));
   tb::Subscriber input = OrExit(
       client.Subscribe(from, {.delivery = tb::Delivery::kLatest, .max_held = 1, .wait = for_ever}));
   while (true) {
     const absl::StatusOr<tb::Frame> frame = input.Receive(for_ever);
-    if (absl::IsOutOfRange(frame.status())) break;
-    if (absl::IsUnavailable(frame.status())) {
+    if (absl::IsOutOfRange(frame.status())) break;  // The stream has ended.
+    if (absl::IsUnavailable(frame.status())) {      // Its publisher has gone; another may come.
       std::cerr << frame.status().message() << '\n';
       continue;
     }
     OrExit(frame.status());
     tb::Loan loan = OrExit(output.Acquire());
     work(*frame, loan);
-    // Every stage names the camera's frame, which is the one that the last stage needs.
+    // Pass on the id of the camera's frame, so that the last stage can take that frame.
     const tb::FrameId origin = frame->source() == tb::FrameId{} ? frame->id() : frame->source();
     OrExit(
         output.Publish(std::move(loan), {.timestamp_ns = frame->timestamp_ns(), .source = origin}));

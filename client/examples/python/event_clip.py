@@ -32,6 +32,7 @@ def save(file: Path, seconds: float) -> None:
     start_ns = window.newest_timestamp_ns - seconds * 1e9
     packets: list[bytes] = []
     for frame in subscriber:
+        # The sink puts GStreamer's buffer flags at byte 4; see docs/gstreamer.md.
         (flags,) = struct.unpack_from("=I", frame.user_data, 4)
         is_key = not flags & DELTA_UNIT
         if is_key and frame.timestamp_ns <= start_ns:

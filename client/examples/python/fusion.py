@@ -43,6 +43,7 @@ def fuse() -> None:
 
 if __name__ == "__main__":
     start_ns = time.monotonic_ns()
-    for name in SENSORS if "--no-sensors" not in sys.argv else ():
-        multiprocessing.Process(target=sense, args=(name, start_ns)).start()
+    if "--no-sensors" not in sys.argv:
+        for name in SENSORS:
+            multiprocessing.Process(target=sense, args=(name, start_ns)).start()
     fuse()
