@@ -1,6 +1,7 @@
 """The soak's clients that churn from inside: usage: clients.py python|gstreamer"""
 
 import ctypes
+import fcntl
 import itertools
 import sys
 import time
@@ -13,10 +14,19 @@ PATIENCE = 60
 PAUSE = 0.2
 
 
+def turns():
+    """Counts, and pauses in between. The soak makes a pause longer by locking this file."""
+    for turn in itertools.count():
+        with open(__file__) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield turn
+        time.sleep(PAUSE)
+
+
 def python():
     kept = tensorbroker.connect(timeout=PATIENCE)
     server = kept.serve("echo")
-    for turn in itertools.count():
+    for turn in turns():
         data = np.full(1000 * (1 + turn % 7), turn)
         with tensorbroker.connect(timeout=PATIENCE) as client:
             client.put("name", data)
@@ -29,7 +39,6 @@ def python():
             reply = caller.send(caller.acquire(tensorbroker.layout_of(data), PATIENCE))
             server.receive(PATIENCE).reply_copy(data)
             assert np.asarray(reply.get())[-1] == turn
-        time.sleep(PAUSE)
 
 
 def gstreamer():
@@ -40,7 +49,7 @@ def gstreamer():
     gst.gst_init(None, None)
     null, playing, end_of_stream = 1, 4, 1
     line = b"tensorbrokersrc stream=video num-buffers=2 ! tensorbrokersink stream=relayed"
-    while True:
+    for _ in turns():
         pipeline = pointer(gst.gst_parse_launch(line, None))
         bus = pointer(gst.gst_element_get_bus(pipeline))
         gst.gst_element_set_state(pipeline, playing)
@@ -50,7 +59,6 @@ def gstreamer():
         gst.gst_element_set_state(pipeline, null)
         gst.gst_object_unref(bus)
         gst.gst_object_unref(pipeline)
-        time.sleep(PAUSE)
 
 
 {"python": python, "gstreamer": gstreamer}[sys.argv[1]]()

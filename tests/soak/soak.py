@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import fcntl
 import os
 import random
 import re
@@ -37,6 +38,7 @@ FLEETING = [
 ]
 # How much more the last third may have than the third before it.
 SLACK = {"KiB": 256, "descriptors": 4, "mappings": 8, "threads": 2}
+ROUNDS_BETWEEN_LULLS = 20
 
 
 def measure(pid):
@@ -63,24 +65,37 @@ def running(command):
             process.kill()
 
 
+def measure_in_lull(pids):
+    """Under churn the counts swing by hundreds, so this first holds the clients between turns."""
+    with open(CLIENT[1]) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        time.sleep(3)  # Pools shrink a second after their subscribers leave.
+        return {name: measure(pid) for name, pid in pids.items()}
+
+
+def kill_fleeting(seconds):
+    with contextlib.ExitStack() as stack:
+        victims = [stack.enter_context(running(command)) for command in FLEETING]
+        time.sleep(seconds)
+        for each in victims:
+            if each.poll() is not None:
+                sys.exit(f"{each.args} ended by itself, with status {each.returncode}")
+
+
 def soak(seconds):
-    """Each lasting process's measures, one after each round of kills."""
+    """The lasting processes' measures, from each lull."""
     choices, end = random.Random(1), time.monotonic() + seconds
     with tensorbroker.local_daemon() as daemon, contextlib.ExitStack() as stack:
         lasting = {name: stack.enter_context(running(line)) for name, line in LASTING.items()}
         pids = {"daemon": daemon.pid} | {name: each.pid for name, each in lasting.items()}
-        samples = {name: [] for name in pids}
+        samples = []
         while time.monotonic() < end:
-            with contextlib.ExitStack() as fleeting:
-                victims = [fleeting.enter_context(running(command)) for command in FLEETING]
-                time.sleep(choices.uniform(0, 3))
-                for each in victims:
-                    if each.poll() is not None:
-                        sys.exit(f"{each.args} ended by itself, with status {each.returncode}")
-            for name, pid in pids.items():
-                if name in lasting and lasting[name].poll() is not None:
-                    sys.exit(f"{name} has ended, with status {lasting[name].returncode}")
-                samples[name].append(measure(pid))
+            for _ in range(ROUNDS_BETWEEN_LULLS):
+                kill_fleeting(choices.uniform(0, 3))
+            for name, each in lasting.items():
+                if each.poll() is not None:
+                    sys.exit(f"{name} has ended, with status {each.returncode}")
+            samples.append(measure_in_lull(pids))
     return samples
 
 
@@ -89,15 +104,17 @@ def main():
     parser.add_argument("--minutes", type=float, default=30)
     os.environ["GST_PLUGIN_PATH"] = str(BUILD / "lib/gstreamer-1.0")
     samples = soak(parser.parse_args().minutes * 60)
-    third, grows = len(samples["daemon"]) // 3, False
+    third, grows = len(samples) // 3, False
+    if third == 0:
+        parser.error("that is too short to have a lull in each third")
+    parts = [samples[start : start + third] for start in (0, third, 2 * third)]
     print(
-        len(samples["daemon"]) * len(FLEETING),
-        "kills; the least of each third, since churn comes and goes and a leak stays:",
+        len(samples) * ROUNDS_BETWEEN_LULLS * len(FLEETING),
+        "kills; the least of each third, since a leak raises even that:",
     )
-    for name, taken in samples.items():
+    for name in samples[0]:
         for what, slack in SLACK.items():
-            parts = [taken[start : start + third] for start in (0, third, 2 * third)]
-            least = [min(each[what] for each in part) for part in parts]
+            least = [min(each[name][what] for each in part) for part in parts]
             verdict = "GROWS" if least[2] - least[1] > slack else ""
             grows |= bool(verdict)
             print(f"{name:20}{what:12}", *(f"{each:8}" for each in least), verdict)
