@@ -12,7 +12,6 @@ add_library(tensorbroker_files STATIC
 target_link_libraries(tensorbroker_files
   PUBLIC tensorbroker tensorbroker_shm
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::codecs ${TENSORBROKER_LIBYUV})
-set_target_properties(tensorbroker_files PROPERTIES UNITY_BUILD ON)  # Its headers are read once.
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl

@@ -20,7 +20,7 @@ add_library(gsttensorbroker MODULE
   source_stream.cc timeline.cc)
 set_target_properties(gsttensorbroker PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 CXX_VISIBILITY_PRESET hidden
-  INSTALL_RPATH $ORIGIN/.. UNITY_BUILD ON)
+  INSTALL_RPATH $ORIGIN/..)
 target_compile_definitions(gsttensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gsttensorbroker PRIVATE
   tensorbroker_gst_video PkgConfig::GStreamerPlugin)

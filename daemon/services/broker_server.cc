@@ -12,6 +12,20 @@
 #include "tensorbroker/v1/broker.grpc.pb.h"
 
 namespace tensorbroker::daemon {
+
+// What every call needs.
+struct Serving {
+  Core& core;
+  Broker& broker;
+  v1::Broker::AsyncService service;
+  grpc::ServerCompletionQueue* queue = nullptr;
+  std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
+
+  void Leave() {
+    if (--users == 0) queue->Shutdown();
+  }
+};
+
 namespace {
 
 // A tag on the completion queue. It owns itself.
@@ -35,19 +49,6 @@ class PostedTask final : public Completion {
  private:
   std::function<void()> task_;
   grpc::Alarm alarm_;
-};
-
-// What every call needs.
-struct Serving {
-  Core& core;
-  Broker& broker;
-  v1::Broker::AsyncService service;
-  grpc::ServerCompletionQueue* queue = nullptr;
-  std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
-
-  void Leave() {
-    if (--users == 0) queue->Shutdown();
-  }
 };
 
 absl::StatusOr<ClientId> IdentifyCaller(const grpc::ServerContext& context, const Ledger& ledger) {

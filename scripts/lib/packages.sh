@@ -24,7 +24,8 @@ BENCH_PACKAGES=(
   "${GSTREAMER_PACKAGES[@]}" gstreamer1.0-plugins-bad iceoryx libiceoryx-posh-dev python3-numpy
 )
 SANITIZER_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
-LINT_PACKAGES=(clang-format-19 clang-tidy-19 git jq shellcheck)
+# clang-tidy 22 is the first to pass over system headers, which took most of its time.
+LINT_PACKAGES=(clang-format-19 clang-tidy-22 git jq shellcheck)
 
 BACKPORTED_PACKAGES=()
 if grep -qsx VERSION_CODENAME=bullseye /etc/os-release; then

@@ -7,5 +7,4 @@ tensorbroker_test(gstreamer_test
           ${plugin}/element.cc ${plugin}/latency.cc ${plugin}/timeline.cc glib_leak.cc
   LIBRARIES tensorbroker_test_support tensorbroker_gstreamer PkgConfig::GStreamerCheck
             PkgConfig::GStreamerPlugin)
-set_target_properties(gstreamer_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
 add_dependencies(gstreamer_test gsttensorbroker)

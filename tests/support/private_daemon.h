@@ -36,7 +36,7 @@ class PrivateDaemon {
   explicit PrivateDaemon(DaemonOptions options = {});
 
   const std::string& dir() const { return dir_; }  // The runtime directory.
-  std::string Scratch(const std::string& name) const { return root_.path() + "/" + name; }
+  std::string Scratch(const std::string& name) const { return root_.Path(name); }
   Process& process() { return *process_; }
   pid_t pid() const { return process_->pid(); }
   StoreStandIn& store() { return *store_; }

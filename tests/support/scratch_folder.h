@@ -25,6 +25,7 @@ class ScratchFolder {
   }
 
   const std::string& path() const { return path_; }
+  std::string Path(const std::string& name) const { return path_ + "/" + name; }
 
  private:
   std::string path_ = std::filesystem::temp_directory_path() / "tensorbroker-XXXXXX";

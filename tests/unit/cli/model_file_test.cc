@@ -17,16 +17,14 @@ using test::Safetensors;
 
 class ModelFileTest : public testing::Test {
  protected:
-  std::string Path(const std::string& name) const { return dir_.path() + "/" + name; }
-
   static absl::StatusOr<TensorSet> Load(const std::string& path) {
     TB_ASSIGN_OR_RETURN(const ModelFile file, OpenModelFile(path));
     return test::LoadLocally(file);
   }
 
   absl::StatusOr<TensorSet> LoadBytes(const std::string& contents, const char* name = "m") const {
-    std::ofstream(Path(name)) << contents;
-    return Load(Path(name));
+    std::ofstream(dir_.Path(name)) << contents;
+    return Load(dir_.Path(name));
   }
 
   static std::string ElementsOf(const TensorSet& set, std::string_view name) {
@@ -103,15 +101,15 @@ TEST_F(ModelFileTest, EachFormatGivesBackWhatWasSaved) {
                    {.dtype = DType::kBool, .shape = {0, 2}, .name = "none"}}}));
   Must(Must(set.tensor(0)).CopyFrom("xyz", 3));
   for (const char* name : {"m.npz", "m.safetensors", "m.safetensors.index.json"}) {
-    Must(SaveModelFile(set, {.path = Path(name), .shard_mib = 1}, &IgnoreProgress));
-    const TensorSet loaded = Must(Load(Path(name)));
+    Must(SaveModelFile(set, {.path = dir_.Path(name), .shard_mib = 1}, &IgnoreProgress));
+    const TensorSet loaded = Must(Load(dir_.Path(name)));
     EXPECT_EQ(loaded.size(), 3) << name;
     EXPECT_EQ(ElementsOf(loaded, "a/ü"), "xyz") << name;
     EXPECT_EQ(ElementsOf(loaded, "1").size(), 1 << 20) << name;
   }
   EXPECT_ERROR(Load(dir_.path()), kInvalidArgument, "name the file that you want");
-  std::filesystem::remove(Path("m.safetensors"));
-  std::filesystem::remove(Path("m-00002-of-00002.safetensors"));
+  std::filesystem::remove(dir_.Path("m.safetensors"));
+  std::filesystem::remove(dir_.Path("m-00002-of-00002.safetensors"));
   EXPECT_ERROR(Load(dir_.path()), kNotFound, "shard \"m-00002-of-00002.safetensors\"");
 }
 
@@ -123,18 +121,19 @@ TEST_F(ModelFileTest, AnIndexMustAgreeWithShardsInItsOwnFolder) {
   Must(index(R"("a":"shard")"));
   EXPECT_ERROR(index(R"("b":"shard")"), kInvalidArgument, "lacks the tensor \"b\"");
   EXPECT_ERROR(index(R"("a":"../shard")"), kInvalidArgument, "in the index's folder");
-  EXPECT_ERROR(index(R"("a":")" + Path("shard") + "\""), kInvalidArgument, "in the index's folder");
+  EXPECT_ERROR(index(R"("a":")" + dir_.Path("shard") + "\""), kInvalidArgument,
+               "in the index's folder");
   EXPECT_ERROR(LoadBytes("{}", "config.json"), kInvalidArgument, "weight_map");
 }
 
 TEST_F(ModelFileTest, ASaveThatIsStoppedLeavesTheOldFileAndNoOther) {
   const TensorSet set = Must(TensorSet::CreateLocal(LayoutOf({DType::kUint8, {1 << 20}})));
   for (const char* name : {"m.npz", "m.safetensors", "m.json"}) {
-    std::ofstream(Path(name)) << "old";
-    EXPECT_ERROR(
-        SaveModelFile(set, {Path(name)}, [](uint64_t) { return absl::CancelledError("enough"); }),
-        kCancelled, "enough");
-    EXPECT_EQ(Must(ReadWholeFile(Path(name))).text(), "old");
+    std::ofstream(dir_.Path(name)) << "old";
+    EXPECT_ERROR(SaveModelFile(set, {dir_.Path(name)},
+                               [](uint64_t) { return absl::CancelledError("enough"); }),
+                 kCancelled, "enough");
+    EXPECT_EQ(Must(ReadWholeFile(dir_.Path(name))).text(), "old");
   }
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dir_.path()), {}), 3);
 }

@@ -37,16 +37,14 @@ absl::StatusOr<TensorSet> LoadSample(const std::string& name) {
 
 class TensorFileTest : public testing::Test {
  protected:
-  std::string Path(const std::string& name) const { return dir_.path() + "/" + name; }
-
   absl::StatusOr<TensorSet> Load(const std::string& name, const std::string& contents) const {
-    std::ofstream(Path(name)) << contents;
-    return LoadTensorFile({Path(name)});
+    std::ofstream(dir_.Path(name)) << contents;
+    return LoadTensorFile({dir_.Path(name)});
   }
 
   std::string Saved(const TensorSet& set, const std::string& name, const std::string& tensor = "") {
-    Must(SaveTensorFile(set, tensor, {Path(name)}));
-    return Contents(Path(name));
+    Must(SaveTensorFile(set, tensor, {dir_.Path(name)}));
+    return Contents(dir_.Path(name));
   }
 
   test::ScratchFolder dir_;
@@ -222,7 +220,7 @@ TEST_F(TensorFileTest, SavesEveryPixelFormatInItsColours) {
 
 TEST_F(TensorFileTest, ASetNeedsATensorChosenUnlessItIsSavedRaw) {
   const TensorSet nv12 = Must(TensorSet::CreateLocal(Nv12(4, 2)));
-  EXPECT_ERROR(SaveTensorFile(nv12, "", {Path("a.npy")}), kInvalidArgument, "--tensor");
+  EXPECT_ERROR(SaveTensorFile(nv12, "", {dir_.Path("a.npy")}), kInvalidArgument, "--tensor");
   EXPECT_EQ(Saved(nv12, "a.nv12").size(), 12);
   EXPECT_EQ(Saved(nv12, "y", "Y").size(), 8);
   EXPECT_EQ(Saved(nv12, "uv", "1").size(), 4);
@@ -234,29 +232,29 @@ TEST_F(TensorFileTest, OtherFilesAreBytes) {
     EXPECT_TRUE(Saved(Must(Load("in.bin", bytes)), "out") == bytes) << bytes.size();
   }
   EXPECT_ERROR(LoadTensorFile({dir_.path()}), kFailedPrecondition, "directory");
-  EXPECT_ERROR(LoadTensorFile({Path("absent")}), kNotFound, "absent");
+  EXPECT_ERROR(LoadTensorFile({dir_.Path("absent")}), kNotFound, "absent");
   EXPECT_ERROR(Load("a.png", ""), kInvalidArgument, "empty");
 }
 
 TEST_F(TensorFileTest, AFailedSaveLeavesTheOldFileAndNoOther) {
   const TensorSet floats = Must(LoadSample("plain.npy"));
-  std::ofstream(Path("a.png")) << "old";
-  EXPECT_ERROR(SaveTensorFile(floats, "", {Path("a.png")}), kInvalidArgument, "use .npy");
+  std::ofstream(dir_.Path("a.png")) << "old";
+  EXPECT_ERROR(SaveTensorFile(floats, "", {dir_.Path("a.png")}), kInvalidArgument, "use .npy");
 
   rlimit before = {};
   getrlimit(RLIMIT_FSIZE, &before);
   const rlimit small = {50, before.rlim_max};
   signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &small);
-  const absl::Status cut_short = SaveTensorFile(floats, "", {Path("a.png"), FileFormat::kNpy});
+  const absl::Status cut_short = SaveTensorFile(floats, "", {dir_.Path("a.png"), FileFormat::kNpy});
   setrlimit(RLIMIT_FSIZE, &before);
   EXPECT_FALSE(cut_short.ok());
-  EXPECT_EQ(Contents(Path("a.png")), "old");
+  EXPECT_EQ(Contents(dir_.Path("a.png")), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(dir_.path()), {}), 1);
 }
 
 TEST_F(TensorFileTest, AReplacedFileKeepsItsOwnerAndMode) {
-  const std::string path = Path("a.npy");
+  const std::string path = dir_.Path("a.npy");
   const uid_t owner = geteuid() == 0 ? 1001 : geteuid();
   std::ofstream(path) << "old";
   ASSERT_EQ(chown(path.c_str(), owner, -1), 0);
@@ -269,10 +267,10 @@ TEST_F(TensorFileTest, AReplacedFileKeepsItsOwnerAndMode) {
 }
 
 TEST_F(TensorFileTest, SavesThroughASymbolicLink) {
-  std::ofstream(Path("target")) << "old";
-  fs::create_symlink("target", Path("link.npy"));
+  std::ofstream(dir_.Path("target")) << "old";
+  fs::create_symlink("target", dir_.Path("link.npy"));
   Saved(Must(LoadSample("plain.npy")), "link.npy");
-  EXPECT_EQ(Contents(Path("target")), Sample("plain.npy"));
+  EXPECT_EQ(Contents(dir_.Path("target")), Sample("plain.npy"));
 }
 
 }  // namespace
