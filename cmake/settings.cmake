@@ -15,8 +15,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-# Most of a file's compile time goes on the headers of gRPC, Abseil and GoogleTest, so the files of a
-# target are compiled in batches.
+# Most of a file's compile time goes on the headers of gRPC, Abseil and GoogleTest, so the files of
+# a target are compiled in batches.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()

@@ -16,7 +16,7 @@ released_build() (
     git -C "${root:?}" archive "$RELEASED_COMMIT" | tar -x -C "$tree.new"
     mv "$tree.new" "$tree"
   fi
-  root=$tree configure_for_use "$tree/build"
+  root=$tree configure_for_use "$tree/build" -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16
   CCACHE_BASEDIR=$tree build "$tree/build" tensorbrokerd tbctl
   echo "$tree/build"
 )
