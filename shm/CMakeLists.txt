@@ -1,7 +1,7 @@
 # What the daemon and the library agree on. No gRPC and no Protobuf here.
 add_library(tensorbroker_shm STATIC text.cc)
 tensorbroker_hide_symbols(tensorbroker_shm)
-# The plugin and the integrations link only this file, and would get the rest of its batch too.
+# The GStreamer plugin links only this file, and would get the rest of its batch too.
 set_source_files_properties(text.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tensorbroker_shm PUBLIC include)
 target_link_libraries(tensorbroker_shm PUBLIC

@@ -19,8 +19,8 @@ add_library(gsttensorbroker MODULE
   plugin.cc pool.cc receiver.cc sender.cc sink.cc sink_caps.cc sink_stream.cc source.cc
   source_stream.cc timeline.cc)
 set_target_properties(gsttensorbroker PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 CXX_VISIBILITY_PRESET hidden
-  INSTALL_RPATH $ORIGIN/..)
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 INSTALL_RPATH $ORIGIN/..)
+tensorbroker_hide_symbols(gsttensorbroker)
 target_compile_definitions(gsttensorbroker PRIVATE TENSORBROKER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gsttensorbroker PRIVATE
   tensorbroker_gst_video PkgConfig::GStreamerPlugin)

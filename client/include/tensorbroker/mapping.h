@@ -91,7 +91,7 @@ class TENSORBROKER_EXPORT TensorMapping : public Mapping {
 
   // The first element. The others are `strides()` bytes apart.
   template <typename T>
-  absl::StatusOr<T*> data() const {
+  absl::StatusOr<T*> data() const {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     return Typed<T>(nullptr);
   }
 
