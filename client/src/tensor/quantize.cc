@@ -47,10 +47,10 @@ T QuantizeOne(float real, float scale, float zero_point) {
 
 // Inlined, so that steps which are constants at the call make a vector loop.
 template <Direction kDirection, typename T>
-[[gnu::always_inline]] inline void ConvertRow(std::byte* __restrict stored,
-                                              std::byte* __restrict real, const float* scales,
-                                              const float* zero_points, int64_t count,
-                                              ScaledRows::Offsets step) {
+[[gnu::always_inline]] inline void ConvertEach(std::byte* __restrict stored,
+                                               std::byte* __restrict real, const float* scales,
+                                               const float* zero_points, int64_t count,
+                                               ScaledRows::Offsets step) {
   for (int64_t i = 0; i < count; ++i) {
     const float scale = scales[i * step[2]];
     const float zero_point = zero_points[i * step[2]];
@@ -63,26 +63,30 @@ template <Direction kDirection, typename T>
   }
 }
 
+// Not inlined: behind its callers' many checks, GCC takes these loops for rare and leaves them
+// scalar.
+template <Direction kDirection, typename T>
+[[gnu::noinline]] void ConvertRow(std::byte* stored, std::byte* real, const float* scales,
+                                  const float* zero_points, const ScaledRows::Loop& row) {
+  constexpr ScaledRows::Offsets kOneScale = {sizeof(T), sizeof(float), 0};
+  constexpr ScaledRows::Offsets kScaleEach = {sizeof(T), sizeof(float), 1};
+  if (row.step == kOneScale) {
+    ConvertEach<kDirection, T>(stored, real, scales, zero_points, row.count, kOneScale);
+  } else if (row.step == kScaleEach) {
+    ConvertEach<kDirection, T>(stored, real, scales, zero_points, row.count, kScaleEach);
+  } else {
+    ConvertEach<kDirection, T>(stored, real, scales, zero_points, row.count, row.step);
+  }
+}
+
 template <Direction kDirection, typename T>
 void ConvertInFloat(const Conversion& job) {
   const std::vector<float> scales(job.quantization.scales.begin(), job.quantization.scales.end());
   const std::vector<float> zero_points(job.quantization.zero_points.begin(),
                                        job.quantization.zero_points.end());
   job.rows.ForEach([&](const ScaledRows::Offsets& at) {
-    constexpr ScaledRows::Offsets kOneScale = {sizeof(T), sizeof(float), 0};
-    constexpr ScaledRows::Offsets kScaleEach = {sizeof(T), sizeof(float), 1};
-    std::byte* const stored = job.stored.data() + at[0];
-    std::byte* const real = job.real.data() + at[1];
-    const float* const scale = &scales[at[2]];
-    const float* const zero_point = &zero_points[at[2]];
-    const auto [count, step] = job.row;
-    if (step == kOneScale) {
-      ConvertRow<kDirection, T>(stored, real, scale, zero_point, count, kOneScale);
-    } else if (step == kScaleEach) {
-      ConvertRow<kDirection, T>(stored, real, scale, zero_point, count, kScaleEach);
-    } else {
-      ConvertRow<kDirection, T>(stored, real, scale, zero_point, count, step);
-    }
+    ConvertRow<kDirection, T>(job.stored.data() + at[0], job.real.data() + at[1], &scales[at[2]],
+                              &zero_points[at[2]], job.row);
   });
 }
 
