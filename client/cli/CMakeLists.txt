@@ -1,6 +1,9 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json 3.9 CONFIG REQUIRED)
-pkg_check_modules(codecs REQUIRED IMPORTED_TARGET GLOBAL libjpeg libpng libzip>=1.6)
+# One call for each, or CMake would look for a library in the others' folders first.
+pkg_check_modules(jpeg REQUIRED IMPORTED_TARGET GLOBAL libjpeg)
+pkg_check_modules(png REQUIRED IMPORTED_TARGET GLOBAL libpng)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip>=1.6)
 find_library(TENSORBROKER_LIBYUV yuv REQUIRED)
 
 # Files to tensors and back. It needs no daemon.
@@ -11,7 +14,8 @@ add_library(tensorbroker_files STATIC
   files/tensor_file.cc)
 target_link_libraries(tensorbroker_files
   PUBLIC tensorbroker tensorbroker_shm
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::codecs ${TENSORBROKER_LIBYUV})
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::jpeg PkgConfig::png PkgConfig::zip
+          ${TENSORBROKER_LIBYUV})
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl
