@@ -16,6 +16,7 @@
 #include "daemon/io/library_logs.h"
 #include "daemon/io/log.h"
 #include "daemon/io/signals.h"
+#include "grpc/grpc.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -54,6 +55,9 @@ absl::Status Serve(const std::string& runtime_dir, const Settings& settings, pid
   Daemon daemon(*loop, runtime_dir, settings, owner != 0);
   RaiseFileLimit();  // Only now: the store had to see the limit that the next daemon starts with.
   TB_RETURN_IF_ERROR(daemon.Start());
+  // This reference is never dropped. If gRPC's own thread dropped the last one, it would tear the
+  // library down on a detached thread, while the process exits.
+  grpc_init();
   Log(Priority::kInfo, absl::StrFormat("serving %s with %s", Quote(runtime_dir), daemon.Summary()));
   sd_notify(0, "READY=1");
   loop->Run();
