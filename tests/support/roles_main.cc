@@ -38,8 +38,16 @@ void BecomeUser(const std::string& ids) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
+// GoogleTest prints a failure on standard output, which in a role is a pipe to the test.
+class FailurePrinter : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (result.failed()) std::cerr << result;
+  }
+};
+
 // `args` is the role's name, its user and groups, and its own arguments.
 int PlayRole(const Args& args) {
+  testing::UnitTest::GetInstance()->listeners().Append(new FailurePrinter);
   try {
     BecomeUser(args.at(1));
     Roles().at(args.at(0))({args.begin() + 2, args.end()});
