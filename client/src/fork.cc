@@ -8,6 +8,8 @@
 #include <mutex>
 #include <tuple>
 
+#include "shm/singleton.h"
+
 namespace tensorbroker::internal {
 
 std::atomic<uint32_t> fork_depth = 0;
@@ -19,10 +21,7 @@ struct Cleanups {
   boost::intrusive::list<ForkCleanup> list;
 };
 
-Cleanups& AllCleanups() {
-  static auto& cleanups = *new Cleanups;  // Never destroyed, since handles may be globals.
-  return cleanups;
-}
+Cleanups& AllCleanups() { return Singleton<Cleanups>(); }
 
 void BeforeFork() { AllCleanups().mutex.lock(); }
 

@@ -4,6 +4,9 @@
 // what that lock guards half changed. It therefore never touches state that its parent could
 // change: it abandons that, and starts its own. So a fork does not wait for calls that are under
 // way, which may be waiting for a stopped daemon. It takes one lock, that of the ForkCleanups.
+//
+// Nor is anything made under a lock at its first use: see shm/singleton.h and
+// proto/ready_messages.cc.in.
 
 #ifndef TENSORBROKER_CLIENT_SRC_FORK_H_
 #define TENSORBROKER_CLIENT_SRC_FORK_H_

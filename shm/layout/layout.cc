@@ -6,9 +6,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "shm/empty.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/validate.h"
+#include "shm/singleton.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/image.h"
@@ -252,7 +252,7 @@ std::string Layout::NameOf(size_t position) const {
   return name;
 }
 
-const LayoutSpec& Layout::EmptySpec() { return internal::Empty<LayoutSpec>(); }
+const LayoutSpec& Layout::EmptySpec() { return Singleton<const LayoutSpec>(); }
 
 uint64_t Layout::total_bytes() const {
   uint64_t total = 0;

@@ -8,12 +8,19 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
+#include "shm/singleton.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::vulkan {
 namespace {
 
 using Devices = std::deque<Device>;
+
+struct KnownDevices {
+  std::mutex mutex;
+  Devices devices;
+  bool enumerated = false;
+};
 
 void Identify(Device& device) {
   VkPhysicalDeviceMaintenance3Properties limits{
@@ -102,9 +109,7 @@ absl::Status Start(Device& device) {
 
 absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)> wanted,
                                   const std::string& description) {
-  static auto& mutex = *new std::mutex;
-  static auto& devices = *new Devices;
-  static bool enumerated = false;
+  auto& [mutex, devices, enumerated] = Singleton<KnownDevices>();
   const std::lock_guard lock(mutex);
   if (!enumerated) TB_RETURN_IF_ERROR(Enumerate(devices));
   enumerated = true;

@@ -10,6 +10,7 @@
 #include <future>
 #include <thread>
 
+#include "google/protobuf/generated_message_util.h"
 #include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 
@@ -259,6 +260,33 @@ TEST_F(ForkTest, AThousandChildrenWorkThoughOtherThreadsWereInTheLibrary) {
   while (!parent.ended()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   EXPECT_EQ(parent.Wait(), 0);
 }
+
+#if GOOGLE_PROTOBUF_VERSION < 3013000
+// Protobuf 3.12 readies each type of message at its first use, under one lock for the process.
+TB_ROLE(ForkWhileProtobufIsLocked) {
+  namespace pb = google::protobuf::internal;
+  static std::promise<void> locked;
+  static std::promise<void> done;
+  const auto hold_the_lock = [] {
+    locked.set_value();
+    done.get_future().wait();
+  };
+  pb::SCCInfo<0> type = {{pb::SCCInfoBase::kUninitialized, 0, 0, hold_the_lock}, {}};
+  const std::jthread holder([&type] { pb::InitSCC(&type.base); });
+  locked.get_future().wait();
+  const auto child = [] {
+    const Client client = Connect();
+    BindWeights(client);
+    OpenAndStream(client, 1);
+  };
+  EXPECT_EQ(InChild(child), 0);
+  done.set_value();
+}
+
+TEST_F(ForkTest, AChildWorksThoughAnotherThreadHeldProtobufsLock) {
+  EXPECT_EQ(Spawn("ForkWhileProtobufIsLocked").Wait(), 0);
+}
+#endif
 
 TB_ROLE(ForkWhileLocksAreHeld) {
   const Client client = Must(Client::Connect({.timeout = absl::Hours(1)}));

@@ -13,6 +13,7 @@
 #include "client/src/session/thread.h"
 #include "shm/cuda/device.h"
 #include "shm/os/errors.h"
+#include "shm/singleton.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -35,10 +36,7 @@ struct Lanes {
   std::map<LaneKey, std::shared_ptr<Lane>> all;
 };
 
-Lanes& OwnLanes() {
-  static auto& per_process = *new PerProcess<Lanes>;
-  return per_process.get();
-}
+Lanes& OwnLanes() { return Singleton<PerProcess<Lanes>>().get(); }
 
 void Serve(Lanes& lanes, Lane& lane) {
   std::unique_lock lock(lanes.mutex);

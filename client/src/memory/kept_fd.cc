@@ -5,14 +5,17 @@
 #include <atomic>
 #include <utility>
 
+#include "shm/singleton.h"
+
 namespace tensorbroker::internal {
 
 namespace {
 
-std::atomic<rlim_t>& KeptCount() {
-  static auto& count = *new PerProcess<std::atomic<rlim_t>>;
-  return count.get();
-}
+struct KeptFds {
+  std::atomic<rlim_t> count = 0;
+};
+
+std::atomic<rlim_t>& KeptCount() { return Singleton<PerProcess<KeptFds>>().get().count; }
 
 }  // namespace
 

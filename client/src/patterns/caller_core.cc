@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/src/out_of_memory.h"
+#include "shm/singleton.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -16,6 +17,11 @@ using wire::kMaxWorkers;
 
 // Dropping a loan makes room with a worker but wakes nobody, so Acquire looks again this often.
 constexpr absl::Duration kRecheckForRoom = absl::Milliseconds(10);
+
+// What a call keeps in place of its reply. A copy of the error allocates nothing.
+struct ReplyGiven {
+  absl::Status error = absl::FailedPreconditionError("this reply has been given already");
+};
 
 }  // namespace
 
@@ -352,11 +358,9 @@ bool CallerCore::IsReady(const Call& call) {
 
 absl::StatusOr<Frame> CallerCore::Get(const std::shared_ptr<Call>& call) {
   if (replies_->inherited()) return InheritedStreamError();
-  static const auto& kGiven =
-      *new absl::Status(absl::FailedPreconditionError("this reply has been given already"));
   Wait(call, Deadline::Never());
   // This needs no lock: once a call has an outcome, no other thread writes it.
-  return std::exchange(*call->outcome_, kGiven);
+  return std::exchange(*call->outcome_, Singleton<const ReplyGiven>().error);
 }
 
 size_t CallerCore::worker_count() {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/src/fork.h"
+#include "shm/singleton.h"
 
 namespace tensorbroker::internal {
 
@@ -15,10 +16,7 @@ struct OwnPublishers {
   std::map<std::pair<std::string, std::string>, std::weak_ptr<PublisherCore>> by_name;
 };
 
-OwnPublishers& TheOwnPublishers() {
-  static auto& publishers = *new PerProcess<OwnPublishers>;
-  return publishers.get();
-}
+OwnPublishers& TheOwnPublishers() { return Singleton<PerProcess<OwnPublishers>>().get(); }
 
 }  // namespace
 

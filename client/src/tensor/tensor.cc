@@ -9,10 +9,10 @@
 #include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
-#include "shm/empty.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
+#include "shm/singleton.h"
 #include "shm/text.h"
 
 namespace tensorbroker {
@@ -61,7 +61,7 @@ Tensor::Tensor(internal::StorageRef storage, const TensorSpec& origin)
 }
 
 const TensorSpec& Tensor::origin() const {
-  return storage_ ? *origin_ : internal::Empty<TensorSpec>();
+  return storage_ ? *origin_ : Singleton<const TensorSpec>();
 }
 
 const std::string& Tensor::name() const { return origin().name; }

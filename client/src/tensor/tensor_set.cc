@@ -7,7 +7,7 @@
 #include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
-#include "shm/empty.h"
+#include "shm/singleton.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -55,7 +55,7 @@ internal::Selection SelectAll(const Layout& layout) {
 }  // namespace
 
 const Layout& TensorSet::layout() const {
-  return storage_ ? storage_->layout() : internal::Empty<Layout>();
+  return storage_ ? storage_->layout() : Singleton<const Layout>();
 }
 
 absl::StatusOr<Tensor> TensorSet::tensor(size_t index) const {
