@@ -1,8 +1,9 @@
 # What the daemon and the library agree on. No gRPC and no Protobuf here.
 add_library(tensorbroker_shm STATIC text.cc)
 tensorbroker_hide_symbols(tensorbroker_shm)
-# The GStreamer plugin links only this file, and would get the rest of its batch too.
-set_source_files_properties(text.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The integrations link only these files, and would get the rest of their batch too.
+set_source_files_properties(text.cc os/errors.cc os/unique_fd.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tensorbroker_shm PUBLIC include)
 target_link_libraries(tensorbroker_shm PUBLIC
   absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::span absl::status
