@@ -48,6 +48,11 @@ GstAllocator* MappingThroughLibrary(GstAllocator* allocator) {
   return allocator;
 }
 
+GstMemory* WrapBytes(std::byte* bytes, size_t size) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): no flag has the value 0.
+  return gst_memory_new_wrapped({}, bytes, size, 0, size, nullptr, nullptr);
+}
+
 absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index, bool as_fd) {
   static GstAllocator* const memfds = MappingThroughLibrary(gst_fd_allocator_new());
   static GstAllocator* const dma_bufs = MappingThroughLibrary(gst_dmabuf_allocator_new());
@@ -55,7 +60,7 @@ absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index, bool as
   const absl::StatusOr<SharedBuffer> shared = set.shared_buffer(index);
   if (!shared.ok()) {  // A packed pool, whose slots are plain memory with no descriptor.
     TB_ASSIGN_OR_RETURN(const Mapping mapping, set.MapBuffer(index, MapMode::kRead));
-    return gst_memory_new_wrapped({}, mapping.data(), size, 0, size, nullptr, nullptr);
+    return WrapBytes(mapping.data(), size);
   }
   const SharedBuffer& buffer = *shared;
   const bool is_dma_buf = buffer.type() == FdType::kDmaBuf;
@@ -66,7 +71,7 @@ absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index, bool as
     }
   }
   TB_ASSIGN_OR_RETURN(std::byte* const address, buffer.address());
-  return gst_memory_new_wrapped({}, address, size, 0, size, nullptr, nullptr);
+  return WrapBytes(address, size);
 }
 
 }  // namespace

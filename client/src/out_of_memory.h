@@ -12,6 +12,7 @@
 namespace tensorbroker::internal {
 
 // Made as the library loads. A copy allocates nothing.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): later there may be no memory for it.
 inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaustedError(
     "this process is out of memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
 

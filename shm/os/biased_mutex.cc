@@ -15,7 +15,7 @@ constexpr std::chrono::microseconds kLookAgain(50);
 // Far longer than a processor keeps a store to itself.
 constexpr std::chrono::milliseconds kStoresSettle(10);
 
-bool Membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+bool Membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 // As the library loads, since it takes milliseconds once a process has threads. A forked child
 // inherits it.
