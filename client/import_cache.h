@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "shm/os/per_process.h"
 #include "shm/status_macros.h"
 #include "tensorbroker/shared_buffer.h"
 
@@ -20,23 +21,16 @@ class ImportCache {
  public:
   using Result = absl::StatusOr<std::shared_ptr<Import>>;
 
-  ImportCache() = default;
-  ImportCache(const ImportCache&) = delete;
-  ImportCache& operator=(const ImportCache&) = delete;
-  ~ImportCache() {
-    const std::lock_guard lock(table_->mutex);
-    table_->imports.clear();
-  }
-
   Result Get(const SharedBuffer& buffer, absl::FunctionRef<Result()> make) const {
+    const std::shared_ptr<Table>& table = owner_.get().table;
     const auto enter = [&]() -> absl::StatusOr<std::shared_ptr<Entry>> {
       TB_ASSIGN_OR_RETURN(std::shared_ptr<Import> import, make());
-      return std::make_shared<Entry>(table_, std::move(import));
+      return std::make_shared<Entry>(table, std::move(import));
     };
     TB_ASSIGN_OR_RETURN(const std::shared_ptr<Entry> entry,
-                        buffer.Cached<Entry>(table_.get(), enter));
-    const std::lock_guard lock(table_->mutex);
-    return table_->imports.at(entry.get());
+                        buffer.Cached<Entry>(table.get(), enter));
+    const std::lock_guard lock(table->mutex);
+    return table->imports.at(entry.get());
   }
 
  private:
@@ -61,7 +55,17 @@ class ImportCache {
     const std::shared_ptr<Table> table_;
   };
 
-  const std::shared_ptr<Table> table_ = std::make_shared<Table>();
+  // Empties the table when the cache goes.
+  struct Owner {
+    ~Owner() {
+      const std::lock_guard lock(table->mutex);
+      table->imports.clear();
+    }
+
+    const std::shared_ptr<Table> table = std::make_shared<Table>();
+  };
+
+  mutable PerProcess<Owner> owner_;  // A forked child leaves its parent's imports alone.
 };
 
 }  // namespace tensorbroker::internal

@@ -45,7 +45,7 @@ function(tensorbroker_proto target)
 endfunction()
 
 # tensorbroker_ready_messages(TARGET path...): adds ready_messages.cc, filled in with each message of
-# these files. A message readies the types of its fields, so nested ones need no line.
+# these files. A message readies the types of its fields, which covers the nested messages.
 function(tensorbroker_ready_messages target)
   foreach(path IN LISTS ARGN)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path}.proto)

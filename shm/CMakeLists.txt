@@ -1,8 +1,8 @@
 # What the daemon and the library agree on. No gRPC and no Protobuf here.
 add_library(tensorbroker_shm STATIC text.cc)
 tensorbroker_hide_symbols(tensorbroker_shm)
-# The integrations link only these files, and would get the rest of their batch too.
-set_source_files_properties(text.cc os/errors.cc os/unique_fd.cc
+# The integrations link only these files. The rest of a batch would come too, with its start-up code.
+set_source_files_properties(text.cc os/errors.cc os/per_process.cc os/unique_fd.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tensorbroker_shm PUBLIC include)
 target_link_libraries(tensorbroker_shm PUBLIC

@@ -6,9 +6,10 @@
 
 namespace tensorbroker {
 
-// The one default-constructed T, made at its first use. It is never destroyed, since handles may be
-// globals. A function's static would do, but it is made under a lock, and a child that was forked
-// at that moment would wait for the lock for ever.
+// This library's one default-constructed T, made at its first use. It is never destroyed, since
+// handles may be globals. Use it in place of a function's static, which is made under a lock that a
+// forked child could inherit held. Threads that race may each make a T, and all but one are
+// deleted.
 template <typename T>
 T& Singleton() {
   static constinit std::atomic<T*> made = nullptr;

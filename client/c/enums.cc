@@ -81,7 +81,8 @@ int32_t NumberOf(const Numbered<Enum> (&table)[kCount], Enum value) {
 }
 
 // By number. They are copied because a string_view need not end in a NUL.
-const auto kDTypeNames = []() noexcept {
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a copy from the start cannot throw.
+const auto kDTypeNames = [] {
   std::array<std::array<char, 32>, std::size(kDTypes) + 1> names = {};
   for (const auto& [number, dtype] : kDTypes) {
     DTypeName(dtype).copy(names[number].data(), names[number].size() - 1);

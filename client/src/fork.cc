@@ -12,8 +12,6 @@
 
 namespace tensorbroker::internal {
 
-std::atomic<uint32_t> fork_depth = 0;
-
 namespace {
 
 struct Cleanups {
@@ -29,7 +27,6 @@ void InParent() { AllCleanups().mutex.unlock(); }
 
 void InChild() {
   Cleanups& cleanups = AllCleanups();
-  ++fork_depth;
   for (const ForkCleanup& cleanup : cleanups.list) cleanup.Run();
   cleanups.list.clear();
   cleanups.mutex.unlock();

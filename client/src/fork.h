@@ -5,73 +5,19 @@
 // change: it abandons that, and starts its own. So a fork does not wait for calls that are under
 // way, which may be waiting for a stopped daemon. It takes one lock, that of the ForkCleanups.
 //
-// Nor is anything made under a lock at its first use: see shm/singleton.h and
-// proto/ready_messages.cc.in.
+// State for the whole process is made without a lock (shm/singleton.h), or as the library loads
+// (proto/ready_messages.cc.in).
 
 #ifndef TENSORBROKER_CLIENT_SRC_FORK_H_
 #define TENSORBROKER_CLIENT_SRC_FORK_H_
 
-#include <atomic>
 #include <boost/intrusive/list_hook.hpp>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <memory>
-#include <utility>
+
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
-
-// How many forks lie between this process and the one that loaded the library.
-extern std::atomic<uint32_t> fork_depth;
-
-// Remembers which process made it.
-class Creator {
- public:
-  bool is_ancestor() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
-
- private:
-  uint32_t depth_ = fork_depth.load(std::memory_order_relaxed);
-};
-
-// Like make_shared, but a forked child never destroys the object.
-template <typename T, typename... Args>
-std::shared_ptr<T> MakeUninheritable(Args&&... args) {
-  return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [creator = Creator()](T* object) {
-    if (!creator.is_ancestor()) delete object;
-  });
-}
-
-// A T for each process, made at its first use there. Thread-safe.
-template <typename T>
-class PerProcess {
- public:
-  PerProcess() = default;
-  PerProcess(const PerProcess&) = delete;
-  PerProcess& operator=(const PerProcess&) = delete;
-  ~PerProcess() {
-    if (IsOurs(instance_)) delete instance_.load();
-  }
-
-  T& get() {
-    Instance* found = instance_.load(std::memory_order_acquire);
-    if (IsOurs(found)) return found->value;
-    auto fresh = std::make_unique<Instance>();
-    if (instance_.compare_exchange_strong(found, fresh.get())) return fresh.release()->value;
-    return found->value;
-  }
-
- private:
-  struct Instance {
-    Creator creator;
-    T value;
-  };
-
-  static bool IsOurs(const Instance* instance) {
-    return instance != nullptr && !instance->creator.is_ancestor();
-  }
-
-  std::atomic<Instance*> instance_ = nullptr;
-};
 
 // While it lives, a forked child cleans up after one resource as it starts. Declare it after the
 // resource, so that it goes first, in an object that a child never destroys.

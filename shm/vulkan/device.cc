@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <mutex>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
+#include "shm/os/per_process.h"
 #include "shm/singleton.h"
 #include "shm/status_macros.h"
 
@@ -109,7 +111,7 @@ absl::Status Start(Device& device) {
 
 absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)> wanted,
                                   const std::string& description) {
-  auto& [mutex, devices, enumerated] = Singleton<KnownDevices>();
+  auto& [mutex, devices, enumerated] = Singleton<internal::PerProcess<KnownDevices>>().get();
   const std::lock_guard lock(mutex);
   if (!enumerated) TB_RETURN_IF_ERROR(Enumerate(devices));
   enumerated = true;

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "google/protobuf/generated_message_util.h"
+#include "tensorbroker/serialize.h"
 #include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 
@@ -278,6 +279,9 @@ TB_ROLE(ForkWhileProtobufIsLocked) {
     const Client client = Connect();
     BindWeights(client);
     OpenAndStream(client, 1);
+    const Layout layout = Must(DeserializeLayout(SerializeLayout(LayoutOf(Bytes(64)))));
+    Publisher publisher = Must(client.CreateStream("s", {.layout = layout, .metadata_bytes = 256}));
+    EXPECT_OK(Must(publisher.Acquire()).SetMetadata({.regions = {RegionOfInterest()}}));
   };
   EXPECT_EQ(InChild(child), 0);
   done.set_value();

@@ -15,6 +15,7 @@ namespace {
 
 int allocations = 0;
 int frees = 0;
+int devices = 0;
 std::function<void(VkPhysicalDeviceIDProperties&)> disguise;
 
 }  // namespace
@@ -26,6 +27,12 @@ VkResult vkAllocateMemory(VkDevice device, const VkMemoryAllocateInfo* pAllocate
                           const VkAllocationCallbacks* pAllocator, VkDeviceMemory* pMemory) {
   ++allocations;
   return TB_LOADERS(vkAllocateMemory)(device, pAllocateInfo, pAllocator, pMemory);
+}
+
+VkResult vkCreateDevice(VkPhysicalDevice physicalDevice, const VkDeviceCreateInfo* pCreateInfo,
+                        const VkAllocationCallbacks* pAllocator, VkDevice* pDevice) {
+  ++devices;
+  return TB_LOADERS(vkCreateDevice)(physicalDevice, pCreateInfo, pAllocator, pDevice);
 }
 
 void vkFreeMemory(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks* pAllocator) {
@@ -247,6 +254,32 @@ TB_ROLE(ForkWithAVulkanLoan) {
 
 TEST_F(VulkanTest, AForkedChildCannotWriteItsParentsSlot) {
   EXPECT_EQ(Spawn("ForkWithAVulkanLoan").Wait(), 0);
+}
+
+TB_ROLE(ForkWithAVulkanImporter) {
+  const VulkanGpu gpu;
+  std::optional<VulkanImporter> importer = Must(gpu.Importer());
+  const Tensor tensor = VulkanTensor();
+  gpu.Fill(Must(importer->Import(tensor, MapMode::kWrite)), 7);
+  Must(tensor.Map(MapMode::kRead));  // The library opens a device of its own for this.
+  const std::string ticket = Must(tensor.Share());
+  if (fork() == 0) {
+    alarm(120);  // A deadlock must fail the test.
+    frees = devices = 0;
+    importer.reset();
+    EXPECT_EQ(frees, 0);
+    const auto mapping = Must(Must(Connect().Redeem(ticket)).Map(MapMode::kRead));
+    EXPECT_EQ(*Must(mapping.At<const uint32_t>({kWords - 1})), 7);
+    EXPECT_EQ(devices, 1);
+    _exit(testing::UnitTest::GetInstance()->Failed() ? 1 : 0);
+  }
+  int status = -1;
+  wait(&status);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(VulkanTest, AForkedChildLeavesItsParentsImportsAndOpensItsOwnDevice) {
+  EXPECT_EQ(Spawn("ForkWithAVulkanImporter").Wait(), 0);
 }
 
 TEST_F(VulkanTest, AnImportGoesWithItsBufferOrItsImporter) {

@@ -1,0 +1,67 @@
+// State that a forked child abandons, since one of its parent's threads may have been changing it.
+
+#ifndef TENSORBROKER_SHM_OS_PER_PROCESS_H_
+#define TENSORBROKER_SHM_OS_PER_PROCESS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace tensorbroker::internal {
+
+// How many forks lie between this process and the one that loaded the library.
+extern std::atomic<uint32_t> fork_depth;
+
+// Remembers which process made it.
+class Creator {
+ public:
+  bool is_ancestor() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
+
+ private:
+  uint32_t depth_ = fork_depth.load(std::memory_order_relaxed);
+};
+
+// Like make_shared, but a forked child never destroys the object.
+template <typename T, typename... Args>
+std::shared_ptr<T> MakeUninheritable(Args&&... args) {
+  return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [creator = Creator()](T* object) {
+    if (!creator.is_ancestor()) delete object;
+  });
+}
+
+// A T for each process, made at its first use there. Thread-safe.
+template <typename T>
+class PerProcess {
+ public:
+  PerProcess() = default;
+  PerProcess(const PerProcess&) = delete;
+  PerProcess& operator=(const PerProcess&) = delete;
+  ~PerProcess() {
+    if (IsOurs(instance_)) delete instance_.load();
+  }
+
+  T& get() {
+    Instance* found = instance_.load(std::memory_order_acquire);
+    if (IsOurs(found)) return found->value;
+    auto fresh = std::make_unique<Instance>();
+    if (instance_.compare_exchange_strong(found, fresh.get())) return fresh.release()->value;
+    return found->value;
+  }
+
+ private:
+  struct Instance {
+    Creator creator;
+    T value;
+  };
+
+  static bool IsOurs(const Instance* instance) {
+    return instance != nullptr && !instance->creator.is_ancestor();
+  }
+
+  std::atomic<Instance*> instance_ = nullptr;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_SHM_OS_PER_PROCESS_H_
