@@ -279,8 +279,9 @@ TB_ROLE(ForkWhileProtobufIsLocked) {
     const Client client = Connect();
     BindWeights(client);
     OpenAndStream(client, 1);
-    const Layout layout = Must(DeserializeLayout(SerializeLayout(LayoutOf(Bytes(64)))));
-    Publisher publisher = Must(client.CreateStream("s", {.layout = layout, .metadata_bytes = 256}));
+    EXPECT_OK(DeserializeLayout(SerializeLayout(Must(Layout::Create(LayoutOf(Bytes(64)))))));
+    Publisher publisher =
+        Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(64)), .metadata_bytes = 256}));
     EXPECT_OK(Must(publisher.Acquire()).SetMetadata({.regions = {RegionOfInterest()}}));
   };
   EXPECT_EQ(InChild(child), 0);
