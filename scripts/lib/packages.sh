@@ -37,6 +37,14 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# is_installed PACKAGE[:ARCHITECTURE]: with none named, for this machine's architecture.
+is_installed() {
+  local architecture=${1#*:} copies
+  [[ $1 == *:* ]] || architecture=$(dpkg --print-architecture)
+  copies=$(dpkg-query -W -f ' ${db:Status-Status}:${Architecture} ' "$1" 2>/dev/null) || return
+  [[ $copies =~ \ installed:($architecture|all)\  ]]
+}
+
 # install_missing PACKAGE...: does nothing, and needs no privilege, if all are there.
 install_missing() {
   if ! command -v dpkg-query >/dev/null; then
@@ -49,8 +57,7 @@ install_missing() {
       backports+=("$package")
       continue
     fi
-    [[ $(dpkg-query -W -f ' ${db:Status-Status}' "$package" 2>/dev/null) == *' installed'* ]] ||
-      missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
   for package in "${backports[@]}"; do backport "$package"; done
