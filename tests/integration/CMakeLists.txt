@@ -14,9 +14,10 @@ if(NOT TENSORBROKER_SANITIZE)
   add_test(NAME Libraries.ExportOnlyTheirApiAndLoadNoGrpc
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports-check ${PROJECT_BINARY_DIR}
                    $<$<BOOL:${TENSORBROKER_PRIVATE_ARCHIVES}>:private>)
+  # ASan keeps the statics of functions that the linker drops.
+  add_test(NAME Libraries.MakeNoStaticUnderALock
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/statics-check ${PROJECT_BINARY_DIR})
 endif()
-add_test(NAME Libraries.MakeNoStaticUnderALock
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/statics-check ${PROJECT_BINARY_DIR})
 add_test(NAME Time.UptimePassesTwoToThe31And32Milliseconds
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/uptime-check ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(Package.WorksFromOutsideTheCheckout Time.UptimePassesTwoToThe31And32Milliseconds
