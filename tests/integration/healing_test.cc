@@ -83,6 +83,22 @@ TEST_F(HealingTest, FramesOfEarlierPoolsStayInTheWindow) {
   EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams(0).pools_size() == 1; }));
 }
 
+TEST_F(HealingTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
+  Publisher publisher = Create();
+  Subscriber subscriber = Join();
+  PublishStamped(publisher, 1);
+  const Frame frame = Must(subscriber.Receive(kAtOnce));
+  daemon_.Kill();
+  ASSERT_TRUE(Eventually([&] { return publisher.orphaned() && subscriber.orphaned(); }));
+  EXPECT_ERROR(frame.Bind("kept"), kUnavailable, "restarted");
+
+  daemon_.Start();
+  Must(publisher.SetLayout(LayoutOf(Bytes(1 << 16))));
+  Must(frame.Bind("kept"));
+  EXPECT_FALSE(publisher.orphaned() || subscriber.orphaned());
+  EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);
+}
+
 TEST_F(HealingTest, APackedStreamHealsAfterItsClientHasGone) {
   Publisher publisher = Create("s", {.depth = 1000});
   PublishUpTo(publisher, 1, 500);

@@ -107,12 +107,15 @@ absl::Status SubscriberCore::Sync() {
 
 absl::StatusOr<Pool::Shared> SubscriberCore::FetchPool(uint32_t generation,
                                                        std::vector<Pool::Shared> known) {
-  if (hold_.lost()) {
-    const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
-    if (successor.ok()) Reclaim(**successor).IgnoreError();
-  }
+  HealIfLost();
   absl::StatusOr<Pool::Shared> pool = Pool::Fetch(SourceWith(std::move(known)), generation);
   return !pool.ok() && hold_.lost() ? OrphanedError(state_.name()) : pool;
+}
+
+void SubscriberCore::HealIfLost() {
+  if (!hold_.lost()) return;
+  const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
+  if (successor.ok()) Reclaim(**successor).IgnoreError();
 }
 
 absl::Status SubscriberCore::Reclaim(Session& successor) {
