@@ -291,11 +291,12 @@ bool PublisherCore::GiveWay(const StreamOptions& wanted) {
   const bool refused = state_.subscriber_count() != 0 &&
                        (wanted.depth != geometry.depth() || wanted.loans != geometry.loans() ||
                         wanted.allow_lossless != request_.geometry().allow_lossless());
-  if (!hold_.lost() && (!healed_ || refused)) return false;
-  const std::lock_guard lock(upkeep_);
+  if (!hold_.lost() && !healed_) return false;
+  const std::lock_guard lock(upkeep_);  // So it is not halfway through healing.
+  const bool attached = !hold_.lost();
+  if (attached && refused) return false;
   gave_way_ = true;
   // One that is still orphaned has a board of its own, and its subscribers go on getting frames.
-  const bool attached = !hold_.lost();
   if (attached) state_.Retire();
   hold_.Drop();
   state_.Wake();
