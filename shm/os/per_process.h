@@ -8,6 +8,8 @@
 #include <memory>
 #include <utility>
 
+#include "shm/singleton.h"
+
 namespace tensorbroker::internal {
 
 // How many forks lie between this process and the one that loaded the library.
@@ -61,6 +63,12 @@ class PerProcess {
 
   std::atomic<Instance*> instance_ = nullptr;
 };
+
+// This process's one T. A forked child gets a new one.
+template <typename T>
+T& ProcessSingleton() {
+  return Singleton<PerProcess<T>>().get();
+}
 
 }  // namespace tensorbroker::internal
 

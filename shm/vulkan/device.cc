@@ -10,7 +10,6 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "shm/os/per_process.h"
-#include "shm/singleton.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::vulkan {
@@ -111,7 +110,7 @@ absl::Status Start(Device& device) {
 
 absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)> wanted,
                                   const std::string& description) {
-  auto& [mutex, devices, enumerated] = Singleton<internal::PerProcess<KnownDevices>>().get();
+  auto& [mutex, devices, enumerated] = internal::ProcessSingleton<KnownDevices>();
   const std::lock_guard lock(mutex);
   if (!enumerated) TB_RETURN_IF_ERROR(Enumerate(devices));
   enumerated = true;

@@ -13,7 +13,7 @@
 #include "client/src/session/thread.h"
 #include "shm/cuda/device.h"
 #include "shm/os/errors.h"
-#include "shm/singleton.h"
+#include "shm/os/per_process.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -36,7 +36,7 @@ struct Lanes {
   std::map<LaneKey, std::shared_ptr<Lane>> all;
 };
 
-Lanes& OwnLanes() { return Singleton<PerProcess<Lanes>>().get(); }
+Lanes& OwnLanes() { return ProcessSingleton<Lanes>(); }
 
 void Serve(Lanes& lanes, Lane& lane) {
   std::unique_lock lock(lanes.mutex);

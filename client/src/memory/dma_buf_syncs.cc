@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "shm/os/dma_buf.h"
-#include "shm/singleton.h"
+#include "shm/os/per_process.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -23,7 +23,7 @@ uint64_t SyncDirection(bool writes) { return writes ? DMA_BUF_SYNC_RW : DMA_BUF_
 }  // namespace
 
 std::shared_ptr<PerProcess<DmaBufSyncs>> DmaBufSyncs::Of(uint64_t id) {
-  SyncsById& known = Singleton<PerProcess<SyncsById>>().get();
+  SyncsById& known = ProcessSingleton<SyncsById>();
   const std::lock_guard lock(known.mutex);
   if (known.all.size() > known.sweep_at) {
     std::erase_if(known.all, [](const auto& each) { return each.second.expired(); });

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <utility>
 
-#include "shm/singleton.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
 
@@ -15,7 +15,7 @@ struct KeptFds {
   std::atomic<rlim_t> count = 0;
 };
 
-std::atomic<rlim_t>& KeptCount() { return Singleton<PerProcess<KeptFds>>().get().count; }
+std::atomic<rlim_t>& KeptCount() { return ProcessSingleton<KeptFds>().count; }
 
 }  // namespace
 

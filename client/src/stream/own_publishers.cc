@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "client/src/fork.h"
-#include "shm/singleton.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
 
@@ -16,7 +16,7 @@ struct OwnPublishers {
   std::map<std::pair<std::string, std::string>, std::weak_ptr<PublisherCore>> by_name;
 };
 
-OwnPublishers& TheOwnPublishers() { return Singleton<PerProcess<OwnPublishers>>().get(); }
+OwnPublishers& TheOwnPublishers() { return ProcessSingleton<OwnPublishers>(); }
 
 }  // namespace
 
