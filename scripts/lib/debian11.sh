@@ -31,4 +31,4 @@ backport() (
 )
 
 # It has no prometheus-cpp either, so tbctl is built without its command "metrics".
-mapfile -t BUILD_PACKAGES < <(printf '%s\n' "${BUILD_PACKAGES[@]}" | grep -vx prometheus-cpp-dev)
+drop_build_package prometheus-cpp-dev

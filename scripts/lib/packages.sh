@@ -27,6 +27,10 @@ SANITIZER_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
 # clang-tidy 22 is the first to pass over system headers, which took most of its time.
 LINT_PACKAGES=(clang-format-19 clang-tidy-22 git jq shellcheck)
 
+drop_build_package() {
+  mapfile -t BUILD_PACKAGES < <(printf '%s\n' "${BUILD_PACKAGES[@]}" | grep -vx "$1")
+}
+
 BACKPORTED_PACKAGES=()
 if grep -qsx VERSION_CODENAME=bullseye /etc/os-release; then
   # shellcheck source=scripts/lib/debian11.sh
