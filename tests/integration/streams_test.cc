@@ -162,6 +162,7 @@ TEST_F(StreamsTest, EndComesAfterTheLastFrame) {
 TEST_F(StreamsTest, FdIsReadableJustWhileThereIsNews) {
   std::optional<Publisher> publisher = Create();
   Subscriber subscriber = Join();
+  Join();  // By the time that this one is admitted, the first has had its admission's wake-up.
   const int fd = subscriber.fd();
   EXPECT_FALSE(IsReadable(fd));
   PublishUpTo(*publisher, 1, 2);

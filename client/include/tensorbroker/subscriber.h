@@ -93,7 +93,8 @@ class TENSORBROKER_EXPORT Subscriber {
 
   // A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
   // is readable when Receive has a frame or a new error to give, and stays so until a Receive finds
-  // neither. It is -1 if the process is out of descriptors.
+  // neither. As with a socket, it is at times readable with nothing to give, so receive with a zero
+  // timeout. It is -1 if the process is out of descriptors.
   int fd();
 
   // The layout of the last frame taken, or of the stream before the first.
