@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <stdexcept>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -28,8 +29,10 @@ class GStreamerLaunch : public GStreamerTest {
   }
 
   static std::string AwaitLine(Process& process, const std::string& text) {
-    for (;;) {
-      if (std::string line = process.ReadLine(); absl::StrContains(line, text)) return line;
+    for (const absl::Time end = absl::Now() + kPatience;;) {
+      std::string line = process.ReadLine();
+      if (absl::StrContains(line, text)) return line;
+      if (absl::Now() > end) throw std::runtime_error(absl::StrCat("no ", text, ", but: ", line));
     }
   }
 
@@ -154,9 +157,9 @@ TEST_F(GStreamerLaunch, EitherSideAndTheDaemonCanRestart) {
   AwaitLine(source, "chain");
 
   sink.Kill();
+  const uint64_t first_sinks_frames = Must(Connect().Subscribe("video")).window().newest;
   sink = Launch(kLiveBall);
-  AwaitLine(source, "pts: 0:00:00.0");
-  AwaitLine(source, "chain");
+  for (uint64_t frame = 0; frame <= first_sinks_frames; ++frame) AwaitLine(source, "chain");
 
   daemon_.Kill();
   daemon_.Start();

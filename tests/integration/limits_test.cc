@@ -150,7 +150,10 @@ TEST_F(StarvedDaemonTest, SleepsAndServesItsClientsWhenConnectionsTakeEveryDescr
       Eventually([&] { return Switches() > before + 2; }));  // A spinning thread never sleeps.
   EXPECT_OK(tensor.Bind("still served"));
   flood.clear();
-  EXPECT_OK(Connect().Open("still served"));
+  EXPECT_TRUE(Eventually([] {  // It refuses newcomers until it has seen those connections close.
+    const absl::StatusOr<Client> client = Client::Connect();
+    return client.ok() && client->Open("still served").ok();
+  }));
 }
 
 }  // namespace
