@@ -27,10 +27,9 @@ void Seat::Admit(uint64_t head) const {
 
 void Seat::Ring(int doorbell) const {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  // Before the wake-up: a subscriber that arms its doorbell after that has seen the change.
-  const bool armed = words().armed.load(std::memory_order_relaxed) != 0;
+  // The doorbell first, so that a subscriber that the futex wakes finds the ring there to clear.
+  if (words().armed.load(std::memory_order_relaxed) != 0) RingDoorbell(doorbell);
   FutexBump(words().bell);
-  if (armed) RingDoorbell(doorbell);
 }
 
 uint64_t Seat::First() const {

@@ -276,6 +276,7 @@ TEST_F(CStreamTest, TheDescriptorAndWaitAnyShowWhichStreamHasNews) {
   const CPublisher right = NewStream("right");
   const CSubscriber quiet = Subscribe("left");
   const CSubscriber busy = Subscribe("right");
+  Subscribe("right");  // By the time that this one is admitted, `busy` has had its wake-up.
   tb_subscriber* const both[] = {quiet, busy};
   pollfd news = {tb_subscriber_fd(busy), POLLIN, 0};
   size_t index = 9;

@@ -93,7 +93,7 @@ TEST_F(PrefixSubscriberTest, BusyStreamsTakeTurnsAndOneThatIsFullHoldsNoOtherUp)
     ASSERT_EQ(StampOf(Must(all.Receive(kAtOnce))), 2 + frame / 69);
 
   const int fd = all.fd();
-  EXPECT_FALSE(IsReadable(fd));
+  EXPECT_TRUE(FallsQuiet(all));
   PublishStamped(publishers[69], 4);
   EXPECT_TRUE(IsReadable(fd));
   Must(all.Receive(kAtOnce));

@@ -79,7 +79,8 @@ TEST_F(ServiceTest, NeitherTheRequestNorTheReplyIsCopied) {
   EXPECT_GE(request.deadline_ns(), before + absl::ToInt64Nanoseconds(kPatience));
   Loan answer = Must(request.Acquire(BytesLayout(5000)));
   const uint64_t answer_id = Must(answer.shared_buffer()).id();
-  EXPECT_FALSE(IsReadable(caller.fd()));
+  // The wake-up of the caller's admission may be late, and worker_count reads it.
+  EXPECT_TRUE(Eventually([&] { return caller.worker_count() == 1 && !IsReadable(caller.fd()); }));
   ASSERT_OK(request.Reply(std::move(answer), "because"));
   EXPECT_ERROR(request.Fail(absl::InternalError("")), kFailedPrecondition, "answered");
   EXPECT_TRUE(IsReadable(caller.fd()));

@@ -57,6 +57,15 @@ class StreamFixture : public DaemonTest {
     pollfd readable{fd, POLLIN, 0};
     return poll(&readable, 1, 0) == 1;
   }
+  // Whether it has no frame to give, and its fd() is then unreadable. Another thread's wake-up
+  // can come after Receive has reported the news, so it may take more than one Receive.
+  template <typename AnySubscriber>
+  static bool FallsQuiet(AnySubscriber& subscriber) {
+    return Eventually([&] {
+      EXPECT_FALSE(subscriber.Receive(kAtOnce).ok());
+      return !IsReadable(subscriber.fd());
+    });
+  }
 };
 
 }  // namespace tensorbroker::test

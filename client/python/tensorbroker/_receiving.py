@@ -44,7 +44,7 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
         """A descriptor for select() and the like. Do not read it.
 
         It becomes readable when receive() has something to report, and stays so until a receive(0)
-        finds nothing.
+        finds nothing. As with a socket, it is at times readable with nothing to report.
         """
         return self._native.fd()
 

@@ -140,6 +140,7 @@ def test_holding_too_many_names_max_held(client, publisher):
 
 def test_fileno_is_readable_with_news(client, publisher):
     subscriber = client.subscribe("s")
+    client.subscribe("s")  # By the time that this one is admitted, the first has had its wake-up.
     assert select.select([subscriber], [], [], 0)[0] == []
     publisher.publish_copy(1)
     assert select.select([subscriber], [], [], PATIENCE)[0] == [subscriber]

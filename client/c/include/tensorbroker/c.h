@@ -705,7 +705,8 @@ tb_status tb_subscriber_window(const tb_subscriber* subscriber, uint64_t* oldest
 
 // A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
 // becomes readable when tb_subscriber_receive has a frame or a new error to report, and stays so
-// until that function finds nothing new.
+// until that function finds nothing new. As with a socket, it is at times readable with nothing to
+// report, so receive with a zero timeout.
 int tb_subscriber_fd(tb_subscriber* subscriber);
 
 // Sleeps until one of up to 1,024 subscribers has a frame or a new error to receive, and writes its
