@@ -113,7 +113,8 @@ absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) try {
   if (error) return SystemError("finding the runtime directory", error.value());
   auto connector =
       std::make_shared<Connector>(internal::Endpoint{directory, options.timeout, options.name});
-  TB_RETURN_IF_ERROR(connector->LiveSession(Deadline::After(options.timeout)).status());
+  const Deadline deadline = Deadline::After(options.timeout);
+  TB_RETURN_IF_ERROR(connector->LiveSession({deadline, deadline}).status());
   return Client(std::move(connector));
 }
 TB_CATCH_OUT_OF_MEMORY

@@ -2,7 +2,9 @@
 
 #include <sys/resource.h>
 
+#include <chrono>
 #include <future>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -93,10 +95,35 @@ TEST_F(HealingTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
   EXPECT_ERROR(frame.Bind("kept"), kUnavailable, "restarted");
 
   daemon_.Start();
+  daemon_.process().Stop();  // It is there, but slow to answer.
+  const std::jthread resume([this] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    daemon_.process().Signal(SIGCONT);
+  });
   Must(publisher.SetLayout(LayoutOf(Bytes(1 << 16))));
   Must(frame.Bind("kept"));
   EXPECT_FALSE(publisher.orphaned() || subscriber.orphaned());
   EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);
+}
+
+TEST_F(HealingTest, AFrameFromBeforeTheRestartHasADescriptorOnlyIfThatWasKept) {
+  Publisher publisher = Create();
+  Subscriber plain = Join();
+  Subscriber keeping = Join({.keep_descriptors = true});
+  const auto descriptor = [](const Frame& frame) { return Must(frame.shared_buffer()).fd(); };
+  PublishStamped(publisher, 1);
+  const Frame old = Must(plain.Receive(kAtOnce));
+  const Frame kept = Must(keeping.Receive(kAtOnce));
+  Restart();
+  ASSERT_TRUE(Heals(2));
+  EXPECT_ERROR(descriptor(old), kUnavailable, "restarted");
+  EXPECT_OK(descriptor(kept).status());
+  uint64_t stamp = 1;
+  EXPECT_TRUE(Eventually([&] {
+    PublishStamped(publisher, ++stamp);
+    const absl::StatusOr<Frame> fresh = plain.Receive(kAtOnce);
+    return fresh.ok() && descriptor(*fresh).ok();
+  }));
 }
 
 TEST_F(HealingTest, APackedStreamHealsAfterItsClientHasGone) {
@@ -157,7 +184,7 @@ TEST_F(HealingTest, ASubscriberMovesToAStreamThatIsCreatedAgain) {
   daemon_.Kill();
   first.Kill();
   EXPECT_ERROR(subscriber.Receive(kPatience), kAborted, "orphaned");
-  EXPECT_FALSE(IsReadable(fd));
+  EXPECT_TRUE(FallsQuiet(subscriber));
 
   daemon_.Start();
   Publisher second = Create();
@@ -171,7 +198,7 @@ TEST_F(HealingTest, ASubscriberMovesToAStreamThatIsCreatedAgain) {
   EXPECT_EQ(Counts(subscriber), std::tuple(3, 0, 0));
   EXPECT_EQ(StampOf(old), 1);
   EXPECT_ERROR(subscriber.Receive(kAtOnce), kDeadlineExceeded, "");
-  EXPECT_FALSE(IsReadable(fd));
+  EXPECT_TRUE(FallsQuiet(subscriber));
   PublishStamped(second, 4);
   EXPECT_TRUE(IsReadable(fd));
 }

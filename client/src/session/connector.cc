@@ -4,7 +4,7 @@
 
 namespace tensorbroker::internal {
 
-absl::StatusOr<std::shared_ptr<Session>> Connector::LiveSession(Deadline deadline) {
+absl::StatusOr<std::shared_ptr<Session>> Connector::LiveSession(CallTimes times) {
   PrepareToThrow();
   Current& current = current_.get();
   const auto usable = [&] { return current.session != nullptr && !current.session->lost(); };
@@ -13,7 +13,7 @@ absl::StatusOr<std::shared_ptr<Session>> Connector::LiveSession(Deadline deadlin
   // Without the lock, so that each thread keeps its own deadline. The first to connect wins.
   lock.unlock();
   TB_ASSIGN_OR_RETURN(std::shared_ptr<Session> fresh,
-                      Session::Open(endpoint_, weak_from_this(), deadline));
+                      Session::Open(endpoint_, weak_from_this(), times));
   const std::lock_guard again(current.mutex);  // It is let go before `fresh` is closed.
   if (!usable()) current.session.swap(fresh);
   return current.session;

@@ -26,13 +26,15 @@ class Connector : public std::enable_shared_from_this<Connector> {
     wait = std::max(wait, absl::ZeroDuration());
     const CallTimes times{Deadline::After(wait), Deadline::After(wait + endpoint_.timeout)};
     while (true) {
-      TB_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, LiveSession(times.answer));
+      TB_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session,
+                          LiveSession({times.answer, times.answer}));
       auto result = job(*session, times);
       if (result.ok() || !session->lost() || times.answer.passed()) return result;
     }
   }
 
-  absl::StatusOr<std::shared_ptr<Session>> LiveSession(Deadline deadline);
+  // If it has to connect, it waits until `times.wait` for a daemon to be there.
+  absl::StatusOr<std::shared_ptr<Session>> LiveSession(CallTimes times);
 
  private:
   struct Current {

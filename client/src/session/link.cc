@@ -72,21 +72,21 @@ absl::Status DaemonLostError() {
 }
 
 absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, const std::string& name,
-                                            Deadline deadline) {
+                                            Deadline appear, Deadline answer) {
   for (absl::Duration pause = absl::Milliseconds(1);;
        pause = std::min(pause * 2, absl::Milliseconds(50))) {
     // Even a caller that will not wait for a daemon gives one that is there the time to answer.
     absl::StatusOr<Greeted> greeted =
-        SayHello(runtime_dir, name, std::max(deadline, Deadline::After(absl::Milliseconds(100))));
+        SayHello(runtime_dir, name, std::max(answer, Deadline::After(absl::Milliseconds(100))));
     if (!absl::IsUnavailable(greeted.status())) return greeted;
-    if (deadline.passed()) {
+    if (appear.passed()) {
       return absl::UnavailableError(
           absl::StrFormat("no tensorbrokerd is serving %s (%s); start it, or name its directory in "
                           "TENSORBROKER_DIR",
                           Quote(runtime_dir), greeted.status().message()));
     }
     TB_RETURN_IF_ERROR(CheckInterruption());
-    std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, deadline.remaining())));
+    std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, appear.remaining())));
   }
 }
 

@@ -36,9 +36,9 @@ class Link {
     uint64_t features;  // The daemon's.
   };
 
-  // Waits for a daemon to be there, and says hello.
+  // Waits until `appear` for a daemon to be there, and until `answer` for it to answer the hello.
   static absl::StatusOr<Greeted> Connect(const std::string& runtime_dir, const std::string& name,
-                                         Deadline deadline);
+                                         Deadline appear, Deadline answer);
 
   // `hold_changed` may run on any thread that calls the link, and must not call it. It is given 0
   // when a new daemon has taken over.

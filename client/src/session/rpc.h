@@ -20,6 +20,8 @@
 namespace tensorbroker::internal {
 
 struct CallTimes {
+  static CallTimes AtOnce() { return {Deadline::At(0), Deadline::At(0)}; }
+
   Deadline wait;    // Until when the daemon may wait, in a call that can.
   Deadline answer;  // Until when the caller waits for the answer.
 };

@@ -28,9 +28,9 @@ Hold::~Hold() {
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
                                                        std::weak_ptr<Connector> owner,
-                                                       Deadline deadline) {
+                                                       CallTimes times) {
   TB_ASSIGN_OR_RETURN(Link::Greeted greeted,
-                      Link::Connect(endpoint.runtime_dir, endpoint.name, deadline));
+                      Link::Connect(endpoint.runtime_dir, endpoint.name, times.wait, times.answer));
   std::shared_ptr<Session> session(new Session(endpoint, std::move(owner), std::move(greeted)),
                                    &Close);
   try {
@@ -237,7 +237,7 @@ void Session::TellOrphans(Lock& lock) {
   if (watchers_.empty()) return;
   lock.unlock();
   std::shared_ptr<Session> successor = CatchOutOfMemory([this] {
-                                         return connector()->LiveSession(Deadline::At(0));
+                                         return connector()->LiveSession(CallTimes::AtOnce());
                                        }).value_or(nullptr);
   lock.lock();
   for (auto next = watchers_.begin(); next != watchers_.end();) {

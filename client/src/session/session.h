@@ -81,7 +81,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   static absl::StatusOr<std::shared_ptr<Session>> Open(const Endpoint& endpoint,
                                                        std::weak_ptr<Connector> owner,
-                                                       Deadline deadline);
+                                                       CallTimes times);
 
   bool lost() const { return link_.lost(); }
   bool inherited() const { return creator_.is_ancestor(); }

@@ -155,7 +155,8 @@ size_t PublisherCore::ReleaseImports() {
 
 absl::Status PublisherCore::HealIfLost() {
   if (!hold_.lost()) return absl::OkStatus();
-  const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
+  const HoldRef lost = hold_.ref();
+  const auto successor = lost.session->connector()->LiveSession(lost.session->UsualTimes());
   return successor.ok() && Heal(**successor).ok() ? absl::OkStatus() : DaemonLostError();
 }
 
@@ -287,12 +288,12 @@ absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& succ
 }
 
 bool PublisherCore::GiveWay(const StreamOptions& wanted) {
+  if (!hold_.lost() && !healed_) return false;
+  const std::lock_guard lock(upkeep_);  // So it is not halfway through healing.
   const stream::Geometry& geometry = state_.board().geometry();
   const bool refused = state_.subscriber_count() != 0 &&
                        (wanted.depth != geometry.depth() || wanted.loans != geometry.loans() ||
                         wanted.allow_lossless != request_.geometry().allow_lossless());
-  if (!hold_.lost() && !healed_) return false;
-  const std::lock_guard lock(upkeep_);  // So it is not halfway through healing.
   const bool attached = !hold_.lost();
   if (attached && refused) return false;
   gave_way_ = true;

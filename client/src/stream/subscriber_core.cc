@@ -107,14 +107,14 @@ absl::Status SubscriberCore::Sync() {
 
 absl::StatusOr<Pool::Shared> SubscriberCore::FetchPool(uint32_t generation,
                                                        std::vector<Pool::Shared> known) {
-  HealIfLost();
+  HealIfLost(CallTimes::AtOnce());  // Receive has a timeout of its own.
   absl::StatusOr<Pool::Shared> pool = Pool::Fetch(SourceWith(std::move(known)), generation);
   return !pool.ok() && hold_.lost() ? OrphanedError(state_.name()) : pool;
 }
 
-void SubscriberCore::HealIfLost() {
+void SubscriberCore::HealIfLost(CallTimes times) {
   if (!hold_.lost()) return;
-  const auto successor = hold_.ref().session->connector()->LiveSession(Deadline::At(0));
+  const auto successor = hold_.ref().session->connector()->LiveSession(times);
   if (successor.ok()) Reclaim(**successor).IgnoreError();
 }
 

@@ -39,7 +39,7 @@ class SubscriberCore final : public Watcher {
   absl::Status AwaitAdmission(Deadline deadline);
   absl::StatusOr<Pool::Shared> FetchPool(uint32_t generation, std::vector<Pool::Shared> known);
   // For a call that needs the daemon now, and may come before the session's thread heals the seat.
-  void HealIfLost();
+  void HealIfLost(CallTimes times);
   // Wants no more frames. Gives the seat that replaces this one, if there is one.
   std::shared_ptr<SubscriberCore> Retire();
 
