@@ -14,7 +14,9 @@ import tensorbroker as tb
 
 def camera(name: str) -> None:
     client = tb.connect(name=f"camera {name}")
-    with client.create_stream(f"cameras/{name}", tb.TensorSpec((480, 640), "uint8")) as publisher:
+    picture = tb.TensorSpec((480, 640), "uint8")
+    # With this depth, the detector can fall a second behind and lose nothing.
+    with client.create_stream(f"cameras/{name}", picture, depth=30) as publisher:
         publisher.wait_for_subscribers()
         for number in range(1, 31):
             loan = publisher.acquire()
