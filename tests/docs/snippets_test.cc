@@ -141,6 +141,7 @@ TEST_F(DocsTest, StreamsSubscribesToAll) {
     absl::StatusOr<PrefixSubscriber> SubscribeAll(const char* prefix) {
       absl::StatusOr<PrefixSubscriber> all = real.SubscribeAll(prefix);
       door = TwoFrames(real, "cameras/door");
+      EXPECT_OK(door->WaitForSubscribers(1, kPatience));
       return all;
     }
     Client real = Connect();

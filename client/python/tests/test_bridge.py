@@ -26,15 +26,16 @@ pytestmark = pytest.mark.commands
 NUMBER = tb.TensorSpec([1], "int64")
 
 
-def endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"tcp/127.0.0.1:{probe.getsockname()[1]}"
+def free_endpoints(count):
+    with contextlib.ExitStack() as stack:  # All are open at once, so they differ.
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"tcp/127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
 
 
 class Board:
-    def __init__(self, start, daemon):
+    def __init__(self, start, daemon, endpoint):
         self._start, self.dir = start, daemon.runtime_dir
-        self.client, self.endpoint = tb.connect(self.dir), endpoint()
+        self.client, self.endpoint = tb.connect(self.dir), endpoint
 
     def bridge(self, *flags):
         return Command(self._start, "bridge", "--runtime-dir", self.dir, *flags).says("this is")
@@ -46,11 +47,15 @@ class Board:
         with contextlib.suppress(LookupError):
             return np.asarray(self.client.open(name)).tolist()
 
+    def stream_id(self, name):
+        with contextlib.suppress(LookupError):
+            return self.client.describe_stream(name).id
+
 
 @pytest.fixture
 def boards(start):
     with contextlib.ExitStack() as stack:
-        yield [Board(start, stack.enter_context(tb.local_daemon())) for _ in range(3)]
+        yield [Board(start, stack.enter_context(tb.local_daemon()), at) for at in free_endpoints(3)]
 
 
 def link(a, b, *flags):
@@ -82,7 +87,7 @@ def test_a_stream_crosses_whole_and_only_while_it_is_wanted(boards):
     assert b.client.describe_stream("from/a/" + name)[1:3] == (picture, 9)
     assert camera.subscriber_count == private.subscriber_count == 0
 
-    pixels = np.random.default_rng(1).bytes(1920 * 540)
+    pixels, first = np.random.default_rng(1).bytes(1920 * 540), b.stream_id("from/a/" + name)
     with b.subscribe("from/a/" + name) as frames:
         camera.wait_for_subscribers(1, PATIENCE)
         loan = camera.acquire()
@@ -94,6 +99,7 @@ def test_a_stream_crosses_whole_and_only_while_it_is_wanted(boards):
             assert (frame.timestamp_ns, frame.user_data) == (12345, b"\0u")
             assert frame.metadata.crop == (1, 2, 3, 4)
     eventually(lambda: camera.subscriber_count == 0)
+    eventually(lambda: b.stream_id("from/a/" + name) not in (first, None))  # Its window is emptied.
 
     with b.subscribe("from/a/" + name, history=1) as frames:
         camera.wait_for_subscribers(1, PATIENCE)

@@ -31,12 +31,15 @@ def programs():
     pytest.skip("scripts/test unpacks Prometheus, and sets TENSORBROKER_PROMETHEUS")
 
 
-@pytest.fixture
-def url(start):
-    server = start([TBCTL, "metrics", "--listen", "0", "--timeout", "1"])
-    url = server.stdout.readline().split()[1]
+def serve(start, *flags):
+    url = start([TBCTL, "metrics", "--listen", "0", *flags]).stdout.readline().split()[1]
     assert url.startswith("http://127.0.0.1:")
     return url
+
+
+@pytest.fixture
+def url(start):
+    return serve(start)
 
 
 def fetch(url):
@@ -71,7 +74,7 @@ def test_memory_calls_and_a_stage_are_counted(client):
     held.close()
 
 
-def test_a_stages_counter_does_not_fall_when_one_of_its_processes_leaves(client, url, daemon):
+def test_a_stages_counter_does_not_fall_when_one_of_its_processes_leaves(client, url):
     publisher = client.create_stream("cam", NUMBER, depth=1)
     workers = [tb.connect(name="worker").subscribe("cam") for _ in range(2)]
     dropped = 'subscriber_dropped_frames_total{delivery="queue",stage="worker",stream="cam"}'
@@ -82,6 +85,11 @@ def test_a_stages_counter_does_not_fall_when_one_of_its_processes_leaves(client,
     eventually(lambda: series(fetch(url))['stream_subscribers{stream="cam"}'] == 1)
     publisher.publish_copy([1])
     assert series(fetch(url))[dropped] == 7
+
+
+def test_a_daemon_that_has_gone_is_down(start, daemon):
+    url = serve(start, "--timeout", "1")
+    eventually(lambda: series(fetch(url))["up"] == 1)
     daemon.kill()
     daemon.wait()
     assert series(fetch(url)) == {"up": 0}
