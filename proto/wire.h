@@ -45,6 +45,9 @@ inline constexpr size_t kMaxReleases = 16384;
 inline constexpr size_t kMaxImports = 1024;
 // Of one service.
 inline constexpr size_t kMaxWorkers = 256;
+// What AdoptStream adds to the generation of the newest pool. A subscriber may have mapped
+// generations that the publisher never heard of, and their numbers must not be used again.
+inline constexpr uint32_t kGenerationsSkipped = 4096;
 
 // A set of v1::Feature, with one bit for each.
 using Features = uint64_t;

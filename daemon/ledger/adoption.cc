@@ -15,10 +15,6 @@
 namespace tensorbroker::daemon {
 namespace {
 
-// A subscriber may have mapped generations that the publisher never heard of. Their numbers must
-// not be used again.
-constexpr uint32_t kGenerationsSkipped = 4096;
-
 constexpr uint64_t kAbsentHold = 1;
 
 // Whether the pools follow each other, and share a buffer only in the same place of one layout.
@@ -68,7 +64,7 @@ absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest
     return absl::InvalidArgumentError("the stream's id is not an earlier daemon's");
   }
   if (request.pools().empty() ||
-      request.pools().rbegin()->generation() > UINT32_MAX - kGenerationsSkipped ||
+      request.pools().rbegin()->generation() > UINT32_MAX - wire::kGenerationsSkipped ||
       !(AsksForNewPool(request) || AreWellFormed(request, layouts))) {
     return absl::InvalidArgumentError("the pools do not match their layouts and geometry");
   }
@@ -90,7 +86,7 @@ absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest
 
 absl::Status Ledger::AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,
                                 absl::Span<const Layout> layouts, NewObjects buffers) {
-  const uint32_t newest = request.pools().rbegin()->generation() + kGenerationsSkipped;
+  const uint32_t newest = request.pools().rbegin()->generation() + wire::kGenerationsSkipped;
   if (AsksForNewPool(request))
     return AppendPool(stream, newest, stream.owner(), layouts[0], buffers);
 

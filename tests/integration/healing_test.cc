@@ -3,11 +3,14 @@
 #include <sys/resource.h>
 
 #include <chrono>
+#include <functional>
 #include <future>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tensorbroker/interrupt.h"
+#include "tests/integration/stalling_relay.h"
 #include "tests/integration/stream_fixture.h"
 
 namespace tensorbroker::test {
@@ -104,6 +107,26 @@ TEST_F(HealingTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
   Must(frame.Bind("kept"));
   EXPECT_FALSE(publisher.orphaned() || subscriber.orphaned());
   EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);
+}
+
+TEST_F(HealingTest, ACallThatWaitsToHealCanBeInterrupted) {
+  Publisher publisher = Create();
+  Subscriber subscriber = Join();
+  PublishStamped(publisher, 1);
+  const Frame frame = Must(subscriber.Receive(kAtOnce));
+  daemon_.Kill();
+  ASSERT_TRUE(Eventually([&] { return publisher.orphaned() && subscriber.orphaned(); }));
+  const UniqueFd mute = Must(ListenUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET, 0600, {}));
+  for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
+           [&] { return publisher.SetLayout(LayoutOf(Bytes(1 << 16))); },
+           [&] { return frame.Share().status(); }}) {
+    int asked = 0;  // Six looks take longer than the library's own thread waits for a hello.
+    const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 6; },
+                               &asked);
+    EXPECT_ERROR(call(), kCancelled, "interrupted");
+  }
+  daemon_.Start();
+  EXPECT_TRUE(Heals(1));
 }
 
 TEST_F(HealingTest, AFrameFromBeforeTheRestartHasADescriptorOnlyIfThatWasKept) {
@@ -283,6 +306,66 @@ TEST_F(HealingTest, PastTheShareOfDescriptorsAStreamGetsANewPoolOrStaysOrphanedA
     EXPECT_EQ(StampOf(Must(early.Receive(kPatience))), stamp);
   publisher.CloseInput();
   EXPECT_EQ(publisher.Wait(), 0);
+}
+
+// The daemon heals a stream, and its answers come after the clients' timeout.
+class LateAnswerTest : public HealingTest {
+ protected:
+  static constexpr absl::Duration kTimeout = absl::Seconds(kSanitized ? 5 : 2);
+
+  Client ConnectByRelay() const {
+    return Must(Client::Connect({.runtime_dir = relay_.dir(), .timeout = kTimeout}));
+  }
+  Publisher CreateByRelay() const {
+    return Must(ConnectByRelay().CreateStream("s", {.layout = LayoutOf(Bytes(4096))}));
+  }
+  void RestartAndStall() {
+    daemon_.Kill();
+    relay_.set_stalled(true);
+    daemon_.Start();
+  }
+  void AnswerLate() {
+    std::this_thread::sleep_for(absl::ToChronoNanoseconds(kTimeout * 1.25));
+    relay_.set_stalled(false);
+  }
+
+  StallingRelay relay_{daemon_.dir()};
+};
+
+TEST_F(LateAnswerTest, ItUndoesNothing) {
+  Publisher publisher = CreateByRelay();
+  Subscriber subscriber = Must(ConnectByRelay().Subscribe("s"));
+  PublishStamped(publisher, 1);
+  const Frame held = Must(subscriber.Receive(kAtOnce));
+
+  RestartAndStall();
+  ASSERT_TRUE(Heals(1));
+  // It makes the pool grow before the publisher learns that its stream was adopted.
+  auto joining = std::async(std::launch::async, [] { return Join({.max_held = 30}); });
+  AnswerLate();
+  ASSERT_TRUE(Eventually([&] { return !publisher.orphaned() && !subscriber.orphaned(); }));
+
+  Subscriber late = joining.get();
+  std::vector<Frame> hoard;
+  for (uint64_t stamp = 2; stamp < 60; ++stamp) {
+    PublishStamped(publisher, stamp);
+    ASSERT_EQ(NextStamp(subscriber), stamp);
+    if (hoard.size() < 30) hoard.push_back(Must(late.Receive(kPatience)));
+  }
+  EXPECT_EQ(StampOf(held), 1);
+  EXPECT_EQ(subscriber.stream_id(), publisher.stream_id());
+}
+
+TEST_F(LateAnswerTest, AStreamThatIsCreatedAgainMeanwhileHasOnePublisher) {
+  Publisher old = CreateByRelay();
+  Subscriber subscriber = Join();
+  RestartAndStall();
+  ASSERT_TRUE(Heals(1));
+  AnswerLate();
+  Publisher fresh = CreateByRelay();
+  EXPECT_ERROR(old.Acquire(), kFailedPrecondition, "created again");
+  PublishStamped(fresh, 1);
+  EXPECT_EQ(NextStamp(subscriber), 1);
 }
 
 }  // namespace

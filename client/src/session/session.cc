@@ -82,6 +82,11 @@ std::shared_ptr<Connector> Session::connector() const {
   return owner != nullptr ? owner : heir_;
 }
 
+bool Session::IsUnanswered(const absl::Status& status) {
+  return absl::IsCancelled(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsUnavailable(status) || status == kOutOfMemory;
+}
+
 absl::Status Session::CheckNotInherited() const {
   if (!inherited()) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -120,6 +125,7 @@ void Session::Release(uint64_t hold) {
   {
     const std::lock_guard lock(mutex_);
     watchers_.erase(hold);
+    pending_.erase(hold);
     --hold_count_;
     if (lost()) return;
     releases_.push_back(hold);

@@ -107,17 +107,31 @@ class Session : public std::enable_shared_from_this<Session> {
   // Makes a call that takes a hold. If it fails, the hold is released, which also cancels it.
   template <typename Request>
   absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times) {
-    TB_ASSIGN_OR_RETURN(Hold hold, BeginHold());
-    const ScopeExit settle([this, id = hold.id()] { Settle(id); });
-    request.set_hold(hold.id());
+    std::optional<Hold> unanswered;
+    return Acquire(request, times, unanswered);
+  }
+
+  // The same, for a call that hands its hold something in use, which a release would destroy. If no
+  // answer comes, the hold stays in `unanswered`, and the next try asks again with the same id.
+  template <typename Request>
+  absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times,
+                                                    std::optional<Hold>& unanswered) {
+    if (!unanswered || &unanswered->session() != this) {
+      TB_ASSIGN_OR_RETURN(unanswered, BeginHold());
+    }
+    const uint64_t id = unanswered->id();
+    request.set_hold(id);
     if constexpr (std::is_same_v<Request, v1::AdoptStreamRequest>)
-      request.mutable_stream()->set_hold(hold.id());
+      request.mutable_stream()->set_hold(id);
     if constexpr (CanDeliver<Request>) {
       request.set_deliver(true);
-      link_.Expect(hold.id());
+      link_.Expect(id);
     }
     absl::StatusOr<ResponseTo<Request>> response = Call(request, times);
+    if (IsUnanswered(response.status())) return response.status();
+    Hold hold = *std::exchange(unanswered, std::nullopt);
     if (!response.ok()) return response.status();
+    Settle(id);
     return Held<ResponseTo<Request>>{std::move(hold), *std::move(response)};
   }
 
@@ -160,6 +174,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // Deletes it. The worker can drop the last reference, and then does that as it ends.
   static void Close(Session* session);
   bool OnWorker() const { return std::this_thread::get_id() == worker_.get_id(); }
+
+  // Whether the daemon may have done what a call asked, though the call ended with `status`.
+  static bool IsUnanswered(const absl::Status& status);
 
   absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();

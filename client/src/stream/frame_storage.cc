@@ -63,7 +63,7 @@ HoldRef FrameStorage::attachment() const { return owner_->hold().ref(); }
 
 absl::StatusOr<Hold> FrameStorage::Keep() const {
   if (inherited()) return InheritedStreamError();
-  owner_->HealIfLost(attachment().session->UsualTimes());
+  TB_RETURN_IF_ERROR(owner_->HealIfLost(attachment().session->UsualTimes()));
   const HoldRef hold = attachment();
   if (!hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) {
     return absl::FailedPreconditionError(

@@ -157,7 +157,8 @@ absl::Status PublisherCore::HealIfLost() {
   if (!hold_.lost()) return absl::OkStatus();
   const HoldRef lost = hold_.ref();
   const auto successor = lost.session->connector()->LiveSession(lost.session->UsualTimes());
-  return successor.ok() && Heal(**successor).ok() ? absl::OkStatus() : DaemonLostError();
+  const absl::Status healed = successor.ok() ? Heal(**successor) : successor.status();
+  return healed.ok() || absl::IsCancelled(healed) ? healed : DaemonLostError();
 }
 
 absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layout>& layout) {
@@ -237,11 +238,20 @@ void PublisherCore::Orphaned(Session* successor) {
   state_.Wake();
 }
 
+uint32_t PublisherCore::NewestGeneration() const {
+  return std::max(state_.format()->pool->generation, adopted_generation_);
+}
+
 absl::Status PublisherCore::Heal(Session& successor) {
   if (gave_way_) return absl::AlreadyExistsError("this process has created it again");
   if (!successor.DaemonHas(v1::FEATURE_HEALING)) {
     return absl::UnimplementedError(
         "this tensorbrokerd is too old to adopt a stream; create it again");
+  }
+  if (unanswered_ && &unanswered_->session() != &successor) {
+    unanswered_.reset();
+    // That daemon may have adopted it, and given out this number.
+    adopted_generation_ = NewestGeneration() + wire::kGenerationsSkipped;
   }
   // With less, the frames that are in the window now are lost to whoever has not mapped them.
   using Part = KeptPools::Part;
@@ -253,7 +263,8 @@ absl::Status PublisherCore::Heal(Session& successor) {
       break;
   }
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, std::move(adopted));
-  adopted_generation_ = held.response.pool().generation();
+  // Not the answer's generation: if it was asked for again, the pool may have changed since.
+  adopted_generation_ = NewestGeneration() + wire::kGenerationsSkipped;
   renumbered_ = true;
   healed_ = true;
   refused_ = false;
@@ -269,8 +280,7 @@ absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& succ
   std::vector<int> fds = {board_fd_ != nullptr ? board_fd_->get() : -1};
   seats_.Offer(request, fds);
   kept_pools_.Offer(part, request, fds);
-  v1::Pool& newest = *request.mutable_pools()->rbegin();
-  newest.set_generation(std::max(newest.generation(), adopted_generation_));
+  request.mutable_pools()->rbegin()->set_generation(NewestGeneration());
 
   if (std::ranges::count(fds, -1) != 0) {
     return absl::ResourceExhaustedError(
@@ -284,7 +294,7 @@ absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& succ
   }
   const CallTimes times = successor.UsualTimes();
   return successor.WithOffer(fds, request, times,
-                             [&] { return successor.Acquire(request, times); });
+                             [&] { return successor.Acquire(request, times, unanswered_); });
 }
 
 bool PublisherCore::GiveWay(const StreamOptions& wanted) {
@@ -294,12 +304,13 @@ bool PublisherCore::GiveWay(const StreamOptions& wanted) {
   const bool refused = state_.subscriber_count() != 0 &&
                        (wanted.depth != geometry.depth() || wanted.loans != geometry.loans() ||
                         wanted.allow_lossless != request_.geometry().allow_lossless());
-  const bool attached = !hold_.lost();
+  const bool attached = !hold_.lost() || (unanswered_ && !unanswered_->session().lost());
   if (attached && refused) return false;
   gave_way_ = true;
   // One that is still orphaned has a board of its own, and its subscribers go on getting frames.
   if (attached) state_.Retire();
   hold_.Drop();
+  unanswered_.reset();
   state_.Wake();
   return attached;
 }

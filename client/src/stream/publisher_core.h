@@ -70,6 +70,7 @@ class PublisherCore final : public Watcher {
   // if there is one.
   absl::Status Refresh(Pool::Shared pool, const std::optional<Layout>& layout);
   void UseSeats(SeatList seats);
+  uint32_t NewestGeneration() const;
   absl::Status Heal(Session& successor);
   absl::StatusOr<Held<v1::Attachment>> AskForAdoption(Session& successor, KeptPools::Part part);
 
@@ -90,7 +91,8 @@ class PublisherCore final : public Watcher {
   PoolRequests pools_;
   KeptPools kept_pools_;
   SeatList seats_;
-  absl::Status refusal_;  // Why the daemon that serves now has not adopted the stream.
+  absl::Status refusal_;            // Why the daemon that serves now has not adopted the stream.
+  std::optional<Hold> unanswered_;  // Of an adoption that the daemon may have made.
   Deadline next_adoption_ = Deadline::At(0);
   // The number that the daemon gave to the pool that it adopted. Frames go on naming the number
   // from before, which is the one that released subscribers know.

@@ -107,15 +107,16 @@ absl::Status SubscriberCore::Sync() {
 
 absl::StatusOr<Pool::Shared> SubscriberCore::FetchPool(uint32_t generation,
                                                        std::vector<Pool::Shared> known) {
-  HealIfLost(CallTimes::AtOnce());  // Receive has a timeout of its own.
+  TB_RETURN_IF_ERROR(HealIfLost(CallTimes::AtOnce()));  // Receive waits only briefly for a hello.
   absl::StatusOr<Pool::Shared> pool = Pool::Fetch(SourceWith(std::move(known)), generation);
   return !pool.ok() && hold_.lost() ? OrphanedError(state_.name()) : pool;
 }
 
-void SubscriberCore::HealIfLost(CallTimes times) {
-  if (!hold_.lost()) return;
+absl::Status SubscriberCore::HealIfLost(CallTimes times) {
+  if (!hold_.lost()) return absl::OkStatus();
   const auto successor = hold_.ref().session->connector()->LiveSession(times);
-  if (successor.ok()) Reclaim(**successor).IgnoreError();
+  const absl::Status healed = successor.ok() ? Reclaim(**successor) : successor.status();
+  return absl::IsCancelled(healed) ? healed : absl::OkStatus();
 }
 
 absl::Status SubscriberCore::Reclaim(Session& successor) {
@@ -128,7 +129,7 @@ absl::Status SubscriberCore::Reclaim(Session& successor) {
   request.set_stream(state_.stream_id());
   request.set_key(key_);
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held,
-                      successor.Acquire(request, successor.UsualTimes()));
+                      successor.Acquire(request, successor.UsualTimes(), unanswered_));
   state_.Healed();
   give_up_ = Deadline::Never();
   hold_.Replace(std::move(held.hold), *this);

@@ -39,7 +39,8 @@ class SubscriberCore final : public Watcher {
   absl::Status AwaitAdmission(Deadline deadline);
   absl::StatusOr<Pool::Shared> FetchPool(uint32_t generation, std::vector<Pool::Shared> known);
   // For a call that needs the daemon now, and may come before the session's thread heals the seat.
-  void HealIfLost(CallTimes times);
+  // It fails only if it is interrupted; otherwise that call finds out whether the seat has healed.
+  absl::Status HealIfLost(CallTimes times);
   // Wants no more frames. Gives the seat that replaces this one, if there is one.
   std::shared_ptr<SubscriberCore> Retire();
 
@@ -58,6 +59,7 @@ class SubscriberCore final : public Watcher {
   SubscriberState state_;
 
   std::mutex healing_;
+  std::optional<Hold> unanswered_;  // The daemon may have moved the seat to it.
   // When to stop waiting for a new daemon to adopt the stream.
   Deadline give_up_ = Deadline::Never();
 
