@@ -120,7 +120,7 @@ TEST_F(HealingTest, ACallThatWaitsToHealCanBeInterrupted) {
   for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
            [&] { return publisher.SetLayout(LayoutOf(Bytes(1 << 16))); },
            [&] { return frame.Share().status(); }}) {
-    int asked = 0;  // Six looks take longer than the library's own thread waits for a hello.
+    int asked = 0;  // It is asked every 50 ms, so it outlasts the 100 ms of a brief hello.
     const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 6; },
                                &asked);
     EXPECT_ERROR(call(), kCancelled, "interrupted");
@@ -334,7 +334,8 @@ class LateAnswerTest : public HealingTest {
 
 TEST_F(LateAnswerTest, ItUndoesNothing) {
   Publisher publisher = CreateByRelay();
-  Subscriber subscriber = Must(ConnectByRelay().Subscribe("s"));
+  std::optional<Client> client = ConnectByRelay();
+  Subscriber subscriber = Must(client->Subscribe("s"));
   PublishStamped(publisher, 1);
   const Frame held = Must(subscriber.Receive(kAtOnce));
 
@@ -342,6 +343,7 @@ TEST_F(LateAnswerTest, ItUndoesNothing) {
   ASSERT_TRUE(Heals(1));
   // It makes the pool grow before the publisher learns that its stream was adopted.
   auto joining = std::async(std::launch::async, [] { return Join({.max_held = 30}); });
+  client.reset();  // So the subscriber's next try finds another session.
   AnswerLate();
   ASSERT_TRUE(Eventually([&] { return !publisher.orphaned() && !subscriber.orphaned(); }));
 

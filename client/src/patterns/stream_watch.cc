@@ -46,7 +46,9 @@ absl::Status StreamWatch::Sync() {
 void StreamWatch::Orphaned(Session* successor) {
   if (successor == nullptr) return;
   absl::StatusOr<Hold> hold = NewHold(*successor);
-  if (hold.ok()) hold_.Replace(*std::move(hold), *this);
+  if (!hold.ok()) return;
+  std::optional<Hold> next = *std::move(hold);
+  hold_.Replace(next, *this);
 }
 
 }  // namespace tensorbroker::internal

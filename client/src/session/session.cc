@@ -22,6 +22,11 @@ constexpr absl::Duration kOrphanPeriod = absl::Milliseconds(100);
 
 }  // namespace
 
+bool IsUnanswered(const absl::Status& status) {
+  return absl::IsCancelled(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsUnavailable(status) || status == kOutOfMemory;
+}
+
 Hold::~Hold() {
   if (ref_.session != nullptr && !session().inherited()) session().Release(id());
 }
@@ -80,11 +85,6 @@ Session::~Session() {
 std::shared_ptr<Connector> Session::connector() const {
   const std::shared_ptr<Connector> owner = owner_.lock();
   return owner != nullptr ? owner : heir_;
-}
-
-bool Session::IsUnanswered(const absl::Status& status) {
-  return absl::IsCancelled(status) || absl::IsDeadlineExceeded(status) ||
-         absl::IsUnavailable(status) || status == kOutOfMemory;
 }
 
 absl::Status Session::CheckNotInherited() const {

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -72,6 +73,9 @@ struct Held {
   Response response;
 };
 
+// Whether the daemon may have done what a call asked, though the call ended with `status`.
+bool IsUnanswered(const absl::Status& status);
+
 // Thread-safe. One of its threads reads the link; the other does what no caller should wait for.
 class Session : public std::enable_shared_from_this<Session> {
  public:
@@ -107,19 +111,21 @@ class Session : public std::enable_shared_from_this<Session> {
   // Makes a call that takes a hold. If it fails, the hold is released, which also cancels it.
   template <typename Request>
   absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times) {
-    std::optional<Hold> unanswered;
-    return Acquire(request, times, unanswered);
+    std::optional<Hold> hold;
+    TB_ASSIGN_OR_RETURN(ResponseTo<Request> response, AcquireInto(hold, request, times));
+    return Held<ResponseTo<Request>>{*std::move(hold), std::move(response)};
   }
 
-  // The same, for a call that hands its hold something in use, which a release would destroy. If no
-  // answer comes, the hold stays in `unanswered`, and the next try asks again with the same id.
+  // The same, for a call that hands its hold something in use, which a release would destroy. If it
+  // fails but may have taken effect, `hold` is kept, and the next try sends the same id.
   template <typename Request>
-  absl::StatusOr<Held<ResponseTo<Request>>> Acquire(Request& request, CallTimes times,
-                                                    std::optional<Hold>& unanswered) {
-    if (!unanswered || &unanswered->session() != this) {
-      TB_ASSIGN_OR_RETURN(unanswered, BeginHold());
+  absl::StatusOr<ResponseTo<Request>> AcquireInto(std::optional<Hold>& hold, Request& request,
+                                                  CallTimes times) {
+    const bool again = hold && &hold->session() == this;
+    if (!again) {
+      TB_ASSIGN_OR_RETURN(hold, BeginHold());
     }
-    const uint64_t id = unanswered->id();
+    const uint64_t id = hold->id();
     request.set_hold(id);
     if constexpr (std::is_same_v<Request, v1::AdoptStreamRequest>)
       request.mutable_stream()->set_hold(id);
@@ -128,11 +134,18 @@ class Session : public std::enable_shared_from_this<Session> {
       link_.Expect(id);
     }
     absl::StatusOr<ResponseTo<Request>> response = Call(request, times);
-    if (IsUnanswered(response.status())) return response.status();
-    Hold hold = *std::exchange(unanswered, std::nullopt);
-    if (!response.ok()) return response.status();
-    Settle(id);
-    return Held<ResponseTo<Request>>{std::move(hold), *std::move(response)};
+    // A limit can refuse a second try for the room that the first one took.
+    const bool in_doubt =
+        IsUnanswered(response.status()) || (again && absl::IsResourceExhausted(response.status()));
+    if (response.ok()) Settle(id);
+    if (!response.ok() && !in_doubt) hold.reset();
+    return response;
+  }
+
+  // The session for that next try. It is the hold's own while that lives, though a Client that is
+  // dropped leaves its handles a second session with the same daemon.
+  std::shared_ptr<Session> OrSessionOf(const std::optional<Hold>& hold) {
+    return hold && !hold->session().lost() ? hold->ref().session : shared_from_this();
   }
 
   // Gives the daemon `fds`, if there are any, for the time that `call` takes to send `request`.
@@ -174,9 +187,6 @@ class Session : public std::enable_shared_from_this<Session> {
   // Deletes it. The worker can drop the last reference, and then does that as it ends.
   static void Close(Session* session);
   bool OnWorker() const { return std::this_thread::get_id() == worker_.get_id(); }
-
-  // Whether the daemon may have done what a call asked, though the call ended with `status`.
-  static bool IsUnanswered(const absl::Status& status);
 
   absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();

@@ -38,11 +38,11 @@ class WatchedHold {
     present.session->HoldChanged(present.id);
   }
 
-  // Watches `hold` in place of the present one, unless that has been dropped.
-  void Replace(Hold hold, Watcher& watcher) {
-    hold.session().Watch(hold.id(), watcher.weak_from_this());
-    HoldRef other_ref = hold.ref();
-    std::optional<Hold> other(std::move(hold));
+  // Takes `next`, and watches it in place of the present one unless that has been dropped.
+  void Replace(std::optional<Hold>& next, Watcher& watcher) {
+    next->session().Watch(next->id(), watcher.weak_from_this());  // If it throws, `next` stays.
+    HoldRef other_ref = next->ref();
+    std::optional<Hold> other = std::exchange(next, std::nullopt);
     std::unique_lock lock(mutex_);
     if (!hold_) return;
     std::swap(ref_, other_ref);

@@ -230,10 +230,10 @@ void PublisherCore::Orphaned(Session* successor) {
 
   const absl::Status healed = Heal(*successor);
   // NOT_FOUND: it is part of a service, and its peer has yet to heal.
-  const bool refused = !healed.ok() && !successor->lost() && !absl::IsNotFound(healed);
-  refusal_ = refused ? healed : absl::OkStatus();
-  refused_ = refused;
-  if (!refused) return;
+  const bool failed = !healed.ok() && !successor->lost() && !absl::IsNotFound(healed);
+  refusal_ = failed && !IsUnanswered(healed) ? healed : absl::OkStatus();
+  refused_ = !refusal_.ok();
+  if (!failed) return;
   next_adoption_ = Deadline::After(kPauseAfterRefusal);
   state_.Wake();
 }
@@ -248,32 +248,31 @@ absl::Status PublisherCore::Heal(Session& successor) {
     return absl::UnimplementedError(
         "this tensorbrokerd is too old to adopt a stream; create it again");
   }
-  if (unanswered_ && &unanswered_->session() != &successor) {
+  const std::shared_ptr<Session> session = successor.OrSessionOf(unanswered_);
+  if (unanswered_ && &unanswered_->session() != session.get()) {
     unanswered_.reset();
     // That daemon may have adopted it, and given out this number.
     adopted_generation_ = NewestGeneration() + wire::kGenerationsSkipped;
   }
   // With less, the frames that are in the window now are lost to whoever has not mapped them.
   using Part = KeptPools::Part;
-  absl::StatusOr<Held<v1::Attachment>> adopted;
+  absl::Status adopted;
   for (const Part part : {Part::kAll, Part::kPresent, Part::kNone}) {
     if (part == Part::kNone && state_.format()->pool->imported()) break;
-    adopted = AskForAdoption(successor, part);
-    if (!absl::IsResourceExhausted(adopted.status()) && !absl::IsUnimplemented(adopted.status()))
-      break;
+    adopted = AskForAdoption(*session, part);
+    if (!absl::IsResourceExhausted(adopted) && !absl::IsUnimplemented(adopted)) break;
   }
-  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, std::move(adopted));
+  TB_RETURN_IF_ERROR(adopted);
   // Not the answer's generation: if it was asked for again, the pool may have changed since.
   adopted_generation_ = NewestGeneration() + wire::kGenerationsSkipped;
   renumbered_ = true;
   healed_ = true;
   refused_ = false;
-  hold_.Replace(std::move(held.hold), *this);
+  hold_.Replace(unanswered_, *this);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& successor,
-                                                                   KeptPools::Part part) {
+absl::Status PublisherCore::AskForAdoption(Session& successor, KeptPools::Part part) {
   v1::AdoptStreamRequest request;
   request.set_id(stream_id_);
   *request.mutable_stream() = request_;
@@ -293,8 +292,8 @@ absl::StatusOr<Held<v1::Attachment>> PublisherCore::AskForAdoption(Session& succ
                         wire::kMaxImports));
   }
   const CallTimes times = successor.UsualTimes();
-  return successor.WithOffer(fds, request, times,
-                             [&] { return successor.Acquire(request, times, unanswered_); });
+  const auto adopt = [&] { return successor.AcquireInto(unanswered_, request, times); };
+  return successor.WithOffer(fds, request, times, adopt).status();
 }
 
 bool PublisherCore::GiveWay(const StreamOptions& wanted) {

@@ -52,7 +52,7 @@ class PublisherCore final : public Watcher {
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
 
   // If it has been orphaned, leaves the stream to the caller, unless that could not take it over.
-  // True if it had healed, so that its loans are in that stream's pool.
+  // True if it may have healed, so that its loans are in that stream's pool.
   bool GiveWay(const StreamOptions& wanted);
 
   absl::Status Sync() override;
@@ -72,7 +72,7 @@ class PublisherCore final : public Watcher {
   void UseSeats(SeatList seats);
   uint32_t NewestGeneration() const;
   absl::Status Heal(Session& successor);
-  absl::StatusOr<Held<v1::Attachment>> AskForAdoption(Session& successor, KeptPools::Part part);
+  absl::Status AskForAdoption(Session& successor, KeptPools::Part part);
 
   WatchedHold hold_;
   const v1::CreateStreamRequest request_;  // As the daemon settled it.

@@ -128,11 +128,11 @@ absl::Status SubscriberCore::Reclaim(Session& successor) {
   request.set_name(name());
   request.set_stream(state_.stream_id());
   request.set_key(key_);
-  TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held,
-                      successor.Acquire(request, successor.UsualTimes(), unanswered_));
+  const std::shared_ptr<Session> session = successor.OrSessionOf(unanswered_);
+  TB_RETURN_IF_ERROR(session->AcquireInto(unanswered_, request, session->UsualTimes()).status());
   state_.Healed();
   give_up_ = Deadline::Never();
-  hold_.Replace(std::move(held.hold), *this);
+  hold_.Replace(unanswered_, *this);
   return absl::OkStatus();
 }
 
