@@ -88,47 +88,6 @@ TEST_F(HealingTest, FramesOfEarlierPoolsStayInTheWindow) {
   EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams(0).pools_size() == 1; }));
 }
 
-TEST_F(HealingTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
-  Publisher publisher = Create();
-  Subscriber subscriber = Join();
-  PublishStamped(publisher, 1);
-  const Frame frame = Must(subscriber.Receive(kAtOnce));
-  daemon_.Kill();
-  ASSERT_TRUE(Eventually([&] { return publisher.orphaned() && subscriber.orphaned(); }));
-  EXPECT_ERROR(frame.Bind("kept"), kUnavailable, "restarted");
-
-  daemon_.Start();
-  daemon_.process().Stop();  // It is there, but slow to answer.
-  const std::jthread resume([this] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
-    daemon_.process().Signal(SIGCONT);
-  });
-  Must(publisher.SetLayout(LayoutOf(Bytes(1 << 16))));
-  Must(frame.Bind("kept"));
-  EXPECT_FALSE(publisher.orphaned() || subscriber.orphaned());
-  EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);
-}
-
-TEST_F(HealingTest, ACallThatWaitsToHealCanBeInterrupted) {
-  Publisher publisher = Create();
-  Subscriber subscriber = Join();
-  PublishStamped(publisher, 1);
-  const Frame frame = Must(subscriber.Receive(kAtOnce));
-  daemon_.Kill();
-  ASSERT_TRUE(Eventually([&] { return publisher.orphaned() && subscriber.orphaned(); }));
-  const UniqueFd mute = Must(ListenUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET, 0600, {}));
-  for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
-           [&] { return publisher.SetLayout(LayoutOf(Bytes(1 << 16))); },
-           [&] { return frame.Share().status(); }}) {
-    int asked = 0;  // It is asked every 50 ms, so it outlasts the 100 ms of a brief hello.
-    const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 6; },
-                               &asked);
-    EXPECT_ERROR(call(), kCancelled, "interrupted");
-  }
-  daemon_.Start();
-  EXPECT_TRUE(Heals(1));
-}
-
 TEST_F(HealingTest, AFrameFromBeforeTheRestartHasADescriptorOnlyIfThatWasKept) {
   Publisher publisher = Create();
   Subscriber plain = Join();
@@ -306,6 +265,58 @@ TEST_F(HealingTest, PastTheShareOfDescriptorsAStreamGetsANewPoolOrStaysOrphanedA
     EXPECT_EQ(StampOf(Must(early.Receive(kPatience))), stamp);
   publisher.CloseInput();
   EXPECT_EQ(publisher.Wait(), 0);
+}
+
+// The daemon has been killed, and the subscriber holds a frame.
+class HealingCallTest : public HealingTest {
+ protected:
+  void SetUp() override {
+    publisher_ = Create();
+    subscriber_ = Join();
+    PublishStamped(*publisher_, 1);
+    frame_ = Must(subscriber_->Receive(kAtOnce));
+    daemon_.Kill();
+    ASSERT_TRUE(Eventually([&] { return publisher_->orphaned() && subscriber_->orphaned(); }));
+  }
+  void TearDown() override {
+    frame_.reset();
+    subscriber_.reset();
+    publisher_.reset();
+    HealingTest::TearDown();
+  }
+
+  std::optional<Publisher> publisher_;
+  std::optional<Subscriber> subscriber_;
+  std::optional<Frame> frame_;
+};
+
+TEST_F(HealingCallTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
+  EXPECT_ERROR(frame_->Bind("kept"), kUnavailable, "restarted");
+
+  daemon_.Start();
+  daemon_.process().Stop();  // It is there, but slow to answer.
+  const std::jthread resume([this] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    daemon_.process().Signal(SIGCONT);
+  });
+  Must(publisher_->SetLayout(LayoutOf(Bytes(1 << 16))));
+  Must(frame_->Bind("kept"));
+  EXPECT_FALSE(publisher_->orphaned() || subscriber_->orphaned());
+  EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);
+}
+
+TEST_F(HealingCallTest, ACallThatWaitsToHealCanBeInterrupted) {
+  const UniqueFd mute = Must(ListenUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET, 0600, {}));
+  for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
+           [&] { return publisher_->SetLayout(LayoutOf(Bytes(1 << 16))); },
+           [&] { return frame_->Share().status(); }}) {
+    int asked = 0;  // It is asked every 50 ms, so it outlasts the 100 ms of a brief hello.
+    const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 6; },
+                               &asked);
+    EXPECT_ERROR(call(), kCancelled, "interrupted");
+  }
+  daemon_.Start();
+  EXPECT_TRUE(Heals(1));
 }
 
 // The daemon heals a stream, and its answers come after the clients' timeout.
