@@ -31,8 +31,13 @@ class Daemon {
   // From then on it serves, while the loop runs.
   absl::Status Start();
 
-  Core& core() { return core_; }
   std::string Summary();  // For the log.
+
+  // For the fuzzers, which call the parts directly.
+  Core& core() { return core_; }
+  Broker& broker() { return broker_; }
+  const Quota& quota() const { return quota_; }
+  Workers& workers() { return workers_; }
 
  private:
   void LimitWaiting();

@@ -14,7 +14,8 @@ using daemon::MappedStream;
 using daemon::Transaction;
 using test::Must;
 
-LocalDaemon::LocalDaemon() : loop_(Must(daemon::EventLoop::Create())) {
+LocalDaemon::LocalDaemon(daemon::Settings settings)
+    : settings_(std::move(settings)), loop_(Must(daemon::EventLoop::Create())) {
   // Serve() gives the reasons for these.
   setenv("GRPC_POLL_STRATEGY", "epoll1", 1);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

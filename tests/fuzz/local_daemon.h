@@ -16,7 +16,7 @@ namespace tensorbroker::fuzz {
 class LocalDaemon {
  public:
   // It sets $TENSORBROKER_DIR, and runs the main loop on a thread.
-  LocalDaemon();
+  explicit LocalDaemon(daemon::Settings settings = {});
   ~LocalDaemon() { StopThread(); }
 
   // From then on, the loop runs only in Settle.
@@ -24,6 +24,7 @@ class LocalDaemon {
   // Handles every event that is waiting.
   void Settle();
 
+  daemon::Daemon& parts() { return *daemon_; }
   daemon::Core& core() { return daemon_->core(); }
 
   // The descriptor of a stream's board, which stays the daemon's.
