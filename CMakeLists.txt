@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tensorbroker VERSION 0.2.0 LANGUAGES C CXX
+project(tensorbroker VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Zero-copy tensors between the processes of one Linux board")
 
 option(TENSORBROKER_PYTHON "Build the Python package" OFF)

@@ -13,7 +13,7 @@ add_library(tensorbroker_objects OBJECT
   src/session/session.cc src/session/thread.cc
   src/stream/frame.cc src/stream/frame_format.cc src/stream/frame_storage.cc
   src/stream/imported_slots.cc src/stream/kept_pools.cc src/stream/metadata_codec.cc
-  src/stream/open_writes.cc src/stream/own_publishers.cc src/stream/pool.cc
+  src/stream/open_writes.cc src/stream/pool.cc
   src/stream/pool_requests.cc src/stream/publisher.cc src/stream/publisher_core.cc
   src/stream/publisher_state.cc src/stream/receive_wait.cc src/stream/seat_list.cc
   src/stream/slot_storage.cc

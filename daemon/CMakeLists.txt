@@ -6,14 +6,15 @@ pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
 add_library(tensorbroker_daemon STATIC
   config.cc core.cc machine.cc sockets.cc
   io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/log.cc io/signals.cc io/workers.cc
-  ledger/adoption.cc ledger/features.cc ledger/ledger.cc ledger/pools.cc ledger/records.cc
+  ledger/adoption.cc ledger/ledger.cc ledger/migration.cc ledger/pools.cc ledger/records.cc
   ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc ledger/streams.cc
   memory/allocators.cc memory/cuda_allocator.cc
   memory/dma_buf_allocators.cc memory/huge_pages.cc memory/imports.cc
   memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc
   services/admin.cc services/answers.cc services/broker.cc services/broker_streams.cc
   services/link.cc services/link_server.cc services/orders.cc services/pending_calls.cc
-  services/reports.cc services/stream_keeper.cc services/stream_report.cc services/watchers.cc
+  services/reports.cc services/retired_clients.cc services/stream_keeper.cc
+  services/stream_report.cc services/watchers.cc
   state/fd_store.cc state/journal.cc state/object_store.cc)
 target_link_libraries(tensorbroker_daemon PUBLIC
   tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto

@@ -35,7 +35,7 @@ absl::Status Core::Start(EventLoop& loop) {
     next_expiry_ = Deadline::Never();
     ledger_.ExpireTickets();
   }));
-  const Transaction transaction(*this);
+  Transaction transaction(*this);
   if (store_.enabled()) TB_RETURN_IF_ERROR(OpenJournal());
   const size_t saved = ledger_.tables().objects.size();
   ledger_.Repair([this](const v1::ObjectRecord& object) {
@@ -45,6 +45,12 @@ absl::Status Core::Start(EventLoop& loop) {
     Log(Priority::kError, absl::StrCat(lost, " saved objects are lost: the store lacks some"));
   }
   for (const auto& [id, object] : ledger_.tables().objects) object_manager_.Restore(object);
+  if (journal_ && journal_->version() == 1) ledger_.MigrateFromVersion1();
+  Commit(transaction);
+  if (journal_ && journal_->version() != kStateVersion) Compact();
+  v1::ChangeSet restart;
+  restart.set_restarts(counters_.restarts);
+  Save(restart);
   return absl::OkStatus();
 }
 
@@ -68,9 +74,7 @@ absl::Status Core::OpenJournal() {
         counters_.restarts = std::max<uint64_t>(counters_.restarts, change_set.restarts());
       }
       journal_ = *journal;
-      v1::ChangeSet restart;
-      restart.set_restarts(++counters_.restarts);
-      Save(restart);
+      ++counters_.restarts;
       return absl::OkStatus();
     }
     Log(Priority::kError, absl::StrCat("starting empty, since ", journal.status().message()));
@@ -85,18 +89,23 @@ absl::Status Core::OpenJournal() {
 }
 
 void Core::Save(const v1::ChangeSet& change_set) {
+  if (journal_) AbandonJournalUnless(journal_->Append(change_set));
+  if (journal_ && journal_->bloated()) Compact();
+}
+
+void Core::Compact() {
   if (!journal_) return;
-  absl::Status status = journal_->Append(change_set);
-  if (status.ok() && journal_->bloated()) {
-    v1::ChangeSet snapshot = ledger_.Snapshot();
-    snapshot.set_restarts(counters_.restarts);
-    status = journal_->Compact(snapshot);
-  }
-  if (status.ok()) return;
+  v1::ChangeSet snapshot = ledger_.Snapshot();
+  snapshot.set_restarts(counters_.restarts);
+  AbandonJournalUnless(journal_->Compact(snapshot));
+}
+
+void Core::AbandonJournalUnless(const absl::Status& written) {
+  if (written.ok()) return;
   // A journal with a gap would bring back holds that have gone, and lose ones that have not.
   journal_->Abandon();
   journal_.reset();
-  Log(Priority::kError, absl::StrCat("nothing will survive the next restart: ", status.message()));
+  Log(Priority::kError, absl::StrCat("nothing will survive the next restart: ", written.message()));
 }
 
 void Core::Commit(Transaction& transaction) {

@@ -53,6 +53,8 @@ class Core {
   // These need the lock.
   absl::Status OpenJournal();
   void Save(const v1::ChangeSet& change_set);
+  void Compact();
+  void AbandonJournalUnless(const absl::Status& written);
   void Commit(Transaction& transaction);
   void ScheduleExpiry();
 

@@ -50,6 +50,7 @@ absl::Status Daemon::Start() {
   TB_RETURN_IF_ERROR(keeper_.Start(loop_));
   TB_RETURN_IF_ERROR(pending_calls_.Start(loop_));
   TB_RETURN_IF_ERROR(link_server_.Start(std::move(links)));
+  retired_clients_.Start();
   store_.DropUntaken();
   TB_RETURN_IF_ERROR(broker_server_->Start(loop_, std::move(broker)));
   TB_RETURN_IF_ERROR(admin_server_->Start(loop_, std::move(admin)));

@@ -13,6 +13,7 @@
 #include "daemon/services/admin_server.h"
 #include "daemon/services/broker_server.h"
 #include "daemon/services/link_server.h"
+#include "daemon/services/retired_clients.h"
 #include "daemon/services/stream_keeper.h"
 #include "daemon/sockets.h"
 
@@ -59,6 +60,7 @@ class Daemon {
   StreamKeeper keeper_{core_};
   PendingCalls pending_calls_{core_, workers_};
   LinkServer link_server_{{core_, loop_, store_, workers_}, quota_};
+  RetiredClients retired_clients_{{core_, loop_, store_, workers_}};
   Broker broker_{object_manager_, pending_calls_, link_server_};
   Timer watchdog_;
   std::unique_ptr<AdminServer> admin_server_ = std::make_unique<AdminServer>(core_, quota_);

@@ -122,13 +122,6 @@ BufferSpec Decode(const v1::BufferSpec& message) {
           .memory_flags = message.memory_flags()};
 }
 
-// See Layout.later_image.
-bool PassesForAnotherFormat(const Layout& picture) {
-  const TensorSpec& plane = picture.tensors()[0];
-  return picture.tensors().size() == 1 && plane.dtype == DType::kUint8 && !plane.tiling &&
-         plane.padding.empty();
-}
-
 bool HasOnlyValidText(const std::string& encoded) {
   internal::LayoutText text;
   bool plain = text.ParseFromString(encoded);
@@ -175,12 +168,7 @@ v1::Layout ToProto(const Layout& layout) {
     added.set_buffer(static_cast<uint32_t>(segment.buffer));
   }
   if (layout.image()) {
-    const bool later = layout.image()->format > PixelFormat::kGray8;
-    v1::ImageTag& image = later ? *message.mutable_later_image() : *message.mutable_image();
-    if (const TensorSpec& plane = layout.tensors()[0]; later && PassesForAnotherFormat(layout)) {
-      for (size_t axis = 0; axis < plane.shape.size(); ++axis)
-        message.mutable_tensors(0)->add_padding();
-    }
+    v1::ImageTag& image = *message.mutable_image();
     image.set_format(static_cast<v1::PixelFormat>(layout.image()->format));
     image.set_width(layout.image()->width);
     image.set_height(layout.image()->height);
@@ -212,14 +200,11 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
       return absl::InvalidArgumentError("metadata[" + Quote(entry.key()) + "] is repeated");
     }
   }
-  // A format of a later release leaves plain tensors.
-  const bool knows_later_image =
-      message.has_later_image() && v1::PixelFormat_IsValid(message.later_image().format());
-  if (knows_later_image && spec.tensors.size() == 1) {
+  if (message.has_later_image() && spec.tensors.size() == 1) {
     std::vector<Padding>& padding = spec.tensors[0].padding;
     if (padding == std::vector<Padding>(padding.size())) padding.clear();
   }
-  if (message.has_image() || knows_later_image) {
+  if (message.has_image() || message.has_later_image()) {
     const v1::ImageTag& image = message.has_image() ? message.image() : message.later_image();
     spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
   }

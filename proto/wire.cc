@@ -1,26 +1,15 @@
 #include "proto/wire.h"
 
-#include <array>
-#include <limits>
 #include <string>
-#include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "shm/text.h"
 
 namespace tensorbroker::wire {
 namespace {
 
-constexpr uint32_t kWireVersion = 1;
+constexpr uint32_t kWireVersion = 2;
 constexpr size_t kMaxReleaseBytes = 32;
-
-// By bit. This release has every feature that it can name.
-constexpr std::array kFeatureNames = {"negotiation", "elastic pools",  "packed pools", "healing",
-                                      "discovery",   "frame metadata", "slot imports"};
-static_assert(kFeatureNames.size() == v1::Feature_ARRAYSIZE);
-constexpr Features kOwnFeatures = (Features{1} << kFeatureNames.size()) - 1;
 
 std::string DescribeVersions(const v1::Versions& versions) {
   return absl::StrFormat("%s (wire protocol %d, stream layout %d)", ReleaseOf(versions),
@@ -29,21 +18,11 @@ std::string DescribeVersions(const v1::Versions& versions) {
 
 }  // namespace
 
-std::string FeatureNames(Features features) {
-  std::vector<std::string> names;
-  for (size_t bit = 0; bit < std::numeric_limits<Features>::digits; ++bit) {
-    if (((features >> bit) & 1) == 0) continue;
-    names.push_back(bit < kFeatureNames.size() ? kFeatureNames[bit] : absl::StrCat("bit ", bit));
-  }
-  return absl::StrJoin(names, ", ");
-}
-
 v1::Versions OwnVersions() {
   v1::Versions versions;
   versions.set_wire(kWireVersion);
   versions.set_stream_layout(stream::kLayoutVersion);
   versions.set_release(TENSORBROKER_VERSION);
-  versions.set_features(kOwnFeatures);
   return versions;
 }
 

@@ -49,19 +49,6 @@ inline constexpr size_t kMaxWorkers = 256;
 // generations that the publisher never heard of, and their numbers must not be used again.
 inline constexpr uint32_t kGenerationsSkipped = 4096;
 
-// A set of v1::Feature, with one bit for each.
-using Features = uint64_t;
-
-constexpr Features FeatureBit(v1::Feature feature) { return Features{1} << feature; }
-
-constexpr bool Has(Features features, v1::Feature feature) {
-  return (features & FeatureBit(feature)) != 0;
-}
-
-// Such as "negotiation, bit 7": a feature of a later release has only its number. Empty for none.
-std::string FeatureNames(Features features);
-
-// This release, with every feature that it has.
 v1::Versions OwnVersions();
 
 // The release that a peer states, cut short and escaped so that it is fit to keep and to print.

@@ -31,8 +31,8 @@ constexpr FormatPair kRawFormats[] = {
     {"BGRA", F::kBgra},      {"ARGB", F::kArgb},       {"ABGR", F::kAbgr},   {"RGBx", F::kRgbx},
     {"BGRx", F::kBgrx},      {"xRGB", F::kXrgb},       {"xBGR", F::kXbgr},   {"RGB16", F::kRgb565},
     {"P010_10LE", F::kP010}, {"GRAY16_LE", F::kGray16}};
-// The first release knew only this many formats, from the start of kRawFormats.
-constexpr size_t kFirstReleasesFormats = 7;
+// This many, from the start of kRawFormats, are those that most consumers take.
+constexpr size_t kCommonFormats = 7;
 
 // A mosaic of 10 to 14 bits is in the low bits of 16.
 constexpr FormatPair kBayerFormats[] = {
@@ -155,8 +155,8 @@ Ref<GstCaps> PictureCaps() {
   const auto all = absl::MakeConstSpan(kRawFormats);
   return Ref<GstCaps>(gst_caps_from_string(
       absl::StrFormat("%1$s, format={%2$s}; %1$s, format={%3$s}; %4$s, format={%5$s}", kRawVideo,
-                      Names(all.first(kFirstReleasesFormats)),
-                      Names(all.subspan(kFirstReleasesFormats)), kBayer, Names(kBayerFormats))
+                      Names(all.first(kCommonFormats)), Names(all.subspan(kCommonFormats)), kBayer,
+                      Names(kBayerFormats))
           .c_str()));
 }
 

@@ -24,7 +24,7 @@ struct Picture {
   uint64_t drm_modifier = 0;
 };
 
-// The caps of every format that has a layout. Those that every release of tensorbroker knows come
+// The caps of every format that has a layout. The common ones come
 // first, so that negotiation prefers them.
 Ref<GstCaps> PictureCaps();
 

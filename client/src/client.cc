@@ -208,9 +208,6 @@ absl::StatusOr<StreamDescription> Client::DescribeStream(std::string_view name) 
   if (page.entries().empty() || page.entries(0).name() != name)
     return absl::NotFoundError("there is no stream " + Quote(name) + " that this user may read");
   const v1::ListResponse::Entry& entry = page.entries(0);
-  if (!entry.has_geometry())
-    return absl::FailedPreconditionError(
-        "a daemon of release 0.1.0 describes no stream; upgrade it");
   TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(entry.layout()));
   return StreamDescription{.id = entry.generation(),
                            .layout = std::move(layout),

@@ -130,7 +130,6 @@ absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& 
     absent.set_id(NewId());
     absent.set_absent(true);
     absent.set_since(Now());
-    absent.set_features(seat.features());
     absent.mutable_process()->set_name("(absent)");
     absent.mutable_process()->set_uid(ProcessOf(client).uid());
     v1::HoldRecord hold = NewHold({absent.id(), kAbsentHold});
@@ -140,7 +139,6 @@ absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& 
     subscriber.set_doorbell(objects[1].id());
     subscriber.set_delivery(seat.delivery());
     subscriber.set_max_held(seat.max_held());
-    subscriber.set_features(seat.features());
     Put(std::move(absent));
     Put(std::move(hold));
     objects.remove_prefix(2);

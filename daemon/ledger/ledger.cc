@@ -67,12 +67,7 @@ void Ledger::Connect(ClientId client, std::string token, v1::Process process,
   *record.mutable_process() = std::move(process);
   record.set_since(Now());
   record.set_release(wire::ReleaseOf(versions));
-  record.set_features(versions.features());
   Put(std::move(record));
-}
-
-bool Ledger::HasFeature(ClientId client, v1::Feature feature) const {
-  return wire::Has(tables().clients.at(client).features(), feature);
 }
 
 void Ledger::Disconnect(ClientId client) {

@@ -42,7 +42,6 @@ class Ledger {
   const v1::Process& ProcessOf(ClientId client) const {
     return tables().clients.at(client).process();
   }
-  bool HasFeature(ClientId client, v1::Feature feature) const;
   int64_t Now() const { return clock_(); }
   uint64_t NewId() { return next_id_++; }
 
@@ -80,15 +79,13 @@ class Ledger {
   // For a stream that does not exist. `objects` is the board, then the pool slot by slot.
   absl::Status CreateStream(ClientId client, const v1::CreateStreamRequest& request,
                             const Layout& layout, NewObjects objects);
-  // For a stream that exists; ALREADY_EXISTS while it has a publisher. This check and those below
-  // give the number of new slots that the change needs, and the caller passes their `buffers`.
-  absl::StatusOr<uint32_t> CheckTakeOver(ClientId client,
-                                         const v1::CreateStreamRequest& request) const;
-  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request,
-                        NewObjects buffers = {});
-  // `objects` is the seat and both ends of its doorbell. NOT_FOUND until the stream exists.
+  // For a stream that exists; ALREADY_EXISTS while it has a publisher.
+  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request);
+  // NOT_FOUND until the stream exists. This check and CheckKeepFrame give the number of new slots
+  // that the change needs, and the caller passes their `buffers`.
   absl::StatusOr<uint32_t> CheckSubscriber(ClientId client,
                                            const v1::SubscribeRequest& request) const;
+  // `objects` is the seat and both ends of its doorbell.
   absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects,
                          NewObjects buffers = {});
   // The stream that `hold` is attached to, or that it publishes.
@@ -101,10 +98,9 @@ class Ledger {
   // Who should pay for each slot of a new elastic pool.
   std::vector<uid_t> PayersOfSlots(const v1::StreamRecord& stream, uid_t publisher,
                                    uint64_t frame_bytes) const;
-  absl::Status CheckNewPool(HoldKey hold, uint32_t generation) const;
+  absl::Status CheckNewPool(HoldKey hold) const;
   // `buffers` fill the first slots. `serial` is that of the publisher's request.
-  absl::Status AddPool(HoldKey hold, uint32_t generation, const Layout& layout, NewObjects buffers,
-                       uint64_t serial = 0);
+  absl::Status AddPool(HoldKey hold, const Layout& layout, NewObjects buffers, uint64_t serial);
   // Adds a generation with `buffers` in one slot; see ReplacePoolRequest.Import.
   absl::Status ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& request, const Layout& layout,
                           NewObjects buffers);
@@ -146,6 +142,9 @@ class Ledger {
   // exists.
   void Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present);
 
+  // Earlier versions of it: migration.cc. It follows Repair.
+  void MigrateFromVersion1();
+
  private:
   template <typename Record>
   void Put(Record record) {
@@ -181,8 +180,6 @@ class Ledger {
   absl::StatusOr<Selected> Select(ClientId client, const v1::Selection& selection) const;
 
   void PutPublisher(HoldKey key, const std::string& stream);
-  absl::Status CheckTakeOverFeatures(const v1::ClientRecord& publisher,
-                                     const v1::CreateStreamRequest& request) const;
   v1::StreamRecord DraftStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
@@ -191,7 +188,6 @@ class Ledger {
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
 
-  bool PublisherFollowsPools(const v1::StreamRecord& stream) const;
   // How many slots must be added to the newest pool for it to have `wanted`.
   absl::StatusOr<uint32_t> MissingSlots(const v1::StreamRecord& stream, uint32_t wanted) const;
   // Adds a pool of all new buffers to a record that the caller then puts.
@@ -206,6 +202,8 @@ class Ledger {
   absl::Status AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,
                           absl::Span<const Layout> layouts, NewObjects buffers);
   void SetPayer(ObjectId id, uid_t payer);
+  // Turns each attachment into a plain hold on all the stream's buffers, and frees its name.
+  void DissolveStream(const v1::StreamRecord& stream);
 
   Limits limits_;
   uint64_t first_id_;

@@ -7,7 +7,6 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
-#include "daemon/ledger/features.h"
 #include "daemon/ledger/ledger.h"
 #include "proto/layout_codec.h"
 #include "proto/wire.h"
@@ -159,11 +158,6 @@ absl::StatusOr<uint32_t> Ledger::MissingSlots(const v1::StreamRecord& stream,
   return wanted - has;
 }
 
-bool Ledger::PublisherFollowsPools(const v1::StreamRecord& stream) const {
-  const std::optional<HoldKey> publisher = records_.AttachedTo(stream.name()).publisher;
-  return !publisher || HasFeature(publisher->client, v1::FEATURE_ELASTIC_POOLS);
-}
-
 absl::Status Ledger::AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,
                                 const Layout& layout, NewObjects buffers) {
   TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(payer, layout));
@@ -215,10 +209,7 @@ void Ledger::GrowPool(const v1::StreamRecord& stream, NewObjects buffers) {
 }
 
 uint32_t Ledger::SpareSlots(const v1::StreamRecord& stream) const {
-  if (!stream.geometry().elastic() || !PublisherFollowsPools(stream) ||
-      IsImported(tables(), NewestPool(stream))) {
-    return 0;
-  }
+  if (!stream.geometry().elastic() || IsImported(tables(), NewestPool(stream))) return 0;
   const Slots slots = SlotsOf(tables(), stream, NewestPool(stream));
   uint64_t frame_bytes = 0;
   for (const ObjectId id : slots.begin()->second) frame_bytes += tables().objects.at(id).size();
@@ -255,12 +246,9 @@ void Ledger::ShrinkPool(const std::string& name, const PoolUse& use) {
   DerivePool(name, slots);
 }
 
-absl::Status Ledger::CheckNewPool(HoldKey hold, uint32_t generation) const {
+absl::Status Ledger::CheckNewPool(HoldKey hold) const {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, PublishedStream(hold));
   TB_RETURN_IF_ERROR(CheckAnotherGeneration(*stream));
-  if (generation <= NewestPool(*stream).generation()) {
-    return absl::InvalidArgumentError(absl::StrFormat("generation %d is not new", generation));
-  }
   std::set<uint32_t> origins;
   for (const PoolRecord& pool : stream->pools()) origins.insert(OriginOf(pool));
   if (origins.size() < kMaxOrigins) return absl::OkStatus();
@@ -270,10 +258,11 @@ absl::Status Ledger::CheckNewPool(HoldKey hold, uint32_t generation) const {
       Quote(stream->name()), kMaxOrigins));
 }
 
-absl::Status Ledger::AddPool(HoldKey hold, uint32_t generation, const Layout& layout,
-                             NewObjects buffers, uint64_t serial) {
-  TB_RETURN_IF_ERROR(CheckNewPool(hold, generation));
+absl::Status Ledger::AddPool(HoldKey hold, const Layout& layout, NewObjects buffers,
+                             uint64_t serial) {
+  TB_RETURN_IF_ERROR(CheckNewPool(hold));
   v1::StreamRecord stream = **PublishedStream(hold);
+  const uint32_t generation = NewestPool(stream).generation() + 1;
   TB_RETURN_IF_ERROR(AppendPool(stream, generation, ProcessOf(hold.client).uid(), layout, buffers));
   stream.set_pool_serial(serial);
   Put(std::move(stream));
@@ -293,8 +282,7 @@ absl::Status Ledger::ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& requ
   TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers, buffers.size(), slot));
   const bool continues =
       IsImported(tables(), last) && tables().views.at(last.view()).layout() == view.layout();
-  TB_RETURN_IF_ERROR(continues ? CheckAnotherGeneration(stream)
-                               : CheckNewPool(hold, last.generation() + 1));
+  TB_RETURN_IF_ERROR(continues ? CheckAnotherGeneration(stream) : CheckNewPool(hold));
   Slots slots;
   if (continues) slots = SlotsOf(tables(), stream, last);
   std::erase_if(slots, [&request](const Slots::value_type& each) {
@@ -333,9 +321,6 @@ absl::StatusOr<uint32_t> Ledger::CheckKeepFrame(ClientId client,
                         Quote(stream->name()), std::string(why)));
   };
   if (stream->geometry().packed()) return only_a_copy("its slots share one buffer");
-  if (!PublisherFollowsPools(*stream)) {
-    return only_a_copy("its publisher's libtensorbroker is too old to let a buffer go");
-  }
   const PoolRecord* pool = PoolServing(*stream, request.generation());
   const Slots slots = pool == nullptr ? Slots() : SlotsOf(tables(), *stream, *pool);
   const std::vector<ObjectId>* kept = Find(slots, request.slot());
@@ -381,11 +366,6 @@ void Ledger::SetPayer(ObjectId id, uid_t payer) {
 
 void Ledger::TrimPools(const std::string& name, const PoolUse& use) {
   const v1::StreamRecord& old = tables().streams.at(name);
-  // A subscriber without FEATURE_ELASTIC_POOLS drops a frame if one buffer of its pool is freed
-  // while it maps the others.
-  const bool all_follow = absl::c_all_of(
-      records_.AttachedTo(name).subscribers,
-      [this](HoldKey key) { return HasFeature(key.client, v1::FEATURE_ELASTIC_POOLS); });
   v1::StreamRecord trimmed = old;
   trimmed.clear_pools();
   PoolRecord pool = old.pools(0);
@@ -402,7 +382,7 @@ void Ledger::TrimPools(const std::string& name, const PoolUse& use) {
       return absl::c_all_of(SlotsOf(tables(), old, pool), [&](const Slots::value_type& slot) {
         const std::vector<ObjectId>* same = Find(later, slot.first);
         return (same != nullptr && *same == slot.second) ||
-               (!lendable && all_follow && !used.contains(slot.first));
+               (!lendable && !used.contains(slot.first));
       });
     };
     if (lendable || !used.empty()) {

@@ -117,7 +117,7 @@ void Records::Refer(uint64_t id, int sign) {
 }
 
 void Records::Index(const v1::ClientRecord& client, int sign) {
-  if (client.absent()) return;
+  if (client.token().empty()) return;  // It is absent or retired.
   if (sign > 0) {
     tokens_[client.token()] = client.id();
   } else {

@@ -43,9 +43,11 @@ struct Soundness {
   bool Of(const v1::HoldRecord& hold) const {
     if (!tables.clients.contains(hold.client())) return false;
     if (hold.has_handle()) return tables.views.contains(hold.handle().view());
+    const v1::ClientRecord& client = tables.clients.at(hold.client());
     if (!tables.streams.contains(StreamOf(hold))) return false;
     if (hold.has_publisher()) {
-      return records.AttachedTo(StreamOf(hold)).publisher == HoldKey{hold.client(), hold.id()};
+      return !client.absent() && !client.retired() &&
+             records.AttachedTo(StreamOf(hold)).publisher == HoldKey{hold.client(), hold.id()};
     }
     const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
     return stream::CheckMaxHeld(subscriber.max_held()).ok() &&

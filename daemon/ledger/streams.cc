@@ -1,11 +1,9 @@
 // The ledger's streams: who is attached to each.
 
-#include <map>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
-#include "daemon/ledger/features.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/ledger/rights.h"
 #include "proto/wire.h"
@@ -31,7 +29,7 @@ absl::Status CheckSameGeometry(const v1::StreamRecord& stream,
         "first, or give its other publishers slots = %d",
         Quote(stream.name()), wanted.slots()));
   }
-  // A count binds only a pool that has one. A released publisher always gives it.
+  // A count binds only a pool that has one.
   if (wanted.elastic() || wanted.packed() || has.elastic()) wanted.set_slots(has.slots());
   if (DescribeGeometry(has) == DescribeGeometry(wanted)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
@@ -45,15 +43,10 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
                                         const v1::CreateStreamRequest& request) const {
   TB_RETURN_IF_ERROR(CheckNewHold({client, request.hold()}));
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
-  TB_RETURN_IF_ERROR(CheckRequestedFeatures(request, tables().clients.at(client)));
   TB_RETURN_IF_ERROR(CheckPermissions(request.permissions()));
   const v1::Geometry& geometry = request.geometry();
   if (geometry.elastic() + geometry.packed() + (request.offer() != 0) > 1) {
     return absl::InvalidArgumentError("a pool can be only one of elastic, packed and imported");
-  }
-  if ((geometry.elastic() && !HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) ||
-      (geometry.packed() && !HasFeature(client, v1::FEATURE_PACKED_POOLS))) {
-    return absl::FailedPreconditionError("this client lacks the feature that its pool needs");
   }
   TB_RETURN_IF_ERROR(CheckServiceStream(client, request));
   return wire::ToGeometry(geometry).status();
@@ -72,10 +65,6 @@ v1::StreamRecord Ledger::DraftStream(ClientId client,
   stream.set_owner(ProcessOf(client).uid());
   *stream.mutable_permissions() = request.permissions();
   *stream.mutable_geometry() = request.geometry();
-  stream.set_features(
-      request.features() |
-      (request.geometry().packed() ? wire::FeatureBit(v1::FEATURE_PACKED_POOLS) : 0));
-  stream.set_release(RecordedRelease(tables().clients.at(client)));
   stream.set_since(Now());
   stream.set_service(request.service());
   stream.set_peer(request.peer());
@@ -96,8 +85,7 @@ absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint32_t> Ledger::CheckTakeOver(ClientId client,
-                                               const v1::CreateStreamRequest& request) const {
+absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request) {
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
   const v1::StreamRecord& stream = tables().streams.at(request.name());
   const Rights rights(stream);
@@ -113,36 +101,12 @@ absl::StatusOr<uint32_t> Ledger::CheckTakeOver(ClientId client,
                                                     Describe(ProcessOf(publisher->client))));
   }
   TB_RETURN_IF_ERROR(CheckSameGeometry(stream, request));
-  TB_RETURN_IF_ERROR(CheckTakeOverFeatures(tables().clients.at(client), request));
-  TB_RETURN_IF_ERROR(rights.Updated(ProcessOf(client), request.permissions()).status());
-  // A publisher that knows of no empty slots would lend them.
-  if (HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) return 0;
-  return MissingSlots(stream, stream.geometry().slots());
-}
-
-absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request,
-                              NewObjects buffers) {
-  TB_RETURN_IF_ERROR(CheckTakeOver(client, request).status());
-  GrowPool(tables().streams.at(request.name()), buffers);
-  const v1::StreamRecord& old = tables().streams.at(request.name());
-  v1::StreamRecord stream = old;
-  // No need is ever dropped, since an earlier publisher's frames may still be in the window.
-  stream.set_features(old.features() | request.features());
-  if (stream.features() != old.features())
-    stream.set_release(RecordedRelease(tables().clients.at(client)));
-  *stream.mutable_permissions() = *Rights(old).Updated(ProcessOf(client), request.permissions());
-  stream.clear_pool_serial();
-  Put(std::move(stream));
+  v1::StreamRecord taken = stream;
+  TB_ASSIGN_OR_RETURN(*taken.mutable_permissions(),
+                      rights.Updated(ProcessOf(client), request.permissions()));
+  taken.clear_pool_serial();
+  Put(std::move(taken));
   PutPublisher({client, request.hold()}, request.name());
-  return absl::OkStatus();
-}
-
-absl::Status Ledger::CheckTakeOverFeatures(const v1::ClientRecord& publisher,
-                                           const v1::CreateStreamRequest& request) const {
-  TB_RETURN_IF_ERROR(CheckJoinerFeatures(tables().streams.at(request.name()), publisher));
-  for (const HoldKey key : records_.AttachedTo(request.name()).subscribers) {
-    TB_RETURN_IF_ERROR(CheckSeatedFeatures(request, publisher, tables().clients.at(key.client)));
-  }
   return absl::OkStatus();
 }
 
@@ -174,7 +138,6 @@ absl::StatusOr<uint32_t> Ledger::CheckSubscriber(ClientId client,
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
   TB_RETURN_IF_ERROR(RequireReader(*stream, client));
-  TB_RETURN_IF_ERROR(CheckJoinerFeatures(*stream, tables().clients.at(client)));
   if (request.delivery() == v1::DELIVERY_LOSSLESS && !stream->geometry().allow_lossless()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "stream %s does not allow lossless delivery, which could stall its publisher; create it "
@@ -198,7 +161,6 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
   subscriber.set_doorbell_ear(objects[2].id());
   subscriber.set_delivery(request.delivery());
   subscriber.set_max_held(request.max_held());
-  subscriber.set_features(tables().clients.at(client).features());
   Put(std::move(hold));
   AttachmentsChanged(request.name());
   return absl::OkStatus();

@@ -28,26 +28,13 @@ void AddView(const Tables& tables, ViewId id, Answer& answer) {
   }
 }
 
-v1::Pool PoolFrom(const Ledger& ledger, ClientId client, const v1::StreamRecord& stream,
-                  const PoolRecord& record) {
+v1::Pool PoolFrom(const Ledger& ledger, const v1::StreamRecord& stream, const PoolRecord& record) {
   v1::Pool pool;
+  pool.set_first_generation(FirstGenerationOf(record));
   pool.set_generation(record.generation());
   AddView(ledger.tables(), record.view(), pool);
-  if (ledger.HasFeature(client, v1::FEATURE_ELASTIC_POOLS)) {
-    *pool.mutable_slots() = record.slots();
-    pool.set_first_generation(FirstGenerationOf(record));
-    for (const PoolRecord& kept : stream.pools()) pool.add_kept(kept.generation());
-  } else if (!record.slots().empty()) {
-    // No frame is ever in an empty slot, so any buffers will do there.
-    const auto listed = std::move(*pool.mutable_buffers());
-    const int each = listed.size() / record.slots_size();
-    pool.clear_buffers();
-    for (uint32_t slot = 0; slot < stream.geometry().slots(); ++slot) {
-      const auto place = absl::c_find(record.slots(), slot) - record.slots().begin();
-      const auto first = listed.begin() + place % record.slots_size() * each;
-      for (int index = 0; index < each; ++index) *pool.add_buffers() = first[index];
-    }
-  }
+  *pool.mutable_slots() = record.slots();
+  for (const PoolRecord& kept : stream.pools()) pool.add_kept(kept.generation());
   return pool;
 }
 
@@ -59,7 +46,6 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   seat.set_delivery(hold.subscriber().delivery());
   seat.set_max_held(hold.subscriber().max_held());
   seat.set_process(Describe(ledger.ProcessOf(hold.client())));
-  seat.set_features(hold.subscriber().features());
   return seat;
 }
 
@@ -99,8 +85,7 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   attachment.set_stream(stream->id());
   *attachment.mutable_geometry() = stream->geometry();
   attachment.set_board(stream->board());
-  attachment.set_features(stream->features());
-  *attachment.mutable_pool() = PoolFrom(ledger, hold.client, *stream, NewestPool(*stream));
+  *attachment.mutable_pool() = PoolFrom(ledger, *stream, NewestPool(*stream));
   const v1::HoldRecord& record = ledger.tables().holds.at(hold);
   if (record.has_subscriber()) *attachment.mutable_seat() = SeatFrom(ledger, record);
   if (record.has_publisher()) {
@@ -117,10 +102,7 @@ absl::StatusOr<v1::Pool> PoolOf(const Ledger& ledger, HoldKey hold, uint32_t gen
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.AttachedStream(hold));
   if (const PoolRecord* record =
           generation == 0 ? &NewestPool(*stream) : PoolServing(*stream, generation)) {
-    v1::Pool pool = PoolFrom(ledger, hold.client, *stream, *record);
-    // A client that knows of no range of generations must get the one that it asked for.
-    if (generation != 0 && pool.first_generation() == 0) pool.set_generation(generation);
-    return pool;
+    return PoolFrom(ledger, *stream, *record);
   }
   return absl::NotFoundError(absl::StrFormat("stream %s has no generation %d of its pool",
                                              Quote(stream->name()), generation));

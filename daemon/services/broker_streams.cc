@@ -26,9 +26,6 @@ Step AttemptRenewal(Ledger& ledger, uid_t payer, const v1::StreamRecord& stream,
   if (*named.rbegin() >= stream.geometry().slots() || stream.geometry().packed()) {
     return absl::InvalidArgumentError("only_slots names a slot that the stream does not have");
   }
-  if (request.serial() == 0 && request.generation() != NewestPool(stream).generation() + 1) {
-    return absl::InvalidArgumentError("only_slots needs the very next generation");
-  }
   std::set<uint32_t> renewed;
   for (const auto& [slot, buffers] : SlotsOf(ledger.tables(), stream, NewestPool(stream))) {
     if (named.contains(slot)) renewed.insert(slot);
@@ -171,26 +168,16 @@ Step Broker::OrderStream(Ledger& ledger, ClientId client, const v1::CreateStream
 void Broker::CreateStream(Transaction& transaction, ClientId client,
                           const v1::CreateStreamRequest& request,
                           const Reply<v1::Attachment>& reply) {
-  // The stream may come and go between attempts. `start` is the index in `made` of the objects that
-  // were ordered for a new stream.
-  const auto attempt = [this, client, &request, layout = LayoutToAllocate(request.layout()),
-                        stock = SlotStock(), start = std::optional<size_t>()](
-                           Ledger& ledger, NewObjects made) mutable -> Step {
+  // The stream may come and go between attempts, so what was made for it may be used late or never.
+  const auto attempt = [this, client, &request, layout = LayoutToAllocate(request.layout())](
+                           Ledger& ledger, NewObjects made) -> Step {
     if (!layout.ok()) return layout.status();
-    TB_RETURN_IF_ERROR(ledger.CheckStreamRequest(client, request));
-    const v1::StreamRecord* stream = Find(ledger.tables().streams, request.name());
-    if (stream == nullptr) {
-      if (start) return ledger.CreateStream(client, request, *layout, made.subspan(*start));
-      start = made.size();
-      stock = {};
-      return OrderStream(ledger, client, request, *layout);
+    if (ledger.tables().streams.contains(request.name())) {
+      return Step::WaitWhile(absl::StatusCode::kAlreadyExists, ledger.TakeOver(client, request));
     }
-    const absl::StatusOr<uint32_t> slots = ledger.CheckTakeOver(client, request);
-    if (!slots.ok()) return Step::WaitWhile(absl::StatusCode::kAlreadyExists, slots.status());
-    start.reset();
-    return stock.With(
-        ledger, ledger.ProcessOf(client).uid(), *stream, *slots, made,
-        [&](NewObjects buffers) { return ledger.TakeOver(client, request, buffers); });
+    if (!made.empty()) return ledger.CreateStream(client, request, *layout, made);
+    TB_RETURN_IF_ERROR(ledger.CheckStreamRequest(client, request));
+    return OrderStream(ledger, client, request, *layout);
   };
   TakeHold(transaction, {client, request.hold()}, WaitingCall(request, attempt), AttachmentOf,
            reply);
@@ -223,15 +210,13 @@ void Broker::Subscribe(Transaction& transaction, ClientId client,
 Step Broker::AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolRequest& request,
                             const Layout& layout, SlotStock& stock, NewObjects made) {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.PublishedStream(hold));
-  const uint32_t newest = NewestPool(*stream).generation();
-  const bool counted = request.serial() != 0;
-  if (counted ? request.serial() <= stream->pool_serial() : request.generation() == newest) {
+  if (request.serial() == 0) return absl::InvalidArgumentError("serial numbers start at 1");
+  if (request.serial() <= stream->pool_serial()) {
     return absl::OkStatus();  // An earlier sending of the call has done it.
   }
   const uid_t payer = ledger.PayerFor(hold.client, stream->peer());
   if (request.has_import()) return AttemptImport(ledger, hold, payer, request, layout, made);
-  const uint32_t generation = counted ? newest + 1 : request.generation();
-  TB_RETURN_IF_ERROR(ledger.CheckNewPool(hold, generation));
+  TB_RETURN_IF_ERROR(ledger.CheckNewPool(hold));
   if (!request.only_slots().empty())
     return AttemptRenewal(ledger, payer, *stream, request, stock, made);
 
@@ -241,10 +226,9 @@ Step Broker::AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolR
   }
   TB_ASSIGN_OR_RETURN(const Recipe recipe, PoolRecipe(geometry, layout, request.memory()));
   std::vector<uid_t> payers(geometry.packed() ? 1 : geometry.slots(), payer);
-  if (geometry.elastic() && ledger.HasFeature(hold.client, v1::FEATURE_ELASTIC_POOLS))
-    payers = ledger.PayersOfSlots(*stream, payer, layout.total_bytes());
+  if (geometry.elastic()) payers = ledger.PayersOfSlots(*stream, payer, layout.total_bytes());
   Step step = stock.With(ledger, payer, recipe, {}, payers.size(), made, [&](NewObjects buffers) {
-    return ledger.AddPool(hold, generation, layout, buffers, request.serial());
+    return ledger.AddPool(hold, layout, buffers, request.serial());
   });
   for (size_t back = 0; back < step.orders.size(); ++back) {  // They are for the last slots.
     const uid_t first_payer = payers[payers.size() - 1 - back / recipe.buffers()];

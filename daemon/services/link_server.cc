@@ -17,7 +17,7 @@ absl::Status LinkServer::Start(UniqueFd listener) {
   {
     Transaction transaction(core);
     for (const auto& [id, client] : std::map(transaction.ledger().tables().clients))
-      if (!client.absent()) Resume(transaction, client);
+      if (!client.absent() && !client.retired()) Resume(transaction, client);
     for (const auto& [name, stream] : transaction.ledger().tables().streams)
       TellAttached(transaction.ledger(), stream);
   }
@@ -118,9 +118,7 @@ void LinkServer::TellAttached(const Ledger& ledger, const v1::StreamRecord& stre
     Of(ledger, attached.publisher->client).HoldChanged(ledger, attached.publisher->id);
   if (std::exchange(told_[stream.id()], stream.pools_version()) == stream.pools_version()) return;
   for (const HoldKey key : attached.subscribers) {
-    if (links_.contains(key.client) && ledger.HasFeature(key.client, v1::FEATURE_ELASTIC_POOLS)) {
-      Of(ledger, key.client).HoldChanged(ledger, key.id);
-    }
+    if (links_.contains(key.client)) Of(ledger, key.client).HoldChanged(ledger, key.id);
   }
 }
 

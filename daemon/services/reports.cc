@@ -4,7 +4,6 @@
 #include <set>
 #include <tuple>
 
-#include "daemon/ledger/features.h"
 #include "proto/layout_codec.h"
 
 namespace tensorbroker::daemon {
@@ -145,8 +144,7 @@ v1::ClientInfo ReportClient(const Ledger& ledger, const v1::ClientRecord& client
   info.set_holds(holds.size());
   info.set_bytes(TotalBytes(ledger.tables(), buffers));
   info.set_age_seconds(SecondsSince(client.since()));
-  info.set_release(RecordedRelease(client));
-  info.set_features(client.features());
+  info.set_release(client.release());
   return info;
 }
 

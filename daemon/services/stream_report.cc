@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "daemon/ledger/features.h"
 #include "daemon/services/reports.h"
 #include "daemon/services/stream_keeper.h"
 #include "shm/status_macros.h"
@@ -117,8 +116,7 @@ v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const stream::Board&
   seat.ForEachClaim(board.geometry().slots(),
                     [&](uint32_t slot) { info.add_held(board.header(slot).sequence.load()); });
   info.set_age_seconds(SecondsSince(hold->since()));
-  info.set_release(RecordedRelease(ledger.tables().clients.at(hold->client())));
-  info.set_features(hold->subscriber().features());
+  info.set_release(ledger.tables().clients.at(hold->client()).release());
   return info;
 }
 
@@ -136,8 +134,6 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
   *info.mutable_permissions() = stream.permissions();
   *info.mutable_geometry() = stream.geometry();
   info.set_age_seconds(SecondsSince(stream.since()));
-  info.set_release(RecordedRelease(stream));
-  info.set_features(stream.features());
   if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
     *info.mutable_publisher() = ledger.ProcessOf(publisher->client);
   } else {

@@ -79,7 +79,7 @@ absl::StatusOr<size_t> ParseEntries(std::string_view bytes, std::vector<v1::Chan
 absl::StatusOr<Journal> Journal::Create(int fd) {
   if (ftruncate(fd, 0) != 0) return SystemError("emptying the journal");
   TB_RETURN_IF_ERROR(WriteAt(fd, 0, BytesOf(FileHeader{})));
-  return Journal(fd, sizeof(FileHeader), sizeof(FileHeader));
+  return Journal(fd, kStateVersion, sizeof(FileHeader), sizeof(FileHeader));
 }
 
 absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::ChangeSet>& history) {
@@ -89,9 +89,9 @@ absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::ChangeSet>& histor
       header.magic != kMagic) {
     return Damaged("it has no header");
   }
-  if (header.version != kStateVersion) {
+  if (header.version == 0 || header.version > kStateVersion) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("the saved state has version %d, and this release reads version %d",
+        absl::StrFormat("the saved state has version %d, and this release reads versions 1 to %d",
                         header.version.value(), kStateVersion));
   }
   const uint64_t start = header.start;
@@ -108,7 +108,7 @@ absl::StatusOr<Journal> Journal::Open(int fd, std::vector<v1::ChangeSet>& histor
   if (ftruncate(fd, static_cast<off_t>(start + whole)) != 0) {
     return SystemError("cutting the journal");
   }
-  return Journal(fd, start, start + whole);
+  return Journal(fd, header.version, start, start + whole);
 }
 
 absl::Status Journal::Append(const v1::ChangeSet& change_set) {
@@ -125,6 +125,7 @@ absl::Status Journal::Compact(const v1::ChangeSet& snapshot) {
   const uint64_t start = end_;
   TB_RETURN_IF_ERROR(Append(snapshot));
   TB_RETURN_IF_ERROR(WriteAt(fd_, 0, BytesOf(FileHeader{.start = start})));
+  version_ = kStateVersion;
   start_ = start;
   snapshot_size_ = end_ - start;
   // If this fails, only memory is wasted.

@@ -18,7 +18,8 @@
 
 namespace tensorbroker::daemon {
 
-inline constexpr uint32_t kStateVersion = 1;
+// It rises with the wire protocol's too, since the state has clients.
+inline constexpr uint32_t kStateVersion = 2;
 
 // Borrows its descriptor. Not thread-safe.
 class Journal {
@@ -32,6 +33,9 @@ class Journal {
 
   absl::Status Append(const v1::ChangeSet& change_set);
 
+  // That of the state in it. Compact makes it the present one, so migrate the state first.
+  uint32_t version() const { return version_; }
+
   // Whether it has grown enough to pay for Compact.
   bool bloated() const;
   absl::Status Compact(const v1::ChangeSet& snapshot);
@@ -40,9 +44,11 @@ class Journal {
   void Abandon() const;
 
  private:
-  Journal(int fd, uint64_t start, uint64_t end) : fd_(fd), start_(start), end_(end) {}
+  Journal(int fd, uint32_t version, uint64_t start, uint64_t end)
+      : fd_(fd), version_(version), start_(start), end_(end) {}
 
   int fd_;
+  uint32_t version_;
   uint64_t start_;
   uint64_t end_;
   uint64_t snapshot_size_ = 0;

@@ -1,7 +1,5 @@
 #include "shm/stream/board.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -38,17 +36,13 @@ size_t Board::SizeFor(Geometry geometry) {
 }
 
 absl::StatusOr<Board> Board::Map(int fd, Geometry geometry, bool writable) {
-  struct stat file{};
-  const bool whole =
-      fstat(fd, &file) == 0 && std::cmp_greater_equal(file.st_size, SizeFor(geometry));
   TB_ASSIGN_OR_RETURN(Region region,
-                      Region::Map(fd, whole ? SizeFor(geometry) : LayoutNoticeOffset(geometry),
+                      Region::Map(fd, SizeFor(geometry),
                                   {.writable = writable, .populate = true, .dont_fork = true}));
-  return Board(std::move(region), geometry, whole);
+  return Board(std::move(region), geometry);
 }
 
 void Board::PostLayout(std::string_view encoded) const {
-  if (layout_notice_ == nullptr) return;
   LayoutNotice& notice = *layout_notice_;
   const uint32_t changing = notice.version.fetch_or(1) | 1;
   if (encoded.size() > notice.bytes.size()) return;
@@ -59,7 +53,6 @@ void Board::PostLayout(std::string_view encoded) const {
 }
 
 std::optional<std::string> Board::PostedLayout() const {
-  if (layout_notice_ == nullptr) return std::nullopt;
   const LayoutNotice& notice = *layout_notice_;
   const uint32_t version = notice.version;
   if (version == 0 || version % 2 != 0 || notice.generation != generation()) return std::nullopt;
@@ -69,7 +62,7 @@ std::optional<std::string> Board::PostedLayout() const {
   return encoded;
 }
 
-Board::Board(Region region, Geometry geometry, bool has_layout_notice)
+Board::Board(Region region, Geometry geometry)
     : region_(std::move(region)),
       geometry_(geometry),
       notices_(reinterpret_cast<Notices*>(region_.data())),
@@ -79,8 +72,7 @@ Board::Board(Region region, Geometry geometry, bool has_layout_notice)
           reinterpret_cast<std::atomic<uint32_t>*>(region_.data() + LoanMarksOffset(geometry))),
       headers_(region_.data() + HeadersOffset(geometry)),
       header_stride_(HeaderStride(geometry)),
-      layout_notice_(has_layout_notice ? reinterpret_cast<LayoutNotice*>(
-                                             region_.data() + LayoutNoticeOffset(geometry))
-                                       : nullptr) {}
+      layout_notice_(
+          reinterpret_cast<LayoutNotice*>(region_.data() + LayoutNoticeOffset(geometry))) {}
 
 }  // namespace tensorbroker::stream

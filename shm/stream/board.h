@@ -4,8 +4,8 @@
 //   head, ring[depth + 1]        together, so that with the default depth a frame costs one line
 //   loan marks[slots]            read by the daemon alone
 //   headers[slots]               a FrameHeader, then 8 KiB for a layout unless the pool is packed
-//   LayoutNotice                 missing from a board that release 0.1.0 made
-//   metadata[slots]              likewise; Geometry::metadata_bytes each
+//   LayoutNotice                 the layout of the next loan
+//   metadata[slots]              Geometry::metadata_bytes each
 //
 // The parts that frames change start on lines of their own. Subscribers map it read-only, and trust
 // none of it.
@@ -99,7 +99,6 @@ class Board {
   }
   // The room for a slot's encoded tensorbroker.v1.FrameMetadata.
   absl::Span<char> metadata(uint32_t slot) const {
-    if (layout_notice_ == nullptr) return {};
     const size_t room = geometry_.metadata_bytes();
     return {reinterpret_cast<char*>(layout_notice_ + 1) + slot * room, room};
   }
@@ -157,7 +156,7 @@ class Board {
   struct alignas(kLine) Notices {
     std::atomic<uint32_t> presence;
     std::atomic<uint32_t> generation;
-    std::atomic<uint32_t> device_writes;  // Release 0.1.0 leaves it 0.
+    std::atomic<uint32_t> device_writes;
   };
 
   struct LayoutNotice {
@@ -170,7 +169,7 @@ class Board {
   // An entry is the low 48 bits of a sequence number, then its slot.
   static constexpr int kSlotBits = 16;
 
-  Board(Region region, Geometry geometry, bool has_layout_notice);
+  Board(Region region, Geometry geometry);
 
   Region region_;
   Geometry geometry_;
@@ -180,7 +179,7 @@ class Board {
   std::atomic<uint32_t>* loan_marks_;
   std::byte* headers_;
   size_t header_stride_;
-  LayoutNotice* layout_notice_;  // Or null.
+  LayoutNotice* layout_notice_;
 };
 
 }  // namespace tensorbroker::stream

@@ -10,8 +10,8 @@
 
 namespace tensorbroker::stream {
 
-// Rises when a board or a seat changes in a way that an older peer cannot follow.
-inline constexpr uint32_t kLayoutVersion = 1;
+// Rises when a board or a seat changes in any way. Only peers with equal numbers work together.
+inline constexpr uint32_t kLayoutVersion = 2;
 
 inline constexpr uint32_t kMaxSlots = 1024;
 inline constexpr uint32_t kMaxPackedSlots = 65535;

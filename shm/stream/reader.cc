@@ -62,11 +62,11 @@ void Reader::Sleep(absl::FunctionRef<bool()> changed, Deadline deadline) const {
   SeatWords& words = seat().words();
   const uint32_t bell = words.bell.load(std::memory_order_acquire);
   words.naps.fetch_add(1, std::memory_order_release);  // [nap]
-  words.asleep.fetch_add(kCountedWaiter, std::memory_order_relaxed);
+  words.asleep.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [sleep]
   if (!changed()) FutexWait(words.bell, bell, deadline);
   PrefetchToRead(&board().head());  // Both lines then travel at once.
-  words.asleep.fetch_sub(kCountedWaiter, std::memory_order_relaxed);
+  words.asleep.fetch_sub(1, std::memory_order_relaxed);
 }
 
 void Reader::Arm(absl::FunctionRef<bool()> changed) const {

@@ -18,14 +18,14 @@ namespace tensorbroker::stream {
 
 struct SeatWords {
   // The subscriber writes, and only when it waits. The publisher reads them for every frame.
-  alignas(kLine) std::atomic<uint32_t> asleep;  // Not 0 while a thread waits on `bell`.
+  alignas(kLine) std::atomic<uint32_t> asleep;  // How many threads wait on `bell`.
   std::atomic<uint32_t> armed;                  // Raised to have the doorbell rung once.
   std::atomic<uint64_t> naps;                   // Raised for each wait.
 
   // The publisher writes, or the daemon when there is none.
   alignas(kLine) std::atomic<uint64_t> admitted;  // 0, then the first sequence that it is owed.
   std::atomic<uint32_t> bell;                     // The subscriber's futex, so it raises it too.
-  std::atomic<uint32_t> stalled;                  // Not 0 while a thread waits on `progress`.
+  std::atomic<uint32_t> stalled;                  // How many threads wait on `progress`.
   std::atomic<uint32_t> progress;                 // The publisher's futex; both sides raise it.
   std::atomic<uint64_t> stalls;                   // As `naps`, for the publisher's waits.
 
@@ -34,7 +34,7 @@ struct SeatWords {
   std::atomic<uint64_t> delivered;
   std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
 
-  // The subscriber writes them once. Release 0.1.0 leaves them 0.
+  // The subscriber writes them once.
   std::atomic<uint64_t> first;  // Where it began, if it asked for frames from before `admitted`.
   std::atomic<uint64_t> key;    // A random number, to prove to a later daemon whose seat this is.
 };
@@ -90,14 +90,10 @@ class Seat {
   uint32_t max_held_;
 };
 
-// What a thread adds to `asleep` or `stalled` while it waits, having raised `naps` or `stalls`. One
-// that adds 1, as older libraries do, has raised neither, and so is woken for every frame.
-inline constexpr uint32_t kCountedWaiter = 1 << 16;
-
 // Whether a wait has begun since the count in `answered`, which this updates. Each wait is woken
 // only once, because a woken thread may not run for many frames, or may be stopped.
 inline bool NeedsWaking(uint32_t waiters, const std::atomic<uint64_t>& waits, uint64_t& answered) {
-  if (waiters < kCountedWaiter) return waiters != 0;
+  if (waiters == 0) return false;
   const uint64_t count = waits.load(std::memory_order_acquire);  // [nap]
   return std::exchange(answered, count) != count;
 }

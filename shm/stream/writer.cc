@@ -19,10 +19,10 @@ void SubscriberEntry::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
   const uint32_t progress = words.progress.load(std::memory_order_acquire);
   words.stalls.fetch_add(1, std::memory_order_release);  // [nap]
-  words.stalled.fetch_add(kCountedWaiter, std::memory_order_relaxed);
+  words.stalled.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
   if (!gone && seat.Cursor() < wanted) FutexWait(words.progress, progress, deadline);
-  words.stalled.fetch_sub(kCountedWaiter, std::memory_order_relaxed);
+  words.stalled.fetch_sub(1, std::memory_order_relaxed);
 }
 
 void WakeChanged(const SubscriberEntries& before, const SubscriberEntries& after) {

@@ -4,18 +4,6 @@ add_executable(tensorbroker_chaos conductor.cc holding.cc main.cc)
 target_link_libraries(tensorbroker_chaos PRIVATE tensorbroker_test_support absl::flags_parse)
 add_dependencies(tensorbroker_chaos chaos_worker)
 
-# With no release to build against, it has this build's library, which is enough for the linter.
-set(TENSORBROKER_RELEASED "" CACHE PATH "The tree of release 0.1.0, built in its folder build")
-add_executable(chaos_released_worker EXCLUDE_FROM_ALL holding.cc released_worker.cc worker.cc)
-if(TENSORBROKER_RELEASED)
-  target_include_directories(chaos_released_worker PRIVATE
-    ${TENSORBROKER_RELEASED}/client/include ${TENSORBROKER_RELEASED}/shm/include)
-  target_link_libraries(chaos_released_worker PRIVATE
-    ${TENSORBROKER_RELEASED}/build/lib/libtensorbroker.so absl::statusor absl::strings absl::time)
-else()
-  target_link_libraries(chaos_released_worker PRIVATE tensorbroker)
-endif()
-
 set(flags --seed=1 --kills=150)
 if(TENSORBROKER_SANITIZE)
   set(flags --seed=1 --kills=25)  # A process then takes many times as long to start.

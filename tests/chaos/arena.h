@@ -50,8 +50,6 @@ enum Work {
   kByPrefix,
   kCalled,
   kHealed,
-  kPublishedByRelease,
-  kReceivedByRelease,
   kKindsOfWork
 };
 inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
@@ -73,9 +71,7 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "frames joined by time",
     "frames checked, by prefix",
     "requests answered",
-    "streams healed",
-    "frames published by the earlier release",
-    "frames checked twice, by the earlier release"};
+    "streams healed"};
 
 struct Scoreboard {
   std::array<std::atomic<uint64_t>, kKindsOfWork> work;
@@ -85,7 +81,6 @@ struct Scoreboard {
   std::atomic<bool> failed;
   std::atomic<bool> no_store;  // So each death of the daemon loses every name, ticket and hold.
   std::atomic<bool> no_forks;
-  std::atomic<bool> has_release;  // Whether a worker has an earlier release's library.
 };
 
 struct PostedTicket {
@@ -100,7 +95,6 @@ void Require(bool kept, const Parts&... what) {
   if (!kept) throw std::runtime_error(absl::StrCat(what...));
 }
 
-// It uses nothing of shm/, since one worker is built with an earlier release's headers.
 class Arena {
  public:
   // The first to use `folder` makes the files.

@@ -74,7 +74,6 @@ void Conductor::Run(uint64_t kills) {
 bool Conductor::CanDo(int work) const {
   if (work == kHealed) return !has_store();
   if (work == kForked && arena_.scores().no_forks) return false;
-  if (work == kPublishedByRelease || work == kReceivedByRelease) return arena_.scores().has_release;
   return has_store() || work >= kStreamsJoined;
 }
 
@@ -93,10 +92,8 @@ test::Process& Conductor::ProcessOf(int victim) {
 void Conductor::Start(int victim) {
   if (victim == kDaemon) return LaunchDaemon();
   arena_.scores().threads[victim] = 0;
-  const bool released = arena_.scores().has_release && victim == kWorkers - 1;
-  workers_[victim].emplace(
-      test::Args{test::ProgramPath(released ? "chaos_released_worker" : "chaos_worker"),
-                 daemon_.Scratch(""), absl::StrCat(victim), absl::StrCat(dice_.Any())});
+  workers_[victim].emplace(test::Args{test::ProgramPath("chaos_worker"), daemon_.Scratch(""),
+                                      absl::StrCat(victim), absl::StrCat(dice_.Any())});
 }
 
 // A SIGTERM that came before the daemon's main function would kill it, so it starts with that

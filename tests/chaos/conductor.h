@@ -20,7 +20,6 @@ struct Options {
   uint64_t seed;
   bool store;
   bool forks;
-  bool release;  // Whether the last worker has release 0.1.0's library.
 };
 
 class Conductor {
@@ -29,7 +28,6 @@ class Conductor {
       : dice_(options.seed), daemon_({.store_size = options.store ? 8192U : 0U, .start = false}) {
     arena_.scores().no_store = !options.store;
     arena_.scores().no_forks = !options.forks;
-    arena_.scores().has_release = options.release;
   }
 
   // Throws if a promise is broken.

@@ -1,4 +1,4 @@
-// The streams of the chaos program and their frames, as every release's library can use them. A
+// The streams of the chaos program and their frames. A
 // frame's stamp is also its timestamp, and its source is the id that its publisher expects it to
 // get.
 
@@ -24,16 +24,13 @@ struct Kind {
 inline constexpr Kind kFixed = {"stream/fixed", 2, 10, 2048};
 inline constexpr Kind kElastic = {"stream/elastic", 2, 0, 2048};
 inline constexpr Kind kPacked = {"stream/packed", 900, 0, 16};
-// The only one that the earlier release publishes on, in turn with the other workers. If that
-// release creates it, its pool is fixed. While that release publishes, its frames cannot be shared.
-inline constexpr Kind kMixed = {"stream/mixed", 2, 0, 2048};
 
 inline LayoutSpec SomeLayout(Dice& dice, const Kind& kind) {
   return LayoutOf(test::Bytes(kind.least_bytes << dice.Below(4)));
 }
 
 // Gives the sequence number of the last frame, which is `last` if a lossless subscriber is behind.
-inline uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last, Work work) {
+inline uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last) {
   Loan loan = Must(publisher.Acquire(absl::ZeroDuration()));  // There is always room.
   const uint64_t stamp = MonotonicNanos();
   test::Stamp(loan, stamp);
@@ -43,7 +40,7 @@ inline uint64_t PublishOne(Shift& shift, Publisher& publisher, uint64_t last, Wo
       {.timestamp_ns = static_cast<int64_t>(stamp), .source = expected, .timeout = kMoment});
   if (absl::IsDeadlineExceeded(sequence.status())) return last;
   Require(Must(sequence) == last + 1 || last == 0, "frame ", *sequence, " followed ", last);
-  shift.arena.Count(work);
+  shift.arena.Count(kPublished);
   return *sequence;
 }
 
@@ -62,8 +59,7 @@ inline bool IsNoFrame(const Shift& shift, const absl::Status& why) {
 
 // Whether a Subscribe has only found no stream, or a fixed pool that is full.
 inline bool IsNoSeat(const absl::Status& why, const Kind& kind) {
-  return absl::IsNotFound(why) ||
-         (absl::IsResourceExhausted(why) && (&kind == &kFixed || &kind == &kMixed));
+  return absl::IsNotFound(why) || (absl::IsResourceExhausted(why) && &kind == &kFixed);
 }
 
 }  // namespace tensorbroker::chaos

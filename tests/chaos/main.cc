@@ -18,8 +18,6 @@ ABSL_FLAG(uint64_t, seed, 0,
 ABSL_FLAG(uint64_t, kills, 1000, "how many processes to kill");
 ABSL_FLAG(bool, store, true, "whether the daemon keeps its state; without, streams have to heal");
 ABSL_FLAG(bool, forks, true, "whether workers fork");
-ABSL_FLAG(bool, release, false,
-          "whether one worker has release 0.1.0's library; scripts/test-compatibility builds it");
 
 namespace tensorbroker::chaos {
 namespace {
@@ -28,10 +26,8 @@ int Conduct(uint64_t seed, uint64_t kills) {
   std::cout << "seed " << seed << '\n' << std::flush;
   // The first daemon would count what we inherited among its own.
   for (int fd = 3; fd < 1024; ++fd) close(fd);
-  Conductor conductor({.seed = seed,
-                       .store = absl::GetFlag(FLAGS_store),
-                       .forks = absl::GetFlag(FLAGS_forks),
-                       .release = absl::GetFlag(FLAGS_release)});
+  Conductor conductor(
+      {.seed = seed, .store = absl::GetFlag(FLAGS_store), .forks = absl::GetFlag(FLAGS_forks)});
   try {
     conductor.Run(kills);
   } catch (const std::exception& error) {
@@ -53,10 +49,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   absl::SetProgramUsageMessage("kills and stops a private daemon and its clients while they work");
   absl::ParseCommandLine(argc, argv);
   const uint64_t seed = absl::GetFlag(FLAGS_seed);
-  if (absl::GetFlag(FLAGS_release) && !absl::GetFlag(FLAGS_store)) {
-    std::cerr << "--release needs the store, since the streams of release 0.1.0 do not heal\n";
-    return 2;
-  }
   return tensorbroker::chaos::Conduct(seed != 0 ? seed : std::random_device()(),
                                       absl::GetFlag(FLAGS_kills));
 }

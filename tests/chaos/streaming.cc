@@ -16,8 +16,8 @@ constexpr std::array<std::pair<Delivery, Work>, 3> kDeliveries = {
     {{Delivery::kQueue, kQueued}, {Delivery::kLatest, kLatest}, {Delivery::kLossless, kLossless}}};
 
 const Kind& SomeKind(Shift& shift) {
-  static constexpr std::array kKinds = {&kFixed, &kElastic, &kPacked, &kMixed};
-  return *kKinds[shift.dice.Below(shift.arena.scores().has_release ? 4 : 3)];
+  static constexpr std::array kKinds = {&kFixed, &kElastic, &kPacked};
+  return *kKinds[shift.dice.Below(kKinds.size())];
 }
 
 void SetLayout(const Shift& shift, Publisher& publisher, LayoutSpec layout) {
@@ -28,7 +28,7 @@ void SetLayout(const Shift& shift, Publisher& publisher, LayoutSpec layout) {
 void PublishAWhile(Shift& shift, Publisher publisher, const Kind& kind) {
   bool orphaned = false;
   for (uint64_t last = 0; shift.Next() && !shift.dice.OneIn(1000);) {
-    last = PublishOne(shift, publisher, last, kPublished);
+    last = PublishOne(shift, publisher, last);
     if (shift.dice.OneIn(300)) {
       // Slots that have grown large enough for huge pages stay so for the small frames after.
       if (&kind == &kFixed && shift.dice.OneIn(8))
@@ -50,8 +50,7 @@ class SharedFrames {
     const absl::StatusOr<TensorSet> set =
         ticket.ok() ? shift.client.RedeemSet(*ticket) : ticket.status();
     const bool unshareable = absl::IsFailedPrecondition(set.status()) &&
-                             (frame.stream_name() == kPacked.name ||
-                              frame.stream_name() == kMixed.name || shift.arena.scores().no_store);
+                             (frame.stream_name() == kPacked.name || shift.arena.scores().no_store);
     // A ticket runs out while this process is stopped.
     if (unshareable || (ticket.ok() && absl::IsNotFound(set.status())) ||
         shift.Forgotten(set.status()))

@@ -1,5 +1,4 @@
-# It needs an earlier release's programs, so scripts/test-compatibility runs it and ctest does not.
-add_executable(released_peers_test EXCLUDE_FROM_ALL released_peers_test.cc)
-target_compile_options(released_peers_test PRIVATE ${test_options})
-target_link_libraries(released_peers_test PRIVATE tensorbroker_test_support GTest::gmock_main)
-add_dependencies(released_peers_test tbctl)
+# It needs the last release's programs, so scripts/check-release runs it and ctest does not.
+add_executable(upgrade_test EXCLUDE_FROM_ALL upgrade_test.cc)
+target_compile_options(upgrade_test PRIVATE ${test_options})
+target_link_libraries(upgrade_test PRIVATE tensorbroker_test_support GTest::gmock_main)

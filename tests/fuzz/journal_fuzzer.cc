@@ -72,6 +72,10 @@ void Try(std::string_view input) {
   if (!ledger.ok()) return;
   ledger->TakeChanges();
   AskAboutEverything(*ledger);
+  if (input.size() % 2 == 0) {
+    ledger->MigrateFromVersion1();
+    AskAboutEverything(*ledger);
+  }
   daemon::LetEverythingGo(*ledger);
   Check(ledger->Snapshot().changes().empty());
 }

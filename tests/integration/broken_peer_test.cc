@@ -266,6 +266,22 @@ TEST_F(BrokenPeerTest, IncompatibleVersionsAreBothNamed) {
   }
 }
 
+TEST_F(BrokenPeerTest, OnlyTheStartOfAReleaseIsKeptAndNoControlCharacter) {
+  std::vector<RawClient> clients;
+  for (const std::string& release :
+       Args{std::string(3000, 'x'), std::string(31, 'x') + "é", "1\n2", ""}) {
+    v1::Versions versions = wire::OwnVersions();
+    versions.set_release(release);
+    clients.emplace_back(versions);
+  }
+  const auto listed = Must(CallAdmin(daemon_.dir(), &v1::Admin::Stub::ListClients)).clients();
+  ASSERT_EQ(listed.size(), 4);
+  EXPECT_EQ(listed[0].release(), std::string(32, 'x'));
+  EXPECT_THAT(listed[1].release(), testing::StartsWith(std::string(31, 'x') + "\\"));
+  EXPECT_EQ(listed[2].release(), "1\\n2");
+  EXPECT_EQ(listed[3].release(), "unknown");
+}
+
 TEST_F(BrokenPeerTest, FieldsAndPacketsOfALaterReleaseAreIgnored) {
   v1::Versions later = wire::OwnVersions();
   later.set_release("9.9.9");

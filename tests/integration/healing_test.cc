@@ -209,24 +209,19 @@ TEST_F(HealingTest, TheOldPoolGoesWhicheverThreadReceivedFromIt) {
   EXPECT_FALSE(is_mapped());
 }
 
-TEST_F(HealingTest, AProgramThatCreatesItsStreamAgainReplacesTheHealedPublisher) {
-  Publisher old = Create();
+TEST_F(HealingTest, AHealedPublisherKeepsItsStreamUntilItIsDropped) {
+  std::optional<Publisher> old = Create();
   Subscriber subscriber = Join();
-  Loan stale = Must(old.Acquire());
   Restart();
   ASSERT_TRUE(Heals(1));
-  const StreamOptions other{.layout = LayoutOf(Bytes(8)), .depth = 3, .wait = kAtOnce};
-  EXPECT_ERROR(Connect().CreateStream("s", other), kAlreadyExists, "");
-  EXPECT_FALSE(old.orphaned());
+  EXPECT_ERROR(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(8)), .wait = kAtOnce}),
+               kAlreadyExists, "has a publisher already");
+  PublishStamped(*old, 1);
+  EXPECT_EQ(NextStamp(subscriber), 1);
+  old.reset();
   Publisher fresh = Create();
-  for (uint64_t stamp = 1; stamp < 40; ++stamp) {
-    PublishStamped(fresh, stamp);
-    Stamp(stale, 999);
-    ASSERT_EQ(NextStamp(subscriber), stamp);
-  }
-  EXPECT_TRUE(old.orphaned());
-  EXPECT_ERROR(old.Acquire(), kFailedPrecondition, "created again");
-  EXPECT_ERROR(old.Publish(std::move(stale)), kFailedPrecondition, "created again");
+  EXPECT_EQ(PublishStamped(fresh, 2), 2);
+  EXPECT_EQ(NextStamp(subscriber), 2);
 }
 
 TB_ROLE(PublishWithFewDescriptors) {
@@ -375,9 +370,9 @@ TEST_F(LateAnswerTest, AStreamThatIsCreatedAgainMeanwhileHasOnePublisher) {
   RestartAndStall();
   ASSERT_TRUE(Heals(1));
   AnswerLate();
-  Publisher fresh = CreateByRelay();
-  EXPECT_ERROR(old.Acquire(), kFailedPrecondition, "created again");
-  PublishStamped(fresh, 1);
+  EXPECT_ERROR(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(8)), .wait = kAtOnce}),
+               kAlreadyExists, "has a publisher already");
+  PublishStamped(old, 1);
   EXPECT_EQ(NextStamp(subscriber), 1);
 }
 

@@ -88,15 +88,11 @@ def from_status(code: str, message: bytes) -> Error:
     return error
 
 
-class _OutOfRangeError(InvalidArgumentError, TypeError):
-    """Release 0.1.0 raised TypeError for these."""
-
-    code = "INVALID_ARGUMENT"
-
-
-def bad_argument(name: str, wanted: str, value: object) -> TypeError:
-    kind = _OutOfRangeError if hasattr(value, "__index__") and "integer" in wanted else TypeError
-    return kind(f"{name} must be {wanted}, not {reprlib.repr(value)}")
+def bad_argument(name: str, wanted: str, value: object) -> Exception:
+    message = f"{name} must be {wanted}, not {reprlib.repr(value)}"
+    if hasattr(value, "__index__") and "integer" in wanted:
+        return from_status("INVALID_ARGUMENT", message.encode())
+    return TypeError(message)
 
 
 def bad_call(signature: str, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError:

@@ -36,7 +36,7 @@ size_t CallerCore::Worker::load() const {
 absl::StatusOr<std::shared_ptr<CallerCore>> CallerCore::Create(Session& session,
                                                                std::string_view name,
                                                                const CallerOptions& options) {
-  TB_ASSIGN_OR_RETURN(Hold hold, NewHold(session));
+  TB_ASSIGN_OR_RETURN(Hold hold, session.NewHold());
   const std::string service(name);
   const std::string id = NewServiceId();
   TB_ASSIGN_OR_RETURN(

@@ -17,7 +17,6 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
     return absl::InvalidArgumentError(
         absl::StrFormat("max_outstanding is %d and must be from 1 to %d", most, kMaxOutstanding));
   }
-  TB_RETURN_IF_ERROR(StreamWatch::CheckSupported(session));
   const std::string service(name);
   const std::string worker = absl::StrCat(most, "-", NewServiceId());
   // The announcement has no frames. It asks for the replies' memory all the same, so that a kind

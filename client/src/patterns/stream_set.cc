@@ -49,7 +49,7 @@ bool StreamSet::Member::HasNews() const {
 
 absl::StatusOr<std::shared_ptr<StreamSet>> StreamSet::Create(Session& session, Options options) {
   TB_RETURN_IF_ERROR(stream::CheckMaxHeld(options.seat.max_held));
-  TB_ASSIGN_OR_RETURN(Hold hold, NewHold(session));
+  TB_ASSIGN_OR_RETURN(Hold hold, session.NewHold());
   TB_ASSIGN_OR_RETURN(Epoll epoll, Epoll::Create());
   TB_ASSIGN_OR_RETURN(UniqueFd alarm, OwnFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
   TB_RETURN_IF_ERROR(epoll.Add(alarm.get()));

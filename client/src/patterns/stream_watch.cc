@@ -4,17 +4,6 @@
 
 namespace tensorbroker::internal {
 
-absl::Status StreamWatch::CheckSupported(const Session& session) {
-  if (session.DaemonHas(v1::FEATURE_DISCOVERY)) return absl::OkStatus();
-  return absl::UnimplementedError(
-      "this tensorbrokerd is too old for services and SubscribeAll; upgrade it");
-}
-
-absl::StatusOr<Hold> StreamWatch::NewHold(Session& session) {
-  TB_RETURN_IF_ERROR(CheckSupported(session));
-  return session.NewHold();
-}
-
 absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) const {
   v1::ListRequest request;
   request.set_streams(true);
@@ -45,7 +34,7 @@ absl::Status StreamWatch::Sync() {
 
 void StreamWatch::Orphaned(Session* successor) {
   if (successor == nullptr) return;
-  absl::StatusOr<Hold> hold = NewHold(*successor);
+  absl::StatusOr<Hold> hold = successor->NewHold();
   if (!hold.ok()) return;
   std::optional<Hold> next = *std::move(hold);
   hold_.Replace(next, *this);

@@ -16,11 +16,6 @@ class StreamWatch : public Watcher {
  public:
   using Entries = std::vector<v1::ListResponse::Entry>;
 
-  // UNIMPLEMENTED if the daemon is too old to report streams as they come and go.
-  static absl::Status CheckSupported(const Session& session);
-  // The hold that identifies a new watch to the daemon. It fails as CheckSupported does.
-  static absl::StatusOr<Hold> NewHold(Session& session);
-
   // Lists the streams once on the calling thread. The session's thread does the later listings.
   absl::Status Start();
 
@@ -29,7 +24,8 @@ class StreamWatch : public Watcher {
   void Detach() override { hold_.Drop(); }
 
  protected:
-  // `service` is empty for ordinary streams.
+  // `hold` is a new one, and identifies the watch to the daemon. `service` is empty for ordinary
+  // streams.
   StreamWatch(Hold hold, std::string prefix, std::string service)
       : hold_(std::move(hold)), prefix_(std::move(prefix)), service_(std::move(service)) {}
 

@@ -53,8 +53,7 @@ absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, const std
   }
   TB_RETURN_IF_ERROR(wire::FromOutcome(answer.welcome().outcome()));
   TB_RETURN_IF_ERROR(wire::CheckVersions(wire::OwnVersions(), answer.welcome().versions()));
-  return Link::Greeted{std::move(socket), answer.welcome().token(),
-                       answer.welcome().versions().features()};
+  return Link::Greeted{std::move(socket), answer.welcome().token()};
 }
 
 absl::StatusOr<std::vector<UniqueFd>> FetchedFds(const v1::Fetched& fetched, Packet packet) {

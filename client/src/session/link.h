@@ -33,7 +33,6 @@ class Link {
   struct Greeted {
     std::unique_ptr<Socket> socket;
     std::string token;
-    uint64_t features;  // The daemon's.
   };
 
   // Waits until `appear` for a daemon to be there, and until `answer` for it to answer the hello.

@@ -53,7 +53,6 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
 
 Session::Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted)
     : endpoint_(endpoint),
-      features_(greeted.features),
       owner_(std::move(owner)),
       heir_(std::make_shared<Connector>(endpoint)),
       link_(std::move(greeted.socket), std::bind_front(&Session::HoldChanged, this)),

@@ -89,7 +89,6 @@ class Session : public std::enable_shared_from_this<Session> {
 
   bool lost() const { return link_.lost(); }
   bool inherited() const { return creator_.is_ancestor(); }
-  bool DaemonHas(v1::Feature feature) const { return wire::Has(features_, feature); }
   const std::string& runtime_dir() const { return endpoint_.runtime_dir; }
   // The way to a new session, for a handle that outlives this one or was inherited through a fork.
   // It is the Client's connector for as long as that exists.
@@ -206,7 +205,6 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const Creator creator_;
   const Endpoint endpoint_;
-  const wire::Features features_;
   const std::weak_ptr<Connector> owner_;
   const std::shared_ptr<Connector> heir_;
   Link link_;

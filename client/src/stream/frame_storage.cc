@@ -65,10 +65,6 @@ absl::StatusOr<Hold> FrameStorage::Keep() const {
   if (inherited()) return InheritedStreamError();
   TB_RETURN_IF_ERROR(owner_->HealIfLost(attachment().session->UsualTimes()));
   const HoldRef hold = attachment();
-  if (!hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) {
-    return absl::FailedPreconditionError(
-        "this tensorbrokerd is too old to share or bind a stream's frame; Clone it first");
-  }
   v1::KeepFrameRequest request;
   request.set_attachment(hold.id);
   request.set_generation(generation_);

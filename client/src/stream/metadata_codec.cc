@@ -44,8 +44,7 @@ absl::StatusOr<uint32_t> EncodeMetadata(const FrameMetadata& metadata, absl::Spa
   if (metadata.size() == 0) return 0;
   if (room.empty()) {
     return absl::FailedPreconditionError(
-        "the stream has no room for metadata; its first publisher must set metadata_bytes, which "
-        "a tensorbrokerd of release 0.1.0 ignores");
+        "the stream has no room for metadata; its first publisher must set metadata_bytes");
   }
   TB_RETURN_IF_ERROR(CheckMetadata(metadata));
   v1::FrameMetadata message;

@@ -43,8 +43,7 @@ absl::StatusOr<Pool::Shared> Pool::Map(const Source& source, v1::Pool message) {
   const bool packed = source.geometry.packed();
   TB_ASSIGN_OR_RETURN(Layout layout, FromProto(message.layout()));
   const size_t each = layout.buffers().size();
-  Pool pool{.first_generation =
-                message.first_generation() != 0 ? message.first_generation() : message.generation(),
+  Pool pool{.first_generation = message.first_generation(),
             .generation = message.generation(),
             .slot_step = packed ? 0 : each,
             .slots = {message.slots().begin(), message.slots().end()},
@@ -139,13 +138,8 @@ absl::StatusOr<MappedAttachment> MappedAttachment::Map(const HoldRef& hold,
 
   const Pool::Source source{hold, geometry, writable, {}, keep_descriptors};
   absl::StatusOr<Pool::Shared> pool = Pool::Map(source, message.pool());
-  // The stream may have outgrown that generation, and the daemon freed it, meanwhile. Fetch's own
-  // retries ask for the same generation. That is not enough with an older daemon, which cannot be
-  // asked for the newest, so this loop reads the board's generation again each time.
-  for (int tries = 0; absl::IsNotFound(pool.status()) && tries < kMostPoolTries; ++tries) {
-    const bool knows_newest = hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS);
-    pool = Pool::Fetch(source, knows_newest ? 0 : board.generation().load());
-  }
+  // The stream may have outgrown that generation, and the daemon freed it, meanwhile.
+  if (absl::IsNotFound(pool.status())) pool = Pool::Fetch(source, /*generation=*/0);
   if (!pool.ok()) return pool.status();
   return MappedAttachment{std::move(board), std::move(fds[0]), *std::move(pool)};
 }

@@ -18,24 +18,20 @@ namespace {
 constexpr uint64_t kDefaultRoom = 128;
 constexpr uint64_t kMaxPackedFrameBytes = 64 << 10;
 
-v1::Geometry GeometryFor(const Session& session, const StreamOptions& options,
-                         const Layout& layout) {
+v1::Geometry GeometryFor(const StreamOptions& options, const Layout& layout) {
   v1::Geometry geometry;
   geometry.set_depth(options.depth);
   geometry.set_loans(options.loans);
   geometry.set_allow_lossless(options.allow_lossless);
-  if (session.DaemonHas(v1::FEATURE_FRAME_METADATA))
-    geometry.set_metadata_bytes(options.metadata_bytes);
+  geometry.set_metadata_bytes(options.metadata_bytes);
   geometry.set_slots(options.pool.empty() ? options.slots : options.pool.size());
   if (geometry.slots() != 0) return geometry;
 
   const uint64_t own = uint64_t{options.depth} + options.loans;
   const bool may_pack = layout.total_bytes() <= kMaxPackedFrameBytes &&
                         (options.memory.empty() || std::ranges::count(options.memory, "shm") != 0);
-  uint64_t slots = own + kDefaultRoom;
-  if (!session.DaemonHas(v1::FEATURE_ELASTIC_POOLS)) {
-    slots = std::max<uint64_t>(16, own + 8);  // What release 0.1.0 gave a default stream.
-  } else if (slots > stream::kMaxSlots && may_pack) {
+  const uint64_t slots = own + kDefaultRoom;
+  if (slots > stream::kMaxSlots && may_pack) {
     geometry.set_packed(true);
   } else {
     geometry.set_elastic(true);
@@ -66,7 +62,7 @@ bool IsDeviceMemory(const MappedBuffer& buffer) { return buffer.type() != FdType
 
 }  // namespace
 
-absl::StatusOr<v1::CreateStreamRequest> StreamRequest(const Session& session, std::string_view name,
+absl::StatusOr<v1::CreateStreamRequest> StreamRequest(std::string_view name,
                                                       const StreamOptions& options,
                                                       const Layout& layout) {
   v1::CreateStreamRequest request;
@@ -74,8 +70,7 @@ absl::StatusOr<v1::CreateStreamRequest> StreamRequest(const Session& session, st
   *request.mutable_layout() = ToProto(layout);
   *request.mutable_permissions() = ToWire(options.permissions);
   if (options.pool.empty()) SetMemory(options.memory, request);
-  const v1::Geometry& geometry = *request.mutable_geometry() =
-      GeometryFor(session, options, layout);
+  const v1::Geometry& geometry = *request.mutable_geometry() = GeometryFor(options, layout);
   if ((geometry.elastic() || geometry.packed()) &&
       uint64_t{options.depth} + options.loans >= geometry.slots()) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -105,9 +100,7 @@ absl::StatusOr<Pool::Shared> PoolRequests::Send(const Pool::Source& source, cons
                                                 v1::ReplacePoolRequest request,
                                                 absl::Span<const int> imports) {
   Session& session = *source.hold.session;
-  generation_ = std::max(generation_, source.known.front()->generation) + 1;
   request.set_hold(source.hold.id);
-  request.set_generation(generation_);
   request.set_serial(++serial_);
   *request.mutable_layout() = ToProto(layout);
   *request.mutable_memory() = memory_;
@@ -122,8 +115,7 @@ absl::StatusOr<Pool::Shared> PoolRequests::Send(const Pool::Source& source, cons
 absl::StatusOr<Pool::Shared> PoolRequests::TakeOver(const Pool::Source& source,
                                                     const stream::Board& board,
                                                     const Layout& layout,
-                                                    absl::Span<const int> imports,
-                                                    bool loans_live) {
+                                                    absl::Span<const int> imports) {
   const Pool::Shared& pool = source.known.front();
   if (!imports.empty()) {
     if (std::ranges::equal(pool->buffers, imports, IsImportOf) && pool->layout == layout)
@@ -139,8 +131,7 @@ absl::StatusOr<Pool::Shared> PoolRequests::TakeOver(const Pool::Source& source,
   v1::ReplacePoolRequest request;
   for (const uint32_t slot : pool->slots) {
     if (board.loan_mark(slot).load() != 0 &&
-        (loans_live || board.device_writes() != 0 ||
-         std::ranges::any_of(pool->slot(slot), IsDeviceMemory))) {
+        (board.device_writes() != 0 || std::ranges::any_of(pool->slot(slot), IsDeviceMemory))) {
       request.add_only_slots(slot);
     }
   }

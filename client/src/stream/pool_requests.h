@@ -12,8 +12,8 @@
 
 namespace tensorbroker::internal {
 
-// With the kind of pool that suits the options, among those that the daemon has.
-absl::StatusOr<v1::CreateStreamRequest> StreamRequest(const Session& session, std::string_view name,
+// With the kind of pool that suits the options.
+absl::StatusOr<v1::CreateStreamRequest> StreamRequest(std::string_view name,
                                                       const StreamOptions& options,
                                                       const Layout& layout);
 
@@ -28,11 +28,10 @@ class PoolRequests {
 
   // Replaces what a publisher must not use of a pool that it may have taken over: memory of a kind
   // that it did not ask for, that it did not import, or that another did; and slots that were on
-  // loan, if something may still be writing them. A device may, and so may this process if
-  // `loans_live`. It needs the loan marks as they were left, so that a crash here loses nothing.
+  // loan, if a device may still be writing them. It needs the loan marks as they were left, so that
+  // a crash here loses nothing.
   absl::StatusOr<Pool::Shared> TakeOver(const Pool::Source& source, const stream::Board& board,
-                                        const Layout& layout, absl::Span<const int> imports,
-                                        bool loans_live);
+                                        const Layout& layout, absl::Span<const int> imports);
 
   absl::StatusOr<Pool::Shared> Replace(const Pool::Source& source, const Layout& layout);
   // The same with headroom, if the budget has it, so that frames which keep growing cost few pools.
@@ -48,9 +47,7 @@ class PoolRequests {
                                     absl::Span<const int> imports = {});
 
   google::protobuf::RepeatedPtrField<std::string> memory_;
-  // Even a call that failed may have used its numbers.
-  uint32_t generation_ = 0;
-  uint64_t serial_ = 0;
+  uint64_t serial_ = 0;  // Even a call that failed may have used its number.
 };
 
 }  // namespace tensorbroker::internal

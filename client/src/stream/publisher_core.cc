@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
-#include "client/src/stream/own_publishers.h"
 #include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -26,14 +25,9 @@ absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& se
                                                                      const ServiceRole& role) {
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(options.layout));
   TB_ASSIGN_OR_RETURN(const std::vector<int> imports, DescriptorsToImport(options, layout));
-  TB_ASSIGN_OR_RETURN(v1::CreateStreamRequest request,
-                      StreamRequest(session, name, options, layout));
+  TB_ASSIGN_OR_RETURN(v1::CreateStreamRequest request, StreamRequest(name, options, layout));
   request.set_service(role.service);
   request.set_peer(role.peer);
-  const bool loans_live = [&] {
-    const std::shared_ptr<PublisherCore> earlier = FindOwnPublisher(session.runtime_dir(), name);
-    return earlier != nullptr && earlier->GiveWay(options);
-  }();
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.WithOffer(imports, request, times, [&] {
     return session.Acquire(request, times);
   }));
@@ -43,10 +37,8 @@ absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& se
 
   PoolRequests pools(request);
   const Pool::Source source{hold, mapped.board.geometry(), /*writable=*/true, {mapped.pool}};
-  TB_ASSIGN_OR_RETURN(mapped.pool,
-                      pools.TakeOver(source, mapped.board, layout, imports, loans_live));
+  TB_ASSIGN_OR_RETURN(mapped.pool, pools.TakeOver(source, mapped.board, layout, imports));
   request.clear_offer();
-  request.set_features(held.response.features());
   *request.mutable_geometry() = held.response.geometry();
   if (held.response.has_permissions()) *request.mutable_permissions() = held.response.permissions();
 
@@ -58,9 +50,7 @@ absl::StatusOr<std::shared_ptr<PublisherCore>> PublisherCore::Attach(Session& se
   // Seats that an earlier publisher admitted have claims, so every one must be known by now.
   TB_RETURN_IF_ERROR(core->Refresh(pool, layout));
   core->hold_.Watch(*core);
-  std::shared_ptr<PublisherCore> publisher = ForProgram(core);
-  RememberOwnPublisher(session.runtime_dir(), name, publisher);
-  return ForHandles(std::move(publisher));
+  return ForHandles(ForProgram(core));
 }
 
 PublisherCore::PublisherCore(Hold hold, v1::CreateStreamRequest request, uint64_t stream_id,
@@ -130,10 +120,6 @@ absl::Status PublisherCore::ImportIntoPool(const Layout& layout, uint32_t slot,
                                            absl::Span<const int> fds) {
   TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(upkeep_));
   TB_RETURN_IF_ERROR(HealIfLost());
-  if (!hold_.ref().session->DaemonHas(v1::FEATURE_SLOT_IMPORTS)) {
-    return absl::UnimplementedError(
-        "this tensorbrokerd is too old to import into a running stream");
-  }
   if (state_.board().geometry().packed()) {
     return absl::FailedPreconditionError("a packed pool cannot import; lower the stream's depth");
   }
@@ -243,11 +229,6 @@ uint32_t PublisherCore::NewestGeneration() const {
 }
 
 absl::Status PublisherCore::Heal(Session& successor) {
-  if (gave_way_) return absl::AlreadyExistsError("this process has created it again");
-  if (!successor.DaemonHas(v1::FEATURE_HEALING)) {
-    return absl::UnimplementedError(
-        "this tensorbrokerd is too old to adopt a stream; create it again");
-  }
   const std::shared_ptr<Session> session = successor.OrSessionOf(unanswered_);
   if (unanswered_ && &unanswered_->session() != session.get()) {
     unanswered_.reset();
@@ -266,7 +247,6 @@ absl::Status PublisherCore::Heal(Session& successor) {
   // Not the answer's generation: if it was asked for again, the pool may have changed since.
   adopted_generation_ = NewestGeneration() + wire::kGenerationsSkipped;
   renumbered_ = true;
-  healed_ = true;
   refused_ = false;
   hold_.Replace(unanswered_, *this);
   return absl::OkStatus();
@@ -296,30 +276,12 @@ absl::Status PublisherCore::AskForAdoption(Session& successor, KeptPools::Part p
   return successor.WithOffer(fds, request, times, adopt).status();
 }
 
-bool PublisherCore::GiveWay(const StreamOptions& wanted) {
-  if (!hold_.lost() && !healed_) return false;
-  const std::lock_guard lock(upkeep_);  // So it is not halfway through healing.
-  const stream::Geometry& geometry = state_.board().geometry();
-  const bool refused = state_.subscriber_count() != 0 &&
-                       (wanted.depth != geometry.depth() || wanted.loans != geometry.loans() ||
-                        wanted.allow_lossless != request_.geometry().allow_lossless());
-  const bool attached = !hold_.lost() || (unanswered_ && !unanswered_->session().lost());
-  if (attached && refused) return false;
-  gave_way_ = true;
-  // One that is still orphaned has a board of its own, and its subscribers go on getting frames.
-  if (attached) state_.Retire();
-  hold_.Drop();
-  unanswered_.reset();
-  state_.Wake();
-  return attached;
-}
-
 void PublisherCore::Detach() { hold_.Drop(); }
 
 absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration timeout) {
   if (state_.inherited()) return InheritedStreamError();
-  const size_t present = state_.AwaitSubscribers(count, Deadline::After(timeout),
-                                                 [this] { return refused_ || gave_way_; });
+  const size_t present =
+      state_.AwaitSubscribers(count, Deadline::After(timeout), [this] { return refused_.load(); });
   if (present >= count) return absl::OkStatus();
   if (!orphaned()) {
     return absl::DeadlineExceededError(

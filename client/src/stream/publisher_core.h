@@ -41,7 +41,7 @@ class PublisherCore final : public Watcher {
   const WatchedHold& hold() const { return hold_; }
   const std::string& name() const { return request_.name(); }
   uint64_t stream_id() const { return stream_id_; }
-  bool orphaned() const { return !state_.inherited() && (hold_.lost() || gave_way_); }
+  bool orphaned() const { return !state_.inherited() && hold_.lost(); }
 
   // If the layout does not fit the slots, the first says why, and the second asks the daemon.
   absl::Status TrySetLayout(const Layout& layout);
@@ -50,10 +50,6 @@ class PublisherCore final : public Watcher {
                               std::shared_ptr<void> holder);
   size_t ReleaseImports();
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
-
-  // If it has been orphaned, leaves the stream to the caller, unless that could not take it over.
-  // True if it may have healed, so that its loans are in that stream's pool.
-  bool GiveWay(const StreamOptions& wanted);
 
   absl::Status Sync() override;
   void Orphaned(Session* successor) override;
@@ -80,8 +76,6 @@ class PublisherCore final : public Watcher {
   const std::unique_ptr<KeptFd> board_fd_;
   PublisherState state_;
 
-  std::atomic<bool> healed_ = false;
-  std::atomic<bool> gave_way_ = false;
   std::atomic<bool> refused_ = false;  // Whether refusal_ is an error.
 
   std::mutex importing_;  // Taken before upkeep_.
@@ -95,7 +89,7 @@ class PublisherCore final : public Watcher {
   std::optional<Hold> unanswered_;  // Of an adoption that the daemon may have made.
   Deadline next_adoption_ = Deadline::At(0);
   // The number that the daemon gave to the pool that it adopted. Frames go on naming the number
-  // from before, which is the one that released subscribers know.
+  // from before, which is the one that subscribers know until they have healed.
   uint32_t adopted_generation_ = 0;
   bool renumbered_ = false;  // The daemon has other ids for the seats and buffers than we have.
 };

@@ -94,7 +94,6 @@ absl::StatusOr<Loan> PublisherState::AcquireAny(absl::Duration timeout) {
 
 absl::StatusOr<Loan> PublisherState::AcquireSlot(uint32_t slot) {
   const BiasedMutex::FrameLock lock(mutex_);
-  if (retired_) return Stopped();
   if (idle_loans_.empty()) return AllLoansOut();
   if (!DriverPicks(*format_->pool) || writer_.BusySlots()[slot]) {
     return absl::AbortedError(
@@ -131,7 +130,6 @@ absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
     if (!returned_.WaitUntil(mutex_, deadline, [this] { return !idle_loans_.empty(); })) {
       return AllLoansOut();
     }
-    if (retired_) return Stopped();
     if (DriverPicks(*format_->pool)) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "stream %s has only imported memory; SetLayout gives it a pool of its own again", name_));
@@ -163,7 +161,7 @@ void PublisherState::ReturnAny(LoanStorage& loan) {
   const BiasedMutex::FrameLock lock(mutex_);
   owner = std::move(loan.kept_end_);
   if (loan.format_ != format_) replaced = loan.SetFormat(nullptr);
-  retired_ ? idle_loans_.push_front(loan) : MakeIdle(loan);
+  MakeIdle(loan);
   returned_.Notify();  // Once the lock is free, another thread may destroy this.
 }
 
@@ -185,11 +183,6 @@ absl::Status PublisherState::AllLoansOut() const {
 }
 
 void LoanStorage::NoteDeviceWrites() { state_->board().device_writes().store(1); }
-
-absl::Status PublisherState::Stopped() const {
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "stream %s %s", name_, retired_ ? "has been created again by this process" : "has ended"));
-}
 
 absl::Status PublisherState::CheckPublishable(const Loan& loan,
                                               const PublishOptions& options) const {
@@ -221,7 +214,7 @@ absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOpt
     if (writer_.MayBeBlocked() && writer_.Blocker() != nullptr) {
       TB_RETURN_IF_ERROR(AwaitLossless(options.timeout));
     }
-    if (ended_) return Stopped();
+    if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
     if (pool.has_dma_bufs) {
       TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
     }
@@ -265,7 +258,6 @@ absl::Status PublisherState::End() {
 absl::Status PublisherState::Resume() {
   if (inherited()) return InheritedStreamError();
   const std::lock_guard lock(mutex_);
-  if (retired_) return Stopped();
   if (std::exchange(ended_, false)) board().Announce(stream::Presence::kLive);
   return absl::OkStatus();
 }
@@ -311,7 +303,6 @@ bool PublisherState::Apply(const Change& change) {
 
   Lock lock(mutex_);
   if (format_ != change.from) return false;
-  if (retired_) return true;
   if (format.pool != format_->pool) {
     const auto slots = absl::MakeConstSpan(format.pool->slots);
     writer_.UseSlots(DriverPicks(*format.pool) ? slots.first(0) : slots,
@@ -331,17 +322,6 @@ bool PublisherState::Apply(const Change& change) {
   stream::WakeChanged(others, *change.subscribers);
   changed_.Notify();
   return true;
-}
-
-void PublisherState::Retire() {
-  stream::SubscriberEntries subscribers;
-  Lock lock(mutex_);
-  ended_ = retired_ = true;
-  writer_.UseSlots({}, 0);
-  NoteChange();
-  writer_.SwapSubscribers(subscribers);
-  lock.unlock();
-  stream::WakeChanged(subscribers, {});
 }
 
 }  // namespace tensorbroker::internal

@@ -95,8 +95,6 @@ class PublisherState {
   // False, with no effect, if the format is no longer `from`.
   bool Apply(const Change& change);
 
-  // Leaves the board to another publisher of this process, and writes to it no more.
-  void Retire();
   // See ForHandles.
   void KeepWhileInUse(const std::shared_ptr<void>& owner);
 
@@ -120,7 +118,6 @@ class PublisherState {
   // free slot that no device is using.
   absl::Status AwaitRoom(absl::Duration timeout);
   absl::Status AwaitLossless(absl::Duration timeout);
-  absl::Status Stopped() const;
   absl::Status AllLoansOut() const;
 
   const std::string name_;  // Quoted.
@@ -136,7 +133,6 @@ class PublisherState {
   StorageList<LoanStorage> idle_loans_;
   std::atomic<bool> driver_picks_ = false;
   bool ended_ = false;
-  bool retired_ = false;
   const ForkCleanup disinherit_{
       [this] { std::ranges::for_each(loans_, &LoanStorage::Disinherit); }};
 };

@@ -99,7 +99,6 @@ Pool::Source SubscriberCore::SourceWith(std::vector<Pool::Shared> known) const {
 
 absl::Status SubscriberCore::Sync() {
   const Pool::Source source = SourceWith(state_.pools());
-  if (!source.hold.session->DaemonHas(v1::FEATURE_ELASTIC_POOLS)) return absl::OkStatus();
   TB_ASSIGN_OR_RETURN(Pool::Shared newest, Pool::Fetch(source, /*generation=*/0));
   state_.UseNewestPool(std::move(newest));
   return absl::OkStatus();
@@ -122,8 +121,6 @@ absl::Status SubscriberCore::HealIfLost(CallTimes times) {
 absl::Status SubscriberCore::Reclaim(Session& successor) {
   TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(healing_));
   if (!hold_.lost()) return absl::OkStatus();
-  if (!successor.DaemonHas(v1::FEATURE_HEALING))
-    return absl::FailedPreconditionError("this daemon keeps no seats");
   v1::ReclaimSeatRequest request;
   request.set_name(name());
   request.set_stream(state_.stream_id());

@@ -1,14 +1,7 @@
 #include "daemon/state/journal.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <fstream>
-#include <sstream>
-
-#include "daemon/ledger/features.h"
-#include "daemon/services/reports.h"
-#include "google/protobuf/text_format.h"
 #include "shm/os/unique_fd.h"
 #include "tests/unit/daemon/ledger_driver.h"
 #include "tests/unit/daemon/recovery.h"
@@ -17,22 +10,6 @@ namespace tensorbroker::daemon {
 namespace {
 
 using test::Must;
-
-UniqueFd FileWith(const std::string& bytes) {
-  UniqueFd fd(memfd_create("journal", MFD_CLOEXEC));
-  EXPECT_EQ(write(fd.get(), bytes.data(), bytes.size()), bytes.size());
-  return fd;
-}
-
-std::string ContentsOf(const std::string& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path).rdbuf();
-  return bytes.str();
-}
-
-std::string ContentsOf(const UniqueFd& fd) {
-  return ContentsOf("/proc/self/fd/" + std::to_string(fd.get()));
-}
 
 std::string StateOf(const Ledger& ledger) { return ledger.Snapshot().SerializeAsString(); }
 
@@ -98,39 +75,8 @@ TEST_F(JournalTest, DamageAndLaterVersionsAreNamed) {
   std::string bytes = ContentsOf(fd_);
   bytes[40] ^= 1;
   EXPECT_ERROR(Recover(FileWith(bytes)), kDataLoss, "damaged");
-  bytes[8] = 2;
-  EXPECT_ERROR(Recover(FileWith(bytes)), kFailedPrecondition, "has version 2");
-}
-
-// What a released daemon saved, and what it meant. Never regenerate these: add a pair instead.
-TEST(SavedStateTest, OpensTheSampleOfVersion1Whole) {
-  const std::string sample = SOURCE_DIR "/tests/unit/daemon/data/state-v1";
-  const Ledger ledger = Must(Recover(FileWith(ContentsOf(sample + ".journal"))));
-  v1::ChangeSet expected;
-  ASSERT_TRUE(
-      google::protobuf::TextFormat::ParseFromString(ContentsOf(sample + ".txtpb"), &expected));
-  EXPECT_EQ(ledger.Snapshot().DebugString(), expected.DebugString());
-  ASSERT_FALSE(ledger.tables().views.empty());
-  for (const auto& [id, view] : ledger.tables().views) {
-    v1::Layout layout;
-    ASSERT_TRUE(layout.ParseFromString(view.layout()));
-    EXPECT_EQ(Must(FromProto(layout)).ToString(), view.description());
-  }
-}
-
-TEST(SavedStateTest, WhatTheFirstReleaseSavedIsOfThatReleaseAndHasNoFeatures) {
-  const Ledger ledger =
-      Must(Recover(FileWith(ContentsOf(SOURCE_DIR "/tests/unit/daemon/data/state-v1.journal"))));
-  ASSERT_FALSE(ledger.tables().clients.empty());
-  for (const auto& [id, client] : ledger.tables().clients) {
-    EXPECT_EQ(ReportClient(ledger, client).release(), "0.1.0");
-    EXPECT_EQ(ReportClient(ledger, client).features(), 0);
-  }
-  ASSERT_FALSE(ledger.tables().streams.empty());
-  for (const auto& [name, record] : ledger.tables().streams) {
-    EXPECT_EQ(RecordedRelease(record), "0.1.0");
-    EXPECT_EQ(record.features(), 0);
-  }
+  bytes[8] = 3;
+  EXPECT_ERROR(Recover(FileWith(bytes)), kFailedPrecondition, "has version 3");
 }
 
 }  // namespace

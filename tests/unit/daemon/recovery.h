@@ -3,6 +3,11 @@
 #ifndef TENSORBROKER_TESTS_UNIT_DAEMON_RECOVERY_H_
 #define TENSORBROKER_TESTS_UNIT_DAEMON_RECOVERY_H_
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -13,6 +18,22 @@
 #include "tests/support/status_matchers.h"
 
 namespace tensorbroker::daemon {
+
+inline UniqueFd FileWith(const std::string& bytes) {
+  UniqueFd fd(memfd_create("journal", MFD_CLOEXEC));
+  EXPECT_EQ(write(fd.get(), bytes.data(), bytes.size()), bytes.size());
+  return fd;
+}
+
+inline std::string ContentsOf(const std::string& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path).rdbuf();
+  return bytes.str();
+}
+
+inline std::string ContentsOf(const UniqueFd& fd) {
+  return ContentsOf("/proc/self/fd/" + std::to_string(fd.get()));
+}
 
 inline absl::StatusOr<Ledger> Recover(const UniqueFd& fd) {
   std::vector<v1::ChangeSet> history;

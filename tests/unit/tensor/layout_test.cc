@@ -152,15 +152,6 @@ TEST(ImageTest, EachFormatHasANameOfItsOwnAndAFourcc) {
   EXPECT_ERROR(ParsePixelFormat("YUY2"), kInvalidArgument, " YUYV ");
 }
 
-TEST(LayoutCodecTest, ALaterFormatIsPlainTensorsThatCannotPassForRgba) {
-  v1::Layout message = ToProto(Must(Layout::Create(ImageLayout(PixelFormat::kBgrx, 2, 2))));
-  EXPECT_FALSE(message.has_image());
-  message.mutable_later_image()->set_format(static_cast<v1::PixelFormat>(99));
-  const Layout unknown = Must(FromProto(message));
-  EXPECT_EQ(unknown.ToString(), "uint8[2,2,4]");
-  EXPECT_EQ(unknown.tensors()[0].padding.size(), 3);
-}
-
 TEST(LayoutCodecTest, KeepsEveryField) {
   const BufferSpec buffer = {0, 4096, {DeviceType::kMla, 1}, ~uint64_t{0}, kMemoryUncached};
   for (const LayoutSpec& spec :
