@@ -1,6 +1,7 @@
 // Streams that a publisher brings back to a daemon that has no saved state. Each seat is kept for
 // its subscriber by an absent client, until the subscriber reclaims it or its doorbell hangs up.
 
+#include <map>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -17,30 +18,42 @@ namespace {
 
 constexpr uint64_t kAbsentHold = 1;
 
-// Whether the pools follow each other, and share a buffer only in the same place of one layout.
+// Whether a pool's buffers fill its slots, and are all imported or all the daemon's.
+bool FillsItsSlots(const v1::Geometry& geometry, const v1::Pool& pool, size_t each) {
+  const size_t slots = pool.slots().empty() ? geometry.slots() : pool.slots_size();
+  const auto imported = [](const v1::Buffer& buffer) { return buffer.backing().imported() != 0; };
+  return IsWellFormed(geometry, pool.slots(), pool.buffers_size()) &&
+         std::cmp_equal(pool.buffers_size(), each * (geometry.packed() ? 1 : slots)) &&
+         (absl::c_all_of(pool.buffers(), imported) || absl::c_none_of(pool.buffers(), imported));
+}
+
+// Whether the pools follow each other, and share only whole slots, in one place of one layout.
 bool AreWellFormed(const v1::AdoptStreamRequest& request, absl::Span<const Layout> layouts) {
-  const v1::Geometry& geometry = request.stream().geometry();
-  std::vector<std::tuple<size_t, uint32_t, size_t>> places;  // Origin, slot and index, by id.
+  // For each distinct slot, by the id of its first buffer: its origin, number and kind.
+  std::map<uint64_t, std::tuple<size_t, uint32_t, bool>> places;
+  uint64_t next_id = 0;
   size_t origins = 0;
   uint32_t last_generation = 0;
   for (int number = 0; number < request.pools_size(); ++number) {
     const v1::Pool& pool = request.pools(number);
-    const size_t each = layouts[number].buffers().size();
-    const size_t slots = pool.slots().empty() ? geometry.slots() : pool.slots_size();
+    const int each = static_cast<int>(layouts[number].buffers().size());
     origins += number == 0 || layouts[number] != layouts[number - 1];
-    if (!IsWellFormed(geometry, pool.slots(), pool.buffers_size()) ||
-        std::cmp_not_equal(pool.buffers_size(), each * (geometry.packed() ? 1 : slots)) ||
+    if (!FillsItsSlots(request.stream().geometry(), pool, each) ||
         pool.first_generation() <= std::exchange(last_generation, pool.generation()) ||
         pool.first_generation() > pool.generation()) {
       return false;
     }
-    for (int index = 0; index < pool.buffers_size(); ++index) {
-      const int listed = index / static_cast<int>(each);
-      const uint32_t slot = pool.slots().empty() ? listed : pool.slots(listed);
-      const std::tuple place(origins, slot, index % each);
-      const uint64_t id = pool.buffers(index).id();
-      if (id == places.size()) places.push_back(place);
-      if (id >= places.size() || places[id] != place) return false;
+    for (int listed = 0; listed * each < pool.buffers_size(); ++listed) {
+      const auto slot = pool.buffers().begin() + static_cast<ptrdiff_t>(listed) * each;
+      const std::tuple place(
+          origins, pool.slots().empty() ? static_cast<uint32_t>(listed) : pool.slots(listed),
+          slot->backing().imported() != 0);
+      if (slot->id() == next_id) places.emplace(std::exchange(next_id, next_id + each), place);
+      const auto* const known = Find(places, slot->id());
+      if (known == nullptr || *known != place) return false;
+      for (int index = 1; index < each; ++index) {
+        if (slot[index].id() != slot->id() + index) return false;
+      }
     }
   }
   return origins <= kMaxOrigins && request.pools_size() <= kMaxPools;

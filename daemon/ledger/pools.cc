@@ -66,15 +66,16 @@ absl::Status CheckAnotherGeneration(const v1::StreamRecord& stream) {
       Quote(stream.name()), kMaxPools));
 }
 
-// The first generation after the last that has `buffer`, which the newest pool must lack. No loan
-// of that generation or a later one is in the buffer.
+// The first generation after the last that has `buffer`. No loan of that generation or a later one
+// is in the buffer.
 uint32_t FirstGenerationWithout(const Tables& tables, const v1::StreamRecord& stream,
                                 ObjectId buffer) {
-  const auto last_with =
-      std::find_if(stream.pools().rbegin(), stream.pools().rend(), [&](const PoolRecord& pool) {
-        return absl::c_linear_search(tables.views.at(pool.view()).buffers(), buffer);
-      });
-  return FirstGenerationOf(*last_with.base());
+  uint32_t first = NewestPool(stream).generation() + 1;
+  for (auto pool = stream.pools().rbegin(); pool != stream.pools().rend(); ++pool) {
+    if (absl::c_linear_search(tables.views.at(pool->view()).buffers(), buffer)) break;
+    first = FirstGenerationOf(*pool);
+  }
+  return first;
 }
 
 bool IsImported(const Tables& tables, const PoolRecord& pool) {
