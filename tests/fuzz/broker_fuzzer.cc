@@ -32,6 +32,8 @@ daemon::Settings SmallSettings() {
   settings.huge_pages = false;
   settings.limits.bytes = 4 << 20;
   settings.limits.each_user = {.buffers = 96, .tickets = 3, .names = 2, .holds = 8};
+  settings.access.writers["ruled/"].principals.add_users(1);
+  settings.access.readers["ruled/"].principals.add_users(2);
   return settings;
 }
 
@@ -83,6 +85,9 @@ class Play {
     {
       Transaction transaction(core());
       Ledger& ledger = transaction.ledger();
+      for (const auto& [id, client] : std::map(ledger.tables().clients)) {
+        if (client.absent()) ledger.Disconnect(id);  // As when its doorbell hangs up.
+      }
       for (const auto& [name, record] : std::map(ledger.tables().names)) {
         test::Must(ledger.Unbind({}, name));
       }

@@ -204,6 +204,10 @@ std::vector<ScriptedCall> ParseScript(std::string_view script) {
 std::string MutateScript(std::string_view script, uint32_t seed) {
   const pb::LogSilencer quiet;
   Mutator mutator(seed);
+  // Most edits get a call refused, and so hide the calls that depend on it. Starting again from a
+  // script that works keeps the deep states in reach.
+  static const std::vector<std::string> kWorking = WellBehavedScripts();
+  if (mutator.Below(3) == 0) script = kWorking[mutator.Below(kWorking.size())];
   std::vector<std::string> lines = LinesOf(script);
   for (size_t edits = 1 + mutator.Below(3); edits > 0; --edits) mutator.Edit(lines);
   return ScriptOf(std::move(lines));

@@ -61,9 +61,11 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   if (std::any_of(arguments.begin() + 1, arguments.end(), is_file)) return 0;
   static std::string seeds = tensorbroker::fuzz::WriteSeeds();
   static std::string leaks_at_exit = "-detect_leaks=0";
-  arguments.insert(arguments.begin() + 1, leaks_at_exit.data());
+  // With a whole daemon's counters, that schedule costs more than the inputs do.
+  static std::string plain_schedule = "-entropic=0";
+  arguments.insert(arguments.begin() + 1, {leaks_at_exit.data(), plain_schedule.data()});
   arguments.insert(arguments.end(), {seeds.data(), nullptr});
-  *argc += 2;
+  *argc += 3;
   *argv = arguments.data();
   return 0;
 }
