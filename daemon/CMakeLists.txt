@@ -4,21 +4,23 @@ pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
 
 # All of the daemon but gRPC, so that unit tests can link it.
 add_library(tensorbroker_daemon STATIC
-  config.cc core.cc machine.cc sockets.cc
+  core.cc machine.cc sockets.cc config/config.cc config/config_text.cc
   io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/log.cc io/signals.cc io/workers.cc
-  ledger/adoption.cc ledger/ledger.cc ledger/migration.cc ledger/pools.cc ledger/records.cc
-  ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc ledger/streams.cc
+  ledger/access_rules.cc ledger/adoption.cc ledger/ledger.cc ledger/migration.cc ledger/pools.cc
+  ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc
+  ledger/streams.cc
   memory/allocators.cc memory/cuda_allocator.cc
-  memory/dma_buf_allocators.cc memory/huge_pages.cc memory/imports.cc
-  memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc
+  memory/dma_buf_allocators.cc memory/headroom.cc memory/huge_pages.cc memory/imports.cc
+  memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc memory/record_costs.cc
+  memory/shortage.cc
   services/admin.cc services/answers.cc services/broker.cc services/broker_streams.cc
   services/link.cc services/link_server.cc services/orders.cc services/pending_calls.cc
-  services/reports.cc services/retired_clients.cc services/stream_keeper.cc
+  services/refusals.cc services/reports.cc services/retired_clients.cc services/stream_keeper.cc
   services/stream_report.cc services/watchers.cc
   state/fd_store.cc state/journal.cc state/object_store.cc)
 target_link_libraries(tensorbroker_daemon PUBLIC
   tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto
-  PkgConfig::Systemd ZLIB::ZLIB)
+  absl::cord PkgConfig::Systemd ZLIB::ZLIB)
 if(TARGET absl::log_sink_registry)  # Where Abseil has logging, gRPC and Protobuf may use it.
   target_link_libraries(tensorbroker_daemon PUBLIC
     absl::log_globals absl::log_initialize absl::log_sink absl::log_sink_registry)
@@ -26,7 +28,8 @@ endif()
 
 add_executable(tensorbrokerd
   daemon.cc main.cc serve.cc io/library_logs.cc services/admin_server.cc
-  services/broker_server.cc services/grpc_server.cc services/health.cc)
+  services/broker_server.cc services/grpc_server.cc services/health.cc
+  services/request_parser.cc)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
 target_link_libraries(tensorbrokerd PRIVATE
   tensorbroker_daemon tensorbroker_health_proto CLI11::CLI11 gRPC::grpc++_reflection)

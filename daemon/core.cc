@@ -26,8 +26,12 @@ Transaction::~Transaction() {
   for (const auto& answer : answers_) answer();
 }
 
-Core::Core(const Limits& limits, ObjectManager& object_manager, FdStore& store)
-    : object_manager_(object_manager), store_(store), ledger_(limits, FirstId(), NowNanos) {}
+Core::Core(const AccessRules& rules, Quota& quota, ObjectManager& object_manager, FdStore& store)
+    : object_manager_(object_manager),
+      store_(store),
+      record_costs_(object_manager, quota),
+      ledger_(quota.limits(), FirstId(), NowNanos, rules,
+              std::bind_front(&RecordCosts::CheckRoom, &record_costs_)) {}
 
 absl::Status Core::Start(EventLoop& loop) {
   TB_RETURN_IF_ERROR(expiry_timer_.Start(loop, [this] {
@@ -45,6 +49,7 @@ absl::Status Core::Start(EventLoop& loop) {
     Log(Priority::kError, absl::StrCat(lost, " saved objects are lost: the store lacks some"));
   }
   for (const auto& [id, object] : ledger_.tables().objects) object_manager_.Restore(object);
+  for (const auto& [id, view] : ledger_.tables().views) record_costs_.Add(view);
   if (journal_ && journal_->version() == 1) ledger_.MigrateFromVersion1();
   Commit(transaction);
   if (journal_ && journal_->version() != kStateVersion) Compact();
@@ -113,6 +118,9 @@ void Core::Commit(Transaction& transaction) {
     Save(changes);
     for (const v1::Change& change : changes.changes()) {
       if (change.erase() && change.has_object()) object_manager_.Free(change.object().id());
+      if (change.has_view()) {
+        change.erase() ? record_costs_.Remove(change.view()) : record_costs_.Add(change.view());
+      }
       if (change.update()) object_manager_.Recharge(change.object());
     }
     for (const Observer& observer : observers_) observer(transaction, changes);

@@ -16,6 +16,7 @@
 #include "daemon/io/registration.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/memory/object_manager.h"
+#include "daemon/memory/record_costs.h"
 #include "daemon/state/fd_store.h"
 #include "daemon/state/journal.h"
 
@@ -35,7 +36,7 @@ class Core {
   // Runs as a transaction ends, and may change the ledger again.
   using Observer = std::function<void(Transaction&, const v1::ChangeSet&)>;
 
-  Core(const Limits& limits, ObjectManager& object_manager, FdStore& store);
+  Core(const AccessRules& rules, Quota& quota, ObjectManager& object_manager, FdStore& store);
 
   // Rebuilds what an earlier daemon left in the store. State that cannot be read is dropped.
   absl::Status Start(EventLoop& loop);
@@ -61,6 +62,7 @@ class Core {
   ObjectManager& object_manager_;
   FdStore& store_;
   std::mutex mutex_;
+  RecordCosts record_costs_;
   Ledger ledger_;
   Counters counters_;
   StoredFd journal_fd_;

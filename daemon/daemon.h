@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/io/exit_timer.h"
 #include "daemon/services/admin_server.h"
 #include "daemon/services/broker_server.h"
@@ -56,7 +56,7 @@ class Daemon {
   Allocators allocators_{settings_.placement, settings_.huge_pages, store_.enabled()};
   Workers workers_;
   ObjectManager object_manager_{allocators_, quota_, store_, workers_};
-  Core core_{settings_.limits, object_manager_, store_};
+  Core core_{settings_.access, quota_, object_manager_, store_};
   StreamKeeper keeper_{core_};
   PendingCalls pending_calls_{core_, workers_};
   LinkServer link_server_{{core_, loop_, store_, workers_}, quota_};

@@ -28,6 +28,7 @@ struct UserLimits {
 struct Limits {
   uint64_t bytes = kUnlimited;
   std::map<std::string, uint64_t> bytes_by_memory;
+  uint64_t keep_free_bytes = 0;       // Of the machine's memory.
   uint64_t descriptors = kUnlimited;  // For objects and clients, within RLIMIT_NOFILE.
   UserLimits each_user;
   std::map<uid_t, UserLimits> users;

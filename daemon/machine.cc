@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,33 +16,71 @@
 namespace tensorbroker::daemon {
 namespace {
 
-uint64_t TightestLimit(const std::filesystem::path& mount, std::filesystem::path group,
-                       const char* file) {
-  uint64_t tightest = kUnlimited;
-  for (;; group = group.parent_path()) {
-    // No limit is written as "max", which does not parse.
-    if (uint64_t limit = 0; std::ifstream(mount / group.relative_path() / file) >> limit) {
-      tightest = std::min(tightest, limit);
-    }
-    if (!group.has_relative_path()) return tightest;
-  }
-}
+namespace fs = std::filesystem;
 
 // Boards' vendor kernels still mount either version of cgroups.
-uint64_t CgroupLimit() {
-  uint64_t limit = kUnlimited;
+struct CgroupFiles {
+  const char* mount;
+  const char* limit;
+  const char* usage;
+  // The rows of memory.stat for the page cache. Shared memory is in neither.
+  const char* active_cache;
+  const char* inactive_cache;
+};
+constexpr CgroupFiles kVersion1 = {"/sys/fs/cgroup/memory", "memory.limit_in_bytes",
+                                   "memory.usage_in_bytes", "total_active_file",
+                                   "total_inactive_file"};
+constexpr CgroupFiles kVersion2 = {"/sys/fs/cgroup", "memory.max", "memory.current", "active_file",
+                                   "inactive_file"};
+
+struct Cgroup {
+  fs::path folder;
+  const CgroupFiles* files;
+  uint64_t limit;
+};
+
+std::optional<uint64_t> NumberIn(const fs::path& file) {
+  if (uint64_t number = 0; std::ifstream(file) >> number) return number;
+  return std::nullopt;
+}
+
+// For a file whose lines each have a key and then a number.
+std::optional<uint64_t> NumberIn(const fs::path& file, const std::string& key) {
+  std::ifstream rows(file);
+  uint64_t number = 0;
+  for (std::string word; rows >> word >> number;) {
+    if (word == key) return number;
+    rows.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return std::nullopt;
+}
+
+// This process's cgroup and those above it, if they limit memory.
+std::vector<Cgroup> LimitedCgroups() {
+  // No limit is written as "max" in version 2, and in version 1 as nearly 2^63.
+  constexpr uint64_t kNoLimit = uint64_t{1} << 62;
+  std::vector<Cgroup> limited;
   std::ifstream memberships("/proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    if (fields[1].empty()) {
-      limit = std::min(limit, TightestLimit("/sys/fs/cgroup", fields[2], "memory.max"));
-    } else if (fields[1] == "memory") {
-      limit = std::min(limit,
-                       TightestLimit("/sys/fs/cgroup/memory", fields[2], "memory.limit_in_bytes"));
+    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory")) continue;
+    const CgroupFiles& files = fields[1].empty() ? kVersion2 : kVersion1;
+    for (fs::path group = fields[2];; group = group.parent_path()) {
+      const fs::path folder = files.mount / group.relative_path();
+      const uint64_t limit = NumberIn(folder / files.limit).value_or(kNoLimit);
+      if (limit < kNoLimit) limited.push_back({folder, &files, limit});
+      if (!group.has_relative_path()) break;
     }
   }
-  return limit;
+  return limited;
+}
+
+uint64_t FreeIn(const Cgroup& cgroup) {
+  const fs::path stat = cgroup.folder / "memory.stat";
+  const uint64_t room = cgroup.limit + NumberIn(stat, cgroup.files->active_cache).value_or(0) +
+                        NumberIn(stat, cgroup.files->inactive_cache).value_or(0);
+  const uint64_t usage = NumberIn(cgroup.folder / cgroup.files->usage).value_or(0);
+  return std::min(cgroup.limit, room - std::min(room, usage));
 }
 
 }  // namespace
@@ -48,9 +88,22 @@ uint64_t CgroupLimit() {
 Machine ExamineMachine() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  return {.memory_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
-          .cgroup_bytes = CgroupLimit(),
-          .open_files = files.rlim_max};
+  Machine machine{
+      .memory_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
+      .open_files = files.rlim_max};
+  for (const Cgroup& cgroup : LimitedCgroups()) {
+    machine.cgroup_bytes = std::min(machine.cgroup_bytes, cgroup.limit);
+  }
+  return machine;
+}
+
+FreeMemory MeasureFreeMemory() {
+  FreeMemory free;
+  if (const auto kib = NumberIn("/proc/meminfo", "MemAvailable:")) free.machine_bytes = *kib << 10;
+  for (const Cgroup& cgroup : LimitedCgroups()) {
+    free.cgroup_bytes = std::min(free.cgroup_bytes, FreeIn(cgroup));
+  }
+  return free;
 }
 
 }  // namespace tensorbroker::daemon

@@ -17,6 +17,15 @@ struct Machine {
 
 Machine ExamineMachine();
 
+// What could be allocated now with no swapping, and with no process killed. Caches that the kernel
+// can drop count as free. What cannot be read is unlimited.
+struct FreeMemory {
+  uint64_t machine_bytes = kUnlimited;
+  uint64_t cgroup_bytes = kUnlimited;  // The least in this cgroup and those above it.
+};
+
+FreeMemory MeasureFreeMemory();
+
 }  // namespace tensorbroker::daemon
 
 #endif  // TENSORBROKER_DAEMON_MACHINE_H_

@@ -2,7 +2,7 @@
 #include <iostream>
 #include <string>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/io/log.h"
 #include "daemon/io/signals.h"
 #include "daemon/serve.h"

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 namespace tensorbroker::daemon {
 

@@ -106,4 +106,10 @@ absl::StatusOr<v1::Stats> AdminClient::GetStats() const {
   return channel_->Call(&v1::Admin::Stub::GetStats, v1::GetStatsRequest());
 }
 
+absl::Status AdminClient::Unbind(const std::string& name) const {
+  v1::AdminUnbindRequest request;
+  request.set_name(name);
+  return channel_->Call(&v1::Admin::Stub::Unbind, request).status();
+}
+
 }  // namespace tensorbroker::cli

@@ -1,4 +1,4 @@
-// The Admin service, for the commands that list.
+// The Admin service, for the commands that list, and for rm.
 
 #ifndef TENSORBROKER_CLIENT_CLI_ADMIN_CLIENT_H_
 #define TENSORBROKER_CLIENT_CLI_ADMIN_CLIENT_H_
@@ -25,6 +25,7 @@ class AdminClient {
   absl::StatusOr<v1::ListClientsResponse> ListClients() const;
   absl::StatusOr<v1::ListStreamsResponse> ListStreams() const;
   absl::StatusOr<v1::Stats> GetStats() const;
+  absl::Status Unbind(const std::string& name) const;  // Whoever owns it.
 
  private:
   class Channel;  // Keeps gRPC's headers out of this one.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
 #include "client/cli/files/output_file.h"
 #include "client/cli/output.h"
@@ -94,8 +95,14 @@ absl::Status Hold(const Context& context, const NameFlags& flags) {
 }
 
 absl::Status Remove(const Context& context, const NameFlags& flags) {
-  TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
-  TB_RETURN_IF_ERROR(client.Unbind(flags.name));
+  const absl::StatusOr<Client> client = context.Connect();
+  absl::Status removed = client.ok() ? client->Unbind(flags.name) : client.status();
+  // An operator may remove any name, even when the daemon has no room for one more client.
+  if (absl::IsPermissionDenied(removed) || absl::IsResourceExhausted(removed)) {
+    absl::Status as_admin = AdminClient(context.runtime_dir, context.timeout).Unbind(flags.name);
+    if (!absl::IsPermissionDenied(as_admin)) removed = std::move(as_admin);
+  }
+  TB_RETURN_IF_ERROR(removed);
   if (context.json) PrintLine("{}");
   return absl::OkStatus();
 }

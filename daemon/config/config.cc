@@ -1,7 +1,4 @@
-#include "daemon/config.h"
-
-#include <grp.h>
-#include <pwd.h>
+#include "daemon/config/config.h"
 
 #include <algorithm>
 #include <fstream>
@@ -9,23 +6,20 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
+#include "daemon/config/config_text.h"
 #include "daemon/memory/allocators.h"
-#include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
-#include "google/protobuf/text_format.h"
+#include "proto/wire.h"
+#include "shm/os/accounts.h"
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
-#include "tensorbroker/v1/config.pb.h"
 #include "tensorbroker/v1/layout.pb.h"
 
 namespace tensorbroker::daemon {
 namespace {
-
-namespace pb = google::protobuf;
 
 constexpr size_t kMaxConfigBytes = 1 << 20;
 constexpr uint64_t kMaxMib = uint64_t{1} << 30;
@@ -33,58 +27,32 @@ constexpr uint64_t kMaxMib = uint64_t{1} << 30;
 constexpr uint64_t kOwnBytes = 32 << 20;
 constexpr uint64_t kOwnDescriptors = 64;
 
-// Keeps the parser's first complaint.
-class FirstError final : public pb::io::ErrorCollector {
- public:
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-  void RecordError(int line, int /*column*/, absl::string_view message) override {
-#else
-  void AddError(int line, int /*column*/, const std::string& message) override {
-#endif
-    if (text.empty()) text = absl::StrFormat("%d: %s", line + 1, message);
-  }
-  std::string text;
-};
-
-// A message of the config, and where its fields are in the file.
+// A field that is in MiB, in bytes.
 template <typename Message>
-struct Located {
-  absl::Status Error(const char* field, std::string_view problem) const {
-    const int line = tree->GetLocation(Field(field), Field(field)->is_repeated() ? 0 : -1).line;
-    return absl::InvalidArgumentError(absl::StrFormat("%d: %s %s", (line < 0 ? own_line : line) + 1,
-                                                      field, std::string(problem)));
-  }
+absl::StatusOr<uint64_t> ReadMib(const Located<Message>& given, const char* field, uint64_t mib) {
+  if (mib <= kMaxMib) return mib << 20;
+  return given.Error(field, absl::StrFormat("is in MiB, and at most %d", kMaxMib));
+}
 
-  // `index` is -1 for a field that is not repeated.
-  template <typename Child>
-  Located<Child> Enter(const Child& child, const char* field, int index = -1) const {
-    static const pb::TextFormat::ParseInfoTree kAbsent;
-    const auto* nested = tree->GetTreeForNested(Field(field), index);
-    return {child, nested == nullptr ? &kAbsent : nested,
-            tree->GetLocation(Field(field), index).line};
-  }
+// Its budget_mib in bytes, or `otherwise`.
+template <typename Message>
+absl::StatusOr<uint64_t> BudgetOf(const Located<Message>& given, uint64_t otherwise) {
+  if (!given.message.has_budget_mib()) return otherwise;
+  return ReadMib(given, "budget_mib", given.message.budget_mib());
+}
 
-  // Its budget_mib in bytes, or `otherwise`.
-  absl::StatusOr<uint64_t> Budget(uint64_t otherwise) const {
-    if (!message.has_budget_mib()) return otherwise;
-    if (message.budget_mib() <= kMaxMib) return message.budget_mib() << 20;
-    return Error("budget_mib", absl::StrFormat("is in MiB, and at most %d", kMaxMib));
+absl::StatusOr<uint64_t> ReadKeepFree(const Located<v1::Config>& config, const Machine& machine) {
+  if (!config.message.has_keep_free_mib()) {
+    return std::clamp<uint64_t>(machine.memory_bytes / 16, 32 << 20, 512 << 20);
   }
-
-  static const pb::FieldDescriptor* Field(const char* name) {
-    return Message::descriptor()->FindFieldByName(name);
-  }
-
-  const Message& message;
-  const pb::TextFormat::ParseInfoTree* tree;
-  int own_line = 0;
-};
+  return ReadMib(config, "keep_free_mib", config.message.keep_free_mib());
+}
 
 absl::StatusOr<uint64_t> ReadBudget(const Located<v1::Config>& config, const Machine& machine) {
   // Past its cgroup's limit the kernel would kill the daemon, not fail the allocation.
   const uint64_t room = machine.cgroup_bytes - std::min(machine.cgroup_bytes, kOwnBytes);
   const uint64_t usual = std::min({machine.memory_bytes / 2, machine.cgroup_bytes / 4 * 3, room});
-  TB_ASSIGN_OR_RETURN(const uint64_t bytes, config.Budget(usual));
+  TB_ASSIGN_OR_RETURN(const uint64_t bytes, BudgetOf(config, usual));
   if (bytes <= room) return bytes;
   return config.Error(
       "budget_mib",
@@ -100,7 +68,7 @@ absl::Status ReadMemoryBudget(const Located<v1::MemoryBudget>& budget, Limits& l
   }
   if (limits.bytes_by_memory.contains(kind)) return budget.Error("kind", "has a budget already");
   if (!budget.message.has_budget_mib()) return budget.Error("budget_mib", "is missing");
-  TB_ASSIGN_OR_RETURN(const uint64_t bytes, budget.Budget(0));
+  TB_ASSIGN_OR_RETURN(const uint64_t bytes, BudgetOf(budget, 0));
   limits.bytes_by_memory[kind] = std::min(bytes, limits.bytes);
   return absl::OkStatus();
 }
@@ -149,7 +117,7 @@ std::string DescribeRule(const PlacementRule& rule) {
 }
 
 absl::StatusOr<UserLimits> ReadUserLimits(const Located<v1::UserLimits>& given, UserLimits limits) {
-  TB_ASSIGN_OR_RETURN(limits.bytes, given.Budget(limits.bytes));
+  TB_ASSIGN_OR_RETURN(limits.bytes, BudgetOf(given, limits.bytes));
   if (given.message.has_buffers()) limits.buffers = given.message.buffers();
   if (given.message.has_clients()) limits.clients = given.message.clients();
   if (given.message.has_tickets()) limits.tickets = given.message.tickets();
@@ -157,18 +125,9 @@ absl::StatusOr<UserLimits> ReadUserLimits(const Located<v1::UserLimits>& given, 
   return limits;
 }
 
-// A user or a group, by number or by name.
-template <typename Entry>
-std::optional<uint32_t> IdOf(const std::string& name, Entry* (*lookup)(const char*),
-                             uint32_t Entry::* id) {
-  if (uint32_t number = 0; absl::SimpleAtoi(name, &number)) return number;
-  const Entry* entry = lookup(name.c_str());
-  return entry == nullptr ? std::nullopt : std::optional(entry->*id);
-}
-
 absl::Status ReadException(const Located<v1::UserException>& user, Limits& limits) {
   const std::string& name = user.message.name();
-  const std::optional<uid_t> uid = IdOf(name, getpwnam, &passwd::pw_uid);
+  const std::optional<uid_t> uid = FindUser(name);
   if (!uid) return user.Error("name", Quote(name) + " is no user of this machine");
   if (limits.users.contains(*uid)) return user.Error("name", Quote(name) + " has limits already");
   TB_ASSIGN_OR_RETURN(
@@ -177,12 +136,66 @@ absl::Status ReadException(const Located<v1::UserException>& user, Limits& limit
   return absl::OkStatus();
 }
 
+absl::Status ReadAccessList(const Located<v1::AccessRule>& rule, const char* field,
+                            const google::protobuf::RepeatedPtrField<std::string>& entries,
+                            AccessRules::Lists& lists) {
+  if (entries.empty()) return absl::OkStatus();
+  const std::string& prefix = rule.message.prefix();
+  if (lists.contains(prefix)) return rule.Error(field, "are given twice for " + Quote(prefix));
+  AccessList& list = lists[prefix] = {.prefix = prefix};
+  for (const std::string& entry : entries) {
+    if (entry == "*") {
+      if (entries.size() > 1) return rule.Error(field, "has \"*\" and more; give one or the other");
+      list.everyone = true;
+      continue;
+    }
+    const absl::StatusOr<Account> account = FindAccount(entry);
+    if (!account.ok())
+      return rule.Error(field, absl::StrCat("is wrong: ", account.status().message()));
+    account->is_group ? list.principals.add_groups(account->id)
+                      : list.principals.add_users(account->id);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadAccessRule(const Located<v1::AccessRule>& rule, AccessRules& rules) {
+  const v1::AccessRule& message = rule.message;
+  const std::string& prefix = message.prefix();
+  if (!message.has_prefix()) return rule.Error("prefix", "is missing; \"\" is that of every name");
+  if (const absl::Status valid = wire::CheckName(prefix); !prefix.empty() && !valid.ok()) {
+    return rule.Error("prefix", absl::StrCat("is wrong: ", valid.message()));
+  }
+  // Either slip would leave the names that were meant with no rule.
+  if (prefix.ends_with('*')) return rule.Error("prefix", "is no pattern; leave out the *");
+  if (absl::StripAsciiWhitespace(prefix) != prefix) {
+    return rule.Error("prefix", Quote(prefix) + " starts or ends with a space");
+  }
+  if (message.writers().empty() && message.readers().empty()) {
+    return rule.Error("writers", "and readers are both missing; \"root\" means nobody else");
+  }
+  TB_RETURN_IF_ERROR(ReadAccessList(rule, "writers", message.writers(), rules.writers));
+  return ReadAccessList(rule, "readers", message.readers(), rules.readers);
+}
+
+std::string DescribeLists(const char* role, const AccessRules::Lists& lists) {
+  std::string text;
+  for (const auto& [prefix, list] : lists) {
+    std::vector<std::string> who;
+    if (list.everyone) who.emplace_back("anyone");
+    for (const uid_t uid : list.principals.users()) who.push_back(absl::StrCat("uid ", uid));
+    for (const gid_t gid : list.principals.groups()) who.push_back(absl::StrCat("gid ", gid));
+    absl::StrAppendFormat(&text, "%s of %s: %s\n", role, Quote(prefix), absl::StrJoin(who, ", "));
+  }
+  return text;
+}
+
 absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const Machine& machine) {
   const v1::Config& message = config.message;
   Settings settings;
   Limits& limits = settings.limits;
   limits.descriptors = machine.open_files - std::min(machine.open_files / 2, kOwnDescriptors);
   TB_ASSIGN_OR_RETURN(limits.bytes, ReadBudget(config, machine));
+  TB_ASSIGN_OR_RETURN(limits.keep_free_bytes, ReadKeepFree(config, machine));
   for (int index = 0; index < message.memory_size(); ++index) {
     TB_RETURN_IF_ERROR(
         ReadMemoryBudget(config.Enter(message.memory(index), "memory", index), limits));
@@ -197,9 +210,13 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
                         ReadPlacement(config.Enter(message.placement(index), "placement", index)));
     settings.placement.push_back(std::move(rule));
   }
+  for (int index = 0; index < message.access_size(); ++index) {
+    TB_RETURN_IF_ERROR(
+        ReadAccessRule(config.Enter(message.access(index), "access", index), settings.access));
+  }
   if (message.has_huge_pages()) settings.huge_pages = message.huge_pages();
   if (const std::string& name = message.admin_group(); !name.empty()) {
-    settings.admin_group = IdOf(name, getgrnam, &group::gr_gid);
+    settings.admin_group = FindGroup(name);
     if (!settings.admin_group) {
       return config.Error("admin_group", Quote(name) + " is no group of this machine");
     }
@@ -207,42 +224,11 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
   return settings;
 }
 
-// The format reads 0512 as 330, which nobody who writes it means.
-absl::Status RefuseOctal(std::string_view text) {
-  pb::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
-  FirstError ignored;
-  pb::io::Tokenizer tokens(&input, &ignored);
-  tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
-  while (tokens.Next()) {
-    const pb::io::Tokenizer::Token& token = tokens.current();
-    if (token.type == pb::io::Tokenizer::TYPE_INTEGER && token.text.size() > 1 &&
-        token.text[0] == '0' && absl::ascii_isdigit(token.text[1])) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "%d: %s would be read as octal; leave out the leading 0", token.line + 1, token.text));
-    }
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Settings> ParseText(std::string_view text, const Machine& machine) {
-  if (text.find('\0') != std::string_view::npos) {
-    return absl::InvalidArgumentError("1: this is UTF-16 or not text; save it as UTF-8");
-  }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  // The parser ends a comment only at LF, so a file with bare CRs would be all comment.
-  const std::string lines = absl::StrReplaceAll(std::string(text), {{"\r\n", "\n"}, {"\r", "\n"}});
-  TB_RETURN_IF_ERROR(RefuseOctal(lines));
-  FirstError error;
-  pb::TextFormat::ParseInfoTree tree;
-  pb::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  parser.WriteLocationsTo(&tree);
   v1::Config config;
-  if (!parser.ParseFromString(lines, &config)) {
-    return absl::InvalidArgumentError(error.text);
-  }
-  return ReadSettings({config, &tree}, machine);
+  FieldLocations locations;
+  TB_RETURN_IF_ERROR(ParseConfigText(text, config, locations));
+  return ReadSettings({config, &locations}, machine);
 }
 
 }  // namespace
@@ -275,6 +261,8 @@ std::string Describe(const Settings& settings) {
   for (const auto& [kind, bytes] : limits.bytes_by_memory) {
     absl::StrAppendFormat(&text, "budget for %s: %s\n", Quote(kind), FormatBytes(bytes));
   }
+  absl::StrAppendFormat(&text, "kept free on the machine: %s\n",
+                        FormatBytes(limits.keep_free_bytes));
   const auto describe_user = [&](const std::string& who, const UserLimits& user) {
     absl::StrAppendFormat(&text, "%s: %s, %d buffers, %d clients, %d tickets, %d names\n", who,
                           FormatBytes(std::min(user.bytes, limits.bytes)), user.buffers,
@@ -283,6 +271,8 @@ std::string Describe(const Settings& settings) {
   describe_user("each user", limits.each_user);
   for (const auto& [uid, user] : limits.users) describe_user(absl::StrFormat("uid %d", uid), user);
   for (const PlacementRule& rule : settings.placement) text += DescribeRule(rule);
+  text += DescribeLists("writers", settings.access.writers);
+  text += DescribeLists("readers", settings.access.readers);
   if (!settings.huge_pages) text += "huge pages: off\n";
   if (settings.admin_group)
     absl::StrAppendFormat(&text, "admin group: %d\n", *settings.admin_group);

@@ -1,7 +1,7 @@
 // The config file. proto/tensorbroker/v1/config.proto describes its fields.
 
-#ifndef TENSORBROKER_DAEMON_CONFIG_H_
-#define TENSORBROKER_DAEMON_CONFIG_H_
+#ifndef TENSORBROKER_DAEMON_CONFIG_CONFIG_H_
+#define TENSORBROKER_DAEMON_CONFIG_CONFIG_H_
 
 #include <sys/types.h>
 
@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "daemon/ledger/access_rules.h"
 #include "daemon/limits.h"
 #include "daemon/machine.h"
 #include "daemon/memory/placement.h"
@@ -19,6 +20,7 @@ namespace tensorbroker::daemon {
 struct Settings {
   Limits limits;
   std::optional<gid_t> admin_group;
+  AccessRules access;
   Placement placement;
   bool huge_pages = true;
 };
@@ -35,4 +37,4 @@ std::string Describe(const Settings& settings);
 
 }  // namespace tensorbroker::daemon
 
-#endif  // TENSORBROKER_DAEMON_CONFIG_H_
+#endif  // TENSORBROKER_DAEMON_CONFIG_CONFIG_H_

@@ -1,19 +1,21 @@
 #include "daemon/io/log.h"
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <string>
-#include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
+#include "absl/types/span.h"
 #include "shm/os/clock.h"
 #include "shm/text.h"
 
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr int kWarningBurst = 20;
+constexpr size_t kWarningBurst = 20;
 constexpr absl::Duration kWarningPeriod = absl::Seconds(10);
 
 void WriteLine(Priority priority, std::string_view line) {
@@ -23,24 +25,34 @@ void WriteLine(Priority priority, std::string_view line) {
   std::fputs(absl::StrFormat("%s%s\n", prefix, std::string(line)).c_str(), stderr);
 }
 
-bool MayWarn() {
+bool MayWarn(std::string_view message) {
   static std::mutex mutex;
   static Deadline period_end = Deadline::At(0);
-  static int64_t count = 0;
+  static std::array<size_t, kWarningBurst>
+      said{};  // Hashes, of which the first `count` are in use.
+  static size_t count = 0;
+  static uint64_t unsaid = 0;
   const std::lock_guard lock(mutex);
   if (period_end.passed()) {
     period_end = Deadline::After(kWarningPeriod);
-    if (const int64_t unsaid = std::exchange(count, 0) - kWarningBurst; unsaid > 0) {
+    if (unsaid > 0) {
       WriteLine(Priority::kWarning, absl::StrFormat("%d more warnings were not logged", unsaid));
     }
+    count = unsaid = 0;
   }
-  return ++count <= kWarningBurst;
+  const size_t hash = std::hash<std::string_view>()(message);
+  if (count == said.size() || absl::c_linear_search(absl::MakeSpan(said).first(count), hash)) {
+    ++unsaid;
+    return false;
+  }
+  said[count++] = hash;
+  return true;
 }
 
 }  // namespace
 
 void Log(Priority priority, std::string_view message) {
-  if (priority == Priority::kWarning && !MayWarn()) return;
+  if (priority == Priority::kWarning && !MayWarn(message)) return;
   WriteLine(priority, IsPlainText(message) ? std::string(message) : Escape(message));
 }
 

@@ -11,7 +11,7 @@ namespace tensorbroker::daemon {
 enum class Priority { kError = 3, kWarning = 4, kInfo = 6 };
 
 // Writes one line, with whatever is not plain text escaped. Clients can cause warnings, so at most
-// 20 of those are written in 10 seconds, and then a count of the rest. Thread-safe.
+// 20 of those are written in 10 seconds, each once, and then a count of the rest. Thread-safe.
 void Log(Priority priority, std::string_view message);
 
 }  // namespace tensorbroker::daemon

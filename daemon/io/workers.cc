@@ -1,6 +1,7 @@
 #include "daemon/io/workers.h"
 
 #include <chrono>
+#include <future>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -13,6 +14,8 @@ namespace {
 // Starting a thread takes longer than a small job, so one that has finished stays for the next.
 constexpr std::chrono::seconds kStay{1};
 constexpr size_t kMostStaying = 4;
+// A wait for another job needs an end, since there may be no thread for that job.
+constexpr std::chrono::seconds kLongestClose{2};
 
 }  // namespace
 
@@ -62,6 +65,12 @@ void Workers::Work() {
   }
   --threads_;
   ended_.notify_all();
+}
+
+void Workers::AwaitDiscardedMemory() {
+  const auto closed = std::make_shared<std::promise<void>>();
+  Post(kMemoryKey, [closed] { closed->set_value(); });
+  closed->get_future().wait_for(kLongestClose);
 }
 
 void Workers::Drain() {

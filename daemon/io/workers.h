@@ -38,6 +38,9 @@ class Workers {
     Post(kMemoryKey, Destroying(std::move(garbage)));
   }
 
+  // Blocks until the memory that was discarded so far is closed, or for a few seconds.
+  void AwaitDiscardedMemory();
+
   // Blocks until no job or thread is left.
   void Drain();
 

@@ -104,9 +104,12 @@ absl::Status Ledger::AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamR
     return AppendPool(stream, newest, stream.owner(), layouts[0], buffers);
 
   std::vector<v1::ViewRecord> views;
+  uint64_t layout_bytes = 0;
   for (const Layout& layout : layouts) {
     TB_ASSIGN_OR_RETURN(views.emplace_back(), DraftView(stream.owner(), layout));
+    layout_bytes += views.back().layout().size();
   }
+  TB_RETURN_IF_ERROR(CheckLayoutRoom(stream.owner(), layout_bytes));
   PutObjects(buffers);
   uint32_t origin = 0;
   for (int number = 0; number < request.pools_size(); ++number) {

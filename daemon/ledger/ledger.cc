@@ -27,11 +27,14 @@ absl::Status AtUserLimit(uid_t uid, uint64_t limit, std::string_view what, std::
                                                       std::string(cure)));
 }
 
-Ledger::Ledger(Limits limits, uint64_t first_id, Clock clock)
+Ledger::Ledger(Limits limits, uint64_t first_id, Clock clock, AccessRules rules,
+               RoomCheck check_room)
     : limits_(std::move(limits)),
       first_id_(first_id),
       next_id_(first_id),
-      clock_(std::move(clock)) {}
+      clock_(std::move(clock)),
+      rules_(std::move(rules)),
+      check_room_(std::move(check_room)) {}
 
 void Ledger::Note(v1::Change change) {
   records_.Apply(change);
@@ -88,7 +91,7 @@ absl::Status Ledger::CheckNewHold(HoldKey hold) const {
   if (records_.CountsOf(uid).holds >= limits_.Of(uid).holds) {
     return AtUserLimit(uid, limits_.Of(uid).holds, "holds", "release some");
   }
-  return absl::OkStatus();
+  return check_room_(uid, /*layout_bytes=*/0);
 }
 
 v1::HoldRecord Ledger::NewHold(HoldKey key) const {
@@ -123,7 +126,7 @@ void Ledger::PutObjects(NewObjects objects) {
   }
 }
 
-absl::StatusOr<v1::ViewRecord> Ledger::DraftView(uid_t payer, const Layout& layout) const {
+absl::StatusOr<v1::ViewRecord> Ledger::DraftView(uid_t payer, const Layout& layout) {
   v1::ViewRecord view;
   view.set_layout(ToProto(layout).SerializeAsString());
   TB_RETURN_IF_ERROR(CheckEncodedSize(view.layout().size()));
@@ -131,10 +134,20 @@ absl::StatusOr<v1::ViewRecord> Ledger::DraftView(uid_t payer, const Layout& layo
   view.set_read_only(absl::c_any_of(layout.buffers(), [](const auto& b) { return b.read_only(); }));
   view.set_description(layout.ToString());
   view.set_payer(payer);
+  return view;
+}
+
+absl::Status Ledger::CheckLayoutRoom(uid_t payer, uint64_t bytes) const {
   const uint64_t limit = limits_.Of(payer).layout_bytes;
-  if (records_.CountsOf(payer).layout_bytes + view.layout().size() > limit) {
+  if (bytes != 0 && records_.CountsOf(payer).layout_bytes + bytes > limit) {
     return AtUserLimit(payer, limit, "bytes of layouts", "release some tensors, tickets or names");
   }
+  return check_room_(payer, bytes);
+}
+
+absl::StatusOr<v1::ViewRecord> Ledger::NewView(uid_t payer, const Layout& layout) const {
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(payer, layout));
+  TB_RETURN_IF_ERROR(CheckLayoutRoom(payer, view.layout().size()));
   return view;
 }
 
@@ -150,7 +163,7 @@ ViewId Ledger::PutView(v1::ViewRecord view, NewObjects buffers) {
 
 absl::Status Ledger::Allocate(HoldKey hold, const Layout& layout, NewObjects buffers) {
   TB_RETURN_IF_ERROR(CheckNewHold(hold));
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(hold.client).uid(), layout));
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, NewView(ProcessOf(hold.client).uid(), layout));
   PutHandle(hold, PutView(std::move(view), buffers), v1::ACCESS_READ_WRITE, 0);
   return absl::OkStatus();
 }

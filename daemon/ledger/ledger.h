@@ -20,6 +20,7 @@
 #include "absl/types/span.h"
 #include "daemon/ledger/pools.h"
 #include "daemon/ledger/records.h"
+#include "daemon/ledger/rights.h"
 #include "daemon/limits.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/v1/broker.pb.h"
@@ -34,13 +35,22 @@ using NewObjects = absl::Span<const v1::ObjectRecord>;
 class Ledger {
  public:
   using Clock = std::function<int64_t()>;
+  // Whether the daemon has the memory for one more record of a user's, with a layout of that size.
+  using RoomCheck = std::function<absl::Status(uid_t, uint64_t layout_bytes)>;
 
-  Ledger(Limits limits, uint64_t first_id, Clock clock);
+  Ledger(
+      Limits limits, uint64_t first_id, Clock clock, AccessRules rules = {},
+      RoomCheck check_room = [](uid_t, uint64_t) { return absl::OkStatus(); });
 
   const Records& records() const { return records_; }
   const Tables& tables() const { return records_.tables(); }
   const v1::Process& ProcessOf(ClientId client) const {
     return tables().clients.at(client).process();
+  }
+  // Of a NameRecord or a StreamRecord.
+  template <typename Record>
+  Rights RightsOf(const Record& record) const {
+    return Rights(record, rules_.For(record.name()));
   }
   int64_t Now() const { return clock_(); }
   uint64_t NewId() { return next_id_++; }
@@ -170,7 +180,11 @@ class Ledger {
   void PutHandle(HoldKey key, ViewId view, v1::Access access, uint64_t generation);
   void DropHold(HoldKey key);
   void PutObjects(NewObjects objects);
-  absl::StatusOr<v1::ViewRecord> DraftView(uid_t payer, const Layout& layout) const;
+  static absl::StatusOr<v1::ViewRecord> DraftView(uid_t payer, const Layout& layout);
+  // Whether `payer` may have the daemon keep this many more bytes of layouts.
+  absl::Status CheckLayoutRoom(uid_t payer, uint64_t bytes) const;
+  // Both of those.
+  absl::StatusOr<v1::ViewRecord> NewView(uid_t payer, const Layout& layout) const;
   ViewId PutView(v1::ViewRecord view, NewObjects buffers);
 
   struct Selected {
@@ -182,12 +196,15 @@ class Ledger {
   void PutPublisher(HoldKey key, const std::string& stream);
   v1::StreamRecord DraftStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
+  absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
   absl::Status CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const;
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
 
+  // Whether another generation with the newest one's layout is within every limit.
+  absl::Status CheckDerivable(const v1::StreamRecord& stream) const;
   // How many slots must be added to the newest pool for it to have `wanted`.
   absl::StatusOr<uint32_t> MissingSlots(const v1::StreamRecord& stream, uint32_t wanted) const;
   // Adds a pool of all new buffers to a record that the caller then puts.
@@ -209,6 +226,8 @@ class Ledger {
   uint64_t first_id_;
   uint64_t next_id_;
   Clock clock_;
+  AccessRules rules_;
+  RoomCheck check_room_;
   Records records_;
   v1::ChangeSet changes_;
 };

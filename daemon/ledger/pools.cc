@@ -151,17 +151,23 @@ std::vector<uid_t> Ledger::PayersOfSlots(const v1::StreamRecord& stream, uid_t p
   return payers;
 }
 
+absl::Status Ledger::CheckDerivable(const v1::StreamRecord& stream) const {
+  TB_RETURN_IF_ERROR(CheckAnotherGeneration(stream));
+  const v1::ViewRecord& newest = tables().views.at(NewestPool(stream).view());
+  return CheckLayoutRoom(newest.payer(), newest.layout().size());
+}
+
 absl::StatusOr<uint32_t> Ledger::MissingSlots(const v1::StreamRecord& stream,
                                               uint32_t wanted) const {
   const uint32_t has = NewestPool(stream).slots_size();
   if (has == 0 || has >= wanted || IsImported(tables(), NewestPool(stream))) return 0;
-  TB_RETURN_IF_ERROR(CheckAnotherGeneration(stream));
+  TB_RETURN_IF_ERROR(CheckDerivable(stream));
   return wanted - has;
 }
 
 absl::Status Ledger::AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,
                                 const Layout& layout, NewObjects buffers) {
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(payer, layout));
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, NewView(payer, layout));
   const size_t each = layout.buffers().size();
   TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers, each));
   PoolRecord& pool = *stream.add_pools();
@@ -249,7 +255,7 @@ void Ledger::ShrinkPool(const std::string& name, const PoolUse& use) {
 
 absl::Status Ledger::CheckNewPool(HoldKey hold) const {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, PublishedStream(hold));
-  TB_RETURN_IF_ERROR(CheckAnotherGeneration(*stream));
+  TB_RETURN_IF_ERROR(CheckDerivable(*stream));
   std::set<uint32_t> origins;
   for (const PoolRecord& pool : stream->pools()) origins.insert(OriginOf(pool));
   if (origins.size() < kMaxOrigins) return absl::OkStatus();
@@ -279,7 +285,7 @@ absl::Status Ledger::ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& requ
   if (stream.geometry().packed() || slot >= stream.geometry().slots()) {
     return absl::InvalidArgumentError("the stream has no such slot to import into");
   }
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(hold.client).uid(), layout));
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, NewView(ProcessOf(hold.client).uid(), layout));
   TB_RETURN_IF_ERROR(CheckSlotsApart(tables(), stream, buffers, buffers.size(), slot));
   const bool continues =
       IsImported(tables(), last) && tables().views.at(last.view()).layout() == view.layout();
@@ -332,7 +338,7 @@ absl::StatusOr<uint32_t> Ledger::CheckKeepFrame(ClientId client,
   const Slots newest = SlotsOf(tables(), *stream, NewestPool(*stream));
   const std::vector<ObjectId>* present = Find(newest, request.slot());
   if (present == nullptr || *present != *kept) return 0;
-  TB_RETURN_IF_ERROR(CheckAnotherGeneration(*stream));
+  TB_RETURN_IF_ERROR(CheckDerivable(*stream));
   return 1;
 }
 
@@ -343,7 +349,7 @@ absl::Status Ledger::KeepFrame(ClientId client, const v1::KeepFrameRequest& requ
   const PoolRecord& pool = *PoolServing(stream, request.generation());
   const std::vector<ObjectId> kept = SlotsOf(tables(), stream, pool).at(request.slot());
   TB_ASSIGN_OR_RETURN(const Layout layout, ParseLayout(tables().views.at(pool.view()).layout()));
-  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(client).uid(), layout));
+  TB_ASSIGN_OR_RETURN(v1::ViewRecord view, NewView(ProcessOf(client).uid(), layout));
   view.mutable_buffers()->Add(kept.begin(), kept.end());
   if (!buffers.empty()) RenewSlots(stream.name(), {request.slot()}, buffers, stream.pool_serial());
   // The caller pays for the frame that it keeps, and the pool costs everyone what it did.

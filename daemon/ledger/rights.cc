@@ -18,6 +18,18 @@ bool Includes(const v1::Principals& principals, const v1::Process& process) {
          });
 }
 
+bool Includes(const AccessList& list, const v1::Process& process) {
+  return list.everyone || process.uid() == 0 || Includes(list.principals, process);
+}
+
+absl::Status DeniedByRule(const v1::Process& process, std::string_view action,
+                          const std::string& name, const AccessList& list, const char* role) {
+  return absl::PermissionDeniedError(absl::StrFormat(
+      "uid %d may not %s %s; the daemon's config can list the user or one of its groups among the "
+      "%s of its access rule for %s",
+      process.uid(), std::string(action), Quote(name), role, Quote(list.prefix)));
+}
+
 bool SamePrincipals(const v1::Principals& a, const v1::Principals& b) {
   return absl::c_is_permutation(a.users(), b.users()) &&
          absl::c_is_permutation(a.groups(), b.groups());
@@ -29,9 +41,20 @@ bool SamePermissions(const v1::Permissions& a, const v1::Permissions& b) {
 
 }  // namespace
 
+bool Rights::IsOwnedBy(const v1::Process& process) const {
+  if (rule_.writers != nullptr) return Includes(*rule_.writers, process);
+  return process.uid() == 0 || process.uid() == owner_;
+}
+
 std::optional<v1::Access> Rights::Of(const v1::Process& process) const {
-  if (IsOwnedBy(process) || Includes(permissions_.writers(), process)) return v1::ACCESS_READ_WRITE;
-  if (Includes(permissions_.readers(), process)) return v1::ACCESS_READ;
+  if (IsOwnedBy(process)) return v1::ACCESS_READ_WRITE;
+  // A writer can read too, so the owner cannot make one of a user whom the rule keeps from reading.
+  if (rule_.readers != nullptr && !Includes(*rule_.readers, process)) return std::nullopt;
+  const bool listed_writer = Includes(permissions_.writers(), process);
+  if (listed_writer && rule_.writers == nullptr) return v1::ACCESS_READ_WRITE;
+  if (rule_.readers != nullptr || listed_writer || Includes(permissions_.readers(), process)) {
+    return v1::ACCESS_READ;
+  }
   return std::nullopt;
 }
 
@@ -39,6 +62,12 @@ absl::Status Rights::Require(const v1::Process& process, v1::Access access,
                              std::string_view action) const {
   const std::optional<v1::Access> most = Of(process);
   if (most && *most >= access) return absl::OkStatus();
+  if (access == v1::ACCESS_READ_WRITE && rule_.writers != nullptr) {
+    return DeniedByRule(process, action, name_, *rule_.writers, "writers");
+  }
+  if (!most && rule_.readers != nullptr) {
+    return DeniedByRule(process, action, name_, *rule_.readers, "readers");
+  }
   return absl::PermissionDeniedError(absl::StrFormat(
       "uid %d may not %s %s, which belongs to uid %d; its owner can list the user or one of its "
       "groups among the %s",
@@ -53,6 +82,11 @@ absl::StatusOr<v1::Permissions> Rights::Updated(const v1::Process& process,
   return absl::PermissionDeniedError(
       absl::StrFormat("only uid %d may change the permissions of %s; give none to keep them",
                       owner_, Quote(name_)));
+}
+
+absl::Status RequireCreator(Rule rule, const v1::Process& process, const std::string& name) {
+  if (rule.writers == nullptr || Includes(*rule.writers, process)) return absl::OkStatus();
+  return DeniedByRule(process, "create", name, *rule.writers, "writers");
 }
 
 absl::Status CheckPermissions(const v1::Permissions& permissions) {

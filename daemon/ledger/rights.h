@@ -10,17 +10,21 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "daemon/ledger/access_rules.h"
 #include "tensorbroker/v1/common.pb.h"
 
 namespace tensorbroker::daemon {
 
-// The owner and the lists of a name or a stream.
+// The owner and the lists of a name or a stream, and the operator's rule for it.
 class Rights {
  public:
   // Borrows from `record`, a NameRecord or a StreamRecord.
   template <typename Record>
-  explicit Rights(const Record& record)
-      : name_(record.name()), owner_(record.owner()), permissions_(record.permissions()) {}
+  Rights(const Record& record, Rule rule)
+      : name_(record.name()),
+        owner_(record.owner()),
+        permissions_(record.permissions()),
+        rule_(rule) {}
 
   // The most that `process` may do, if anything.
   std::optional<v1::Access> Of(const v1::Process& process) const;
@@ -35,14 +39,17 @@ class Rights {
                                           const v1::Permissions& wanted) const;
 
  private:
-  bool IsOwnedBy(const v1::Process& process) const {
-    return process.uid() == 0 || process.uid() == owner_;
-  }
+  // Where the rule has writers, they take the owner's place.
+  bool IsOwnedBy(const v1::Process& process) const;
 
   const std::string& name_;
   uid_t owner_;
   const v1::Permissions& permissions_;
+  Rule rule_;
 };
+
+// Whether `process` may make a new name or stream under `rule`.
+absl::Status RequireCreator(Rule rule, const v1::Process& process, const std::string& name);
 
 absl::Status CheckPermissions(const v1::Permissions& permissions);
 

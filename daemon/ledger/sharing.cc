@@ -61,6 +61,7 @@ absl::StatusOr<Ledger::Selected> Ledger::Select(ClientId client,
   const bool whole =
       view.layout() == held.layout() && absl::c_equal(view.buffers(), held.buffers());
   if (whole) view.set_id(held.id());
+  TB_RETURN_IF_ERROR(CheckLayoutRoom(view.payer(), whole ? 0 : view.layout().size()));
   const v1::Access access =
       held.read_only() || view.read_only() ? v1::ACCESS_READ : handle->access();
   return Selected{std::move(view), access};
@@ -128,16 +129,18 @@ absl::StatusOr<uint64_t> Ledger::Bind(ClientId client, const v1::BindRequest& re
   const v1::Process& process = ProcessOf(client);
   v1::NameRecord name;
   if (const v1::NameRecord* old = Find(tables().names, request.name())) {
-    const Rights rights(*old);
+    const Rights rights = RightsOf(*old);
     TB_RETURN_IF_ERROR(rights.Require(process, v1::ACCESS_READ_WRITE, "rebind"));
     TB_ASSIGN_OR_RETURN(*name.mutable_permissions(),
                         rights.Updated(process, request.permissions()));
     name.set_owner(old->owner());
-  } else if (const uint64_t limit = limits_.Of(process.uid()).names;
-             records_.CountsOf(process.uid()).names >= limit) {
-    return AtUserLimit(process.uid(), limit, "names",
-                       "unbind some, or raise each_user.names in the daemon's config");
   } else {
+    TB_RETURN_IF_ERROR(RequireCreator(rules_.For(request.name()), process, request.name()));
+    if (const uint64_t limit = limits_.Of(process.uid()).names;
+        records_.CountsOf(process.uid()).names >= limit) {
+      return AtUserLimit(process.uid(), limit, "names",
+                         "unbind some, or raise each_user.names in the daemon's config");
+    }
     *name.mutable_permissions() = request.permissions();
     name.set_owner(process.uid());
   }
@@ -161,7 +164,7 @@ absl::Status Ledger::Open(ClientId client, const v1::OpenRequest& request) {
   if (name == nullptr) return NoSuchName(request.name());
   const bool writing = request.access() == v1::ACCESS_READ_WRITE;
   TB_RETURN_IF_ERROR(
-      Rights(*name).Require(ProcessOf(client), request.access(), writing ? "write to" : "open"));
+      RightsOf(*name).Require(ProcessOf(client), request.access(), writing ? "write to" : "open"));
   if (name->generation() <= request.newer_than()) {
     return absl::NotFoundError(absl::StrFormat("%s has no generation newer than %d",
                                                Quote(name->name()), request.newer_than()));
@@ -179,7 +182,7 @@ absl::Status Ledger::Open(ClientId client, const v1::OpenRequest& request) {
 absl::Status Ledger::Unbind(const v1::Process& process, const std::string& name) {
   const v1::NameRecord* record = Find(tables().names, name);
   if (record == nullptr) return NoSuchName(name);
-  TB_RETURN_IF_ERROR(Rights(*record).Require(process, v1::ACCESS_READ_WRITE, "unbind"));
+  TB_RETURN_IF_ERROR(RightsOf(*record).Require(process, v1::ACCESS_READ_WRITE, "unbind"));
   Erase(*record);
   return absl::OkStatus();
 }

@@ -33,7 +33,7 @@ std::vector<const v1::StreamRecord*> StreamsBeside(const Tables& tables,
 }  // namespace
 
 std::optional<v1::Access> Ledger::AccessTo(const v1::StreamRecord& stream, ClientId client) const {
-  if (stream.peer().empty()) return Rights(stream).Of(ProcessOf(client));
+  if (stream.peer().empty()) return RightsOf(stream).Of(ProcessOf(client));
   const v1::StreamRecord* peer = Find(tables().streams, stream.peer());
   const std::optional<HoldKey> reader = records_.AttachedTo(stream.peer()).publisher;
   if (peer == nullptr || peer->id() != stream.peer_id() || !reader || reader->client != client) {
@@ -44,12 +44,23 @@ std::optional<v1::Access> Ledger::AccessTo(const v1::StreamRecord& stream, Clien
 
 absl::Status Ledger::RequireReader(const v1::StreamRecord& stream, ClientId client) const {
   if (stream.peer().empty()) {
-    return Rights(stream).Require(ProcessOf(client), v1::ACCESS_READ, "subscribe to");
+    return RightsOf(stream).Require(ProcessOf(client), v1::ACCESS_READ, "subscribe to");
   }
   if (AccessTo(stream, client)) return absl::OkStatus();
   return absl::PermissionDeniedError(
       absl::StrFormat("stream %s is between one caller and one worker of service %s",
                       Quote(stream.name()), Quote(stream.service())));
+}
+
+absl::Status Ledger::RequireStreamCreator(ClientId client,
+                                          const v1::CreateStreamRequest& request) const {
+  const Rule rule = rules_.For(request.name());
+  // A caller makes streams too, and needs only the right to read a worker's. That holds under the
+  // service's own rule alone, or a service "a" would be a way round a rule for "a/b".
+  if (!request.peer().empty() && rule.writers == rules_.For(request.service() + "/").writers) {
+    return absl::OkStatus();
+  }
+  return RequireCreator(rule, ProcessOf(client), request.name());
 }
 
 absl::Status Ledger::CheckServiceStream(ClientId client,
@@ -66,7 +77,7 @@ absl::Status Ledger::CheckServiceStream(ClientId client,
   if (request.peer().empty()) {
     for (const v1::StreamRecord* worker : beside) {
       TB_RETURN_IF_ERROR(
-          Rights(*worker).Require(ProcessOf(client), v1::ACCESS_READ_WRITE, "serve beside"));
+          RightsOf(*worker).Require(ProcessOf(client), v1::ACCESS_READ_WRITE, "serve beside"));
     }
     if (beside.size() < wire::kMaxWorkers) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrFormat(

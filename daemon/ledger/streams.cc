@@ -48,6 +48,7 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
   if (geometry.elastic() + geometry.packed() + (request.offer() != 0) > 1) {
     return absl::InvalidArgumentError("a pool can be only one of elastic, packed and imported");
   }
+  TB_RETURN_IF_ERROR(RequireStreamCreator(client, request));
   TB_RETURN_IF_ERROR(CheckServiceStream(client, request));
   return wire::ToGeometry(geometry).status();
 }
@@ -88,7 +89,7 @@ absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest
 absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request) {
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
   const v1::StreamRecord& stream = tables().streams.at(request.name());
-  const Rights rights(stream);
+  const Rights rights = RightsOf(stream);
   TB_RETURN_IF_ERROR(rights.Require(ProcessOf(client), v1::ACCESS_READ_WRITE, "publish to"));
   if (!stream.service().empty() || !request.service().empty()) {
     return absl::FailedPreconditionError(

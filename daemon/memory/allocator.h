@@ -40,6 +40,9 @@ class Allocator {
     return RoundToPages(size);
   }
 
+  // Whether it comes out of the memory that the kernel gives to processes.
+  virtual bool TakesHostMemory(const std::string& /*kind*/) { return true; }
+
   // Makes a zeroed, fully committed buffer. It may take long.
   virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;
 

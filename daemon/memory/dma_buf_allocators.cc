@@ -11,6 +11,7 @@
 #include <fstream>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "daemon/memory/memfd_allocator.h"
@@ -65,6 +66,13 @@ bool DmaBufAllocator::InUse(int fd) {
     if (word == "count:") info >> references;
   }
   return references > own_references_;
+}
+
+// Only its name tells the kernel's system and CMA heaps from a vendor's, whose memory was set aside
+// at boot. CMA's default area is called "reserved".
+bool HeapAllocator::TakesHostMemory(const std::string& kind) {
+  return absl::StrContains(kind, "system") || absl::StrContains(kind, "cma") ||
+         absl::EndsWith(kind, ":reserved");
 }
 
 absl::StatusOr<Memory> HeapAllocator::Allocate(const Wanted& wanted) {

@@ -28,6 +28,7 @@ class DmaBufAllocator : public Allocator {
 class HeapAllocator final : public DmaBufAllocator {
  public:
   using DmaBufAllocator::DmaBufAllocator;
+  bool TakesHostMemory(const std::string& kind) override;
   absl::StatusOr<Memory> Allocate(const Wanted& wanted) override;
 };
 

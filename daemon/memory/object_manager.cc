@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/memory/shortage.h"
 #include "shm/os/region.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -27,6 +28,11 @@ Demand DemandOf(const v1::ObjectRecord& record) {
           .objects = 1};
 }
 
+bool IsNewSharedBuffer(const Order& order) {
+  return order.record.role() == v1::ObjectRecord::BUFFER && !order.offered &&
+         order.kinds.size() == 1 && order.kinds.front() == kSharedMemory;
+}
+
 }  // namespace
 
 absl::Status ObjectManager::Start(EventLoop& loop) {
@@ -45,6 +51,19 @@ absl::StatusOr<Charge> ObjectManager::Reserve(const Demand& demand) {
   return quota_.Reserve(demand);
 }
 
+absl::StatusOr<Registration> ObjectManager::ClaimHostMemory(v1::ObjectRecord::Role role,
+                                                            uint64_t bytes) {
+  if (role == v1::ObjectRecord::SEAT) {  // To subscribe is to use what exists.
+    TB_RETURN_IF_ERROR(headroom_.ClaimForDaemon(bytes));
+    return Registration();
+  }
+  if (absl::StatusOr<Registration> claim = headroom_.Claim(bytes); claim.ok()) return claim;
+  // What was released a moment ago is free only once this daemon and the store have closed it.
+  workers_.AwaitDiscardedMemory();
+  TB_RETURN_IF_ERROR(store_.Barrier());
+  return headroom_.Claim(bytes);
+}
+
 Demand ObjectManager::RoundedDemandOf(const v1::ObjectRecord& record) const {
   Demand demand = DemandOf(record);
   demand.memory = kSharedMemory;
@@ -59,13 +78,18 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
   // Refuse a pool that cannot fit before allocating any of it.
   Demand whole{.uid = orders.front().record.payer()};
   Demand rounded{.uid = whole.uid, .memory = kSharedMemory};
+  uint64_t shared_bytes = 0;
   for (const Order& order : orders) {
     rounded.bytes += RoundedDemandOf(order.record).bytes;
+    if (IsNewSharedBuffer(order)) shared_bytes += RoundedDemandOf(order.record).bytes;
     if (order.first_payer) continue;
     whole.bytes += DemandOf(order.record).bytes;
     ++whole.objects;
   }
   TB_RETURN_IF_ERROR(CheckRoom(whole));
+  if (orders.size() > 1 && shared_bytes != 0) {
+    TB_RETURN_IF_ERROR(ClaimHostMemory(v1::ObjectRecord::BUFFER, shared_bytes).status());
+  }
   // For all or none, so that rounding the first slots up takes no room from the last.
   const bool round_up = quota_.HasRoom(rounded);
 
@@ -98,10 +122,10 @@ absl::Status ObjectManager::MakeMemory(const Order& order, bool round_up,
     record.set_memory(Allocators::Canonical(kind, order.gpu));
     const absl::Status status = MakeMemoryOfKind(order, round_up, record);
     if (status.ok()) return absl::OkStatus();
-    failures = failures.ok()
-                   ? status
-                   : absl::Status(status.code(),
-                                  absl::StrCat(failures.message(), "; then ", status.message()));
+    failures =
+        failures.ok()
+            ? status
+            : Reworded(status, absl::StrCat(failures.message(), "; then ", status.message()));
   }
   return failures;
 }
@@ -117,6 +141,10 @@ absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
   }
   if (charge == nullptr) {
     TB_ASSIGN_OR_RETURN(charge, Reserve(demand));
+  }
+  Registration claim;
+  if (allocator->TakesHostMemory(record.memory())) {
+    TB_ASSIGN_OR_RETURN(claim, ClaimHostMemory(record.role(), charge->bytes));
   }
   const bool is_buffer = record.role() == v1::ObjectRecord::BUFFER;
   TB_ASSIGN_OR_RETURN(Memory memory,

@@ -15,6 +15,7 @@
 #include "daemon/io/event_loop.h"
 #include "daemon/io/workers.h"
 #include "daemon/memory/allocators.h"
+#include "daemon/memory/headroom.h"
 #include "daemon/memory/imports.h"
 #include "daemon/memory/quota.h"
 #include "daemon/state/object_store.h"
@@ -41,6 +42,7 @@ class ObjectManager {
 
   const Allocators& allocators() const { return allocators_; }
   Offers& offers() { return offers_; }
+  Headroom& headroom() { return headroom_; }
 
   // Charges for, makes and stores the objects of `orders`: all of them, or none. The orders have
   // one payer. It may take long. The caller gives each record to the ledger, or its id to Free.
@@ -77,6 +79,7 @@ class ObjectManager {
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);
+  absl::StatusOr<Registration> ClaimHostMemory(v1::ObjectRecord::Role role, uint64_t bytes);
   // What an object costs if it is in shared memory, and is rounded up for huge pages.
   Demand RoundedDemandOf(const v1::ObjectRecord& record) const;
   absl::Status MakeMemory(const Order& order, bool round_up, v1::ObjectRecord& record);
@@ -93,6 +96,7 @@ class ObjectManager {
   Quota& quota_;
   FdStore& store_;
   Workers& workers_;
+  Headroom headroom_{quota_.limits().keep_free_bytes};
   ObjectStore object_store_{store_};
   Offers offers_{quota_, workers_};
   Timer sweep_timer_;

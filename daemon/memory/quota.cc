@@ -1,6 +1,7 @@
 #include "daemon/memory/quota.h"
 
 #include "absl/strings/str_format.h"
+#include "daemon/memory/shortage.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -15,13 +16,14 @@ bool Exceeds(uint64_t spent, uint64_t more, uint64_t limit) {
 }
 
 absl::Status CheckBytes(uint64_t spent, uint64_t more, uint64_t limit, std::string_view budget,
-                        std::string_view setting) {
+                        std::string_view setting, const Shortage& shortage) {
   if (!Exceeds(spent, more, limit)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "%s more would pass %s of %s, with %s in use; release buffers, or raise %s in the daemon's "
-      "config",
-      FormatBytes(more), std::string(budget), FormatBytes(limit), FormatBytes(spent),
-      std::string(setting)));
+  return ShortageError(absl::StrFormat("%s more would pass %s of %s, with %s in use; release "
+                                       "buffers, or raise %s in the daemon's "
+                                       "config",
+                                       FormatBytes(more), std::string(budget), FormatBytes(limit),
+                                       FormatBytes(spent), std::string(setting)),
+                       shortage);
 }
 
 absl::Status CheckCount(uid_t uid, uint64_t spent, uint64_t more, uint64_t limit,
@@ -89,14 +91,15 @@ absl::Status Quota::Check(const Demand& demand) const {
   const Spent& total = spent_.total;
   const Spent user = SpentBy(spent_.by_user, demand.uid);
   const UserLimits& allowed = limits_.Of(demand.uid);
-  TB_RETURN_IF_ERROR(
-      CheckBytes(total.bytes, demand.bytes, limits_.bytes, "the daemon's budget", "budget_mib"));
-  TB_RETURN_IF_ERROR(CheckBytes(
-      SpentBy(spent_.by_memory, demand.memory).bytes, demand.bytes, limits_.BytesOf(demand.memory),
-      absl::StrFormat("the budget for %s", Quote(demand.memory)), "memory.budget_mib"));
+  TB_RETURN_IF_ERROR(CheckBytes(total.bytes, demand.bytes, limits_.bytes, "the daemon's budget",
+                                "budget_mib", {}));
+  TB_RETURN_IF_ERROR(CheckBytes(SpentBy(spent_.by_memory, demand.memory).bytes, demand.bytes,
+                                limits_.BytesOf(demand.memory),
+                                absl::StrFormat("the budget for %s", Quote(demand.memory)),
+                                "memory.budget_mib", {.kind = demand.memory}));
   TB_RETURN_IF_ERROR(CheckBytes(user.bytes, demand.bytes, allowed.bytes,
                                 absl::StrFormat("uid %d's budget", demand.uid),
-                                "each_user.budget_mib"));
+                                "each_user.budget_mib", {.payer = demand.uid}));
   TB_RETURN_IF_ERROR(
       CheckCount(demand.uid, user.objects, demand.objects, allowed.buffers, "buffers"));
   TB_RETURN_IF_ERROR(

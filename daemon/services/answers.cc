@@ -122,7 +122,7 @@ absl::StatusOr<v1::SeatList> SeatsOf(const Ledger& ledger, HoldKey hold) {
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request) {
   using Entry = v1::ListResponse::Entry;
   const auto describe_name = [&](const v1::NameRecord& name, Entry& entry) {
-    const std::optional<v1::Access> most = Rights(name).Of(ledger.ProcessOf(client));
+    const std::optional<v1::Access> most = ledger.RightsOf(name).Of(ledger.ProcessOf(client));
     if (!most) return false;
     entry.set_generation(name.generation());
     entry.set_access(std::min(*most, name.access()));

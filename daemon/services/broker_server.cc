@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "daemon/services/grpc_server.h"
+#include "daemon/services/refusals.h"
+#include "daemon/services/request_parser.h"
+#include "google/protobuf/descriptor.h"
 #include "grpcpp/alarm.h"
 #include "proto/wire.h"
 #include "shm/status_macros.h"
@@ -13,11 +16,18 @@
 
 namespace tensorbroker::daemon {
 
+// The Broker service, with each request still in bytes.
+class UnparsedBroker final : public v1::Broker::AsyncService {
+ public:
+  using grpc::Service::RequestAsyncUnary;
+};
+
 // What every call needs.
 struct Serving {
   Core& core;
   Broker& broker;
-  v1::Broker::AsyncService service;
+  Refusals refusals{core.object_manager()};
+  UnparsedBroker service;
   grpc::ServerCompletionQueue* queue = nullptr;
   std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
 
@@ -65,13 +75,14 @@ absl::StatusOr<ClientId> IdentifyCaller(const grpc::ServerContext& context, cons
 }
 
 // One call, from before it arrives until its answer has been sent.
-template <typename Request, typename Response, auto kAwait, auto kMethod>
+template <typename Request, typename Response, auto kMethod>
 class Call final : public Completion {
  public:
-  Call(Serving& serving, std::string_view method) : serving_(serving), method_(method) {
+  Call(Serving& serving, const google::protobuf::MethodDescriptor& method)
+      : serving_(serving), method_(method) {
     ++serving_.users;
-    (serving_.service.*kAwait)(&context_, &request_, &writer_, serving_.queue, serving_.queue,
-                               static_cast<Completion*>(this));
+    serving_.service.RequestAsyncUnary(method.index(), &context_, &bytes_, &writer_, serving_.queue,
+                                       serving_.queue, static_cast<Completion*>(this));
   }
 
   ~Call() override { serving_.Leave(); }
@@ -87,12 +98,15 @@ class Call final : public Completion {
 
  private:
   void Serve() {
-    // Parts of a request are kept, and fields that we do not know would be outside every limit.
-    request_.DiscardUnknownFields();
-    Request(request_).Swap(&request_);  // The copy has no spare capacity.
+    const absl::Status parsed =
+        ParseRequest(bytes_, serving_.core.object_manager().headroom(), request_);
+    bytes_.Clear();
+    Request(request_).Swap(&request_);  // Parts of it are kept, and the copy has no spare capacity.
     Transaction transaction(serving_.core);
     const absl::StatusOr<ClientId> client = IdentifyCaller(context_, transaction.ledger());
     if (!client.ok()) return Answer(transaction, client.status());
+    client_ = *client;
+    if (!parsed.ok()) return Answer(transaction, parsed);
     if constexpr (std::is_invocable_v<decltype(kMethod), Broker&, Ledger&, ClientId, Request>) {
       Answer(transaction, (serving_.broker.*kMethod)(transaction.ledger(), *client, request_));
     } else {
@@ -102,7 +116,11 @@ class Call final : public Completion {
   }
 
   void Answer(Transaction& transaction, absl::StatusOr<Response> result) {
-    ++transaction.counters().calls[{method_, result.status().code()}];
+    const std::string_view method(method_.name().data(), method_.name().size());
+    ++transaction.counters().calls[{method, result.status().code()}];
+    if (!result.ok()) {
+      result = serving_.refusals.Report(transaction, client_, method, result.status());
+    }
     transaction.AfterCommit([this, result = std::move(result)] {
       Completion* const tag = this;
       if (result.ok()) return writer_.Finish(*result, grpc::Status::OK, tag);
@@ -111,18 +129,20 @@ class Call final : public Completion {
   }
 
   Serving& serving_;
-  const std::string_view method_;
+  const google::protobuf::MethodDescriptor& method_;
   grpc::ServerContext context_;
+  grpc::ByteBuffer bytes_;
+  ClientId client_ = 0;
   Request request_;
   grpc::ServerAsyncResponseWriter<Response> writer_{&context_};
   bool arrived_ = false;
 };
 
 void AwaitEachMethod(Serving& serving) {
-  using Service = v1::Broker::AsyncService;
-#define TB_AWAIT(method, response)                                                         \
-  new Call<v1::method##Request, v1::response, &Service::Request##method, &Broker::method>( \
-      serving, #method);
+  const google::protobuf::ServiceDescriptor& service = *v1::Grant::descriptor()->file()->service(0);
+#define TB_AWAIT(method, response)                              \
+  new Call<v1::method##Request, v1::response, &Broker::method>( \
+      serving, *service.FindMethodByName(#method));
   TB_BROKER_METHODS(TB_AWAIT)
 #undef TB_AWAIT
 }

@@ -7,6 +7,12 @@
 #include "shm/status_macros.h"
 
 namespace tensorbroker::daemon {
+namespace {
+
+// A generous figure for its sockets, its gRPC connection and its records.
+constexpr uint64_t kBytesOfClient = 128 << 10;
+
+}  // namespace
 
 absl::Status LinkServer::Start(UniqueFd listener) {
   Core& core = context_.core;
@@ -49,6 +55,7 @@ absl::Status LinkServer::Accept(const UniqueFd& socket, const ucred& peer) {
   SweepUnread();
   Link::Parts parts{.uid = peer.uid};
   TB_ASSIGN_OR_RETURN(parts.charge, quota_.Reserve({.uid = peer.uid, .clients = 1}));
+  TB_RETURN_IF_ERROR(context_.core.object_manager().headroom().ClaimForDaemon(kBytesOfClient));
   TB_ASSIGN_OR_RETURN(v1::Process process, IdentifyPeer(socket.get(), peer));
   const ClientId client = [this] {
     Transaction transaction(context_.core);

@@ -89,6 +89,7 @@ TEST_F(AdoptionTest, PoolsShareWholeSlotsInTheirOwnPlacesOrNothing) {
   EXPECT_EQ(Must(raw_.Call(&BrokerStub::KeepFrame, keep)).generation(), 2);
   raw_.Release(hold_);
   raw_.Release(hold_ + 1);
+  shutdown(raw_.socket(), SHUT_RDWR);  // That withdraws its offer.
 }
 
 }  // namespace

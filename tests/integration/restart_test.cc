@@ -13,7 +13,8 @@ namespace {
 
 class RestartTest : public DaemonTest {
  protected:
-  RestartTest() : DaemonTest({.config = "budget_mib: 8", .store_size = 128}) {}
+  explicit RestartTest(const std::string& config = "budget_mib: 8")
+      : DaemonTest({.config = config, .store_size = 128}) {}
 
   void Restart(int signal = SIGKILL) {
     daemon_.Kill(signal);
@@ -43,7 +44,12 @@ TEST_F(RestartTest, NamesTicketsHoldsAndQuotasComeBack) {
   EXPECT_ERROR(client.CreateTensor(Bytes(3 << 20)), kResourceExhausted, "6.0 MiB in use");
 }
 
-TEST_F(RestartTest, AWholeModelComesBack) {
+class RoomyRestartTest : public RestartTest {
+ protected:
+  RoomyRestartTest() : RestartTest("") {}
+};
+
+TEST_F(RoomyRestartTest, AWholeModelComesBack) {
   LayoutSpec spec = {.metadata = {{"format", "pt"}}};
   for (size_t i = 0; i < kMaxTensors; ++i) {
     spec.tensors.push_back(

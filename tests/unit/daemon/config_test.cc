@@ -1,7 +1,9 @@
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 #include <fstream>
+#include <random>
 #include <regex>
+#include <set>
 #include <sstream>
 
 #include "tests/support/status_matchers.h"
@@ -24,6 +26,59 @@ TEST(ConfigTest, DefaultBudgetIsHalfTheMemoryOrUnderTheCgroupLimit) {
   EXPECT_EQ(Must(Parse("", limited)).limits.bytes, 300 << 20);
   EXPECT_OK(Parse("budget_mib: 368", limited));
   EXPECT_ERROR(Parse("\nbudget_mib: 369", limited), kInvalidArgument, "f:2: budget_mib must leave");
+}
+
+TEST(ConfigTest, ASixteenthOfTheMemoryIsKeptFreeWithinBounds) {
+  const auto kept_mib = [](uint64_t machine_mib, const std::string& text = "") {
+    return Must(Parse(text, {.memory_bytes = machine_mib << 20})).limits.keep_free_bytes >> 20;
+  };
+  EXPECT_EQ(kept_mib(256), 32);
+  EXPECT_EQ(kept_mib(2048), 128);
+  EXPECT_EQ(kept_mib(65536), 512);
+  EXPECT_EQ(kept_mib(2048, "keep_free_mib: 0"), 0);
+}
+
+TEST(ConfigTest, EachAccessListComesFromTheLongestPrefixThatHasOne) {
+  std::mt19937 random(1);
+  const auto word = [&random](size_t longest) {
+    std::string text(random() % (longest + 1), 'a');
+    for (char& letter : text) letter = "abc"[random() % 3];
+    return text;
+  };
+  for (int round = 0; round < 200; ++round) {
+    std::set<std::string> prefixes;
+    std::string text = "access { prefix: 'abca' readers: '*' }";
+    while (prefixes.size() < 6) {
+      if (const auto [prefix, added] = prefixes.insert(word(3)); added) {
+        text += " access { prefix: '" + *prefix + "' writers: '7' }";
+      }
+    }
+    const AccessRules rules = Must(Parse(text)).access;
+    const std::string name = word(5);
+    std::optional<std::string> longest;
+    for (const std::string& prefix : prefixes) {
+      if (name.starts_with(prefix)) longest = prefix;
+    }
+    const Rule rule = rules.For(name);
+    ASSERT_EQ(rule.writers == nullptr ? std::nullopt : std::optional(rule.writers->prefix),
+              longest);
+    ASSERT_EQ(rule.readers != nullptr, name.starts_with("abca"));
+  }
+}
+
+TEST(ConfigTest, AccessRulesAreDescribedAndAStarOpensANarrowerPrefixAgain) {
+  const Settings settings = Must(Parse(
+      "access { prefix: '' writers: ['root', '@44'] } access { prefix: 'tmp/' writers: '*' }"));
+  EXPECT_THAT(Describe(settings), testing::HasSubstr("writers of \"\": uid 0, gid 44\n"));
+  EXPECT_NE(settings.access.For("camera").writers, nullptr);
+  EXPECT_EQ(settings.access.For("tmp/mine").writers, nullptr);
+}
+
+TEST(ConfigTest, TextAsPeopleTypeAndPasteItMeansTheSame) {
+  EXPECT_EQ(Describe(Must(Parse("huge_pages:\u00A0FALSE\u200B # “so”\nbudget_mib:\u202F64"))),
+            Describe(Must(Parse("huge_pages: false budget_mib: 64"))));
+  EXPECT_THAT(Describe(Must(Parse("access { prefix: 'a\u00A0\\' TRUE 007' readers: '*' }"))),
+              testing::HasSubstr("TRUE 007"));
 }
 
 TEST(ConfigTest, ExceptionInheritsFromEachUser) {
@@ -71,6 +126,17 @@ TEST(ConfigTest, MistakesAreReportedWithTheirLine) {
       {"\nmemory { kind: 'shm' }", "f:2: budget_mib is missing"},
       {"user { name: '5' }\nuser { name: '5' }", "f:2: name \"5\" has limits already"},
       {"\nuser { name: 'no such user' }", "f:2: name \"no such user\" is no user"},
+      {"\nadmin_group: “adm”", "f:2: \"“\" is outside a string; use only plain quotes"},
+      {"\nkeep_free_mib: 17179869184", "f:2: keep_free_mib is in MiB"},
+      {"\naccess { readers: '*' }", "f:2: prefix is missing"},
+      {"access { prefix: 'camera*' readers: '*' }", "f:1: prefix is no pattern"},
+      {"access { prefix: 'camera ' readers: '*' }", "ends with a space"},
+      {"access { prefix: 'a' readers: [] }", "f:1: writers and readers are both missing"},
+      {"access { prefix: 'a' readers: ['*', '5'] }", "give one or the other"},
+      {"access { prefix: 'a'\nwriters: 'no such user' }",
+       "f:2: writers is wrong: there is no user"},
+      {"access { prefix: 'a' readers: '5' }\naccess { prefix: 'a' readers: '6' }",
+       "f:2: readers are given twice"},
       {"\nadmin_group: 'no such group'", "f:2: admin_group"},
   };
   for (const auto& [text, error] : mistakes) EXPECT_ERROR(Parse(text), kInvalidArgument, error);

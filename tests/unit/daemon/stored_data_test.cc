@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "google/protobuf/text_format.h"
 #include "proto/layout_codec.h"
 #include "tensorbroker/image.h"
