@@ -16,5 +16,6 @@ if(TENSORBROKER_SANITIZE)
 endif()
 
 if(TENSORBROKER_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
+  # Only the cheap part of -fsanitize=fuzzer-no-link, since the tests run in the same build.
+  add_compile_options(-fsanitize-coverage=inline-8bit-counters,pc-table)
 endif()

@@ -39,3 +39,9 @@ prepare_python_build() {
   PYTHON_OPTIONS=(-DTENSORBROKER_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON"
     "-Dnanobind_DIR=$("$CACHE/nanobind/bin/python" -m nanobind --cmake_dir)")
 }
+
+# Installs NVIDIA's cuda.h, and sets CUDA_HEADERS to its folder.
+prepare_cuda_headers() {
+  venv cuda-headers 'nvidia-cuda-runtime-cu12==12.9.*'
+  CUDA_HEADERS=$(echo "$CACHE"/cuda-headers/lib/python*/site-packages/nvidia/cuda_runtime/include)
+}

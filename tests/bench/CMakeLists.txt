@@ -32,7 +32,8 @@ endif()
 
 add_custom_target(tensorbroker_other_linters)  # For scripts/lint, whether or not there is cargo.
 add_subdirectory(iceoryx2)
-if(TARGET iceoryx2_peer)
+option(TENSORBROKER_BENCH_ICEORYX2 "Build that peer too, which takes minutes and downloads crates" OFF)
+if(TENSORBROKER_BENCH_ICEORYX2 AND TARGET iceoryx2_peer)
   add_dependencies(tensorbroker_bench iceoryx2_peer)
   target_compile_definitions(tensorbroker_bench PRIVATE TENSORBROKER_ICEORYX2="${iceoryx2_peer}")
   set(iceoryx2_side [["iceoryx2":[0-9.]+,]])

@@ -1,5 +1,6 @@
+set(no_coverage -fno-sanitize=fuzzer-no-link -fno-sanitize-coverage=inline-8bit-counters,pc-table)
 add_library(tensorbroker_fuzzer OBJECT fuzzer.cc)
-target_compile_options(tensorbroker_fuzzer PRIVATE -fno-sanitize=fuzzer-no-link)
+target_compile_options(tensorbroker_fuzzer PRIVATE ${no_coverage})
 target_link_options(tensorbroker_fuzzer INTERFACE -fsanitize=fuzzer)
 add_custom_target(fuzzers)
 
@@ -40,6 +41,6 @@ endforeach()
 
 tensorbroker_fuzzer(broker 3000 tensorbroker_local_daemon)
 add_library(tensorbroker_call_scripts OBJECT broker_seeds.cc call_script.cc offered_files.cc)
-target_compile_options(tensorbroker_call_scripts PRIVATE -fno-sanitize=fuzzer-no-link)
+target_compile_options(tensorbroker_call_scripts PRIVATE ${no_coverage})
 target_link_libraries(tensorbroker_call_scripts PRIVATE tensorbroker_daemon)
 target_link_libraries(broker_fuzzer PRIVATE tensorbroker_call_scripts)
