@@ -13,6 +13,7 @@ set_target_properties(tbctl PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS tensorbrokerd tbctl)
 install(DIRECTORY ../proto/tensorbroker DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker/proto)
 install(DIRECTORY ../docs/ TYPE DOC)
+install(FILES ../CHANGELOG.md TYPE DOC)
 # The unit names the daemon by its whole path, and the prefix is known only when installing.
 install(CODE "
   set(bindir \"${CMAKE_INSTALL_BINDIR}\")
