@@ -1,12 +1,14 @@
 # shellcheck shell=bash
 # Running checks as named stages, and saying how long each took.
 
-# stage NAME COMMAND...: adds a line to the file $stage_times, and fails if the command does.
+# stage NAME COMMAND...: adds a line to the file $stage_times, and fails if the command does. Do not
+# test its status with `if` or `||`, which would turn `set -e` off within the command.
 stage() {
-  local TIMEFORMAT="$1 %0R %0U %0S" status
+  local - TIMEFORMAT="$1 %0R %0U %0S" status
   echo "== $1"
-  # In a job of its own, since `set -e` does not hold within a command whose status is tested.
-  { time { "${@:2}" 2>&3 & wait $! && status=0 || status=$?; }; } 3>&2 2>>"${stage_times:?}"
+  set +e
+  { time { (set -e && "${@:2}") 2>&3; }; } 3>&2 2>>"${stage_times:?}"
+  status=$?
   ((status == 0)) || echo "== $1 FAILED" >&2
   return "$status"
 }

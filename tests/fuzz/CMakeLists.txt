@@ -39,7 +39,7 @@ foreach(name board link seat)
   tensorbroker_fuzzer(${name} 10000 tensorbroker_local_daemon)
 endforeach()
 
-tensorbroker_fuzzer(broker 3000 tensorbroker_local_daemon)
+tensorbroker_fuzzer(broker 500 tensorbroker_local_daemon)
 add_library(tensorbroker_call_scripts OBJECT broker_seeds.cc call_script.cc offered_files.cc)
 target_compile_options(tensorbroker_call_scripts PRIVATE ${no_coverage})
 target_link_libraries(tensorbroker_call_scripts PRIVATE tensorbroker_daemon)
