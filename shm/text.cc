@@ -12,12 +12,21 @@
 namespace tensorbroker {
 namespace {
 
+namespace utf = boost::locale::utf;
+
+bool IsControl(utf::code_point point) { return point < 0x20 || (point >= 0x7f && point < 0xa0); }
+
+// The joiners U+200C and U+200D are not among these, since Persian and emoji need them.
+bool IsHiddenFormatting(utf::code_point point) {
+  return point == 0x061c || point == 0x200b || point == 0x200e || point == 0x200f ||
+         (point >= 0x2028 && point <= 0x202e) || (point >= 0x2060 && point <= 0x206f) ||
+         point == 0xfeff;
+}
+
 bool IsUtf8Text(std::string_view text, bool allow_controls) {
-  namespace utf = boost::locale::utf;
   for (auto next = text.begin(); next != text.end();) {
     const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
-    const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
-    if ((control && !allow_controls) || !utf::is_valid_codepoint(point)) return false;
+    if ((IsControl(point) && !allow_controls) || !utf::is_valid_codepoint(point)) return false;
   }
   return true;
 }
@@ -28,9 +37,28 @@ bool IsUtf8(std::string_view text) { return IsUtf8Text(text, /*allow_controls=*/
 
 bool IsPlainText(std::string_view text) { return IsUtf8Text(text, /*allow_controls=*/false); }
 
+std::string Printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    auto next = text.begin();
+    const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
+    size_t used = next - text.begin();
+    if (point < 0x20 || !utf::is_valid_codepoint(point)) {
+      used = 1;
+      shown += absl::CHexEscape(absl::string_view(text.data(), used));
+    } else if (IsControl(point) || IsHiddenFormatting(point)) {
+      absl::StrAppendFormat(&shown, "\\u%04x", point);
+    } else {
+      shown += text.substr(0, used);
+    }
+    text.remove_prefix(used);
+  }
+  return shown;
+}
+
 std::string Escape(std::string_view text) {
   const absl::string_view bytes(text.data(), text.size());
-  return IsPlainText(text) ? absl::Utf8SafeCHexEscape(bytes) : absl::CHexEscape(bytes);
+  return IsPlainText(text) ? Printable(absl::Utf8SafeCHexEscape(bytes)) : absl::CHexEscape(bytes);
 }
 
 std::string Quote(std::string_view text) {

@@ -13,14 +13,20 @@ namespace tensorbroker {
 
 bool IsUtf8(std::string_view text);
 
-// `text` with control characters, quotes and backslashes escaped, so that it cannot break a line
-// or drive a terminal. Bytes that are not UTF-8 are escaped too.
+// `text` with an escape for whatever could break a line, reorder it or drive a terminal: control
+// characters, Unicode's line separators and bidirectional controls, spaces of no width, and bytes
+// that are not UTF-8. It is for text that may have quoted parts already. Valid JSON on one line
+// keeps its meaning.
+std::string Printable(std::string_view text);
+
+// As Printable, and with quotes and backslashes escaped too, so that no two texts look the same.
 std::string Escape(std::string_view text);
 
 // Escaped, in double quotes, and cut short if it is very long.
 std::string Quote(std::string_view text);
 
-// Whether `text` is UTF-8 with no control character.
+// Whether `text` is UTF-8 with no control character. This is the rule for what is stored, and
+// such text must still be escaped where it is shown.
 bool IsPlainText(std::string_view text);
 
 // "512 B", "3.0 MiB".

@@ -324,7 +324,7 @@ int main(int argc, char** argv) {
   try {
     return tensorbroker::cli::CommandLine().Run(argc, argv);
   } catch (const std::exception& error) {  // Out of memory, or no working directory.
-    std::cerr << "tbctl: " << error.what() << '\n';
+    tensorbroker::cli::Notice(error.what());
     return 1;
   }
 }

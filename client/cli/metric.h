@@ -6,8 +6,17 @@
 #include "prometheus/counter.h"
 #include "prometheus/gauge.h"
 #include "prometheus/registry.h"
+#include "shm/text.h"
 
 namespace tensorbroker::cli {
+
+// A value that only looks like an escaped one is escaped too, or two names could share a series.
+inline prometheus::Labels PrintableLabels(prometheus::Labels labels) {
+  for (auto& [name, value] : labels) {
+    if (Printable(value).find("\\u") != std::string::npos) value = Escape(value);
+  }
+  return labels;
+}
 
 // Each adds one series to a new registry. `name` is without the prefix "tensorbroker_".
 template <typename Number>
@@ -17,7 +26,7 @@ void AddGauge(prometheus::Registry& registry, const std::string& name, const std
       .Name("tensorbroker_" + name)
       .Help(help)
       .Register(registry)
-      .Add(labels)
+      .Add(PrintableLabels(labels))
       .Set(static_cast<double>(value));
 }
 
@@ -28,7 +37,7 @@ inline void AddCounter(prometheus::Registry& registry, const std::string& name,
       .Name("tensorbroker_" + name)
       .Help(help)
       .Register(registry)
-      .Add(labels)
+      .Add(PrintableLabels(labels))
       .Increment(static_cast<double>(value));
 }
 

@@ -27,9 +27,10 @@ std::string JsonFieldsOf(const TensorSet& set) {
 
 }  // namespace
 
-std::string FormatTable(const Table& table) {
+std::string FormatTable(Table table) {
   std::vector<size_t> widths;
-  for (const auto& row : table) {
+  for (auto& row : table) {
+    for (std::string& cell : row) cell = Printable(cell);
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], CodePoints(row[i]));
   }
@@ -45,7 +46,7 @@ std::string FormatTable(const Table& table) {
 }
 
 std::string ProcessText(const v1::Process& process) {
-  return absl::StrCat(process.name(), "[", process.pid(), "]");
+  return absl::StrCat(Escape(process.name()), "[", process.pid(), "]");
 }
 
 std::string EnumText(const std::string& name) {
@@ -63,7 +64,7 @@ std::string ToJson(const google::protobuf::Message& message) {
   std::string json;
   // Only an unknown type inside an Any can fail, and no message of ours has one.
   static_cast<void>(google::protobuf::util::MessageToJsonString(message, &json, options));
-  return json;
+  return Printable(json);  // Protobuf leaves some of the bidirectional controls as they are.
 }
 
 std::string JsonString(const std::string& text) {
@@ -91,6 +92,6 @@ void PrintBinding(const std::string& name, uint64_t generation, const TensorSet&
 
 void PrintLine(std::string_view line) { std::cout << line << '\n' << std::flush; }
 
-void Notice(std::string_view text) { std::cerr << "tbctl: " + std::string(text) + '\n'; }
+void Notice(std::string_view text) { std::cerr << "tbctl: " + Printable(text) + '\n'; }
 
 }  // namespace tensorbroker::cli

@@ -19,9 +19,9 @@ class Process;
 
 namespace tensorbroker::cli {
 
-// The first row is the heading. The caller has escaped the cells.
+// The first row is the heading. The cells are made Printable.
 using Table = std::vector<std::vector<std::string>>;
-std::string FormatTable(const Table& table);
+std::string FormatTable(Table table);
 
 // As "python3[42]".
 std::string ProcessText(const v1::Process& process);

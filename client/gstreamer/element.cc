@@ -1,6 +1,6 @@
 #include "client/gstreamer/element.h"
 
-#include "absl/strings/escaping.h"
+#include "shm/text.h"
 
 namespace tensorbroker::gst {
 namespace {
@@ -27,7 +27,7 @@ void LoadProperty(GObject* object, guint /*id*/, GValue* value, GParamSpec* spec
 
 void Post(GstElement* element, GstMessageType type, GQuark domain, int code,
           const std::string& text) {
-  const std::string stream = absl::Utf8SafeCHexEscape(TextProperty(element, "stream"));
+  const std::string stream = Escape(TextProperty(element, "stream"));
   gst_element_message_full(element, type, domain, code,
                            g_strdup_printf("stream \"%s\": %s", stream.c_str(), text.c_str()),
                            nullptr, "", "", 0);

@@ -53,7 +53,7 @@ bool MayWarn(std::string_view message) {
 
 void Log(Priority priority, std::string_view message) {
   if (priority == Priority::kWarning && !MayWarn(message)) return;
-  WriteLine(priority, IsPlainText(message) ? std::string(message) : Escape(message));
+  WriteLine(priority, Printable(message));
 }
 
 }  // namespace tensorbroker::daemon

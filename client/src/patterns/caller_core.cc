@@ -205,8 +205,7 @@ void CallerCore::Answer(Worker& worker, Frame reply) const {
     call->outcome_ = std::move(reply);
   } else {
     const std::string_view text = reply.user_data();
-    call->outcome_ = absl::Status(static_cast<absl::StatusCode>(source.stream),
-                                  IsPlainText(text) ? std::string(text) : Escape(text));
+    call->outcome_ = absl::Status(static_cast<absl::StatusCode>(source.stream), Printable(text));
   }
 }
 

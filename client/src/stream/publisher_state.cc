@@ -237,7 +237,7 @@ absl::Status PublisherState::AwaitLossless(absl::Duration timeout) {
     if (deadline.passed()) {
       return absl::DeadlineExceededError(absl::StrFormat(
           "stream %s is held up by its lossless subscriber %s, which has not taken frame %d", name_,
-          blocker->process, blocker->seat.Cursor()));
+          Printable(blocker->process), blocker->seat.Cursor()));
     }
     const uint64_t wanted = writer_.WantedCursor();
     mutex_.unlock();

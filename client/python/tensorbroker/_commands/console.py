@@ -27,7 +27,7 @@ class Tally:
 
 
 def quote(text: str) -> str:
-    return json.dumps(text[:300], ensure_ascii=False)
+    return _printable(json.dumps(text[:300], ensure_ascii=False))
 
 
 def _printable(text: str) -> str:
@@ -83,7 +83,7 @@ class Progress:
     def show(self, text: str) -> None:
         self._next = time.monotonic() + _PROGRESS_SECONDS
         columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-        print(_clear_line() + text[: columns - 1], end="", file=sys.stderr, flush=True)
+        print(_clear_line() + _printable(text)[: columns - 1], end="", file=sys.stderr, flush=True)
 
 
 def stop_on_signals() -> threading.Event:
