@@ -298,6 +298,17 @@ def test_the_pages_config_gives_tls_and_access_control(boards, tmp_path, monkeyp
     assert (b.client.list_names(), c.client.list_names()) == (["models/open"], [])
 
 
+@pytest.mark.parametrize("name", ["a.yaml", "a.YAML", "a.Yml", "a.JSON5"])
+def test_a_configs_suffix_may_be_in_any_case(boards, tmp_path, name):
+    a, b, _ = boards
+    listen = f'listen: {{endpoints: ["{a.endpoint}"]}}'
+    (tmp_path / name).write_text(f"{{{listen}}}" if "JSON" in name else listen)
+    a.client.put("m", [1])
+    a.bridge("--export", "m", "--config", tmp_path / name)
+    b.bridge("--import", "", "--connect", a.endpoint)
+    eventually(lambda: b.value("m") == [1])
+
+
 def test_an_exporter_refuses_what_was_not_named_and_nonsense(boards):
     a, *_ = boards
     a.client.put("private", [1])

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, TypeAlias
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote
@@ -80,12 +81,22 @@ def _read_config(path: str | None) -> zenoh.Config:
     if path is None:
         return zenoh.Config()
     try:
-        if Path(path).suffix in (".yaml", ".yml", ".toml"):
-            return zenoh.Config.from_file(path)
+        if (suffix := Path(path).suffix.lower()) in (".yaml", ".yml", ".toml"):
+            return _read_as(Path(path), suffix)
         with open(path, encoding="utf-8-sig") as file:
             return zenoh.Config.from_json5(file.read(1 << 20))
     except (zenoh.ZError, UnicodeError, OSError) as error:
         raise CommandError(f"cannot read the config {quote(path)}: {reason_of(error)}") from None
+
+
+def _read_as(path: Path, suffix: str) -> zenoh.Config:
+    """Zenoh reads these formats only from a file, and knows their suffixes only in lower case."""
+    if path.suffix == suffix:
+        return zenoh.Config.from_file(path)
+    with TemporaryDirectory() as folder:
+        alias = Path(folder, "config" + suffix)
+        alias.symlink_to(path.absolute())
+        return zenoh.Config.from_file(alias)
 
 
 class Link:
