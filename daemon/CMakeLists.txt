@@ -9,7 +9,7 @@ add_library(tensorbroker_daemon STATIC
   ledger/access_rules.cc ledger/adoption.cc ledger/ledger.cc ledger/migration.cc ledger/pools.cc
   ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc
   ledger/streams.cc
-  memory/allocators.cc memory/cuda_allocator.cc
+  memory/allocators.cc memory/cuda_allocator.cc memory/gpu_helper.cc memory/gpu_jobs.cc
   memory/dma_buf_allocators.cc memory/headroom.cc memory/huge_pages.cc memory/imports.cc
   memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc memory/record_costs.cc
   memory/shortage.cc

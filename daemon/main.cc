@@ -5,6 +5,7 @@
 #include "daemon/config/config.h"
 #include "daemon/io/log.h"
 #include "daemon/io/signals.h"
+#include "daemon/memory/gpu_helper.h"
 #include "daemon/serve.h"
 #include "proto/wire.h"
 #include "shm/runtime_dir.h"
@@ -33,6 +34,7 @@ absl::Status RunWith(const Flags& flags) {
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws only if these flags are declared wrongly.
 int main(int argc, char** argv) {
   namespace tbd = tensorbroker::daemon;
+  tbd::GpuHelper::ServeIfHelper(argc, argv);
   tbd::ExitOnStopSignals();
   tbd::Flags flags;
   CLI::App app("Owns this machine's shared tensors, and hands out refcounted handles to them.",

@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include <array>
 #include <filesystem>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "shm/cuda/barrier.h"
 #include "shm/cuda/device.h"
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
@@ -81,8 +83,52 @@ absl::StatusOr<std::string> TryRegistering(const Client& client) {
   TB_ASSIGN_OR_RETURN(const std::string ticket, tensor.Share());
   TB_ASSIGN_OR_RETURN(const Tensor read_only, client.Redeem(ticket));
   const absl::Status reading = GetCudaPointer(read_only, MapMode::kRead).status();
-  return reading.ok() ? "registered for writing and for reading"
+  return reading.ok() ? "kernels can write it and read it"
                       : kWarning + std::string(reading.message());
+}
+
+// The attributes by which the library and the daemon choose what to do, with cuda.h's numbers.
+std::string DescribeGpu(const cuda::Device& device) {
+  constexpr std::array<std::pair<const char*, int>, 8> kAttributes = {
+      {{"integrated", cuda::kAttributeIntegrated},
+       {"compute mode", cuda::kAttributeComputeMode},
+       {"pageable access", cuda::kAttributePageableAccess},
+       {"host page tables", cuda::kAttributeUsesHostPageTables},
+       {"virtual memory", cuda::kAttributeVirtualMemory},
+       {"descriptors", cuda::kAttributeFileDescriptors},
+       {"RDMA", cuda::kAttributeRdma},
+       {"read-only register", cuda::kAttributeReadOnlyRegister}}};
+  size_t bytes = 0;
+  cuda::Api().cuDeviceTotalMem(&bytes, device.handle);
+  std::string text = absl::StrFormat("%s, %s", device.name(), FormatBytes(bytes));
+  for (const auto& [name, number] : kAttributes) {
+    absl::StrAppendFormat(&text, "; %s (%d) = %d", name, number, device.Attribute(number));
+  }
+  if (device.Attribute(cuda::kAttributeComputeMode) == cuda::kComputeModeShared) return text;
+  return kWarning + text + "; without MPS, this compute mode lets no two processes share it";
+}
+
+absl::StatusOr<std::string> TryWaitingForKernels() {
+  TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Open(0));
+  TB_ASSIGN_OR_RETURN(const bool free_waits, cuda::FreeWaitsForStreams(device.context));
+  if (free_waits) return "by cuMemFree, which waits for every stream here";
+  return std::string(kWarning) + "by cuCtxSynchronize, which breaks a graph's capture";
+}
+
+// Nothing where there is no GPU, since the row "cuda" has said why.
+void ExamineGpus(std::vector<Finding>& findings) {
+  const absl::StatusOr<std::vector<cuda::Device>> devices = cuda::Device::List();
+  if (!devices.ok()) return;
+  findings.push_back({"cuda waits", TryWaitingForKernels()});
+  for (const cuda::Device& device : *devices) {
+    std::string detail = DescribeGpu(device);
+    for (const cuda::Device& other : *devices) {
+      int is_peer = 0;
+      cuda::Api().cuDeviceCanAccessPeer(&is_peer, other.handle, device.handle);
+      if (is_peer != 0) absl::StrAppendFormat(&detail, "; gpu %d is a peer", other.ordinal);
+    }
+    findings.push_back({absl::StrFormat("gpu %d", device.ordinal), std::move(detail)});
+  }
 }
 
 absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient& admin,
@@ -118,8 +164,7 @@ void PrintFindings(const std::vector<Finding>& findings, bool json) {
   std::vector<std::string> objects;
   for (const auto& [check, outcome] : findings) {
     const std::string detail = outcome.ok() ? *outcome : std::string(outcome.status().message());
-    table.push_back(
-        {Escape(check), outcome.ok() ? "ok" : "no", IsPlainText(detail) ? detail : Escape(detail)});
+    table.push_back({check, outcome.ok() ? "ok" : "no", detail});
     objects.push_back(absl::StrFormat(R"({"check":%s,"ok":%s,"detail":%s})", JsonString(check),
                                       outcome.ok() ? "true" : "false", JsonString(detail)));
   }
@@ -143,6 +188,7 @@ absl::Status Doctor(const Context& context, const NoFlags& /*flags*/) {
     findings.push_back({"huge pages", TryHugePages(*client, admin, stats)});
     for (const std::string& kind : KindsToTry()) findings.push_back({kind, TryKind(*client, kind)});
     findings.push_back({"shm in cuda", TryRegistering(*client)});
+    ExamineGpus(findings);
   } else {
     findings.push_back({"daemon", client.status()});
   }

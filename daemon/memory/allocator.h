@@ -4,6 +4,7 @@
 #define TENSORBROKER_DAEMON_MEMORY_ALLOCATOR_H_
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -28,6 +29,7 @@ struct Wanted {
 struct Memory {
   UniqueFd fd;
   v1::Backing backing;
+  std::shared_ptr<void> lease;  // To be kept for as long as the descriptor. It may be null.
 };
 
 // Thread-safe. All that it knows of a buffer is its descriptor, so buffers outlive the daemon.

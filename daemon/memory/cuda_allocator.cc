@@ -1,10 +1,10 @@
 #include "daemon/memory/cuda_allocator.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "shm/cuda/memory.h"
+#include "shm/cuda/device.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::daemon {
@@ -22,21 +22,26 @@ std::optional<int> GpuOfCudaKind(const std::string& kind) {
   return gpu;
 }
 
+absl::StatusOr<v1::CudaMemory> CudaAllocator::Describe(const std::string& kind) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = described_.find(kind); found != described_.end()) return found->second;
+  }
+  const uint32_t gpu = GpuOfCudaKind(kind).value_or(cuda::kMaxDevices);
+  TB_ASSIGN_OR_RETURN(const Memory smallest, helper_.Run({GpuJob::Type::kDescribeCuda, gpu}));
+  const std::lock_guard lock(mutex_);
+  return described_[kind] = smallest.backing.cuda();
+}
+
 absl::StatusOr<uint64_t> CudaAllocator::Footprint(const std::string& kind, uint64_t size) {
-  TB_ASSIGN_OR_RETURN(const cuda::Device device,
-                      cuda::Device::Open(GpuOfCudaKind(kind).value_or(-1)));
-  return cuda::AllocationSize(device, size);
+  TB_ASSIGN_OR_RETURN(const v1::CudaMemory smallest, Describe(kind));
+  const uint64_t granule = smallest.allocation_size();
+  return (std::max<uint64_t>(size, 1) + granule - 1) / granule * granule;
 }
 
 absl::StatusOr<Memory> CudaAllocator::Allocate(const Wanted& wanted) {
-  TB_ASSIGN_OR_RETURN(const cuda::Device device,
-                      cuda::Device::Open(GpuOfCudaKind(wanted.kind).value_or(-1)));
-  TB_ASSIGN_OR_RETURN(UniqueFd fd, cuda::Allocate(device, wanted.size));
-  Memory memory{std::move(fd)};
-  memory.backing.set_type(v1::Backing::CUDA);
-  memory.backing.mutable_cuda()->set_device_uuid(device.uuid.data(), device.uuid.size());
-  memory.backing.mutable_cuda()->set_allocation_size(wanted.size);
-  return memory;
+  const uint32_t gpu = GpuOfCudaKind(wanted.kind).value_or(cuda::kMaxDevices);
+  return helper_.Run({GpuJob::Type::kAllocateCuda, gpu, wanted.size});
 }
 
 }  // namespace tensorbroker::daemon

@@ -1,10 +1,13 @@
 #ifndef TENSORBROKER_DAEMON_MEMORY_CUDA_ALLOCATOR_H_
 #define TENSORBROKER_DAEMON_MEMORY_CUDA_ALLOCATOR_H_
 
+#include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 
 #include "daemon/memory/allocator.h"
+#include "daemon/memory/gpu_helper.h"
 
 namespace tensorbroker::daemon {
 
@@ -18,6 +21,14 @@ class CudaAllocator final : public Allocator {
  public:
   absl::StatusOr<uint64_t> Footprint(const std::string& kind, uint64_t size) override;
   absl::StatusOr<Memory> Allocate(const Wanted& wanted) override;
+
+ private:
+  // The smallest allocation that the kind's GPU makes.
+  absl::StatusOr<v1::CudaMemory> Describe(const std::string& kind);
+
+  GpuHelper helper_;
+  std::mutex mutex_;
+  std::map<std::string, v1::CudaMemory> described_;
 };
 
 }  // namespace tensorbroker::daemon

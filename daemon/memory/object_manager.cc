@@ -155,7 +155,10 @@ absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
                                            .huge_page_bytes = is_buffer ? charge->bytes : 0}));
   *record.mutable_backing() = std::move(memory.backing);
   quota_.Lower(charge, DemandOf(record).bytes);
-  return Keep(record, std::move(memory.fd), std::move(charge));
+  TB_RETURN_IF_ERROR(Keep(record, std::move(memory.fd), std::move(charge)));
+  const std::lock_guard lock(mutex_);
+  objects_.at(record.id()).lease = std::move(memory.lease);
+  return absl::OkStatus();
 }
 
 absl::Status ObjectManager::Import(const OfferedFd& offered, v1::ObjectRecord& record) {

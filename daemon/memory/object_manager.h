@@ -76,6 +76,7 @@ class ObjectManager {
     Allocator* allocator = nullptr;  // Null for a doorbell or an import.
     std::optional<v1::Backing::Type> imported;
     bool adopted = false;
+    std::shared_ptr<void> lease;
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);

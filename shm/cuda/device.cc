@@ -13,52 +13,52 @@ namespace {
 
 std::array<std::atomic<Context>, kMaxDevices> primary_contexts;
 
-absl::StatusOr<int> CountDevices() {
-  TB_RETURN_IF_ERROR(Load());
-  int count = 0;
-  TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGetCount, &count));
-  return std::min(count, kMaxDevices);
+absl::StatusOr<Device> First(const std::string& name,
+                             absl::FunctionRef<bool(const Device&)> wanted) {
+  TB_ASSIGN_OR_RETURN(const std::vector<Device> devices, Device::List());
+  if (const auto found = std::ranges::find_if(devices, wanted); found != devices.end())
+    return *found;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "GPU %s is not among the %d that this process can see; check CUDA_VISIBLE_DEVICES", name,
+      devices.size()));
 }
 
-absl::StatusOr<Device> Identify(int ordinal) {
-  Device device{.ordinal = ordinal};
-  TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGet, &device.handle, ordinal));
-  TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGetUuid_v2, &device.uuid, device.handle));
+absl::StatusOr<Device> WithContext(absl::StatusOr<Device> device) {
+  if (!device.ok()) return device;
+  std::atomic<Context>& kept = primary_contexts[device->ordinal];
+  device->context = kept;
+  if (device->context != nullptr) return device;
+  TB_RETURN_IF_ERROR(TB_CUDA(cuDevicePrimaryCtxRetain, &device->context, device->handle));
+  // Another thread may have been first, and CloseAll releases each context once.
+  if (kept.exchange(device->context) != nullptr) Api().cuDevicePrimaryCtxRelease(device->handle);
   return device;
-}
-
-absl::StatusOr<Device> OpenFirst(absl::FunctionRef<bool(const Device&)> wanted) {
-  TB_ASSIGN_OR_RETURN(const int count, CountDevices());
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
-    TB_ASSIGN_OR_RETURN(Device device, Identify(ordinal));
-    if (!wanted(device)) continue;
-    device.context = primary_contexts[ordinal];
-    if (device.context == nullptr) {
-      TB_RETURN_IF_ERROR(TB_CUDA(cuDevicePrimaryCtxRetain, &device.context, device.handle));
-      primary_contexts[ordinal] = device.context;
-    }
-    return device;
-  }
-  return absl::NotFoundError(
-      absl::StrFormat("is not among the %d that this process can see", count));
-}
-
-absl::StatusOr<Device> Named(absl::StatusOr<Device> device, const std::string& name) {
-  if (!absl::IsNotFound(device.status())) return device;
-  return absl::FailedPreconditionError(
-      absl::StrFormat("GPU %s %s; check CUDA_VISIBLE_DEVICES", name, device.status().message()));
 }
 
 }  // namespace
 
-absl::StatusOr<Device> Device::Open(int ordinal) {
-  return Named(OpenFirst([=](const Device& each) { return each.ordinal == ordinal; }),
-               std::to_string(ordinal));
+absl::StatusOr<std::vector<Device>> Device::List() {
+  TB_RETURN_IF_ERROR(Load());
+  int count = 0;
+  TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGetCount, &count));
+  std::vector<Device> devices;
+  for (int ordinal = 0; ordinal < std::min(count, kMaxDevices); ++ordinal) {
+    Device& device = devices.emplace_back(Device{.ordinal = ordinal});
+    TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGet, &device.handle, ordinal));
+    TB_RETURN_IF_ERROR(TB_CUDA(cuDeviceGetUuid_v2, &device.uuid, device.handle));
+  }
+  return devices;
 }
 
+absl::StatusOr<Device> Device::Identify(int ordinal) {
+  return First(std::to_string(ordinal),
+               [=](const Device& each) { return each.ordinal == ordinal; });
+}
+
+absl::StatusOr<Device> Device::Open(int ordinal) { return WithContext(Identify(ordinal)); }
+
 absl::StatusOr<Device> Device::Find(const Uuid& uuid) {
-  return Named(OpenFirst([&](const Device& each) { return each.uuid == uuid; }),
-               absl::BytesToHexString({uuid.data(), uuid.size()}));
+  return WithContext(First(absl::BytesToHexString({uuid.data(), uuid.size()}),
+                           [&](const Device& each) { return each.uuid == uuid; }));
 }
 
 absl::StatusOr<Device> Device::Current() {
@@ -68,12 +68,23 @@ absl::StatusOr<Device> Device::Current() {
   if (context == nullptr) return Open(0);
   int handle = 0;
   TB_RETURN_IF_ERROR(TB_CUDA(cuCtxGetDevice, &handle));
-  return OpenFirst([=](const Device& each) { return each.handle == handle; });
+  return WithContext(
+      First(std::to_string(handle), [=](const Device& each) { return each.handle == handle; }));
 }
 
-bool Device::Has(int attribute) const {
+void Device::CloseAll() {
+  for (int ordinal = 0; ordinal < kMaxDevices; ++ordinal) {
+    int handle = 0;
+    if (primary_contexts[ordinal].exchange(nullptr) != nullptr &&
+        Api().cuDeviceGet(&handle, ordinal) == 0) {
+      Api().cuDevicePrimaryCtxRelease(handle);
+    }
+  }
+}
+
+int Device::Attribute(int attribute) const {
   int value = 0;
-  return Api().cuDeviceGetAttribute(&value, attribute, handle) == 0 && value != 0;
+  return Api().cuDeviceGetAttribute(&value, attribute, handle) == 0 ? value : 0;
 }
 
 std::string Device::name() const {

@@ -4,6 +4,7 @@
 #define TENSORBROKER_SHM_CUDA_DEVICE_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -13,20 +14,26 @@ namespace tensorbroker::cuda {
 
 inline constexpr int kMaxDevices = 64;
 
-// The context is kept until the process ends, since making it again takes most of a second.
+// An open one's context is kept until CloseAll, since making it again takes most of a second.
 struct Device {
   int ordinal = 0;  // In this process.
   int handle = 0;
   Uuid uuid = {};
-  Context context = nullptr;
+  Context context = nullptr;  // Null unless it is open.
 
-  // Each of these loads the driver first.
+  // Each of these loads the driver first. The first two make no context.
+  static absl::StatusOr<std::vector<Device>> List();
+  static absl::StatusOr<Device> Identify(int ordinal);
   static absl::StatusOr<Device> Open(int ordinal);
   static absl::StatusOr<Device> Find(const Uuid& uuid);
   // That of the thread's context, or else the first.
   static absl::StatusOr<Device> Current();
 
-  bool Has(int attribute) const;
+  // Gives up the contexts that were kept. No open Device may be used afterwards.
+  static void CloseAll();
+
+  int Attribute(int attribute) const;  // 0 if the driver does not know it.
+  bool Has(int attribute) const { return Attribute(attribute) != 0; }
   std::string name() const;
 };
 

@@ -27,9 +27,20 @@ absl::Status Describe(const Driver& driver, Result result, const char* function)
     case kErrorNotInitialized:
       return absl::FailedPreconditionError(
           text + "; CUDA does not work in the forked child of a process that has used it");
+    case kErrorDeviceUnavailable:
+      return absl::FailedPreconditionError(
+          text +
+          "; another process has the GPU in exclusive mode, in which two cannot share "
+          "memory; run nvidia-smi -c DEFAULT, or use MPS");
     case kErrorNoDevice:
       return absl::FailedPreconditionError(
           text + "; check CUDA_VISIBLE_DEVICES, and for the service the drop-in gpu.conf");
+    case kErrorOperatingSystem:
+    case kErrorUnknown:
+      return absl::FailedPreconditionError(
+          text +
+          "; check that nvidia_uvm is loaded and /dev/nvidia-uvm may be opened, which for "
+          "the service the drop-in gpu.conf sees to");
     default:
       return absl::FailedPreconditionError(text);
   }

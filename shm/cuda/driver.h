@@ -22,19 +22,28 @@ using Handle = unsigned long long;   // CUmemGenericAllocationHandle.
 using Context = CUctx_st*;
 using Event = CUevent_st*;
 using Stream = CUstream_st*;  // Null is the legacy default stream.
+using HostFunction = void (*)(void*);
 using Uuid = std::array<char, 16>;
 
 inline constexpr Result kErrorOutOfMemory = 2;
 inline constexpr Result kErrorNotInitialized = 3;
+inline constexpr Result kErrorDeviceUnavailable = 46;
 inline constexpr Result kErrorNoDevice = 100;
+inline constexpr Result kErrorOperatingSystem = 304;
 inline constexpr Result kErrorNotSupported = 801;
 inline constexpr Result kErrorCaptureImplicit = 906;
+inline constexpr Result kErrorUnknown = 999;
 
+inline constexpr int kAttributeIntegrated = 18;
+inline constexpr int kAttributeComputeMode = 20;
+inline constexpr int kAttributePageableAccess = 88;
 inline constexpr int kAttributeUsesHostPageTables = 100;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributeFileDescriptors = 103;
+inline constexpr int kAttributeRdma = 110;
 inline constexpr int kAttributeReadOnlyRegister = 113;
 
+inline constexpr int kComputeModeShared = 0;
 inline constexpr int kAllocationPinned = 1;
 inline constexpr int kHandleFileDescriptor = 1;
 inline constexpr int kLocationDevice = 1;
@@ -46,6 +55,7 @@ inline constexpr unsigned kRegisterDeviceMap = 2;
 inline constexpr unsigned kRegisterReadOnly = 8;
 inline constexpr unsigned kEventBlockingSync = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
+inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr int kNotCapturing = 0;
 inline constexpr int kCaptureModeRelaxed = 2;
 
@@ -59,7 +69,9 @@ struct AllocationProperties {
   int handle_types = kHandleFileDescriptor;
   Location location;
   void* win32_metadata = nullptr;
-  std::array<uint8_t, 8> flags = {};
+  uint8_t compression = 0;
+  uint8_t rdma_capable = 0;
+  std::array<uint8_t, 6> other_flags = {};
 };
 
 struct AccessDescription {
@@ -74,22 +86,29 @@ struct AccessDescription {
   X(cuCtxPopCurrent, _v2, Context*)                                                  \
   X(cuCtxPushCurrent, _v2, Context)                                                  \
   X(cuCtxSynchronize, , )                                                            \
+  X(cuDeviceCanAccessPeer, , int*, int, int)                                         \
   X(cuDeviceGet, , int*, int)                                                        \
   X(cuDeviceGetAttribute, , int*, int, int)                                          \
   X(cuDeviceGetCount, , int*)                                                        \
   X(cuDeviceGetName, , char*, int, int)                                              \
   X(cuDeviceGetUuid_v2, , Uuid*, int)                                                \
+  X(cuDevicePrimaryCtxGetState, , int, unsigned*, int*)                              \
+  X(cuDevicePrimaryCtxRelease, _v2, int)                                             \
   X(cuDevicePrimaryCtxRetain, , Context*, int)                                       \
+  X(cuDeviceTotalMem, _v2, size_t*, int)                                             \
   X(cuEventCreate, , Event*, unsigned)                                               \
   X(cuEventDestroy, _v2, Event)                                                      \
   X(cuEventRecord, , Event, Stream)                                                  \
   X(cuEventSynchronize, , Event)                                                     \
   X(cuGetErrorName, , Result, const char**)                                          \
   X(cuInit, , unsigned)                                                              \
+  X(cuLaunchHostFunc, , Stream, HostFunction, void*)                                 \
   X(cuMemAddressFree, , Address, size_t)                                             \
   X(cuMemAddressReserve, , Address*, size_t, size_t, Address, unsigned long long)    \
+  X(cuMemAlloc, _v2, Address*, size_t)                                               \
   X(cuMemCreate, , Handle*, size_t, const AllocationProperties*, unsigned long long) \
   X(cuMemExportToShareableHandle, , void*, Handle, int, unsigned long long)          \
+  X(cuMemFree, _v2, Address)                                                         \
   X(cuMemGetAllocationGranularity, , size_t*, const AllocationProperties*, int)      \
   X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                       \
   X(cuMemHostRegister, _v2, void*, size_t, unsigned)                                 \
@@ -103,6 +122,8 @@ struct AccessDescription {
   X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Stream)                          \
   X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Stream)                    \
   X(cuMemsetD8Async, , Address, unsigned char, size_t, Stream)                       \
+  X(cuStreamCreate, , Stream*, unsigned)                                             \
+  X(cuStreamDestroy, _v2, Stream)                                                    \
   X(cuStreamGetCtx, , Stream, Context*)                                              \
   X(cuStreamIsCapturing, , Stream, int*)                                             \
   X(cuStreamSynchronize, , Stream)                                                   \

@@ -12,13 +12,15 @@
 
 namespace tensorbroker::cuda {
 
-// What `size` bytes take on the device. It fails if the device cannot share memory.
-absl::StatusOr<uint64_t> AllocationSize(const Device& device, uint64_t size);
+// Each allocation is a multiple of this many bytes. It fails if the device cannot share memory.
+absl::StatusOr<uint64_t> Granularity(const Device& device);
 
-// Zeroed memory of such a size. The descriptor alone keeps it.
-absl::StatusOr<UniqueFd> Allocate(const Device& device, uint64_t size);
+// Zeroed memory of such a size. The descriptor alone keeps it. A device that is not open has a
+// context only during the call.
+absl::StatusOr<UniqueFd> Allocate(Device device, uint64_t size);
 
-// Memory that a GPU can reach, for as long as this lives. Destroying it may wait for the GPU.
+// Memory that a GPU can reach, for as long as this lives. Destroying what Import or Register gave
+// waits for this process's GPU work, since a kernel on any stream may still be using it.
 struct Mapping {
   using Shared = std::shared_ptr<const Mapping>;
 
@@ -26,7 +28,7 @@ struct Mapping {
   Address address = 0;
 };
 
-// `fd` is borrowed, and `size` is all of it.
+// `fd` is borrowed, and `size` is all of it. The device's peers can reach it too.
 absl::StatusOr<Mapping::Shared> Import(const Device& device, int fd, uint64_t size, bool writable);
 
 // The host's mapping must outlive the result. `writable` is whether that mapping is.

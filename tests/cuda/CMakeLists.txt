@@ -12,7 +12,7 @@ target_compile_options(tensorbroker_test_gpu PRIVATE ${test_options})
 target_link_libraries(tensorbroker_test_gpu PUBLIC tensorbroker_test_support ${CMAKE_DL_LIBS})
 
 tensorbroker_test(cuda_test
-  SOURCES c_test.cc memory_test.cc stand_in_test.cc streams_test.cc
+  SOURCES c_test.cc helper_test.cc machines_test.cc memory_test.cc stand_in_test.cc streams_test.cc
   LIBRARIES tensorbroker_test_roles tensorbroker_test_gpu tensorbroker::c)
 add_dependencies(cuda_test cuda_stand_in tbctl)
 

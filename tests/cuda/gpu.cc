@@ -38,6 +38,19 @@ void In(cuda::Context context, const Calls& calls) {
 
 bool HasRealGpu() { return std::getenv("TENSORBROKER_REAL_GPU") != nullptr; }
 
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  if (const char* const found = std::getenv(name)) before_ = found;
+  setenv(name, value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() {
+  before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_);
+}
+
+std::string AskTheDoctor() {
+  return Process({ProgramPath("tbctl"), "--timeout", "60", "doctor"}).ReadAll();
+}
+
 CudaGpu::CudaGpu() : context_(Must(cuda::Device::Open(0)).context) {
   if (!kDriverIsChosen) throw std::runtime_error("the stand-in driver is missing");
   void* const library = dlopen(cuda::kLibrary, RTLD_NOW);
@@ -56,7 +69,7 @@ CudaGpu::CudaGpu() : context_(Must(cuda::Device::Open(0)).context) {
     Check(driver_.cuModuleLoadData(&module, ptx.str().c_str()));
     Check(driver_.cuModuleGetFunction(&fill_, module, "fill"));
     Check(driver_.cuModuleGetFunction(&sum_, module, "sum"));
-    Check(driver_.cuStreamCreate(&stream_, cuda::kStreamNonBlocking));
+    Check(cuda::Api().cuStreamCreate(&stream_, cuda::kStreamNonBlocking));
     Check(cuda::Api().cuMemHostRegister(words_, page, cuda::kRegisterDeviceMap));
     Check(cuda::Api().cuMemHostGetDevicePointer(&words_on_gpu_, words_, 0));
   });

@@ -7,6 +7,8 @@
 #define TENSORBROKER_TESTS_CUDA_GPU_H_
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "tensorbroker/cuda.h"
 #include "tests/cuda/test_functions.h"
@@ -15,15 +17,31 @@ namespace tensorbroker::test {
 
 bool HasRealGpu();
 
+// Sets one of the stand-in's variables, for this process and those that it starts, while it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value);
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable();
+
+ private:
+  const char* const name_;
+  std::optional<std::string> before_;
+};
+
+// What tbctl doctor prints.
+std::string AskTheDoctor();
+
 // The functions of TB_CUDA_TEST_FUNCTIONS. Those of the product are in cuda::Api().
 struct TestDriver {
 #define TB_CUDA_MEMBER(name, ending, ...) cuda::Result (*name)(__VA_ARGS__) = nullptr;
   using Stream = cuda::Stream;
-  using HostFunction = cuda::HostFunction;
+  using AllocationProperties = cuda::AllocationProperties;
   using Function = cuda::Function;
   using Module = cuda::Module;
   using Graph = cuda::Graph;
-  using Address = cuda::Address;
+  using Handle = cuda::Handle;
   TB_CUDA_TEST_FUNCTIONS(TB_CUDA_MEMBER)
 #undef TB_CUDA_MEMBER
 };
@@ -71,5 +89,8 @@ class CudaGpu {
 };
 
 }  // namespace tensorbroker::test
+
+#define SKIP_ON_A_REAL_GPU() \
+  if (HasRealGpu()) GTEST_SKIP() << "this needs a machine that the stand-in pretends to be"
 
 #endif  // TENSORBROKER_TESTS_CUDA_GPU_H_

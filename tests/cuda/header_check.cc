@@ -47,13 +47,24 @@ static_assert(offsetof(Location, id) == offsetof(CUmemLocation, id));
 static_assert(offsetof(AllocationProperties, handle_types) ==
               offsetof(CUmemAllocationProp, requestedHandleTypes));
 static_assert(offsetof(AllocationProperties, location) == offsetof(CUmemAllocationProp, location));
-static_assert(offsetof(AllocationProperties, flags) == offsetof(CUmemAllocationProp, allocFlags));
+static_assert(offsetof(AllocationProperties, compression) ==
+              offsetof(CUmemAllocationProp, allocFlags));
+static_assert(offsetof(AllocationProperties, rdma_capable) ==
+              offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
 static_assert(offsetof(AccessDescription, flags) == offsetof(CUmemAccessDesc, flags));
 
 static_assert(kErrorOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kErrorNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
 static_assert(kErrorNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kErrorNotSupported == CUDA_ERROR_NOT_SUPPORTED);
+static_assert(kErrorDeviceUnavailable == CUDA_ERROR_DEVICE_UNAVAILABLE);
+static_assert(kErrorOperatingSystem == CUDA_ERROR_OPERATING_SYSTEM);
+static_assert(kErrorUnknown == CUDA_ERROR_UNKNOWN);
+static_assert(kComputeModeShared == CU_COMPUTEMODE_DEFAULT);
+static_assert(kAttributeIntegrated == CU_DEVICE_ATTRIBUTE_INTEGRATED);
+static_assert(kAttributeComputeMode == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+static_assert(kAttributePageableAccess == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
+static_assert(kAttributeRdma == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
 static_assert(kAttributeUsesHostPageTables ==
               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
 static_assert(kAttributeVirtualMemory == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);

@@ -1,9 +1,10 @@
 // The kind of memory "cuda": its size, its GPU, and copies to and from it.
 
+#include <fcntl.h>
+
 #include <random>
 #include <vector>
 
-#include "shm/scope_exit.h"
 #include "tensorbroker/dlpack.h"
 #include "tests/cuda/gpu.h"
 #include "tests/guest/devices.h"
@@ -121,6 +122,34 @@ TEST_F(CudaMemoryTest, AGpuIsFoundWhateverNumberAProcessGivesIt) {
               HasSubstr("check CUDA_VISIBLE_DEVICES"));
 }
 
+TEST_F(CudaMemoryTest, APeersKernelCanReadIt) {
+  int is_peer = 0;
+  Must(cuda::Load());
+  cuda::Api().cuDeviceCanAccessPeer(&is_peer, 0, 1);
+  if (is_peer == 0) GTEST_SKIP() << "this needs two GPUs that are peers";
+  CudaGpu first;
+  const Tensor on_second = Must(client_.CreateTensor(Bytes(8), {.memory = {"cuda:1"}}));
+  const uint64_t value = 7;
+  Must(on_second.CopyFrom(&value, sizeof value));
+  first.StartSum(on_second);
+  EXPECT_EQ(first.Mean(), value);
+}
+
+TEST_F(CudaMemoryTest, AForkedChildKeepsNoDescriptorOfItAndDoesNotCloseOneTwice) {
+  Tensor tensor = Must(client_.CreateTensor(Bytes(8), kOnGpu));
+  const int fd = Must(Must(tensor.shared_buffer()).fd());
+  Process child = Process::Fork([&] {
+    Say(fcntl(fd, F_GETFD) == -1 ? "closed" : "open");
+    dup2(STDIN_FILENO, fd);
+    tensor = {};
+    Say(fcntl(fd, F_GETFD) == -1 ? "closed" : "open");
+  });
+  EXPECT_EQ(child.ReadLine(), "closed");
+  EXPECT_EQ(child.ReadLine(), "open");
+  EXPECT_EQ(child.Wait(), 0);
+  EXPECT_EQ(BytesOf(tensor), std::vector<uint8_t>(8));
+}
+
 TEST_F(CudaMemoryTest, TbctlLoadsShowsAndSavesAModelAndAFrame) {
   const std::string script = R"sh(set -ex; PATH=$1:$PATH; cd "$2"; tb() { tbctl --timeout 60 "$@"; }
     echo abc >in; tb put t in; tb save t in.safetensors
@@ -133,26 +162,6 @@ TEST_F(CudaMemoryTest, TbctlLoadsShowsAndSavesAModelAndAFrame) {
                 {.merge_stderr = true});
   const std::string output = shell.ReadAll();
   EXPECT_EQ(shell.Wait(), 0) << output;
-}
-
-TEST(CudaAbsentTest, TheErrorAndTheDoctorNameTheCause) {
-  if (HasRealGpu()) GTEST_SKIP() << "this needs a machine with no driver";
-  const auto refusal = [](const char* name, const char* value) {
-    const char* const found = getenv(name);
-    const std::string usual = found != nullptr ? found : "";
-    setenv(name, value, 1);
-    const ScopeExit restore(
-        [&] { usual.empty() ? unsetenv(name) : setenv(name, usual.c_str(), 1); });
-    const TestDaemon daemon({.as_root = true});
-    return Process({ProgramPath("tbctl"), "--timeout", "60", "doctor"}).ReadAll();
-  };
-  if (Process({"sh", "-c", "PATH=$PATH:/sbin; ldconfig -p | grep -q libcuda.so.1"}).Wait() != 0) {
-    EXPECT_THAT(refusal("LD_LIBRARY_PATH", ""),
-                testing::ContainsRegex("cuda +no +CUDA needs NVIDIA's driver, and libcuda.so.1"));
-  }
-  const std::string jetson = refusal("CUDA_STAND_IN_JETSON", "1");
-  EXPECT_THAT(jetson, HasSubstr("cannot export its memory; use shm"));
-  EXPECT_THAT(jetson, HasSubstr("warning: Stand-in GPU 0 cannot register read-only memory"));
 }
 
 }  // namespace

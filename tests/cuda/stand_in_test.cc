@@ -39,7 +39,7 @@ TEST(CudaStandInTest, ItRefusesWhatTheHeaderForbids) {
     const auto call = [](void* status) {
       *static_cast<absl::Status*>(status) = TB_CUDA(cuInit, 0);
     };
-    EXPECT_EQ(gpu.driver().cuLaunchHostFunc(gpu.stream(), call, &inside), 0);
+    EXPECT_EQ(Api().cuLaunchHostFunc(gpu.stream(), call, &inside), 0);
     Must(gpu.Finish());
     EXPECT_ERROR(inside, kFailedPrecondition, "NOT_PERMITTED");
     return absl::OkStatus();

@@ -3,8 +3,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <future>
 #include <set>
 
+#include "shm/cuda/device.h"
 #include "tests/cuda/gpu.h"
 #include "tests/guest/devices.h"
 
@@ -116,6 +118,37 @@ TEST_P(CudaStreamTest, AFrameStaysUntilTheKernelThatReadsItHasEnded) {
   EXPECT_TRUE(Eventually([this] { return FramesHeld() == 0; }));
 }
 
+TEST_P(CudaStreamTest, DroppedMemoryStaysMappedForAKernelOnAStreamThatNobodyNamed) {
+  Tensor weights = Must(client_.CreateTensor(Bytes(8), {.memory = {GetParam()}}));
+  gpu_.Fill(weights, 5);
+  gpu_.CloseGate();
+  gpu_.StartSum(weights);
+  const std::future<void> dropped = std::async(std::launch::async, [&] { weights = {}; });
+  // The host's pages go with the last handle, so for those it is the drop that waits.
+  if (GetParam() == "cuda") {
+    EXPECT_EQ(dropped.wait_for(absl::ToChronoSeconds(kPatience)), std::future_status::ready);
+    EXPECT_TRUE(daemon_.BecomesEmpty());
+  } else {
+    EXPECT_EQ(dropped.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  }
+  gpu_.OpenGate();
+  EXPECT_EQ(gpu_.Mean(), 5);
+}
+
+TEST_P(CudaStreamTest, WaitingForTheGpuDoesNotBreakTheCaptureOfAGraph) {
+  CudaGpu capturing;
+  Tensor tensor = Must(client_.CreateTensor(Bytes(8), {.memory = {GetParam()}}));
+  gpu_.Fill(tensor, 5);
+  Must(cuda::InContext(capturing.context(), [&] {
+    EXPECT_EQ(capturing.driver().cuStreamBeginCapture(capturing.stream(), /*global*/ 0), 0);
+    EXPECT_OK(SynchronizeCuda(tensor.set()));
+    tensor = {};
+    cuda::Graph graph = nullptr;
+    EXPECT_EQ(capturing.driver().cuStreamEndCapture(capturing.stream(), &graph), 0);
+    return absl::OkStatus();
+  }));
+}
+
 TEST_P(CudaStreamTest, AStalledLosslessSubscriberHoldsUpNoKernel) {
   Publisher publisher = NewStream(client_, GetParam(), /*lossless=*/true);
   Subscriber frames = Subscribe(Delivery::kLossless);
@@ -170,8 +203,6 @@ TB_ROLE(DieWhileReading) {
 
 TEST_P(CudaStreamTest, MemoryOutlivesTheDaemonAndReturnsWhenItsLastReaderDiesInAKernel) {
   constexpr uint64_t kBytes = 128 << 20, kSlack = 32 << 20;
-  const auto warm_up = [this] { Must(client_.CreateTensor(Bytes(8), {.memory = {GetParam()}})); };
-  warm_up();  // The daemon's context takes memory too.
   const uint64_t before = gpu_.FreeBytes();
   {
     const Tensor tensor = Must(client_.CreateTensor(Bytes(kBytes), {.memory = {GetParam()}}));
@@ -179,8 +210,7 @@ TEST_P(CudaStreamTest, MemoryOutlivesTheDaemonAndReturnsWhenItsLastReaderDiesInA
     Must(gpu_.Finish());
     Must(tensor.Bind("t"));
   }
-  Restart();  // Now only the stored descriptor keeps it.
-  warm_up();
+  Restart();  // The helper ends too, and its context's memory returns.
   EXPECT_EQ(
       ValueOf(gpu_,
               Must(client_.Redeem(Must(Must(Must(client_.Open("t")).Slice(0, 0, 4096)).Share())))

@@ -14,21 +14,16 @@ namespace tensorbroker::cuda {
 using Module = CUmod_st*;
 using Function = CUfunc_st*;
 using Graph = CUgraph_st*;
-using HostFunction = void (*)(void*);
-
-inline constexpr unsigned kStreamNonBlocking = 1;
 
 // As TB_CUDA_FUNCTIONS.
 #define TB_CUDA_TEST_FUNCTIONS(X)                                                           \
-  X(cuLaunchHostFunc, , Stream, HostFunction, void*)                                        \
   X(cuLaunchKernel, , Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, Stream, void**, void**)                                                       \
-  X(cuMemAlloc, _v2, Address*, size_t)                                                      \
+  X(cuMemGetAllocationPropertiesFromHandle, , AllocationProperties*, Handle)                \
   X(cuMemGetInfo, _v2, size_t*, size_t*)                                                    \
   X(cuModuleGetFunction, , Function*, Module, const char*)                                  \
   X(cuModuleLoadData, , Module*, const void*)                                               \
   X(cuStreamBeginCapture, _v2, Stream, int)                                                 \
-  X(cuStreamCreate, , Stream*, unsigned)                                                    \
   X(cuStreamEndCapture, , Stream, Graph*)
 
 }  // namespace tensorbroker::cuda

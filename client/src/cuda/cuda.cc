@@ -10,6 +10,7 @@
 #include "client/src/stream/publisher_core.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/cuda/barrier.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/shared_buffer.h"
@@ -177,8 +178,7 @@ TB_CATCH_OUT_OF_MEMORY
 
 absl::Status SynchronizeCuda(const TensorSet& set) try {
   TB_ASSIGN_OR_RETURN(const cuda::Context context, ContextOf(set));
-  return cuda::InContext(
-      context, [] { return cuda::ToStatus(cuda::Api().cuCtxSynchronize(), "cuCtxSynchronize"); });
+  return cuda::AwaitContext(context);
 }
 TB_CATCH_OUT_OF_MEMORY
 

@@ -88,7 +88,7 @@ absl::Status CudaBytes::Zero(uint64_t offset, uint64_t size) const {
 absl::Status CudaBytes::CopyFrom(uint64_t offset, const DeviceMemory& source,
                                  uint64_t source_offset, uint64_t size) const {
   const auto* const other = dynamic_cast<const CudaBytes*>(&source);
-  // The driver's copy is undefined where the two overlap, and has no access to another GPU.
+  // The driver's copy is undefined where the two overlap, and may have no access to another GPU.
   if (other == nullptr || other == this) return absl::UnimplementedError("");
   TB_ASSIGN_OR_RETURN(const cuda::Mapping* const from, other->Locate());
   TB_ASSIGN_OR_RETURN(const cuda::Mapping* const to, Locate());

@@ -1,6 +1,8 @@
 #include "client/src/cuda/deferred.h"
 
+#include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -21,6 +23,7 @@ namespace {
 
 constexpr std::chrono::seconds kIdleTime(1);
 constexpr std::chrono::milliseconds kCapturePoll(10);
+constexpr char kUnmapLane = 0;
 
 struct Lane {
   std::deque<std::function<absl::Status()>> tasks;
@@ -136,6 +139,22 @@ bool FinishLane(LaneKey key, absl::Duration timeout) {
   return lane->changed.wait_for(lock,
                                 absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
                                 [&] { return lane->tasks.empty() && !lane->busy; });
+}
+
+cuda::Mapping::Shared UnmapInLane(cuda::Mapping::Shared mapping) {
+  // This runs before the driver's own exit handlers, which were registered earlier, so that the
+  // lane is not in the driver as that shuts down. A kernel that never ends must not stop the exit.
+  static std::atomic_flag exit_is_handled;
+  if (!exit_is_handled.test_and_set())
+    std::atexit([] { FinishLane({&kUnmapLane}, absl::Seconds(1)); });
+  const cuda::Mapping* const pointer = mapping.get();
+  return {pointer, [owner = std::move(mapping)](const cuda::Mapping*) mutable {
+            // If no lane takes the task, the mapping goes with it, on this thread.
+            CatchOutOfMemory([&owner] {
+              return RunInLane({&kUnmapLane}, {},
+                               [last = std::move(owner)] { return absl::OkStatus(); });
+            }).IgnoreError();
+          }};
 }
 
 }  // namespace tensorbroker::internal

@@ -13,7 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "shm/cuda/driver.h"
+#include "shm/cuda/memory.h"
 
 namespace tensorbroker::internal {
 
@@ -61,6 +61,9 @@ absl::Status TakeLaneError(LaneKey key);
 
 // False if some task is left after `timeout`.
 bool FinishLane(LaneKey key, absl::Duration timeout);
+
+// Another pointer to `mapping`, whose last copy does not wait for the GPU as it goes: a lane does.
+cuda::Mapping::Shared UnmapInLane(cuda::Mapping::Shared mapping);
 
 }  // namespace tensorbroker::internal
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/src/cuda/cuda_bytes.h"
+#include "client/src/cuda/deferred.h"
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/memory.h"
 
@@ -12,10 +13,9 @@ namespace {
 class ImportedCudaMemory final : public DescriptorMemory, public CudaBytes {
  public:
   ImportedCudaMemory(const BufferGrant& granted, UniqueFd fd)
-      : DescriptorMemory(granted, std::move(fd)) {}
+      : DescriptorMemory(granted, std::move(fd), /*inheritable=*/false) {}
 
   FdType type() const override { return FdType::kCuda; }
-  bool inheritable() const override { return false; }
   absl::StatusOr<std::byte*> Address() override { return NotMappable(); }
   const DeviceMemory* device() const override { return this; }
 
@@ -25,7 +25,10 @@ class ImportedCudaMemory final : public DescriptorMemory, public CudaBytes {
       cuda::Uuid uuid = {};
       described.device_uuid().copy(uuid.data(), uuid.size());
       TB_ASSIGN_OR_RETURN(const cuda::Device gpu, cuda::Device::Find(uuid));
-      return cuda::Import(gpu, kept_fd(), described.allocation_size(), grant().options.writable);
+      TB_ASSIGN_OR_RETURN(
+          cuda::Mapping::Shared mapping,
+          cuda::Import(gpu, kept_fd(), described.allocation_size(), grant().options.writable));
+      return UnmapInLane(std::move(mapping));
     });
   }
 

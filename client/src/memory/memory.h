@@ -68,19 +68,31 @@ class Memory {
 // A device's memory. It keeps its descriptor, and maps nothing until that is wanted.
 class DescriptorMemory : public Memory {
  public:
-  int kept_fd() const final { return fd_.get(); }
+  bool inheritable() const final { return inheritable_; }
+  int kept_fd() const final { return descriptor_->fd.get(); }
 
  protected:
-  DescriptorMemory(const BufferGrant& grant, UniqueFd fd) : grant_(grant), fd_(std::move(fd)) {
-    if (grant.in_pool) closed_in_child_.emplace(fd_.get());
+  DescriptorMemory(const BufferGrant& grant, UniqueFd fd, bool inheritable = true)
+      : grant_(grant), inheritable_(inheritable) {
+    // A child that cannot use the memory must not keep it, since nobody would be charged for it.
+    const bool closed_in_child = grant.in_pool || !inheritable;
+    descriptor_ =
+        closed_in_child ? MakeUninheritable<Descriptor>() : std::make_shared<Descriptor>();
+    descriptor_->fd = std::move(fd);
+    if (closed_in_child) descriptor_->cleanup.emplace(kept_fd());
   }
 
   const BufferGrant& grant() const { return grant_; }
 
  private:
+  struct Descriptor {
+    UniqueFd fd;
+    std::optional<ForkCleanup> cleanup;
+  };
+
   const BufferGrant& grant_;
-  const UniqueFd fd_;
-  std::optional<ForkCleanup> closed_in_child_;  // A child never destroys a pool.
+  const bool inheritable_;
+  std::shared_ptr<Descriptor> descriptor_;
 };
 
 // `grant` outlives the result.

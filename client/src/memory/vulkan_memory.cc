@@ -40,13 +40,12 @@ VulkanMemory DescriptionOf(const v1::VulkanMemory& message) {
 class OpaqueVulkanMemory final : public DescriptorMemory {
  public:
   OpaqueVulkanMemory(const BufferGrant& granted, UniqueFd fd)
-      : DescriptorMemory(granted, std::move(fd)),
+      : DescriptorMemory(granted, std::move(fd), /*inheritable=*/false),
         description_(DescriptionOf(granted.message.backing().vulkan())) {}
 
   const VulkanMemory& description() const { return description_; }
 
   FdType type() const override { return FdType::kVulkanOpaque; }
-  bool inheritable() const override { return false; }
   absl::StatusOr<std::byte*> Address() override {
     return mapping_.Get([this] { return Map(); });
   }

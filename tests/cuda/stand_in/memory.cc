@@ -22,13 +22,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kGranule = 2 << 20;
-constexpr size_t kGpuBytes = size_t{4} << 30;
 
 struct Allocation {
   int fd = -1;
   size_t size = 0;
   int gpu = 0;
   bool exportable = false;
+  int rdma_capable = 0;
 };
 
 struct Range {
@@ -47,55 +47,35 @@ struct State {
 };
 State& state = *new State;
 
-// The processes of one test share a daemon's folder, and so count each other's memory alone.
-std::string NamePrefix() {
-  const char* const folder = std::getenv("TENSORBROKER_DIR");
-  return "cuda-stand-in:" +
-         std::to_string(std::hash<std::string>()(folder != nullptr ? folder : "")) + ":";
-}
-
-// From a memfd's name, which ends in "GPU:SIZE:PID.HANDLE".
+// From a memfd's name, which ends in "GPU:SIZE:RDMA:PID.HANDLE".
 bool Parse(const std::string& text, Allocation& allocation) {
   const size_t start = text.find("cuda-stand-in:");
   return start != std::string::npos &&
-         std::sscanf(&text[start], "cuda-stand-in:%*u:%d:%zu:", &allocation.gpu,
-                     &allocation.size) == 2;
+         std::sscanf(&text[start], "cuda-stand-in:%*u:%d:%zu:%d:", &allocation.gpu,
+                     &allocation.size, &allocation.rdma_capable) == 3;
 }
 
 // What some process has open or mapped.
 size_t BytesInUse(int gpu) {
-  std::set<std::string> names;
-  const auto note = [&names, prefix = NamePrefix()](const std::string& text) {
-    if (const size_t start = text.find(prefix); start != std::string::npos)
-      names.insert(text.substr(start));
-  };
-  std::error_code gone;
-  for (const auto& process : fs::directory_iterator("/proc")) {
-    if (std::isdigit(process.path().filename().string()[0]) == 0) continue;
-    for (fs::directory_iterator fd(process.path() / "fd", gone); fd != fs::directory_iterator();
-         fd.increment(gone))
-      note(fs::read_symlink(*fd, gone));
-    std::ifstream maps(process.path() / "maps");
-    for (std::string line; std::getline(maps, line);) note(line);
-  }
   size_t bytes = 0;
-  for (const std::string& name : names) {
+  for (const std::string& name : NamesInUse(NamePrefix("cuda-stand-in"))) {
     if (Allocation allocation; Parse(name, allocation) && allocation.gpu == gpu)
       bytes += allocation.size;
   }
   return bytes;
 }
 
-bool IsWritable(Address address) {
+// What this process's own page tables allow, as kAccessRead or kAccessReadWrite, or else 0.
+int HostAccess(Address address) {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
     Address start = 0, end = 0;
-    char write = 0;
-    if (std::sscanf(line.c_str(), "%llx-%llx %*c%c", &start, &end, &write) == 3 &&
+    char read = 0, write = 0;
+    if (std::sscanf(line.c_str(), "%llx-%llx %c%c", &start, &end, &read, &write) == 4 &&
         start <= address && address < end)
-      return write == 'w';
+      return write == 'w' ? kAccessReadWrite : read == 'r' ? kAccessRead : 0;
   }
-  return false;
+  return 0;
 }
 
 // The last entry that starts at or before `address`, or the end.
@@ -111,13 +91,40 @@ void* PointerTo(Address address) {
 
 }  // namespace
 
+std::string NamePrefix(const std::string& kind) {
+  const char* const folder = std::getenv("TENSORBROKER_DIR");
+  return kind + ":" + std::to_string(std::hash<std::string>()(folder != nullptr ? folder : "")) +
+         ":";
+}
+
+std::set<std::string> NamesInUse(const std::string& prefix) {
+  std::set<std::string> names;
+  const auto note = [&names, &prefix](const std::string& text) {
+    if (const size_t start = text.find(prefix); start != std::string::npos)
+      names.insert(text.substr(start));
+  };
+  std::error_code gone;
+  for (const auto& process : fs::directory_iterator("/proc")) {
+    if (std::isdigit(process.path().filename().string()[0]) == 0) continue;
+    for (fs::directory_iterator fd(process.path() / "fd", gone); fd != fs::directory_iterator();
+         fd.increment(gone))
+      note(fs::read_symlink(*fd, gone));
+    std::ifstream maps(process.path() / "maps");
+    for (std::string line; std::getline(maps, line);) note(line);
+  }
+  return names;
+}
+
 std::shared_ptr<std::byte> Reach(int device, Address address, size_t size, bool writes) {
+  const int needed = writes ? kAccessReadWrite : kAccessRead;
   const std::lock_guard lock(state.mutex);
   const auto found = AtOrBefore(state.ranges, address);
-  if (found == state.ranges.end() || address + size > found->first + found->second.size)
-    return nullptr;
+  if (found == state.ranges.end() || address + size > found->first + found->second.size) {
+    if (Attribute(kAttributePageableAccess) == 0 || (HostAccess(address) & needed) != needed)
+      return nullptr;
+    return {static_cast<std::byte*>(PointerTo(address)), [](std::byte*) {}};
+  }
   Range& range = found->second;
-  const int needed = writes ? kAccessReadWrite : kAccessRead;
   if ((range.access[range.gpu < 0 ? -1 : device] & needed) != needed) return nullptr;
   return {range.bytes, range.bytes.get() + (address - found->first)};
 }
@@ -140,18 +147,29 @@ Result cuMemCreate(Handle* handle, size_t size, const AllocationProperties* prop
     return kErrorInvalidValue;
   }
   const bool exportable = properties->handle_types == kHandleFileDescriptor;
-  if (exportable && IsJetson()) return kErrorNotSupported;
-  if (size > kGpuBytes) return kErrorOutOfMemory;
+  if (exportable && Attribute(kAttributeFileDescriptors) == 0) return kErrorNotSupported;
+  if (properties->rdma_capable != 0 && Attribute(kAttributeRdma) == 0) return kErrorInvalidDevice;
+  if (size > GpuBytes()) return kErrorOutOfMemory;
   const std::lock_guard lock(state.mutex);
   *handle = ++state.last_handle;
-  const std::string name = NamePrefix() + std::to_string(gpu) + ":" + std::to_string(size) + ":" +
-                           std::to_string(getpid()) + "." + std::to_string(*handle);
+  const std::string name = NamePrefix("cuda-stand-in") + std::to_string(gpu) + ":" +
+                           std::to_string(size) + ":" + std::to_string(properties->rdma_capable) +
+                           ":" + std::to_string(getpid()) + "." + std::to_string(*handle);
   const int fd = memfd_create(name.c_str(), MFD_CLOEXEC);
   const std::string stale(kGranule, '\xa5');  // The driver does not promise zeros.
   for (size_t done = 0; done < size; done += kGranule) {
     if (write(fd, stale.data(), kGranule) != std::ssize(stale)) return close(fd), kErrorOutOfMemory;
   }
-  state.allocations[*handle] = {fd, size, gpu, exportable};
+  state.allocations[*handle] = {fd, size, gpu, exportable, properties->rdma_capable};
+  return 0;
+}
+
+Result cuMemGetAllocationPropertiesFromHandle(AllocationProperties* properties, Handle handle) {
+  TB_CUDA_REQUIRE(CheckDriver());
+  const std::lock_guard lock(state.mutex);
+  const auto found = state.allocations.find(handle);
+  if (found == state.allocations.end()) return kErrorInvalidValue;
+  *properties = {.rdma_capable = static_cast<uint8_t>(found->second.rdma_capable)};
   return 0;
 }
 
@@ -243,12 +261,13 @@ Result cuMemSetAccess(Address address, size_t size, const AccessDescription* acc
   if (found == state.ranges.end() || found->second.size != size || count != 1 ||
       access->location.type != kLocationDevice)
     return kErrorInvalidValue;
-  if (PhysicalGpu(access->location.id) != found->second.gpu)
-    return kErrorInvalidDevice;  // They are no peers.
+  const int gpu = PhysicalGpu(access->location.id);
+  if (gpu != found->second.gpu && !ArePeers(gpu, found->second.gpu)) return kErrorInvalidDevice;
   found->second.access[access->location.id] = access->flags;
   return 0;
 }
 
+// It does not wait for kernels, and one that has yet to use the memory then faults.
 Result cuMemUnmap(Address address, size_t size) {
   TB_CUDA_REQUIRE(CheckDriver());
   const std::lock_guard lock(state.mutex);
@@ -261,21 +280,29 @@ Result cuMemUnmap(Address address, size_t size) {
 Result cuMemAlloc_v2(Address* address, size_t size) {
   TB_CUDA_REQUIRE(CheckContext());
   size = (size / kGranule + 1) * kGranule;
-  const AllocationProperties properties = {.handle_types = 0,
-                                           .location = {.id = CurrentContext()->device}};
-  const AccessDescription access = {properties.location, kAccessReadWrite};
-  Handle handle = 0;
-  TB_CUDA_REQUIRE(cuMemCreate(&handle, size, &properties, 0));
   TB_CUDA_REQUIRE(cuMemAddressReserve(address, size, 0, 0, 0));
-  TB_CUDA_REQUIRE(cuMemMap(*address, size, 0, handle, 0));
-  TB_CUDA_REQUIRE(cuMemSetAccess(*address, size, &access, 1));
-  return cuMemRelease(handle);
+  const int device = CurrentContext()->device;
+  const std::lock_guard lock(state.mutex);
+  state.ranges[*address] = {size,
+                            {new std::byte[size], std::default_delete<std::byte[]>()},
+                            PhysicalGpu(device),
+                            {{device, kAccessReadWrite}}};
+  return 0;
+}
+
+Result cuMemFree_v2(Address address) {
+  TB_CUDA_REQUIRE(CheckContext());
+  if (std::getenv("CUDA_STAND_IN_HASTY_FREE") == nullptr) TB_CUDA_REQUIRE(AwaitStreams());
+  std::unique_lock lock(state.mutex);
+  const auto range = state.ranges.extract(address);
+  lock.unlock();
+  return range.empty() ? kErrorInvalidValue : cuMemAddressFree(address, range.mapped().size);
 }
 
 Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   TB_CUDA_REQUIRE(CheckContext());
-  *total = kGpuBytes;
-  *free = kGpuBytes - BytesInUse(PhysicalGpu(CurrentContext()->device));
+  *total = GpuBytes();
+  *free = GpuBytes() - BytesInUse(PhysicalGpu(CurrentContext()->device));
   return 0;
 }
 
@@ -283,8 +310,9 @@ Result cuMemHostRegister_v2(void* start, size_t size, unsigned flags) {
   TB_CUDA_REQUIRE(CheckContext());
   const auto address = reinterpret_cast<Address>(start);
   const bool read_only = (flags & kRegisterReadOnly) != 0;
-  if (read_only && IsJetson()) return kErrorNotSupported;
-  if (size == 0 || (!read_only && !IsWritable(address))) return kErrorInvalidValue;
+  if (read_only && Attribute(kAttributeReadOnlyRegister) == 0) return kErrorNotSupported;
+  if (size == 0 || (!read_only && HostAccess(address) != kAccessReadWrite))
+    return kErrorInvalidValue;
   const std::lock_guard lock(state.mutex);
   const auto before = AtOrBefore(state.ranges, address + size - 1);
   if (before != state.ranges.end() && before->first + before->second.size > address)

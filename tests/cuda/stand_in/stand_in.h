@@ -2,8 +2,14 @@
 // memfds and whose streams are threads. It refuses what cuda.h forbids, and shows nothing of speed,
 // caches or the real driver's own faults.
 //
-// CUDA_VISIBLE_DEVICES=1 leaves only the second GPU. CUDA_STAND_IN_JETSON=1 gives ones that can
-// neither export memory nor register it read-only.
+// These variables give other machines:
+//   CUDA_VISIBLE_DEVICES=1                leaves only the second GPU
+//   CUDA_STAND_IN_ATTRIBUTES="18=1 103=0" changes attributes, and the GPUs behave as those say
+//   CUDA_STAND_IN_MIB=64                  each GPU's memory
+//   CUDA_STAND_IN_NO_PEERS=1              neither GPU can reach the other's memory
+//   CUDA_STAND_IN_HASTY_FREE=1            cuMemFree does not wait, and host functions run late
+//   CUDA_STAND_IN_INIT_ERROR=304          what cuInit gives
+//   CUDA_STAND_IN_FAULT_IF=PATH           while that file exists, a memset faults its context
 
 #ifndef TENSORBROKER_TESTS_CUDA_STAND_IN_STAND_IN_H_
 #define TENSORBROKER_TESTS_CUDA_STAND_IN_STAND_IN_H_
@@ -15,6 +21,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "tests/cuda/test_functions.h"
@@ -26,12 +34,15 @@ struct CUstream_st {
   std::deque<std::function<int()>> work;
   uint64_t queued = 0;
   uint64_t done = 0;
+  std::atomic<bool> awaited = false;
 };
 
 struct CUctx_st {
   int device = 0;
   std::atomic<int> fault = 0;
   std::mutex mutex;
+  int retained = 0;
+  int marker = -1;  // While it is retained: a descriptor by which other processes see that.
   std::vector<CUstream_st*> streams;  // The first is the default stream.
 };
 
@@ -64,7 +75,18 @@ Result CheckContext();
 Context CurrentContext();
 // The number that a device has in every process, or -1.
 int PhysicalGpu(int device);
-bool IsJetson();
+int Attribute(int attribute);
+bool ArePeers(int gpu, int other_gpu);  // By their physical numbers.
+size_t GpuBytes();
+
+// The start of a name for memfds of some `kind`. The processes of one test share a daemon's folder,
+// and so see only each other's.
+std::string NamePrefix(const std::string& kind);
+// The names with that start of the memfds that some process has open or mapped.
+std::set<std::string> NamesInUse(const std::string& prefix);
+
+// Waits for each stream of the present context.
+Result AwaitStreams();
 
 // Set on a stream's thread while it runs a host function.
 inline thread_local bool in_host_function = false;

@@ -1,8 +1,10 @@
 // Streams, events and copies.
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <utility>
@@ -71,6 +73,8 @@ CUevent_st EndOf(Stream stream) {
 Result Await(const CUevent_st& event) {
   if (capturing != nullptr && capture_mode != kCaptureModeRelaxed) return BreakCapture();
   if (event.stream == nullptr) return 0;
+  event.stream->awaited = true;
+  event.stream->awaited.notify_all();
   std::unique_lock lock(event.stream->mutex);
   event.stream->changed.wait(lock, [&event] { return event.stream->done >= event.position; });
   return event.context->fault;
@@ -118,6 +122,11 @@ Result cuStreamCreate(Stream* stream, unsigned flags) {
   return 0;
 }
 
+// Its thread stays, asleep.
+Result cuStreamDestroy_v2(Stream stream) {
+  return reinterpret_cast<uintptr_t>(stream) > 2 ? CheckDriver() : kErrorInvalidHandle;
+}
+
 Result cuStreamGetCtx(Stream stream, Context* context) {
   TB_CUDA_REQUIRE(reinterpret_cast<uintptr_t>(stream) > 2 ? CheckDriver() : CheckContext());
   *context = Resolve(stream)->context;
@@ -152,7 +161,10 @@ Result cuStreamSynchronize(Stream stream) {
 
 Result cuCtxSynchronize() {
   TB_CUDA_REQUIRE(CheckContext());
-  if (capturing != nullptr) return BreakCapture();
+  return capturing != nullptr ? BreakCapture() : AwaitStreams();
+}
+
+Result AwaitStreams() {
   std::unique_lock lock(CurrentContext()->mutex);
   const std::vector<Stream> streams = CurrentContext()->streams;
   lock.unlock();
@@ -186,7 +198,9 @@ Result cuEventDestroy_v2(Event event) {
 
 Result cuLaunchHostFunc(Stream stream, HostFunction function, void* data) {
   TB_CUDA_REQUIRE(CheckContext());
-  return Enqueue(stream, [=] {
+  const bool late = std::getenv("CUDA_STAND_IN_HASTY_FREE") != nullptr;
+  return Enqueue(stream, [=, on = Resolve(stream)] {
+    if (late) on->awaited.wait(false);
     in_host_function = true;
     function(data);
     in_host_function = false;
@@ -198,6 +212,9 @@ Result cuMemsetD8Async(Address address, unsigned char value, size_t size, Stream
   TB_CUDA_REQUIRE(CheckContext());
   const auto bytes = OnDevice(address, size, true);
   if (bytes == nullptr) return kErrorInvalidValue;
+  const char* const trigger = std::getenv("CUDA_STAND_IN_FAULT_IF");
+  if (trigger != nullptr && access(trigger, F_OK) == 0)
+    return Enqueue(stream, [] { return kErrorIllegalAddress; });
   return Enqueue(stream, [=] { return std::memset(bytes.get(), value, size), 0; });
 }
 
