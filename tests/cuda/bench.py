@@ -9,6 +9,7 @@ frame is under way at a time, so the reader is asleep when it comes.
 import multiprocessing
 import statistics
 import sys
+from multiprocessing.connection import wait
 
 from driver import Gpu
 
@@ -114,12 +115,40 @@ def median_us(side, size, count):
         for process in processes:
             process.start()
         try:
-            if not results.poll(40):
-                raise TimeoutError(f"{side} gave no result")
+            # A side that dies would otherwise leave the other waiting.
+            running = {each.sentinel: each for each in processes}
+            while results not in (ready := wait([results, *running], 40)):
+                if not ready:
+                    raise RuntimeError("it gave no result in 40 s")
+                ended = running.pop(ready[0])
+                ended.join()
+                if ended.exitcode != 0:
+                    raise RuntimeError(f"a process ended with {ended.exitcode}")
             return results.recv()
         finally:
             for process in processes:
                 process.kill()
+
+
+def compare(name, size, count, factor, measure=median_us):
+    """Prints a line for each side, whichever fails. True if all ran, and the targets are met."""
+    own, met = None, True
+    for side, least in zip(SIDES, [None, factor, 1], strict=True):
+        try:
+            took = measure(side, size, count)
+        except Exception as error:
+            print(f"{name}, {side}: FAILED: {error}", flush=True)
+            met = False
+            continue
+        line = f"{name}, {side}: {took:.1f} us"
+        if least is None:
+            own = took
+        elif own is not None:
+            ratio = took / own
+            met &= ratio > least
+            line += f", {ratio:.1f}x; {least}x is {'met' if ratio > least else 'MISSED'}"
+        print(line, flush=True)
+    return met
 
 
 def main():
@@ -128,18 +157,8 @@ def main():
             assert median_us(side, 1 << 20, 6) > 0
             print(f"{side} runs")
         return 0
-    missed = False
-    for name, (size, count, factor) in SIZES.items():
-        ours, *peers = SIDES
-        print(f"{name}, {ours}: {(own := median_us(ours, size, count)):.1f} us", flush=True)
-        for side, least in zip(peers, [factor, 1], strict=True):
-            ratio = (theirs := median_us(side, size, count)) / own
-            missed |= ratio <= least
-            verdict = "met" if ratio > least else "MISSED"
-            print(
-                f"{name}, {side}: {theirs:.1f} us, {ratio:.1f}x; {least}x is {verdict}", flush=True
-            )
-    return int(missed)
+    met = [compare(name, *numbers) for name, numbers in SIZES.items()]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The Python package on a GPU, or on the stand-in. It is unittest, which every machine has."""
 
+import contextlib
 import ctypes
+import io
 import json
 import os
 import subprocess
@@ -11,7 +13,9 @@ import time
 import unittest
 from pathlib import Path
 
+import bench
 import numpy as np
+import run
 from driver import Gpu
 
 import tensorbroker as tb
@@ -178,6 +182,13 @@ class DriverChecks(Checks):
         GPU.call("cuStreamEndCapture", ctypes.c_void_p(GPU.stream), ctypes.byref(ctypes.c_void_p()))
         self.eventually(lambda: self.frames_held() == 0)
 
+    def test_publishing_does_not_break_the_capture_of_a_graph(self):
+        publisher = self.client.create_stream("s", WORDS, memory="cuda")
+        loan = publisher.acquire()
+        GPU.call("cuStreamBeginCapture_v2", ctypes.c_void_p(GPU.stream), 0)
+        self.assertEqual(publisher.publish(loan), 1)
+        GPU.call("cuStreamEndCapture", ctypes.c_void_p(GPU.stream), ctypes.byref(ctypes.c_void_p()))
+
     def test_another_librarys_tensors_stay_on_the_gpu_and_stay_tied(self):
         foreign = Foreign(self.client.clone(np.arange(8), memory="cuda")[::2])
         copy = self.client.clone({"a": foreign, "b": foreign})
@@ -199,6 +210,29 @@ class DriverChecks(Checks):
                 line = [sys.executable, "-m", "tensorbroker", *command.split()]
                 subprocess.run(line, cwd=folder, check=True)
         self.assertEqual(values(self.client.open("2m")), [1, 2])
+
+
+class BundleChecks(unittest.TestCase):
+    def test_the_benchmark_goes_on_after_a_side_fails(self):
+        def measure(side, size, count):
+            return bench.median_us("no such side", size, count) if "pinned" in side else len(side)
+
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            self.assertFalse(bench.compare("small", 8, 1, 1, measure))
+        _, pinned, last = printed.getvalue().splitlines()
+        self.assertIn("FAILED: a process ended with 1", pinned)
+        self.assertIn("1x is met", last)
+
+    def test_the_tests_go_on_after_one_crashes(self):
+        with tempfile.TemporaryDirectory() as folder:
+            program, path = Path(folder, "tests"), Path(folder, "report")
+            program.write_text(
+                "#!/bin/sh\ncase $1 in *list*) printf 'S.\\n  a  # 1\\n  b\\n';;"
+                " *.a) kill -9 $$;; esac"
+            )
+            program.chmod(0o755)
+            run.Report(path, os.environ).googletest(str(program))
+            self.assertRegex(path.read_text(), r"FAILED +S.a, .*\npassed +S.b")
 
 
 @unittest.skipUnless(os.environ.get("TENSORBROKER_REAL_GPU"), "this needs torch and a real GPU")
