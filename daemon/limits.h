@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <map>
@@ -38,9 +39,11 @@ struct Limits {
     return found == users.end() ? each_user : found->second;
   }
 
-  uint64_t BytesOf(const std::string& memory) const {
+  // The whole that a kind is part of is the budget, or else a discrete GPU of `gpu_size` bytes.
+  uint64_t BytesOf(const std::string& memory, uint64_t gpu_size) const {
+    const uint64_t whole = gpu_size != 0 ? gpu_size : bytes;
     const auto found = bytes_by_memory.find(memory);
-    return found == bytes_by_memory.end() ? bytes : found->second;
+    return found == bytes_by_memory.end() ? whole : std::min(found->second, whole);
   }
 };
 

@@ -69,7 +69,8 @@ absl::Status ReadMemoryBudget(const Located<v1::MemoryBudget>& budget, Limits& l
   if (limits.bytes_by_memory.contains(kind)) return budget.Error("kind", "has a budget already");
   if (!budget.message.has_budget_mib()) return budget.Error("budget_mib", "is missing");
   TB_ASSIGN_OR_RETURN(const uint64_t bytes, BudgetOf(budget, 0));
-  limits.bytes_by_memory[kind] = std::min(bytes, limits.bytes);
+  // A discrete GPU's memory is no part of the daemon's budget, and may be larger.
+  limits.bytes_by_memory[kind] = GpuOfCudaKind(kind) ? bytes : std::min(bytes, limits.bytes);
   return absl::OkStatus();
 }
 

@@ -42,8 +42,11 @@ class Allocator {
     return RoundToPages(size);
   }
 
+  // Not 0: it is a discrete GPU's own memory, of which there is this much. It may take long.
+  virtual uint64_t GpuSize(const std::string& /*kind*/) { return 0; }
+
   // Whether it comes out of the memory that the kernel gives to processes.
-  virtual bool TakesHostMemory(const std::string& /*kind*/) { return true; }
+  virtual bool TakesHostMemory(const std::string& kind) { return GpuSize(kind) == 0; }
 
   // Makes a zeroed, fully committed buffer. It may take long.
   virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;

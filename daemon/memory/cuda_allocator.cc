@@ -39,6 +39,10 @@ absl::StatusOr<uint64_t> CudaAllocator::Footprint(const std::string& kind, uint6
   return (std::max<uint64_t>(size, 1) + granule - 1) / granule * granule;
 }
 
+uint64_t CudaAllocator::GpuSize(const std::string& kind) {
+  return Describe(kind).value_or(v1::CudaMemory()).gpu_bytes();
+}
+
 absl::StatusOr<Memory> CudaAllocator::Allocate(const Wanted& wanted) {
   const uint32_t gpu = GpuOfCudaKind(wanted.kind).value_or(cuda::kMaxDevices);
   return helper_.Run({GpuJob::Type::kAllocateCuda, gpu, wanted.size});

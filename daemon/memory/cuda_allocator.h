@@ -20,6 +20,7 @@ std::optional<int> GpuOfCudaKind(const std::string& kind);
 class CudaAllocator final : public Allocator {
  public:
   absl::StatusOr<uint64_t> Footprint(const std::string& kind, uint64_t size) override;
+  uint64_t GpuSize(const std::string& kind) override;
   absl::StatusOr<Memory> Allocate(const Wanted& wanted) override;
 
  private:

@@ -25,7 +25,8 @@ Demand DemandOf(const v1::ObjectRecord& record) {
   return {.uid = record.payer(),
           .memory = record.memory(),
           .bytes = is_memory ? bytes : 0,
-          .objects = 1};
+          .objects = 1,
+          .gpu_size = record.backing().cuda().gpu_bytes()};
 }
 
 bool IsNewSharedBuffer(const Order& order) {
@@ -73,6 +74,17 @@ Demand ObjectManager::RoundedDemandOf(const v1::ObjectRecord& record) const {
   return demand;
 }
 
+Demand ObjectManager::LikelyDemandOf(const Order& order) {
+  Demand demand = DemandOf(order.record);
+  if (order.offered || order.kinds.empty()) return demand;
+  const std::string kind = Allocators::Canonical(order.kinds.front(), order.gpu);
+  if (const absl::StatusOr<Allocator*> allocator = allocators_.Of(kind); allocator.ok()) {
+    demand.gpu_size = (*allocator)->GpuSize(kind);
+  }
+  if (demand.gpu_size != 0) demand.memory = kind;
+  return demand;
+}
+
 absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     const std::vector<Order>& orders) {
   // Refuse a pool that cannot fit before allocating any of it.
@@ -83,7 +95,8 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     rounded.bytes += RoundedDemandOf(order.record).bytes;
     if (IsNewSharedBuffer(order)) shared_bytes += RoundedDemandOf(order.record).bytes;
     if (order.first_payer) continue;
-    whole.bytes += DemandOf(order.record).bytes;
+    if (const Demand likely = LikelyDemandOf(order); likely.gpu_size == 0)
+      whole.bytes += likely.bytes;
     ++whole.objects;
   }
   TB_RETURN_IF_ERROR(CheckRoom(whole));
@@ -99,8 +112,9 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
   for (const Order& order : orders) {
     v1::ObjectRecord record = order.record;
     if (order.first_payer) {
-      record.set_payer(*order.first_payer);
-      if (!CheckRoom(DemandOf(record)).ok()) record.set_payer(order.record.payer());
+      Demand demand = LikelyDemandOf(order);
+      demand.uid = *order.first_payer;
+      if (CheckRoom(demand).ok()) record.set_payer(demand.uid);
     }
     status = record.role() == v1::ObjectRecord::DOORBELL && !order.offered
                  ? MakeDoorbellEnd(record, other_end)
@@ -135,6 +149,7 @@ absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
   TB_ASSIGN_OR_RETURN(Allocator* const allocator, allocators_.Of(record.memory()));
   Demand demand = DemandOf(record);
   TB_ASSIGN_OR_RETURN(demand.bytes, allocator->Footprint(record.memory(), record.size()));
+  demand.gpu_size = allocator->GpuSize(record.memory());
   Charge charge;
   if (round_up && record.memory() == kSharedMemory) {
     charge = quota_.Reserve(RoundedDemandOf(record)).value_or(nullptr);

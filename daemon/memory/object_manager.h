@@ -83,6 +83,8 @@ class ObjectManager {
   absl::StatusOr<Registration> ClaimHostMemory(v1::ObjectRecord::Role role, uint64_t bytes);
   // What an object costs if it is in shared memory, and is rounded up for huge pages.
   Demand RoundedDemandOf(const v1::ObjectRecord& record) const;
+  // What an order costs if it gets its first choice of memory.
+  Demand LikelyDemandOf(const Order& order);
   absl::Status MakeMemory(const Order& order, bool round_up, v1::ObjectRecord& record);
   absl::Status MakeMemoryOfKind(const Order& order, bool round_up, v1::ObjectRecord& record);
   absl::Status Import(const OfferedFd& offered, v1::ObjectRecord& record);

@@ -26,6 +26,17 @@ absl::Status CheckBytes(uint64_t spent, uint64_t more, uint64_t limit, std::stri
                        shortage);
 }
 
+// No setting can raise this limit, so the error offers none.
+absl::Status CheckGpuSize(uint64_t spent, const Demand& demand) {
+  if (!Exceeds(spent, demand.bytes, demand.gpu_size)) return absl::OkStatus();
+  return ShortageError(
+      absl::StrFormat(
+          "%s more would not fit in the %s of the GPU of %s, with %s in use; release buffers",
+          FormatBytes(demand.bytes), FormatBytes(demand.gpu_size), Quote(demand.memory),
+          FormatBytes(spent)),
+      {.kind = demand.memory});
+}
+
 absl::Status CheckCount(uid_t uid, uint64_t spent, uint64_t more, uint64_t limit,
                         const char* what) {
   if (!Exceeds(spent, more, limit)) return absl::OkStatus();
@@ -91,15 +102,21 @@ absl::Status Quota::Check(const Demand& demand) const {
   const Spent& total = spent_.total;
   const Spent user = SpentBy(spent_.by_user, demand.uid);
   const UserLimits& allowed = limits_.Of(demand.uid);
-  TB_RETURN_IF_ERROR(CheckBytes(total.bytes, demand.bytes, limits_.bytes, "the daemon's budget",
-                                "budget_mib", {}));
+  const bool on_gpu = demand.gpu_size != 0;
+  TB_RETURN_IF_ERROR(CheckBytes(total.bytes, on_gpu ? 0 : demand.bytes, limits_.bytes,
+                                "the daemon's budget", "budget_mib", {}));
+  const uint64_t of_kind = limits_.BytesOf(demand.memory, demand.gpu_size);
+  if (on_gpu && of_kind == demand.gpu_size) {
+    TB_RETURN_IF_ERROR(CheckGpuSize(SpentBy(spent_.by_memory, demand.memory).bytes, demand));
+  }
   TB_RETURN_IF_ERROR(CheckBytes(SpentBy(spent_.by_memory, demand.memory).bytes, demand.bytes,
-                                limits_.BytesOf(demand.memory),
-                                absl::StrFormat("the budget for %s", Quote(demand.memory)),
+                                of_kind, absl::StrFormat("the budget for %s", Quote(demand.memory)),
                                 "memory.budget_mib", {.kind = demand.memory}));
-  TB_RETURN_IF_ERROR(CheckBytes(user.bytes, demand.bytes, allowed.bytes,
-                                absl::StrFormat("uid %d's budget", demand.uid),
-                                "each_user.budget_mib", {.payer = demand.uid}));
+  // A user may have its budget on the host, and as much again on the discrete GPUs.
+  TB_RETURN_IF_ERROR(CheckBytes(
+      on_gpu ? SpentBy(spent_.on_gpus_by_user, demand.uid).bytes : user.bytes, demand.bytes,
+      allowed.bytes, absl::StrFormat("uid %d's budget", demand.uid), "each_user.budget_mib",
+      {.payer = demand.uid, .kind = on_gpu ? demand.memory : ""}));
   TB_RETURN_IF_ERROR(
       CheckCount(demand.uid, user.objects, demand.objects, allowed.buffers, "buffers"));
   TB_RETURN_IF_ERROR(
@@ -115,8 +132,15 @@ absl::Status Quota::Check(const Demand& demand) const {
 }
 
 void Quota::Book(const Demand& demand, int sign) {
-  AddTo(spent_.total, demand, sign);
-  if (!AddTo(spent_.by_user[demand.uid], demand, sign)) spent_.by_user.erase(demand.uid);
+  Demand on_host{.bytes = demand.bytes, .objects = demand.objects, .clients = demand.clients};
+  if (demand.gpu_size != 0) {
+    on_host.bytes = 0;
+    spent_.gpu_sizes[demand.memory] = demand.gpu_size;
+    if (!AddTo(spent_.on_gpus_by_user[demand.uid], demand, sign))
+      spent_.on_gpus_by_user.erase(demand.uid);
+  }
+  AddTo(spent_.total, on_host, sign);
+  if (!AddTo(spent_.by_user[demand.uid], on_host, sign)) spent_.by_user.erase(demand.uid);
   if (!demand.memory.empty() && !AddTo(spent_.by_memory[demand.memory], demand, sign)) {
     spent_.by_memory.erase(demand.memory);
   }

@@ -23,6 +23,8 @@ struct Demand {
   uint64_t bytes = 0;
   uint64_t objects = 0;
   uint64_t clients = 0;
+  // Not 0: `bytes` are of a discrete GPU, whose memory has this size and is no part of the host's.
+  uint64_t gpu_size = 0;
 };
 
 class Quota;
@@ -46,6 +48,9 @@ class Quota {
     Spent total;
     std::map<uid_t, Spent> by_user;
     std::map<std::string, Spent> by_memory;
+    // The bytes of discrete GPUs are in `by_memory` and here, and not in `total` or `by_user`.
+    std::map<uid_t, Spent> on_gpus_by_user;
+    std::map<std::string, uint64_t> gpu_sizes;  // By kind.
   };
 
   explicit Quota(Limits limits) : limits_(std::move(limits)) {}

@@ -149,7 +149,8 @@ absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
              std::min(limits.Of(uid).bytes, limits.bytes));
   }
   for (const auto& [kind, memory] : spent.by_memory) {
-    AddUsage(*stats.mutable_by_memory(), kind, memory.bytes, limits.BytesOf(kind));
+    const uint64_t gpu_size = spent.gpu_sizes.contains(kind) ? spent.gpu_sizes.at(kind) : 0;
+    AddUsage(*stats.mutable_by_memory(), kind, memory.bytes, limits.BytesOf(kind, gpu_size));
   }
   stats.set_release(wire::OwnVersions().release());
   stats.set_uptime_seconds(SecondsSince(started_));

@@ -1,5 +1,6 @@
 // The Broker service's methods that change streams.
 
+#include <array>
 #include <memory>
 
 #include "absl/strings/str_format.h"
@@ -116,18 +117,19 @@ absl::StatusOr<std::vector<Order>> AdoptionOrders(Ledger& ledger, const Allocato
   return orders;
 }
 
-// What it would cost `uid` to take over the charge for a frame.
-Demand CostOfKeeping(const Ledger& ledger, uid_t uid, const v1::StreamRecord& stream,
-                     const v1::KeepFrameRequest& request) {
+// What it would cost `uid` to take over the charge for a frame: on the host, and on discrete GPUs.
+std::array<Demand, 2> CostsOfKeeping(const Ledger& ledger, uid_t uid,
+                                     const v1::StreamRecord& stream,
+                                     const v1::KeepFrameRequest& request) {
   const Slots slots = SlotsOf(ledger.tables(), stream, *PoolServing(stream, request.generation()));
-  Demand cost{.uid = uid};
+  Demand on_host{.uid = uid}, on_gpus{.uid = uid, .gpu_size = kUnlimited};
   for (const ObjectId id : slots.at(request.slot())) {
     const v1::ObjectRecord& buffer = ledger.tables().objects.at(id);
     if (buffer.payer() == uid) continue;
-    cost.bytes += buffer.size();
-    ++cost.objects;
+    (buffer.backing().cuda().gpu_bytes() != 0 ? on_gpus : on_host).bytes += buffer.size();
+    ++on_host.objects;
   }
-  return cost;
+  return {on_host, on_gpus};
 }
 
 }  // namespace
@@ -262,7 +264,9 @@ void Broker::KeepFrame(Transaction& transaction, ClientId client,
     const uid_t payer = ledger.ProcessOf(client).uid();
     const v1::StreamRecord& stream = **ledger.AttachedStream({client, request.attachment()});
     if (slots == 0) {  // Otherwise the slot's new buffers are charged first, and then swapped.
-      TB_RETURN_IF_ERROR(object_manager_.CheckRoom(CostOfKeeping(ledger, payer, stream, request)));
+      for (const Demand& cost : CostsOfKeeping(ledger, payer, stream, request)) {
+        TB_RETURN_IF_ERROR(object_manager_.CheckRoom(cost));
+      }
     }
     return stock.With(ledger, payer, stream, slots, made, [&](NewObjects buffers) {
       return ledger.KeepFrame(client, request, buffers);

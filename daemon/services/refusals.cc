@@ -32,6 +32,8 @@ class Tally {
     uint64_t bytes = IsShort(view.payer(), kLayoutMemory) ? LayoutCost(view.layout().size()) : 0;
     for (const ObjectId buffer : view.buffers()) {
       const v1::ObjectRecord& object = tables_.objects.at(buffer);
+      // A discrete GPU's memory is never what the host is short of.
+      if (shortage_.kind.empty() && object.backing().cuda().gpu_bytes() != 0) continue;
       if (seen_.insert(buffer).second && IsShort(object.payer(), object.memory())) {
         bytes += RoundToPages(object.size());
       }

@@ -122,6 +122,54 @@ TEST_F(CudaMachineTest, MemoryIsMadeForRdmaWhereTheGpuAllowsThat) {
   }
 }
 
+constexpr int64_t kMiB = 1 << 20;
+
+TEST_F(CudaMachineTest, ADiscreteGpuHasABudgetOfItsOwnEvenAfterARestart) {
+  Machine machine("CUDA_STAND_IN_MIB", "16", "budget_mib: 4");
+  const Tensor on_gpu = Must(machine.Create({"cuda"}, 16 * kMiB));
+  machine.daemon.Kill();
+  machine.daemon.Start();
+  EXPECT_ERROR(machine.Create({"cuda"}, 1), kResourceExhausted, "16.0 MiB of the GPU");
+  const v1::Stats stats = machine.daemon.Stats();
+  EXPECT_EQ(stats.charged_bytes(), 0);
+  EXPECT_EQ(stats.by_memory(0).budget_bytes(), 16 * kMiB);
+  const Tensor on_host = Must(machine.Create({"cuda", "shm"}, 4 * kMiB));
+  EXPECT_EQ(on_host.memory(), "shm");
+  EXPECT_ERROR(machine.Create({"shm"}, 1), kResourceExhausted, "the most is 4.0 MiB");
+  EXPECT_OK(machine.Create({"cuda:1"}, 16 * kMiB));
+}
+
+TEST_F(CudaMachineTest, APoolOnADiscreteGpuMayBeLargerThanTheHostsBudget) {
+  const Machine machine(kAttributes, "18=0", "budget_mib: 1");
+  Publisher publisher = Must(
+      machine.client.CreateStream("s", {.layout = LayoutOf(Bytes(2 * kMiB)), .memory = {"cuda"}}));
+  Subscriber frames = Must(machine.client.Subscribe("s"));
+  Must(publisher.Publish(Must(publisher.Acquire(kPatience))));
+  EXPECT_OK(Must(frames.Receive(kPatience)).Bind("kept"));
+}
+
+TEST_F(CudaMachineTest, TheConfigStillLimitsADiscreteGpuAndEachUserOfIt) {
+  const Machine machine(
+      kAttributes, "18=0",
+      R"(budget_mib: 2 memory { kind: "cuda" budget_mib: 6 } each_user { budget_mib: 8 })");
+  const Tensor first = Must(machine.Create({"cuda"}, 6 * kMiB));
+  EXPECT_ERROR(machine.Create({"cuda"}, 1), kResourceExhausted, "memory.budget_mib");
+  const Tensor second = Must(machine.Create({"cuda:1"}, 2 * kMiB));
+  EXPECT_ERROR(machine.Create({"cuda:1"}, 1), kResourceExhausted, "each_user.budget_mib");
+  EXPECT_OK(machine.Create({"shm"}, 2 * kMiB));
+}
+
+TEST_F(CudaMachineTest, OnlyAnIntegratedGpusMemoryCountsAsTheHosts) {
+  const std::string none_free = "keep_free_mib: 16000000";
+  EXPECT_OK(Machine(kAttributes, "18=0", none_free).Create({"cuda"}));
+  EXPECT_ERROR(Machine(kAttributes, "18=1", none_free).Create({"cuda"}), kResourceExhausted,
+               "keep_free_mib");
+  const Machine machine(kAttributes, "18=1", "budget_mib: 4");
+  const Tensor on_gpu = Must(machine.Create({"cuda"}, 4 * kMiB));
+  EXPECT_ERROR(machine.Create({"cuda"}, 1), kResourceExhausted, "the daemon's budget");
+  EXPECT_ERROR(machine.Create({"shm"}, 1), kResourceExhausted, "the daemon's budget");
+}
+
 TB_ROLE(SynchronizeBehindAGate) {
   CudaGpu gpu;
   const Tensor tensor = Must(Connect().CreateTensor(Bytes(8), {.memory = {"cuda"}}));

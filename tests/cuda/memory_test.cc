@@ -39,7 +39,7 @@ TEST_F(CudaMemoryTest, ItIsChargedByTheGranuleAndPlacedByTheConfig) {
   }
   EXPECT_EQ(sets[0].memory(), "cuda");
   Restart();
-  EXPECT_EQ(daemon_.Stats().charged_bytes(), 8 << 20);
+  EXPECT_EQ(daemon_.Stats().by_memory(0).bytes(), 8 << 20);
   EXPECT_ERROR(client_.CreateTensor(Bytes(1), {.memory = {"cuda:0"}}), kResourceExhausted, "cuda");
   EXPECT_EQ(Must(client_.CreateTensor(Bytes(1), {.memory = {"cuda", "shm"}})).memory(), "shm");
   EXPECT_ERROR(client_.CreateTensor(Bytes(1), {.memory = {"cuda:63"}}), kFailedPrecondition,

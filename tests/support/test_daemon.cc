@@ -53,7 +53,7 @@ testing::AssertionResult TestDaemon::BecomesEmpty() const {
   if (Eventually([&] {
         stats = Stats();
         return stats.buffers() + stats.streams() + stats.holds() + stats.charged_bytes() == 0 &&
-               CountObjectDescriptors() == stats.clients();
+               stats.by_memory().empty() && CountObjectDescriptors() == stats.clients();
       })) {
     return testing::AssertionSuccess();
   }
