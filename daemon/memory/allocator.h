@@ -29,7 +29,7 @@ struct Wanted {
 struct Memory {
   UniqueFd fd;
   v1::Backing backing;
-  std::shared_ptr<void> lease;  // To be kept for as long as the descriptor. It may be null.
+  std::shared_ptr<void> lease = nullptr;  // If there is one, it is kept with the descriptor.
 };
 
 // Thread-safe. All that it knows of a buffer is its descriptor, so buffers outlive the daemon.

@@ -43,7 +43,7 @@ absl::StatusOr<std::array<UniqueFd, 2>> PacketSocketPair() {
 
 // Nothing once `millis` have passed. UNAVAILABLE if the peer has hung up.
 absl::StatusOr<std::optional<Packet>> AwaitPacket(int socket, int millis) {
-  pollfd readable{.fd = socket, .events = POLLIN};
+  pollfd readable{.fd = socket, .events = POLLIN, .revents = 0};
   while (poll(&readable, 1, millis) < 0 && errno == EINTR) {
   }
   return ReceivePacket(socket);
@@ -139,7 +139,8 @@ void GpuHelper::ServeIfHelper(int argc, char** argv) {
 }
 
 absl::StatusOr<Memory> GpuHelper::Run(const GpuJob& job) {
-  Memory memory{.lease = Lease()};
+  Memory memory;
+  memory.lease = Lease();
   TB_ASSIGN_OR_RETURN(auto ends, PacketSocketPair());
   TB_RETURN_IF_ERROR(Send(job, ends[1].get()));
   ends[1] = UniqueFd();

@@ -76,7 +76,7 @@ class ObjectManager {
     Allocator* allocator = nullptr;  // Null for a doorbell or an import.
     std::optional<v1::Backing::Type> imported;
     bool adopted = false;
-    std::shared_ptr<void> lease;
+    std::shared_ptr<void> lease = nullptr;
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);
