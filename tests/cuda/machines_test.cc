@@ -140,9 +140,9 @@ TEST_F(CudaMachineTest, ADiscreteGpuHasABudgetOfItsOwnEvenAfterARestart) {
 }
 
 TEST_F(CudaMachineTest, APoolOnADiscreteGpuMayBeLargerThanTheHostsBudget) {
-  const Machine machine(kAttributes, "18=0", "budget_mib: 1");
+  const Machine machine(kAttributes, "18=0", "budget_mib: 4");
   Publisher publisher = Must(
-      machine.client.CreateStream("s", {.layout = LayoutOf(Bytes(2 * kMiB)), .memory = {"cuda"}}));
+      machine.client.CreateStream("s", {.layout = LayoutOf(Bytes(6 * kMiB)), .memory = {"cuda"}}));
   Subscriber frames = Must(machine.client.Subscribe("s"));
   Must(publisher.Publish(Must(publisher.Acquire(kPatience))));
   EXPECT_OK(Must(frames.Receive(kPatience)).Bind("kept"));

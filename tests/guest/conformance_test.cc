@@ -21,7 +21,7 @@ void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.label; }
 
 class ConformanceTest : public DeviceTest, public testing::WithParamInterface<Kind> {
  protected:
-  ConformanceTest() : DeviceTest("budget_mib: 16") {}
+  ConformanceTest() : DeviceTest(R"(budget_mib: 16 memory { kind: "cuda" budget_mib: 16 })") {}
   void SetUp() override { SKIP_WITHOUT(GetParam().needs); }
 
   absl::StatusOr<Tensor> Create(int64_t bytes) const {
