@@ -45,7 +45,7 @@ std::string Printable(std::string_view text) {
     size_t used = next - text.begin();
     if (point < 0x20 || !utf::is_valid_codepoint(point)) {
       used = 1;
-      shown += absl::CHexEscape(absl::string_view(text.data(), used));
+      shown += absl::CHexEscape(std::string(1, text.front()));
     } else if (IsControl(point) || IsHiddenFormatting(point)) {
       absl::StrAppendFormat(&shown, "\\u%04x", point);
     } else {
