@@ -25,7 +25,7 @@ BENCH_PACKAGES=(
 )
 SANITIZER_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
 # clang-tidy 22 is the first to pass over system headers, which took most of its time.
-LINT_PACKAGES=(clang-format-19 clang-tidy-22 git jq shellcheck)
+LINT_PACKAGES=(clang-22 clang-format-19 clang-tidy-22 git jq shellcheck)
 
 drop_build_package() {
   mapfile -t BUILD_PACKAGES < <(printf '%s\n' "${BUILD_PACKAGES[@]}" | grep -vx "$1")
