@@ -70,12 +70,12 @@ absl::Status CheckAnotherGeneration(const v1::StreamRecord& stream) {
 // is in the buffer.
 uint32_t FirstGenerationWithout(const Tables& tables, const v1::StreamRecord& stream,
                                 ObjectId buffer) {
-  uint32_t first = NewestPool(stream).generation() + 1;
-  for (auto pool = stream.pools().rbegin(); pool != stream.pools().rend(); ++pool) {
-    if (absl::c_linear_search(tables.views.at(pool->view()).buffers(), buffer)) break;
-    first = FirstGenerationOf(*pool);
-  }
-  return first;
+  const auto last_with =
+      std::find_if(stream.pools().rbegin(), stream.pools().rend(), [&](const PoolRecord& pool) {
+        return absl::c_linear_search(tables.views.at(pool.view()).buffers(), buffer);
+      });
+  if (last_with == stream.pools().rbegin()) return NewestPool(stream).generation() + 1;
+  return FirstGenerationOf(*last_with.base());
 }
 
 bool IsImported(const Tables& tables, const PoolRecord& pool) {

@@ -43,12 +43,14 @@ class Tally {
 
   // Those that have the most, largest first.
   std::vector<std::string> Largest() const {
-    std::vector<std::pair<std::string, uint64_t>> ranked(bytes_.begin(), bytes_.end());
-    std::ranges::stable_sort(ranked, std::greater(), &std::pair<std::string, uint64_t>::second);
+    std::vector<std::pair<uint64_t, std::string>> ranked;
+    ranked.reserve(bytes_.size());
+    for (const auto& [holder, bytes] : bytes_) ranked.emplace_back(bytes, holder);
+    std::ranges::sort(ranked, std::greater());
     ranked.resize(std::min(ranked.size(), kMostHoldersNamed));
     std::vector<std::string> parts;
     parts.reserve(ranked.size());
-    for (const auto& [holder, bytes] : ranked) {
+    for (const auto& [bytes, holder] : ranked) {
       parts.push_back(absl::StrCat(FormatBytes(bytes), " in ", holder));
     }
     return parts;
