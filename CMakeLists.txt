@@ -19,6 +19,7 @@ include(cmake/settings.cmake)
 include(cmake/sanitizers.cmake)
 include(cmake/libraries.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/abseil_release.cmake)
 include(GNUInstallDirs)
 
 add_subdirectory(shm)

@@ -32,7 +32,8 @@ tensorbroker_embed_client(tensorbroker libprotobuf-lite.a)
 target_compile_features(tensorbroker PUBLIC cxx_std_20)
 target_include_directories(tensorbroker PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/shm/include>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/shm/include>
+  $<BUILD_INTERFACE:${TENSORBROKER_GENERATED_HEADERS}>)
 target_link_libraries(tensorbroker PUBLIC
   absl::inlined_vector absl::span absl::status absl::statusor absl::str_format absl::strings
   absl::time Threads::Threads)

@@ -29,9 +29,7 @@ if(TENSORBROKER_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${TENSORBROKER_CCACHE})
 endif()
 
-# Options are designated initialisers that leave most fields out.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wshadow -fno-semantic-interposition)
 if(TENSORBROKER_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -29,7 +29,8 @@ install(FILES prometheus/alerts.yml systemd/gpu.conf tensorbrokerd.conf
         DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorbroker)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
-install(DIRECTORY ../client/include/ ../client/c/include/ ../shm/include/ TYPE INCLUDE)
+install(DIRECTORY ../client/include/ ../client/c/include/ ../shm/include/
+                  ${TENSORBROKER_GENERATED_HEADERS}/ TYPE INCLUDE)
 file(RELATIVE_PATH pc_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
 
 # install_library(TARGET NAME COMPONENT): with its files for find_package(NAME) and pkg-config.

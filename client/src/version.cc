@@ -4,4 +4,6 @@ namespace tensorbroker {
 
 std::string_view Version() { return TENSORBROKER_VERSION; }
 
+void RequireTheLibrarysAbseil(const absl::Status*) {}
+
 }  // namespace tensorbroker

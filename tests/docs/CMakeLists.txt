@@ -8,6 +8,8 @@ execute_process(
   COMMAND_ERROR_IS_FATAL ANY)
 
 tensorbroker_test(docs_test SOURCES snippets_test.cc LIBRARIES tensorbroker_test_support tensorbroker_test_gpu)
+# Users copy the snippets into programs that are built like this.
+target_compile_options(docs_test PRIVATE -Wall -Wextra -Werror)
 add_dependencies(docs_test cuda_stand_in)
 target_include_directories(docs_test PRIVATE ${PROJECT_BINARY_DIR}/snippets)
 foreach(component GSTREAMER OPENCL VULKAN)

@@ -15,6 +15,9 @@ if(NOT TENSORBROKER_SANITIZE)
   add_test(NAME Libraries.ExportOnlyTheirApiAndLoadNoGrpc
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports-check ${PROJECT_BINARY_DIR}
                    $<$<BOOL:${TENSORBROKER_PRIVATE_ARCHIVES}>:private>)
+  add_test(NAME Headers.RefuseCxx17AndAnotherAbseil
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/requirements-check ${PROJECT_BINARY_DIR}
+                   ${CMAKE_CXX_COMPILER})
   # ASan keeps the statics of functions that the linker drops.
   add_test(NAME Libraries.MakeNoStaticUnderALock
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/statics-check ${PROJECT_BINARY_DIR})

@@ -32,17 +32,17 @@ class Connector;
 
 struct ConnectOptions {
   // The daemon's directory. Empty means $TENSORBROKER_DIR, else /run/tensorbroker.
-  std::string runtime_dir;
+  std::string runtime_dir = {};
   // How long Connect, and each later call, waits for the daemon. A call's own `wait` is added.
   absl::Duration timeout = absl::Seconds(10);
   // This client's name in listings and errors, up to 64 bytes. Empty means the program's name.
-  std::string name;
+  std::string name = {};
 };
 
 struct AllocateOptions {
   // The acceptable kinds of memory, best first: "shm", "udmabuf", "heap:NAME", "vulkan", "cuda" or
   // "cuda:N". If it is empty, the daemon's config chooses by each buffer's device and flags.
-  std::vector<std::string> memory;
+  std::vector<std::string> memory = {};
   // Allocate when the memory is first used, not now. Errors then come from that use.
   bool lazy = false;
 };
@@ -58,18 +58,18 @@ struct OpenOptions {
 
 // A name or a stream that this process may read.
 struct ListEntry {
-  std::string name;
+  std::string name = {};
   uint64_t generation = 0;        // A name's generation, or a stream's id.
   Access access = Access::kRead;  // The most that this process may ask for.
   // The client that bound the name or publishes the stream, as listings call it. Empty if a stream
   // has no publisher.
-  std::string writer;
+  std::string writer = {};
 };
 
 // A stream's present settings. The fields mean what they do in StreamOptions.
 struct StreamDescription {
   uint64_t id = 0;
-  Layout layout;  // Of its pool. A frame may have its own.
+  Layout layout = {};  // Of its pool. A frame may have its own.
   uint32_t depth = 0;
   uint32_t metadata_bytes = 0;
   bool allow_lossless = false;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "tensorbroker/internal/requirements.h"
 
 namespace tensorbroker {
 
@@ -27,29 +28,29 @@ struct Rectangle {
 
 // A part of a picture, such as a detection. Texts are UTF-8 with no control character.
 struct RegionOfInterest {
-  std::string label;
-  Rectangle box;
+  std::string label = {};
+  Rectangle box = {};
   int32_t id = 0;
   int32_t parent_id = 0;
   // From GStreamer, each is a serialized GstStructure: "detection, confidence=(double)0.9;".
-  std::vector<std::string> params;
+  std::vector<std::string> params = {};
 
   bool operator==(const RegionOfInterest&) const = default;
 };
 
 // The frame's time by another clock than that of Frame::timestamp_ns.
 struct ReferenceTimestamp {
-  std::string clock;  // Such as "timestamp/x-ntp".
+  std::string clock = {};  // Such as "timestamp/x-ntp".
   uint64_t timestamp_ns = 0;
-  std::optional<uint64_t> duration_ns;
+  std::optional<uint64_t> duration_ns = {};
 
   bool operator==(const ReferenceTimestamp&) const = default;
 };
 
 struct FrameMetadata {
-  std::vector<RegionOfInterest> regions;
-  std::optional<Rectangle> crop;  // The part to show.
-  std::vector<ReferenceTimestamp> timestamps;
+  std::vector<RegionOfInterest> regions = {};
+  std::optional<Rectangle> crop = {};  // The part to show.
+  std::vector<ReferenceTimestamp> timestamps = {};
 
   size_t size() const { return regions.size() + (crop ? 1 : 0) + timestamps.size(); }
   bool operator==(const FrameMetadata&) const = default;

@@ -59,7 +59,7 @@ class TENSORBROKER_EXPORT Mapping {
   static constexpr size_t kPlain = SIZE_MAX;
 
   struct OpenAccess {
-    absl::Span<std::byte> bytes;
+    absl::Span<std::byte> bytes = {};
     std::byte* buffer_start = nullptr;
     size_t buffer = 0;
     MapMode mode = MapMode::kRead;

@@ -47,7 +47,7 @@ using AllowedParameters = std::map<std::string, std::vector<Parameter>>;
 struct MappedMemory {
   void* data = nullptr;  // The buffer's first byte.
   size_t size = 0;
-  std::function<absl::Status()> unmap;  // If set, runs once, when the mapping ends.
+  std::function<absl::Status()> unmap = {};  // If set, runs once, when the mapping ends.
 };
 
 // Called once for each mapping, on the thread that maps. It must not throw.
@@ -60,12 +60,12 @@ struct ExternalMemory {
 
   // Owns the memory, and is kept until the last handle, view and mapping has gone. If it is null,
   // the caller must keep the memory alive for that long.
-  std::shared_ptr<void> holder;
+  std::shared_ptr<void> holder = {};
 
   bool read_only = false;
-  MapFunction map;                            // If set, it replaces `data`.
+  MapFunction map = {};                            // If set, it replaces `data`.
   StorageKind kind = StorageKind::kExternal;  // Or kGstSample, or kDeviceHandle.
-  Parameters parameters;                      // Added to the tensor's.
+  Parameters parameters = {};                      // Added to the tensor's.
 };
 
 }  // namespace tensorbroker

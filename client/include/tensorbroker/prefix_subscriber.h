@@ -31,8 +31,8 @@ struct StreamEvent {
   };
 
   Kind kind = Kind::kFrame;
-  std::string stream;
-  std::optional<Frame> frame;  // For kFrame.
+  std::string stream = {};
+  std::optional<Frame> frame = {};  // For kFrame.
 };
 
 // Subscribes to each stream under a prefix, present and future, up to 1,024 of them. Threads may

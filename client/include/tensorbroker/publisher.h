@@ -30,7 +30,7 @@ class PublisherState;
 // A publisher that takes over must give the depth, loans and allow_lossless that the stream has,
 // and its slots or none. Its layout may differ.
 struct StreamOptions {
-  LayoutSpec layout;  // Of one frame.
+  LayoutSpec layout = {};  // Of one frame.
   // How many of the newest frames subscribers can take.
   uint32_t depth = 6;
   // How many frames the publisher can write at once.
@@ -40,12 +40,12 @@ struct StreamOptions {
   uint32_t slots = 0;
   // Lets subscribers ask for Delivery::kLossless, and so stall Publish.
   bool allow_lossless = false;
-  Permissions permissions;
+  Permissions permissions = {};
   // As in AllocateOptions.
-  std::vector<std::string> memory;
+  std::vector<std::string> memory = {};
   // Memory to import as the pool, such as a camera's: for each slot, the descriptors that
   // Client::ImportSet would take, and 1,024 at most in all. It replaces `slots` and `memory`.
-  std::vector<std::vector<int>> pool;
+  std::vector<std::vector<int>> pool = {};
   // How long to wait for an earlier publisher to go, before ALREADY_EXISTS.
   absl::Duration wait = absl::Seconds(2);
   // Room for each frame's Loan::SetMetadata, up to 256 KiB. A region takes about 20 bytes beside
@@ -55,8 +55,8 @@ struct StreamOptions {
 
 struct PublishOptions {
   int64_t timestamp_ns = 0;    // By convention MonotonicNanos() at capture.
-  FrameId source;              // The frame that this one was made from.
-  std::string_view user_data;  // Up to kMaxUserData bytes of any kind; they are copied.
+  FrameId source = {};              // The frame that this one was made from.
+  std::string_view user_data = {};  // Up to kMaxUserData bytes of any kind; they are copied.
   // A sync_file, borrowed, that signals when a device has written the frame; no Map or Export of
   // it returns sooner. Where the memory cannot carry a fence, Publish waits for it.
   int ready_fence = -1;

@@ -16,7 +16,8 @@ namespace tensorbroker {
 TENSORBROKER_EXPORT std::string SerializeLayout(const Layout& layout);
 
 // Decodes that message, and is safe on untrusted bytes. DATA_LOSS if they do not parse; other
-// errors are those of Layout::Create.
+// errors are those of Layout::Create. Release 0.2.0 wrote some layouts that contradict themselves,
+// as with overlapping planes. They open with every byte in its place, and those tensors as views.
 TENSORBROKER_EXPORT absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes);
 
 }  // namespace tensorbroker

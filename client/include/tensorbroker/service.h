@@ -34,9 +34,9 @@ struct ServeOptions {
   // hold twice as many of the other's frames.
   uint32_t max_outstanding = 4;
   // Readers may call. Writers may serve the name beside this worker.
-  Permissions permissions;
+  Permissions permissions = {};
   // The kinds of memory for replies; see AllocateOptions::memory.
-  std::vector<std::string> memory;
+  std::vector<std::string> memory = {};
   // How long a wait polls before it sleeps; see SubscribeOptions::spin.
   absl::Duration spin = absl::ZeroDuration();
 };
@@ -95,7 +95,7 @@ class TENSORBROKER_EXPORT Server {
 
 struct CallerOptions {
   // The kinds of memory for requests; see AllocateOptions::memory.
-  std::vector<std::string> memory;
+  std::vector<std::string> memory = {};
   // How long a wait polls before it sleeps; see SubscribeOptions::spin.
   absl::Duration spin = absl::ZeroDuration();
 };
@@ -107,7 +107,7 @@ struct CallOptions {
   // How many times to copy the request to another worker if the one that has it dies. The dead
   // worker may have done the work already. With no retries left, the call fails with UNAVAILABLE.
   uint32_t retries = 0;
-  std::string_view user_data;  // Up to kMaxUserData bytes of any kind; they are copied.
+  std::string_view user_data = {};  // Up to kMaxUserData bytes of any kind; they are copied.
 };
 
 // A request that has been sent. Dropping it discards the reply. One thread at a time may use it.

@@ -94,7 +94,7 @@ class TENSORBROKER_EXPORT SharedBuffer {
 struct ExportedTensor {
   int fd = -1;          // Borrowed from `buffer`.
   uint64_t offset = 0;  // Of the first element, in bytes.
-  absl::InlinedVector<int64_t, kMaxRank> strides;
+  absl::InlinedVector<int64_t, kMaxRank> strides = {};
   SharedBuffer buffer;
 };
 

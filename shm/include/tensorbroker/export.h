@@ -3,6 +3,8 @@
 #ifndef TENSORBROKER_EXPORT_H_
 #define TENSORBROKER_EXPORT_H_
 
+#include "tensorbroker/internal/requirements.h"
+
 #define TENSORBROKER_EXPORT __attribute__((visibility("default")))
 
 // For a private member of an exported class, which no inline code calls.

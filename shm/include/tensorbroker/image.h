@@ -37,10 +37,10 @@ struct ImageOptions {
   bool buffer_per_plane = false;
 
   // For memory that a driver laid out: empty, or one per plane. They override the alignments.
-  std::vector<int64_t> row_strides;
-  std::vector<uint64_t> plane_offsets;
+  std::vector<int64_t> row_strides = {};
+  std::vector<uint64_t> plane_offsets = {};
 
-  BufferSpec buffer;  // For each buffer: its device, flags and alignment.
+  BufferSpec buffer = {};  // For each buffer: its device, flags and alignment.
 
   // As in drm_fourcc.h. Any but 0, which is linear, makes each plane a tiled tensor.
   uint64_t drm_modifier = 0;

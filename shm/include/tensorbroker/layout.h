@@ -55,7 +55,7 @@ inline constexpr uint64_t kMemoryUncached = 1 << 1;  // Asks for memory that the
 struct BufferSpec {
   uint64_t size = 0;       // 0 means what its tensors and segments need.
   uint64_t alignment = 0;  // Of its first byte's address in every process: 0 or a power of two.
-  Device device;
+  Device device = {};
   uint64_t target_flags = 0;  // The device's own, such as which memory bank.
   uint64_t memory_flags = 0;
 
@@ -65,7 +65,7 @@ struct BufferSpec {
 
 // A named range of a buffer's bytes.
 struct SegmentSpec {
-  std::string name;  // Not empty, and unique in its layout.
+  std::string name = {};  // Not empty, and unique in its layout.
   uint64_t offset = 0;
   uint64_t size = 0;
   size_t buffer = 0;
@@ -94,17 +94,17 @@ struct ImageTag {
 };
 
 struct LayoutSpec {
-  std::vector<TensorSpec> tensors;
-  std::vector<BufferSpec> buffers;  // Empty means as many as the tensors and segments use.
-  std::vector<SegmentSpec> segments;
-  std::optional<ImageTag> image;
-  std::vector<std::string> name_table;
+  std::vector<TensorSpec> tensors = {};
+  std::vector<BufferSpec> buffers = {};  // Empty means as many as the tensors and segments use.
+  std::vector<SegmentSpec> segments = {};
+  std::optional<ImageTag> image = {};
+  std::vector<std::string> name_table = {};
 
   // Why a function such as Nv12 could not fill this in. Layout::Create returns it.
-  absl::Status error;
+  absl::Status error = {};
 
   // Text about the whole layout, such as a model's version. Any UTF-8; it is never interpreted.
-  std::map<std::string, std::string, std::less<>> metadata;
+  std::map<std::string, std::string, std::less<>> metadata = {};
 
   bool operator==(const LayoutSpec&) const = default;
 };
@@ -119,7 +119,7 @@ class TENSORBROKER_EXPORT Layout {
   Layout() = default;
 
   // Gives INVALID_ARGUMENT, naming the field, unless all that `spec` describes is within the
-  // limits and inside its buffer.
+  // limits, inside its buffer, and agrees with the rest.
   static absl::StatusOr<Layout> Create(LayoutSpec spec);
 
   // The spec, with every buffer, stride, offset, size and zero point filled in. It lives as long as

@@ -19,8 +19,8 @@ using Dims = absl::InlinedVector<int64_t, kMaxRank>;
 
 // The elements from `start`, inclusive, to `end`, exclusive.
 struct TENSORBROKER_EXPORT Patch {
-  Dims start;
-  Dims end;
+  Dims start = {};
+  Dims end = {};
 
   // OK if 0 <= start < end <= extent on each axis of `shape`.
   absl::Status Check(absl::Span<const int64_t> shape) const;

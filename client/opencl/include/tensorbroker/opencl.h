@@ -118,7 +118,7 @@ struct ClPatchMemory {
   cl_mem buffer = nullptr;
   cl_command_queue queue = nullptr;
   uint64_t offset = 0;
-  Dims strides;  // In bytes. None means dense.
+  Dims strides = {};  // In bytes. None means dense.
 };
 
 // As Tensor::CopyPatchTo and CopyPatchFrom, for any tensor. They copy after the commands that are
