@@ -143,6 +143,35 @@ bool HasOnlyValidText(const std::string& encoded) {
   return plain;
 }
 
+absl::StatusOr<LayoutSpec> SpecOf(const v1::Layout& message) {
+  // An entry of two bytes decodes to hundreds, so count before decoding.
+  TB_RETURN_IF_ERROR(internal::CheckEntryCounts(message.tensors_size(), message.buffers_size(),
+                                                message.segments_size(),
+                                                message.name_table_size()));
+  LayoutSpec spec = {.name_table = VectorOf(message.name_table())};
+  spec.tensors.reserve(message.tensors_size());
+  for (const v1::TensorSpec& tensor : message.tensors()) spec.tensors.push_back(Decode(tensor));
+  for (const v1::BufferSpec& buffer : message.buffers()) spec.buffers.push_back(Decode(buffer));
+  for (const v1::SegmentSpec& segment : message.segments()) {
+    spec.segments.push_back({segment.name(), segment.offset(), segment.size(), segment.buffer()});
+  }
+  for (const v1::MetadataEntry& entry : message.metadata()) {
+    if (spec.metadata.size() > kMaxLayoutMetadataEntries) break;  // Which is refused below.
+    if (!spec.metadata.emplace(entry.key(), entry.value()).second) {
+      return absl::InvalidArgumentError("metadata[" + Quote(entry.key()) + "] is repeated");
+    }
+  }
+  if (message.has_later_image() && spec.tensors.size() == 1) {
+    std::vector<Padding>& padding = spec.tensors[0].padding;
+    if (padding == std::vector<Padding>(padding.size())) padding.clear();
+  }
+  if (message.has_image() || message.has_later_image()) {
+    const v1::ImageTag& image = message.has_image() ? message.image() : message.later_image();
+    spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
+  }
+  return spec;
+}
+
 }  // namespace
 
 v1::BufferSpec ToProto(const BufferSpec& buffer) {
@@ -183,32 +212,14 @@ v1::Layout ToProto(const Layout& layout) {
 }
 
 absl::StatusOr<Layout> FromProto(const v1::Layout& message) {
-  // An entry of two bytes decodes to hundreds, so count before decoding.
-  TB_RETURN_IF_ERROR(internal::CheckEntryCounts(message.tensors_size(), message.buffers_size(),
-                                                message.segments_size(),
-                                                message.name_table_size()));
-  LayoutSpec spec = {.name_table = VectorOf(message.name_table())};
-  spec.tensors.reserve(message.tensors_size());
-  for (const v1::TensorSpec& tensor : message.tensors()) spec.tensors.push_back(Decode(tensor));
-  for (const v1::BufferSpec& buffer : message.buffers()) spec.buffers.push_back(Decode(buffer));
-  for (const v1::SegmentSpec& segment : message.segments()) {
-    spec.segments.push_back({segment.name(), segment.offset(), segment.size(), segment.buffer()});
-  }
-  for (const v1::MetadataEntry& entry : message.metadata()) {
-    if (spec.metadata.size() > kMaxLayoutMetadataEntries) break;  // Which is refused below.
-    if (!spec.metadata.emplace(entry.key(), entry.value()).second) {
-      return absl::InvalidArgumentError("metadata[" + Quote(entry.key()) + "] is repeated");
-    }
-  }
-  if (message.has_later_image() && spec.tensors.size() == 1) {
-    std::vector<Padding>& padding = spec.tensors[0].padding;
-    if (padding == std::vector<Padding>(padding.size())) padding.clear();
-  }
-  if (message.has_image() || message.has_later_image()) {
-    const v1::ImageTag& image = message.has_image() ? message.image() : message.later_image();
-    spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
-  }
+  TB_ASSIGN_OR_RETURN(LayoutSpec spec, SpecOf(message));
   return Layout::Create(std::move(spec));
+}
+
+absl::StatusOr<Layout> FromStoredProto(const v1::Layout& message) {
+  if (absl::StatusOr<Layout> layout = FromProto(message); layout.ok()) return layout;
+  TB_ASSIGN_OR_RETURN(LayoutSpec spec, SpecOf(message));
+  return internal::CreateStoredLayout(std::move(spec));
 }
 
 absl::Status CheckEncodedSize(size_t bytes) {
@@ -224,7 +235,7 @@ absl::StatusOr<Layout> ParseLayout(const std::string& encoded) {
   if (!HasOnlyValidText(encoded) || !message.ParseFromString(encoded)) {
     return absl::DataLossError("its layout cannot be parsed");
   }
-  return FromProto(message);
+  return FromStoredProto(message);
 }
 
 }  // namespace tensorbroker

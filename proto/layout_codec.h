@@ -21,7 +21,11 @@ v1::BufferSpec ToProto(const BufferSpec& buffer);
 // Trusts nothing in `message`: it goes through Layout::Create.
 absl::StatusOr<Layout> FromProto(const v1::Layout& message);
 
-// The same from a peer's bytes. It writes nothing to stderr, whatever they are.
+// The same for a layout that may have been stored, as one in the daemon's answers; see
+// CreateStoredLayout.
+absl::StatusOr<Layout> FromStoredProto(const v1::Layout& message);
+
+// FromStoredProto for a file's or a peer's bytes. It writes nothing to stderr, whatever they are.
 absl::StatusOr<Layout> ParseLayout(const std::string& encoded);
 
 }  // namespace tensorbroker

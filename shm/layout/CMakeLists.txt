@@ -1,2 +1,3 @@
 target_sources(tensorbroker_shm PRIVATE
-  arithmetic.cc dtype.cc image.cc layout.cc patch.cc pixel_formats.cc quantization.cc validate_tensor.cc)
+  agreement.cc arithmetic.cc dtype.cc image.cc layout.cc overlap.cc patch.cc pixel_formats.cc
+  quantization.cc validate_tensor.cc)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -68,15 +69,37 @@ absl::Status CheckLayoutMetadata(const LayoutSpec& spec) {
 
 // What every Layout's spec is.
 struct IndexedSpec : LayoutSpec {
-  absl::flat_hash_map<std::string_view, size_t> positions;  // Of the tensors that have a name.
+  absl::flat_hash_map<std::string_view, size_t> positions = {};  // Of the tensors that have a name.
 };
+
+// How far the tensors of one buffer reach.
+class Reach {
+ public:
+  // The greatest end of those that start before `limit`, or 0.
+  uint64_t Before(uint64_t limit) const {
+    const auto next = ends_.lower_bound(limit);
+    return next == ends_.begin() ? 0 : std::prev(next)->second;
+  }
+
+  void Add(uint64_t start, uint64_t end) {
+    if (end <= std::max(start, Before(start + 1))) return;
+    auto next = std::next(ends_.insert_or_assign(start, end).first);
+    while (next != ends_.end() && next->second <= end) next = ends_.erase(next);
+  }
+
+ private:
+  std::map<uint64_t, uint64_t> ends_;  // By start. The ends rise too.
+};
+
+// What becomes of a tensor that fails CheckAgreement.
+enum class OnDisagreement { kRefuse, kMakeView };
 
 // Checks a spec and fills it in, keeping what its entries have in common.
 class LayoutCompleter {
  public:
   explicit LayoutCompleter(IndexedSpec& spec) : spec_(spec) {}
 
-  absl::Status Run() {
+  absl::Status Run(OnDisagreement on_disagreement) {
     TB_RETURN_IF_ERROR(internal::CheckEntryCounts(spec_.tensors.size(), spec_.buffers.size(),
                                                   spec_.segments.size(), spec_.name_table.size()));
     TB_RETURN_IF_ERROR(CheckLayoutMetadata(spec_));
@@ -87,6 +110,7 @@ class LayoutCompleter {
     for (size_t i = 0; i < spec_.name_table.size(); ++i) {
       TB_RETURN_IF_ERROR(AddText(absl::StrCat("name_table[", i, "]"), spec_.name_table[i]));
     }
+    for (const SegmentSpec& segment : spec_.segments) segments_.emplace(segment.name, &segment);
     for (size_t i = 0; i < spec_.tensors.size(); ++i) {
       TB_RETURN_IF_ERROR(InEntry("tensors", i, AddTensor(spec_.tensors[i])));
     }
@@ -97,10 +121,38 @@ class LayoutCompleter {
     for (size_t i = 0; i < spec_.buffers.size(); ++i) {
       if (spec_.buffers[i].size == 0) spec_.buffers[i].size = ends_[i];
     }
-    return spec_.image ? internal::CheckImage(*spec_.image, spec_.tensors) : absl::OkStatus();
+    if (spec_.image) TB_RETURN_IF_ERROR(internal::CheckImage(*spec_.image, spec_.tensors));
+    for (size_t i = 0; i < spec_.tensors.size(); ++i) {
+      TensorSpec& tensor = spec_.tensors[i];
+      const absl::Status agreed = internal::CheckAgreement(spec_, i, SegmentOf(tensor));
+      if (agreed.ok()) continue;
+      if (on_disagreement == OnDisagreement::kRefuse) return InEntry("tensors", i, agreed);
+      tensor.view = true;
+    }
+    return absl::OkStatus();
   }
 
  private:
+  const SegmentSpec* SegmentOf(const TensorSpec& tensor) const {
+    if (tensor.segment_name.empty()) return nullptr;
+    const auto found = segments_.find(tensor.segment_name);
+    return found == segments_.end() ? nullptr : found->second;
+  }
+
+  // After the earlier tensors of its buffer, or if that is outside its segment, of that segment.
+  absl::Status ChooseOffset(TensorSpec& tensor) {
+    const SegmentSpec* const segment = SegmentOf(tensor);
+    if (segment != nullptr && tensor.buffer == 0) tensor.buffer = segment->buffer;
+    TB_RETURN_IF_ERROR(UseBuffer(tensor.buffer));
+    tensor.offset = internal::RoundUpTo(ends_[tensor.buffer], kNextOffsetMultiple);
+    if (segment == nullptr || internal::LiesIn(tensor, *segment)) return absl::OkStatus();
+    const uint64_t taken =
+        reach_[tensor.buffer].Before(internal::SaturatingAdd(segment->offset, segment->size));
+    tensor.offset = taken <= segment->offset ? segment->offset
+                                             : internal::RoundUpTo(taken, kNextOffsetMultiple);
+    return absl::OkStatus();
+  }
+
   absl::Status AddTensor(TensorSpec& tensor) {
     scales_ += tensor.quantization.scales.size();
     if (scales_ > kMaxScales) {
@@ -112,11 +164,11 @@ class LayoutCompleter {
     if (tensor.output_slot != -1 && !slots_.insert(tensor.output_slot).second) {
       return Invalid("output_slot %d is repeated", tensor.output_slot);
     }
-    TB_RETURN_IF_ERROR(UseBuffer(tensor.buffer));
-    if (tensor.offset == kNextOffset) {
-      tensor.offset = internal::RoundUpTo(ends_[tensor.buffer], kNextOffsetMultiple);
-    }
+    TB_RETURN_IF_ERROR(tensor.offset == kNextOffset ? ChooseOffset(tensor)
+                                                    : UseBuffer(tensor.buffer));
     absl::Status placed = Place(tensor.buffer, tensor.offset, tensor.size);
+    if (placed.ok() && !segments_.empty())
+      reach_[tensor.buffer].Add(tensor.offset, tensor.offset + tensor.size);
     if (placed.ok()) return placed;
     return Invalid("%s; the tensor is %s with strides %s", placed.message(),
                    internal::FormatType(tensor.dtype, tensor.shape),
@@ -168,7 +220,7 @@ class LayoutCompleter {
   absl::Status AddSegment(const SegmentSpec& segment) {
     if (segment.name.empty()) return Invalid("name is empty");
     TB_RETURN_IF_ERROR(AddText("name", segment.name));
-    if (!segment_names_.insert(segment.name).second) {
+    if (segments_.at(segment.name) != &segment) {
       return Invalid("name %s is repeated", Quote(segment.name));
     }
     TB_RETURN_IF_ERROR(UseBuffer(segment.buffer));
@@ -202,7 +254,8 @@ class LayoutCompleter {
   size_t buffers_used_ = 0;
   size_t scales_ = 0;
   size_t text_bytes_ = 0;
-  absl::flat_hash_set<std::string_view> segment_names_;
+  std::array<Reach, kMaxBuffers> reach_;  // Kept only if there are segments.
+  absl::flat_hash_map<std::string_view, const SegmentSpec*> segments_;  // The first of each name.
   absl::flat_hash_set<int32_t> slots_;
 };
 
@@ -233,8 +286,14 @@ LayoutSpec LayoutOf(TensorSpec tensor) {
 absl::StatusOr<Layout> Layout::Create(LayoutSpec spec) {
   TB_RETURN_IF_ERROR(spec.error);
   auto indexed = std::make_shared<IndexedSpec>(IndexedSpec{std::move(spec)});
-  TB_RETURN_IF_ERROR(LayoutCompleter(*indexed).Run());
+  TB_RETURN_IF_ERROR(LayoutCompleter(*indexed).Run(OnDisagreement::kRefuse));
   return Layout(std::move(indexed));
+}
+
+absl::StatusOr<Layout> internal::CreateStoredLayout(LayoutSpec spec) {
+  IndexedSpec mended = {std::move(spec)};
+  TB_RETURN_IF_ERROR(LayoutCompleter(mended).Run(OnDisagreement::kMakeView));
+  return Layout::Create(std::move(mended));
 }
 
 std::optional<size_t> Layout::Find(std::string_view name) const {

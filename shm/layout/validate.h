@@ -17,6 +17,16 @@ absl::Status CompleteTensor(TensorSpec& tensor);
 // Checks that `tensors` are the planes of `image`.
 absl::Status CheckImage(const ImageTag& image, absl::Span<const TensorSpec> tensors);
 
+bool LiesIn(const TensorSpec& tensor, const SegmentSpec& segment);
+
+// Checks tensor number `index` of an otherwise valid layout against its padding, the planes before
+// it, and `segment`, which is the one that it names or null. A view may lie anywhere.
+absl::Status CheckAgreement(const LayoutSpec& spec, size_t index, const SegmentSpec* segment);
+
+// Layout::Create for a layout that was stored. Release 0.2.0 had no CheckAgreement, so a tensor
+// that fails it becomes a view. The result is then valid wherever it goes next.
+absl::StatusOr<Layout> CreateStoredLayout(LayoutSpec spec);
+
 }  // namespace tensorbroker::internal
 
 #endif  // TENSORBROKER_SHM_LAYOUT_VALIDATE_H_

@@ -8,6 +8,7 @@
 
 #include "proto/layout_codec.h"
 #include "tensorbroker/interrupt.h"
+#include "tensorbroker/serialize.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/test_daemon.h"
 
@@ -76,6 +77,18 @@ TEST_F(CallsTest, ALayoutTooLargeToSendIsRefusedByName) {
   EXPECT_ERROR(Connect().CreateSet(spec), kInvalidArgument, "shorten its names or metadata");
   EXPECT_ERROR(RawClient().Allocate(1, ToProto(Must(Layout::Create(spec)))), kInvalidArgument,
                "shorten its names or metadata");
+}
+
+TEST_F(CallsTest, TheDaemonRefusesOverlappingPlanesUnlessTheyWereReadFromStorage) {
+  v1::Layout message = ToProto(Must(Layout::Create(Nv12(4, 4))));
+  message.mutable_tensors(1)->set_offset(15);
+  EXPECT_ERROR(RawClient().Allocate(1, message), kInvalidArgument, "overlap plane 0");
+
+  const Layout stored = Must(DeserializeLayout(message.SerializeAsString()));
+  const Client client = Connect();
+  const TensorSet clone = Must(Must(client.CreateSet(stored.spec())).Clone());
+  EXPECT_EQ(Must(client.RedeemSet(Must(clone.Share()))).layout(), stored);
+  EXPECT_EQ(Must(client.Redeem(Must(Must(clone.tensor("UV")).Share()))).offset(), 15);
 }
 
 TEST_F(CallsTest, AnErrorsTextArrivesAsItWasSent) {

@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "client/src/convert.h"
 #include "client/src/memory/mapped_buffer.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
 #include "proto/layout_codec.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -104,7 +104,7 @@ absl::StatusOr<uint64_t> BindHold(const Hold& hold, const Selection& selection,
 absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
   if (!granted.ok()) return granted.status();
   auto& [hold, grant] = *granted;
-  TB_ASSIGN_OR_RETURN(Layout layout, FromProto(grant.layout()));
+  TB_ASSIGN_OR_RETURN(Layout layout, FromStoredProto(grant.layout()));
   if (std::cmp_not_equal(grant.buffers_size(), layout.buffers().size())) {
     return absl::DataLossError("tensorbrokerd granted the wrong number of buffers");
   }

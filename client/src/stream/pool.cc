@@ -41,7 +41,7 @@ absl::StatusOr<Pool::Shared> Pool::Map(const Source& source, v1::Pool message) {
   };
   const uint32_t slots = source.geometry.slots();
   const bool packed = source.geometry.packed();
-  TB_ASSIGN_OR_RETURN(Layout layout, FromProto(message.layout()));
+  TB_ASSIGN_OR_RETURN(Layout layout, FromStoredProto(message.layout()));
   const size_t each = layout.buffers().size();
   Pool pool{.first_generation = message.first_generation(),
             .generation = message.generation(),
