@@ -1,5 +1,6 @@
 #include "shm/os/unix_socket.h"
 
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -23,14 +24,10 @@ struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(sizeof(int) * 253)> bytes{};
 };
 
-absl::StatusOr<sockaddr_un> AddressOf(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.size() >= sizeof(address.sun_path)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "the socket path %s has %d bytes and the kernel takes %d; use a shorter directory",
-        Quote(path), path.size(), sizeof(address.sun_path) - 1));
-  }
-  path.copy(address.sun_path, path.size());
+sockaddr_un AddressOf(const SocketPath& path) {
+  sockaddr_un address = {};
+  address.sun_family = AF_UNIX;
+  path.text.copy(address.sun_path, path.text.size());
   return address;
 }
 
@@ -38,17 +35,7 @@ absl::StatusOr<UniqueFd> NewUnixSocket(int type) {
   return OwnFd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
 }
 
-absl::Status HungUp() { return absl::UnavailableError("the peer has hung up"); }
-
-}  // namespace
-
-absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
-  TB_ASSIGN_OR_RETURN(const sockaddr_un address, AddressOf(path));
-  TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
-  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
-    return fd;
-  }
-  const int cause = errno;
+absl::Status ConnectError(const std::string& path, int cause) {
   absl::Status error = SystemError("connecting to " + Quote(path), cause);
   // A missing file, a stale one and a full backlog all pass.
   if (cause == ENOENT || cause == ECONNREFUSED || cause == EAGAIN) {
@@ -57,9 +44,41 @@ absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
   return error;
 }
 
+absl::Status HungUp() { return absl::UnavailableError("the peer has hung up"); }
+
+}  // namespace
+
+absl::StatusOr<SocketPath> ShortenSocketPath(const std::string& path) {
+  constexpr size_t kMaxBytes = sizeof(sockaddr_un::sun_path) - 1;
+  if (path.size() <= kMaxBytes) return SocketPath{.text = path};
+  const size_t name = path.rfind('/') + 1;
+  UniqueFd directory(open(path.substr(0, name).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!directory.valid()) return ConnectError(path, errno);
+  const std::string alias = absl::StrFormat("/proc/self/fd/%d/", directory.get());
+  std::string text = alias + path.substr(name);
+  if (text.size() > kMaxBytes || access(alias.c_str(), F_OK) != 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the socket path %s has %d bytes and the kernel takes %d; mount /proc, or use a shorter "
+        "directory",
+        Quote(path), path.size(), kMaxBytes));
+  }
+  return SocketPath{std::move(text), std::move(directory)};
+}
+
+absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
+  TB_ASSIGN_OR_RETURN(const SocketPath short_path, ShortenSocketPath(path));
+  const sockaddr_un address = AddressOf(short_path);
+  TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
+  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
+    return fd;
+  }
+  return ConnectError(path, errno);
+}
+
 absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mode,
                                     std::optional<gid_t> group) {
-  TB_ASSIGN_OR_RETURN(const sockaddr_un address, AddressOf(path));
+  TB_ASSIGN_OR_RETURN(const SocketPath short_path, ShortenSocketPath(path));
+  const sockaddr_un address = AddressOf(short_path);
   TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
   const std::string what = "listening on " + Quote(path);
   const std::string regrouping = absl::StrFormat("giving %s to its group", Quote(path));

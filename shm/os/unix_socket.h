@@ -20,6 +20,16 @@ namespace tensorbroker {
 inline constexpr size_t kMaxPacketBytes = 4096;
 inline constexpr size_t kMaxPacketFds = 16;
 
+// A path that fits a socket's address, which has room for 107 bytes. A longer one goes through
+// /proc and a descriptor of its directory, and so is good only while this lives.
+struct SocketPath {
+  std::string text;
+  UniqueFd directory = {};
+};
+
+// UNAVAILABLE if the path is too long, and its directory is not there yet.
+absl::StatusOr<SocketPath> ShortenSocketPath(const std::string& path);
+
 // `type` is SOCK_STREAM or SOCK_SEQPACKET. UNAVAILABLE means that nobody listens there yet.
 absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type);
 

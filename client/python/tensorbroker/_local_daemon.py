@@ -17,6 +17,7 @@ from ._errors import from_status
 _VARIABLE = "TENSORBROKER_DIR"
 # If the owner is a service, systemd meant these for it.
 _NOT_INHERITED = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_", "FDSTORE")
+_MAX_SOCKET_PATH_BYTES = 107
 
 
 def local_daemon(
@@ -27,8 +28,15 @@ def local_daemon(
     So connect(), tbctl and child processes find it. It ends when it is closed or this process ends,
     however that happens. `config` is the text of a config file, such as "budget_mib: 512".
     """
-    fresh = os.path.join(tempfile.gettempdir(), "tensorbroker-" + secrets.token_hex(6))
-    return LocalDaemon(os.path.abspath(runtime_dir or fresh), config)
+    return LocalDaemon(os.path.abspath(runtime_dir or _fresh_dir()), config)
+
+
+def _fresh_dir() -> str:
+    """In $TMPDIR, unless other programs, such as grpcurl, could then not address its sockets."""
+    name = "tensorbroker-" + secrets.token_hex(6)
+    usual = os.path.join(tempfile.gettempdir(), name)
+    fits = len(os.fsencode(usual + "/broker.sock")) <= _MAX_SOCKET_PATH_BYTES
+    return usual if fits or not os.access("/tmp", os.W_OK) else os.path.join("/tmp", name)
 
 
 class LocalDaemon(Closing["subprocess.Popen[bytes]"]):
@@ -100,9 +108,20 @@ def _listener_of(runtime_dir: str) -> int | None:
     """The pid of the daemon that serves there, which may be another's."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
         try:
-            probe.connect(os.path.join(runtime_dir, "fd.sock"))
+            _connect(probe, os.path.join(runtime_dir, "fd.sock"))
         except OSError:
             return None
         return int(
             struct.unpack_from("i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         )
+
+
+def _connect(probe: socket.socket, path: str) -> None:
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        probe.connect(path)
+        return
+    file = os.open(path, os.O_PATH)
+    try:
+        probe.connect(f"/proc/self/fd/{file}")
+    finally:
+        os.close(file)

@@ -1,6 +1,8 @@
 import os
 import signal
+import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -77,3 +79,26 @@ def test_it_is_private_in_a_folder_that_others_can_reach(tmp_path):
     tmp_path.chmod(0o755)
     with tb.local_daemon(tmp_path):
         assert [each.stat().st_mode & 0o77 for each in tmp_path.glob("*.sock")] == [0, 0, 0]
+
+
+def test_under_a_long_tmpdir_its_sockets_have_paths_that_any_program_can_use(tmp_path, monkeypatch):
+    deep = tmp_path / ("é" * 60)
+    deep.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    with tb.local_daemon() as daemon, socket.socket(socket.AF_UNIX) as plain:
+        plain.connect(daemon.runtime_dir + "/broker.sock")
+        tb.connect().put("a", [1])
+        assert tb.connect().list_names() == ["a"]
+    assert not os.path.exists(daemon.runtime_dir)
+
+
+def test_its_folder_may_be_longer_than_a_sockets_address(tmp_path):
+    deep = tmp_path / ("x" * 200) / "run"
+    with pytest.raises(tb.UnavailableError):
+        tb.connect(str(deep), timeout=0)
+    with tb.local_daemon(deep):
+        run(python("tb.connect().put('a', [1])"))
+        assert tb.connect().list_names() == ["a"]
+        with pytest.raises(tb.Error, match="already serving"):
+            tb.local_daemon(deep)
+    assert not deep.exists()
