@@ -10,7 +10,7 @@ add_library(tensorbroker_objects OBJECT
   src/patterns/service.cc src/patterns/service_protocol.cc src/patterns/stream_set.cc
   src/patterns/stream_watch.cc src/patterns/time_join.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
-  src/session/session.cc src/session/thread.cc
+  src/session/session.cc
   src/stream/frame.cc src/stream/frame_format.cc src/stream/frame_storage.cc
   src/stream/imported_slots.cc src/stream/kept_pools.cc src/stream/metadata_codec.cc
   src/stream/open_writes.cc src/stream/pool.cc

@@ -5,7 +5,8 @@ pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
 # All of the daemon but gRPC, so that unit tests can link it.
 add_library(tensorbroker_daemon STATIC
   core.cc machine.cc sockets.cc config/config.cc config/config_text.cc
-  io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/log.cc io/signals.cc io/workers.cc
+  io/acceptor.cc io/event_loop.cc io/exit_timer.cc io/exit_watch.cc io/log.cc io/signals.cc
+  io/workers.cc
   ledger/access_rules.cc ledger/adoption.cc ledger/ledger.cc ledger/migration.cc ledger/pools.cc
   ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc ledger/stream_rights.cc
   ledger/streams.cc

@@ -3,16 +3,15 @@
 #include <malloc.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 
 #include <cstdlib>
 #include <memory>
-#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "daemon/daemon.h"
+#include "daemon/io/exit_watch.h"
 #include "daemon/io/library_logs.h"
 #include "daemon/io/log.h"
 #include "daemon/io/signals.h"
@@ -40,18 +39,10 @@ absl::Status Serve(const std::string& runtime_dir, const Settings& settings, pid
   CaptureLibraryLogs();
   TB_ASSIGN_OR_RETURN(const UniqueFd signals, TakeSignals());
   TB_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
-  const auto stop_on = [&loop](const UniqueFd& event) {
-    return loop->Add(event.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); });
-  };
-  TB_ASSIGN_OR_RETURN(const Registration signalled, stop_on(signals));
-  // PR_SET_PDEATHSIG would follow one thread of the owner, and a pipe its forked children too.
-  UniqueFd owner_pidfd;
-  std::optional<Registration> orphaned;
-  if (owner != 0) {
-    TB_ASSIGN_OR_RETURN(owner_pidfd, OwnFd(static_cast<int>(syscall(SYS_pidfd_open, owner, 0)),
-                                           absl::StrFormat("--exit-with %d", owner)));
-    TB_ASSIGN_OR_RETURN(orphaned, stop_on(owner_pidfd));
-  }
+  TB_ASSIGN_OR_RETURN(const Registration signalled,
+                      loop->Add(signals.get(), EPOLLIN, [&loop](uint32_t) { loop->Stop(); }));
+  ExitWatch owner_watch;
+  if (owner != 0) TB_RETURN_IF_ERROR(owner_watch.Start(*loop, owner, [&loop] { loop->Stop(); }));
   Daemon daemon(*loop, runtime_dir, settings, owner != 0);
   RaiseFileLimit();  // Only now: the store had to see the limit that the next daemon starts with.
   TB_RETURN_IF_ERROR(daemon.Start());

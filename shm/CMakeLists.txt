@@ -2,8 +2,8 @@
 add_library(tensorbroker_shm STATIC text.cc)
 tensorbroker_hide_symbols(tensorbroker_shm)
 # The integrations link only these files. The rest of a batch would come too, with its start-up code.
-set_source_files_properties(text.cc os/errors.cc os/per_process.cc os/unique_fd.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(text.cc os/errors.cc os/per_process.cc os/seccomp.cc os/thread.cc
+  os/unique_fd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tensorbroker_shm PUBLIC include ${TENSORBROKER_GENERATED_HEADERS})
 target_link_libraries(tensorbroker_shm PUBLIC
   absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::span absl::status

@@ -5,7 +5,7 @@
 #include <iterator>
 #include <new>
 
-#include "client/src/out_of_memory.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker::c {
 namespace {

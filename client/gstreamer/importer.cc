@@ -61,6 +61,12 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> Importer::Import(GstBuffer* buffer,
   const absl::StatusOr<bool> enough = HasEnoughBuffers(buffer, fds[0]);
   if (!enough.ok()) return refusal_ = enough.status();
   if (!*enough) return nullptr;
+  if (!watcher_.started()) {
+    absl::StatusOr<Thread> watcher =
+        Thread::Start("tb-imports", [this] { Watch(stop_.get_token()); });
+    if (!watcher.ok()) return refusal_ = watcher.status();
+    watcher_ = *std::move(watcher);
+  }
 
   absl::StatusOr<std::shared_ptr<LoanSlot>> slot =
       stream_->Import(layout, fds, Ref<GstBuffer>(gst_buffer_ref(buffer)));
@@ -69,8 +75,6 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> Importer::Import(GstBuffer* buffer,
     return refusal_ = Annotate(slot.status(), "upstream's memory cannot be imported");
   }
   importing_ = true;
-  if (!watcher_.joinable())
-    watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
   const std::lock_guard lock(mutex_);
   ++imports_;
   return slot;
@@ -112,7 +116,7 @@ absl::Status Importer::Interrupt() {
 }
 
 void Importer::GiveBack() {
-  if (!watcher_.joinable()) return;
+  if (!watcher_.started()) return;
   const size_t held = stream_->ReleaseImports();
   const std::lock_guard lock(mutex_);
   held_ = held;
@@ -134,7 +138,8 @@ void Importer::Watch(const std::stop_token& stop) {
     const uint64_t before = imports_;
     const bool late =
         held_late_.wait_for(lock, stop, kStalled, [this] { return held_ > stream_->depth(); });
-    const bool stalled = !late && imports_ == before && held_ == imports_ && !stop.stop_requested();
+    const bool stalled =
+        !late && imports_ != 0 && imports_ == before && held_ == imports_ && !stop.stop_requested();
     if (late) held_late_.wait_for(lock, stop, kLookForReleases, [] { return false; });
     lock.unlock();
     const size_t held = stream_->ReleaseImports();

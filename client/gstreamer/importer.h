@@ -9,10 +9,11 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <thread>
+#include <stop_token>
 
 #include "client/gstreamer/element.h"
 #include "client/gstreamer/sink_stream.h"
+#include "shm/os/thread.h"
 
 namespace tensorbroker::gst {
 
@@ -21,6 +22,7 @@ class Importer {
  public:
   Importer(GstElement* sink, std::shared_ptr<SinkStream> stream, bool may_copy)
       : sink_(sink), stream_(std::move(stream)), may_copy_(may_copy) {}
+  ~Importer() { stop_.request_stop(); }
 
   // Whether every memory of the buffer has a descriptor, and none is a stream's slot already.
   static bool Suits(GstBuffer* buffer);
@@ -62,7 +64,8 @@ class Importer {
   uint64_t imports_ = 0;
   // Polls for released frames. Subscribers send no signal when they release one, and upstream may
   // be waiting for its buffer.
-  std::jthread watcher_;
+  std::stop_source stop_;
+  Thread watcher_;
 };
 
 }  // namespace tensorbroker::gst

@@ -1,10 +1,10 @@
 #include "client/gstreamer/source_stream.h"
 
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "shm/os/thread.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
@@ -98,9 +98,12 @@ void SourceStream::FollowName() {
 absl::Status SourceStream::AwaitSubscription() {
   if (!subscribing_.valid()) {
     wanted_ = std::make_shared<int>();
-    std::packaged_task task(SubscribeWhile);
-    subscribing_ = task.get_future();
-    std::thread(std::move(task), std::weak_ptr(wanted_), daemon_, name_, options_).detach();
+    const auto task = std::make_shared<std::packaged_task<absl::StatusOr<Subscriber>()>>(
+        std::bind_front(SubscribeWhile, std::weak_ptr(wanted_), daemon_, name_, options_));
+    auto result = task->get_future();
+    TB_ASSIGN_OR_RETURN(Thread thread, Thread::Start("tb-subscribe", [task] { (*task)(); }));
+    thread.Detach();
+    subscribing_ = std::move(result);
   }
   if (subscribing_.wait_for(absl::ToChronoNanoseconds(kWaitSlice)) != std::future_status::ready) {
     return absl::OkStatus();

@@ -7,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "client/src/convert.h"
 #include "client/src/memory/broker_storage.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/patterns/caller_core.h"
 #include "client/src/patterns/server_core.h"
 #include "client/src/session/connector.h"
@@ -16,6 +15,7 @@
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "proto/layout_codec.h"
+#include "shm/out_of_memory.h"
 #include "shm/runtime_dir.h"
 #include "shm/text.h"
 

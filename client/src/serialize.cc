@@ -1,7 +1,7 @@
 #include "tensorbroker/serialize.h"
 
-#include "client/src/out_of_memory.h"
 #include "proto/layout_codec.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

@@ -157,14 +157,16 @@ absl::Status Link::Greet(const v1::Hello& hello, Packet& packet) {
   TB_RETURN_IF_ERROR(wire::CheckClientName(hello.name()));
   if (!hello.name().empty()) stranger_->set_name(hello.name());
   if (packet.lost_fds && packet.fds.empty()) return OutOfDescriptors("receiving a client's pidfd");
-  if (packet.fds.size() != 1 || !IsPidfd(packet.fds[0].get())) {
-    return absl::InvalidArgumentError("a hello must carry the client's pidfd, and nothing else");
+  if (packet.fds.size() > 1 || (!packet.fds.empty() && !IsPidfd(packet.fds[0].get()))) {
+    return absl::InvalidArgumentError("a hello may carry the client's pidfd, and nothing else");
   }
   TB_ASSIGN_OR_RETURN(const std::string token, NewSecret());
-  TB_ASSIGN_OR_RETURN(parts_.pidfd, context_.store.Put({StoreKey::kPidfd, parts_.client},
-                                                       std::move(packet.fds[0])));
-  packet.fds.clear();
-  TB_RETURN_IF_ERROR(WatchPidfd());
+  if (!packet.fds.empty()) {
+    TB_ASSIGN_OR_RETURN(parts_.pidfd, context_.store.Put({StoreKey::kPidfd, parts_.client},
+                                                         std::move(packet.fds[0])));
+    packet.fds.clear();
+    TB_RETURN_IF_ERROR(WatchPidfd());
+  }
   // systemd may be busy, and the loop must not wait for it.
   context_.workers.Post(parts_.client, [this, context = context_, token,
                                         versions = hello.versions(), alive = std::weak_ptr(alive_),

@@ -20,7 +20,9 @@ void FutexWake(std::atomic<uint32_t>& word, int sleepers);
 void FutexBump(std::atomic<uint32_t>& word);
 
 // The kernel's part of a lock that inherits priority, whose word is its owner's thread id or 0.
-void FutexLock(std::atomic<uint32_t>& word);
+// Where the kernel refuses that part, it is a lock that does not inherit. `self` is the caller's
+// id.
+void FutexLock(std::atomic<uint32_t>& word, uint32_t self);
 void FutexUnlock(std::atomic<uint32_t>& word);
 
 }  // namespace tensorbroker

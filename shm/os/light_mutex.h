@@ -18,7 +18,7 @@ class LightMutex {
     const uint32_t self = thread_id_ != 0 ? thread_id_ : LearnThreadId();
     uint32_t free = 0;
     if (!word_.compare_exchange_strong(free, self, std::memory_order_acquire)) [[unlikely]] {
-      FutexLock(word_);
+      FutexLock(word_, self);
     }
     owner_ = self;
   }

@@ -38,6 +38,12 @@ bool MappingsAreUsedUp() {
 
 absl::Status MappingError(uint64_t size, int number) {
   const std::string what = absl::StrFormat("mapping %d bytes", size);
+  if (number == EAGAIN) {
+    return absl::ResourceExhaustedError(
+        what +
+        ": after mlockall every mapping is locked, and this one is over RLIMIT_MEMLOCK; "
+        "raise that with ulimit -l or LimitMEMLOCK=");
+  }
   if (number != ENOMEM) return SystemError(what, number);
   if (MappingsAreUsedUp()) return OutOfMappings(what);
   // ENOMEM stands for both limits, and another thread may have let a mapping go since.

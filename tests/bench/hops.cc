@@ -1,12 +1,9 @@
 // Sends frames to itself, with the default options, for callgrind to count what CountedHops does.
 //
-// usage: tensorbroker_hops RUNTIME_DIR mapped|borrowed COUNT <PIDFD
+// usage: tensorbroker_hops RUNTIME_DIR mapped|borrowed COUNT
 
-#include <dlfcn.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdarg>
 #include <cstring>
 #include <iostream>
 #include <string>
@@ -14,19 +11,6 @@
 #include "tensorbroker/client.h"
 #include "tests/bench/harness.h"
 #include "tests/bench/topic.h"
-
-// Valgrind knows pidfd_open only from 3.20, so the library gets the one on standard input.
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" long syscall(long number, ...) noexcept {
-  if (number == SYS_pidfd_open) return dup(STDIN_FILENO);
-  static const auto real = reinterpret_cast<decltype(&syscall)>(dlsym(RTLD_NEXT, "syscall"));
-  std::array<long, 6> words{};
-  va_list arguments;
-  va_start(arguments, number);
-  for (long& word : words) word = va_arg(arguments, long);
-  va_end(arguments);
-  return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
-}
 
 namespace tensorbroker::bench {
 namespace {

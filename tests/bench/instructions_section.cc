@@ -1,8 +1,5 @@
 // The instructions for one hop of a frame, as callgrind counts them in hops.cc.
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
@@ -24,10 +21,7 @@ void CountInstructions(Run& run) {
         "--callgrind-out-file='%1$s/counts' '%2$s' '%1$s' %3$s %4$d && "
         "sed -n 's/^totals://p' '%1$s/counts'",
         daemon.dir(), program, way, kCountedHops);
-    const Samples totals = InChild([&command] {
-      dup2(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)), STDIN_FILENO);
-      return NumbersPrintedBy(command);
-    });
+    const Samples totals = NumbersPrintedBy(command);
     all.emplace_back(way, totals.at(0) / kCountedHops);
     locked.emplace_back(way, totals.at(1) / kCountedHops);
   }

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <vector>
+
 #include "tensorbroker/internal/requirements.h"
 
 namespace tensorbroker {

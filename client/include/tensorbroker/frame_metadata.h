@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "tensorbroker/internal/requirements.h"
 
 namespace tensorbroker {

@@ -63,9 +63,9 @@ struct ExternalMemory {
   std::shared_ptr<void> holder = {};
 
   bool read_only = false;
-  MapFunction map = {};                            // If set, it replaces `data`.
+  MapFunction map = {};                       // If set, it replaces `data`.
   StorageKind kind = StorageKind::kExternal;  // Or kGstSample, or kDeviceHandle.
-  Parameters parameters = {};                      // Added to the tensor's.
+  Parameters parameters = {};                 // Added to the tensor's.
 };
 
 }  // namespace tensorbroker

@@ -54,7 +54,7 @@ struct StreamOptions {
 };
 
 struct PublishOptions {
-  int64_t timestamp_ns = 0;    // By convention MonotonicNanos() at capture.
+  int64_t timestamp_ns = 0;         // By convention MonotonicNanos() at capture.
   FrameId source = {};              // The frame that this one was made from.
   std::string_view user_data = {};  // Up to kMaxUserData bytes of any kind; they are copied.
   // A sync_file, borrowed, that signals when a device has written the frame; no Map or Export of

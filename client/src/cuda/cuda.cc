@@ -6,11 +6,11 @@
 
 #include "client/src/cuda/cuda_bytes.h"
 #include "client/src/cuda/deferred.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/publisher_core.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/cuda/barrier.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/shared_buffer.h"

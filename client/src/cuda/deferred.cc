@@ -6,16 +6,14 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "client/src/fork.h"
-#include "client/src/out_of_memory.h"
-#include "client/src/session/thread.h"
 #include "shm/cuda/device.h"
-#include "shm/os/errors.h"
 #include "shm/os/per_process.h"
+#include "shm/os/thread.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -108,11 +106,9 @@ absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener,
   const std::lock_guard lock(lanes.mutex);
   std::shared_ptr<Lane>& lane = lanes.all.try_emplace(key, std::make_shared<Lane>()).first->second;
   if (!lane->has_thread) {
-    try {
-      StartThread("tb-cuda", [&lanes, lane] { Serve(lanes, *lane); }).detach();
-    } catch (const std::system_error& error) {
-      return SystemError("starting a thread; check RLIMIT_NPROC", error.code().value());
-    }
+    TB_ASSIGN_OR_RETURN(Thread thread,
+                        Thread::Start("tb-cuda", [&lanes, lane] { Serve(lanes, *lane); }));
+    thread.Detach();
     lane->has_thread = true;
   }
   if (lane->listener.expired()) lane->error = absl::OkStatus();  // Its address has a new owner.

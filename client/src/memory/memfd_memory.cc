@@ -7,7 +7,7 @@
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/host_mapping.h"
 #include "client/src/memory/kept_fd.h"
-#include "client/src/out_of_memory.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 namespace {

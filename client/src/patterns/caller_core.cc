@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
+#include "shm/out_of_memory.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
 

@@ -1,7 +1,7 @@
 #include "tensorbroker/prefix_subscriber.h"
 
-#include "client/src/out_of_memory.h"
 #include "client/src/patterns/stream_set.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

@@ -1,8 +1,8 @@
 #include "tensorbroker/service.h"
 
-#include "client/src/out_of_memory.h"
 #include "client/src/patterns/caller_core.h"
 #include "client/src/patterns/server_core.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

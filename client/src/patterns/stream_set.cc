@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "shm/os/cpu.h"
+#include "shm/out_of_memory.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/subscription.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

@@ -1,6 +1,6 @@
 #include "client/src/session/connector.h"
 
-#include "client/src/out_of_memory.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 

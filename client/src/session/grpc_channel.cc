@@ -12,9 +12,9 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "proto/wire.h"
 #include "shm/os/interruption.h"
+#include "shm/out_of_memory.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 
@@ -38,6 +38,24 @@ nghttp2_nv HeaderField(std::string_view name, std::string_view value) {
 absl::Status Http2Error(ssize_t code) {
   if (code == NGHTTP2_ERR_NOMEM) return kOutOfMemory;
   return absl::UnavailableError(nghttp2_strerror(static_cast<int>(code)));
+}
+
+// For a stream that ended with no status. The codes are those of gRPC's PROTOCOL-HTTP2.md.
+absl::Status ResetError(uint32_t code) {
+  const std::string text =
+      absl::StrFormat("tensorbrokerd cut the call off with %s", nghttp2_http2_strerror(code));
+  switch (code) {
+    case NGHTTP2_REFUSED_STREAM:  // nghttp2 also gives this to the calls that a GOAWAY leaves out.
+      return absl::UnavailableError(text);
+    case NGHTTP2_CANCEL:
+      return absl::CancelledError(text);
+    case NGHTTP2_ENHANCE_YOUR_CALM:  // gRPC's server sends this when it is short of memory.
+      return absl::ResourceExhaustedError("tensorbrokerd has too many bytes of requests to read");
+    case NGHTTP2_INADEQUATE_SECURITY:
+      return absl::PermissionDeniedError(text);
+    default:
+      return absl::InternalError(text);
+  }
 }
 
 std::string PercentDecode(std::string_view text) {
@@ -77,11 +95,7 @@ struct GrpcChannel::Stream {
   absl::Status Outcome() const {
     if (!failure.ok()) return failure;
     if (code) return {*code, PercentDecode(message)};
-    // gRPC's server resets a stream in this way when it is short of memory.
-    if (reset_code == NGHTTP2_ENHANCE_YOUR_CALM) {
-      return absl::ResourceExhaustedError("tensorbrokerd has too many bytes of requests to read");
-    }
-    return absl::UnavailableError("the call was cut off");
+    return ResetError(reset_code);
   }
 
   int32_t id = 0;

@@ -10,10 +10,10 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "proto/wire.h"
 #include "shm/os/interruption.h"
 #include "shm/os/unix_socket.h"
+#include "shm/out_of_memory.h"
 #include "shm/runtime_dir.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
@@ -36,13 +36,17 @@ absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
 absl::StatusOr<Link::Greeted> SayHello(const std::string& runtime_dir, const std::string& name,
                                        Deadline deadline) {
   TB_ASSIGN_OR_RETURN(auto socket, Socket::Connect(runtime_dir + kFdSocket, SOCK_SEQPACKET));
-  TB_ASSIGN_OR_RETURN(const UniqueFd pidfd,
-                      OwnFd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)), "pidfd_open"));
+  // Where a sandbox has no pidfds, the daemon sees this process die by the hang-up alone. That is
+  // late only if a child that was made without fork's handlers has kept the socket.
+  const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+  if (!pidfd.valid() && errno == EMFILE) return OutOfDescriptors("pidfd_open");
+  std::vector<int> attached;
+  if (pidfd.valid()) attached.push_back(pidfd.get());
   v1::ClientPacket hello;
   *hello.mutable_hello()->mutable_versions() = wire::OwnVersions();
   hello.mutable_hello()->set_name(name);
   // A daemon that refuses us may have hung up already, and its reason is still there to read.
-  absl::Status sent = SendPacket(socket->fd(), hello.SerializeAsString(), {pidfd.get()});
+  absl::Status sent = SendPacket(socket->fd(), hello.SerializeAsString(), attached);
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   TB_ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(socket->fd(), deadline));
   v1::DaemonPacket answer;

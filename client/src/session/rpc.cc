@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "client/src/out_of_memory.h"
 #include "client/src/session/link.h"
 #include "proto/layout_codec.h"
 #include "shm/os/interruption.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <functional>
-#include <system_error>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
-#include "client/src/session/thread.h"
+#include "shm/out_of_memory.h"
 #include "shm/runtime_dir.h"
 
 namespace tensorbroker::internal {
@@ -24,7 +22,7 @@ constexpr absl::Duration kOrphanPeriod = absl::Milliseconds(100);
 
 bool IsUnanswered(const absl::Status& status) {
   return absl::IsCancelled(status) || absl::IsDeadlineExceeded(status) ||
-         absl::IsUnavailable(status) || status == kOutOfMemory;
+         absl::IsUnavailable(status) || absl::IsInternal(status) || status == kOutOfMemory;
 }
 
 Hold::~Hold() {
@@ -38,16 +36,11 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
                       Link::Connect(endpoint.runtime_dir, endpoint.name, times.wait, times.answer));
   std::shared_ptr<Session> session(new Session(endpoint, std::move(owner), std::move(greeted)),
                                    &Close);
-  try {
-    session->listener_ =
-        StartThread("tb-listener", std::bind_front(&Session::Listen, session.get()));
-    session->worker_ = StartThread("tb-worker", std::bind_front(&Session::Work, session.get()));
-  } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "a connection needs two threads, and one did not start (%s); a limit is reached: "
-        "RLIMIT_NPROC, the cgroup's pids.max (TasksMax=), or for its stack vm.max_map_count",
-        error.what()));
-  }
+  TB_ASSIGN_OR_RETURN(
+      session->listener_,
+      Thread::Start("tb-listener", std::bind_front(&Session::Listen, session.get())));
+  TB_ASSIGN_OR_RETURN(session->worker_,
+                      Thread::Start("tb-worker", std::bind_front(&Session::Work, session.get())));
   return session;
 }
 
@@ -70,15 +63,10 @@ void Session::Close(Session* session) {
   // That releases whatever is left, and ends the listener, which ends any call.
   session->link_.HangUp();
   if (on_worker) {
-    session->worker_.detach();
+    session->worker_.Detach();
   } else {
     delete session;
   }
-}
-
-Session::~Session() {
-  if (listener_.joinable()) listener_.join();
-  if (worker_.joinable()) worker_.join();
 }
 
 std::shared_ptr<Connector> Session::connector() const {

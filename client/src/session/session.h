@@ -12,7 +12,6 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <thread>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -24,6 +23,7 @@
 #include "shm/os/event_count.h"
 #include "shm/os/interruption.h"
 #include "shm/os/light_mutex.h"
+#include "shm/os/thread.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 
@@ -182,10 +182,10 @@ class Session : public std::enable_shared_from_this<Session> {
   using Lock = std::unique_lock<LightMutex>;
 
   Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted);
-  ~Session();
+  ~Session() = default;
   // Deletes it. The worker can drop the last reference, and then does that as it ends.
   static void Close(Session* session);
-  bool OnWorker() const { return std::this_thread::get_id() == worker_.get_id(); }
+  bool OnWorker() const { return worker_.is_current(); }
 
   absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();
@@ -230,8 +230,9 @@ class Session : public std::enable_shared_from_this<Session> {
   bool closing_ = false;
   bool closed_by_worker_ = false;
 
-  std::thread listener_;
-  std::thread worker_;
+  // Last, so that they are joined before anything else is destroyed.
+  Thread listener_;
+  Thread worker_;
 };
 
 }  // namespace tensorbroker::internal

@@ -1,8 +1,8 @@
 #include "tensorbroker/frame.h"
 
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/frame_storage.h"
 #include "client/src/tensor/errors.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

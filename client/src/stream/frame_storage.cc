@@ -7,12 +7,12 @@
 
 #include "absl/strings/str_format.h"
 #include "client/src/memory/broker_storage.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
 #include "shm/os/interruption.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {

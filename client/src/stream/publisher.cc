@@ -1,7 +1,7 @@
 #include "tensorbroker/publisher.h"
 
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/publisher_core.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 

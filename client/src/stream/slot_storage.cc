@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "client/src/memory/broker_storage.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/session/connector.h"
+#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 

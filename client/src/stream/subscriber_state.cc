@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/stream/subscriber_core.h"
 #include "proto/layout_codec.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
+#include "shm/out_of_memory.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {

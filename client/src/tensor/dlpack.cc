@@ -12,9 +12,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/src/cuda/cuda_bytes.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "shm/layout/arithmetic.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker {

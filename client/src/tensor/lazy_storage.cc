@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/src/fork.h"
-#include "client/src/out_of_memory.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {

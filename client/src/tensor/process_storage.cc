@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "client/src/fork.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "shm/layout/arithmetic.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -141,7 +141,7 @@ absl::StatusOr<StorageRef> AllocateLocal(const Layout& layout) {
     size_t room = spec.size + alignment;
     void* data = room > spec.size ? std::calloc(room, 1) : nullptr;
     if (data == nullptr) {
-      return absl::ResourceExhaustedError("this process cannot allocate " + FormatBytes(spec.size));
+      return Annotate(internal::kOutOfMemory, "cannot allocate " + FormatBytes(spec.size));
     }
     std::shared_ptr<void> holder(data, std::free);
     buffers.push_back({.data = std::align(alignment, spec.size, data, room),

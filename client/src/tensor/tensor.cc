@@ -6,12 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
+#include "shm/out_of_memory.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
 

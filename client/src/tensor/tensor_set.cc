@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/src/out_of_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/out_of_memory.h"
 #include "shm/singleton.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"

@@ -35,7 +35,7 @@ struct Padding {
 struct TENSORBROKER_EXPORT Quantization {
   std::vector<double> scales = {};        // None, one, or one for each index of `axis`. Positive.
   std::vector<int64_t> zero_points = {};  // As many as scales. Empty means zeros.
-  int axis = -1;                     // -1 if one scale serves the whole tensor.
+  int axis = -1;                          // -1 if one scale serves the whole tensor.
 
   // `position` bits after the binary point: a scale of 2^-position.
   static Quantization FixedPoint(int position);

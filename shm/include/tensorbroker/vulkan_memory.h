@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+
 #include "tensorbroker/internal/requirements.h"
 
 namespace tensorbroker {

@@ -1,8 +1,8 @@
 // A process that has no mapping to spare cannot grow its heap either, so any allocation can fail.
 // That must end a call, and not the process.
 
-#ifndef TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
-#define TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
+#ifndef TENSORBROKER_SHM_OUT_OF_MEMORY_H_
+#define TENSORBROKER_SHM_OUT_OF_MEMORY_H_
 
 #include <exception>
 #include <new>
@@ -14,7 +14,8 @@ namespace tensorbroker::internal {
 // Made as the library loads. A copy allocates nothing.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): later there may be no memory for it.
 inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaustedError(
-    "this process is out of memory; it may have reached vm.max_map_count, or RLIMIT_AS"));
+    "this process is out of memory; it may have reached vm.max_map_count, RLIMIT_AS or, after "
+    "mlockall, RLIMIT_MEMLOCK"));
 
 // Where libstdc++ came in through dlopen, as under Python, glibc allocates a thread's exception
 // state at its first use, and aborts if it cannot. A thread calls this while there is memory.
@@ -38,4 +39,4 @@ auto CatchOutOfMemory(const Call& call) -> decltype(call()) {
     return ::tensorbroker::internal::kOutOfMemory; \
   }
 
-#endif  // TENSORBROKER_CLIENT_SRC_OUT_OF_MEMORY_H_
+#endif  // TENSORBROKER_SHM_OUT_OF_MEMORY_H_
