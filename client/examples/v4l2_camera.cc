@@ -73,7 +73,8 @@ tb::LayoutSpec ChooseFormat(int camera, uint32_t type) {
       {V4L2_PIX_FMT_UYVY, tb::PixelFormat::kUyvy},
       {V4L2_PIX_FMT_NV12, tb::PixelFormat::kNv12}};
   for (const auto& [fourcc, pixels] : kWanted) {
-    v4l2_format format{.type = type};
+    v4l2_format format = {};
+    format.type = type;
     Control(camera, VIDIOC_G_FMT, &format, "this is not a camera");
     format.fmt.pix.pixelformat = fourcc;
     if (ioctl(camera, VIDIOC_TRY_FMT, &format) == 0 && format.fmt.pix.pixelformat != fourcc)
@@ -86,14 +87,16 @@ tb::LayoutSpec ChooseFormat(int camera, uint32_t type) {
 
 // What V4L2 takes and gives for one frame.
 struct Buffer {
-  Buffer(uint32_t type, size_t count) : info{.type = type, .memory = V4L2_MEMORY_DMABUF} {
+  Buffer(uint32_t type, size_t count) {
+    info.type = type;
+    info.memory = V4L2_MEMORY_DMABUF;
     if (!IsMultiPlanar(type)) return;
     info.m.planes = planes.data();
     info.length = count;
   }
   int& fd(size_t plane) { return IsMultiPlanar(info.type) ? planes[plane].m.fd : info.m.fd; }
 
-  v4l2_buffer info;
+  v4l2_buffer info = {};
   std::array<v4l2_plane, VIDEO_MAX_PLANES> planes = {};
 };
 
@@ -114,7 +117,10 @@ int main(int argc, char** argv) {
                                                                .memory = {argv[2]}}));
   const size_t planes = stream.layout().buffers().size();
   // A V4L2 buffer for each slot, so that the driver attaches each dma-buf once.
-  v4l2_requestbuffers buffers{.count = kSlots, .type = type, .memory = V4L2_MEMORY_DMABUF};
+  v4l2_requestbuffers buffers = {};
+  buffers.count = kSlots;
+  buffers.type = type;
+  buffers.memory = V4L2_MEMORY_DMABUF;
   Control(camera, VIDIOC_REQBUFS, &buffers, "asking for dma-buf capture");
 
   std::map<uint32_t, tb::Loan> queued;

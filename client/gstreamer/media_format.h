@@ -14,10 +14,10 @@ struct MediaFormat {
   // INVALID_ARGUMENT, with a suggested fix, for caps that a stream cannot carry.
   static absl::StatusOr<MediaFormat> Of(const GstCaps* caps);
 
-  std::optional<Picture> picture;
-  PacketFormat packets;    // Unless it has a picture.
-  size_t frame_bytes = 0;  // 0 unless all its buffers have one size.
-  Layout layout;           // With GStreamer's default strides, or for a first packet.
+  std::optional<Picture> picture = {};
+  PacketFormat packets = {};  // Unless it has a picture.
+  size_t frame_bytes = 0;     // 0 unless all its buffers have one size.
+  Layout layout;              // With GStreamer's default strides, or for a first packet.
 };
 
 // For buffers that come with no caps.

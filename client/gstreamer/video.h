@@ -59,9 +59,9 @@ absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& pictur
                                       absl::Span<const Extent> extents);
 
 struct PictureOffer {
-  Ref<GstCaps> caps;  // Each way to describe it, the plainest first.
-  Picture plain;      // With GStreamer's default strides.
-  Picture placed;     // With the layout's, and offsets that count through its buffers.
+  Ref<GstCaps> caps;    // Each way to describe it, the plainest first.
+  Picture plain = {};   // With GStreamer's default strides.
+  Picture placed = {};  // With the layout's, and offsets that count through its buffers.
 };
 
 // The reverse of ToStreamLayout. It also takes one untagged uint8 tensor as GRAY8, RGB or RGBA, by

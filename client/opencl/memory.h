@@ -11,7 +11,7 @@
 namespace tensorbroker::internal {
 
 struct ClBuffer {
-  ClOwner<cl_mem> mem;
+  ClOwner<cl_mem> mem = {};
   size_t size = 0;
   ClImportPath path = ClImportPath::kNone;
 };

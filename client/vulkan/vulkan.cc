@@ -44,8 +44,11 @@ absl::Status CheckVersion(VkPhysicalDevice physical) {
 
 // An opaque descriptor means something only to the same driver on the same device.
 absl::Status CheckUuids(VkPhysicalDevice physical, const VulkanMemory& memory) {
-  VkPhysicalDeviceIDProperties ids = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES};
-  VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &ids};
+  VkPhysicalDeviceIDProperties ids = {};
+  ids.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES;
+  VkPhysicalDeviceProperties2 all = {};
+  all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
+  all.pNext = &ids;
   vkGetPhysicalDeviceProperties2(physical, &all);
   if (!std::ranges::equal(ids.deviceUUID, memory.device_uuid)) {
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -102,8 +105,11 @@ class internal::VulkanImport {
   absl::Status Open(int borrowed_fd, const VulkanMemory& as) {
     const VkExternalMemoryBufferCreateInfo external = {
         VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, nullptr, kHandleType};
-    const VkBufferCreateInfo create = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, &external, 0,
-                                       as.buffer_size, as.buffer_usage};
+    VkBufferCreateInfo create = {};
+    create.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO;
+    create.pNext = &external;
+    create.size = as.buffer_size;
+    create.usage = as.buffer_usage;
     VkBuffer buffer = VK_NULL_HANDLE;  // A call that fails leaves its output undefined.
     TB_RETURN_IF_ERROR(
         ImportStatus(vkCreateBuffer(device_, &create, nullptr, &buffer), "vkCreateBuffer"));
@@ -117,8 +123,9 @@ class internal::VulkanImport {
  private:
   absl::Status ImportMemory(int borrowed_fd, const VulkanMemory& as) {
     TB_ASSIGN_OR_RETURN(UniqueFd fd, Duplicate(borrowed_fd));
-    const VkMemoryDedicatedAllocateInfo dedicated = {
-        .sType = VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO, .buffer = buffer_};
+    VkMemoryDedicatedAllocateInfo dedicated = {};
+    dedicated.sType = VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO;
+    dedicated.buffer = buffer_;
     const VkImportMemoryFdInfoKHR import = {VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR,
                                             as.dedicated ? &dedicated : nullptr, kHandleType,
                                             fd.get()};

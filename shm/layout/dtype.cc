@@ -14,7 +14,7 @@ namespace {
 struct DTypeRow {
   int bits;
   std::string_view name;
-  std::array<std::string_view, 4> aliases;
+  std::array<std::string_view, 4> aliases = {};
 };
 
 // In the order of DType.

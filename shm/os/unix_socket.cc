@@ -95,7 +95,9 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mo
 absl::Status SendPacket(int socket, std::string_view bytes, absl::Span<const int> fds) {
   if (fds.size() > kMaxPacketFds) return absl::InternalError("too many descriptors for a packet");
   iovec data{const_cast<char*>(bytes.data()), bytes.size()};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  msghdr message = {};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
   ControlBuffer control;
   if (!fds.empty()) {
     const size_t size = fds.size() * sizeof(int);
@@ -117,10 +119,11 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
   std::array<char, kMaxPacketBytes> bytes;
   iovec data{bytes.data(), bytes.size()};
   ControlBuffer control;
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.bytes.data(),
-                 .msg_controllen = control.bytes.size()};
+  msghdr message = {};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  message.msg_control = control.bytes.data();
+  message.msg_controllen = control.bytes.size();
   const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (size < 0 && errno == EAGAIN) return std::nullopt;
   if (size < 0) return errno == ECONNRESET ? HungUp() : SystemError("recvmsg");

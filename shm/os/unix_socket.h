@@ -39,7 +39,7 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mo
 
 struct Packet {
   std::string bytes;
-  std::vector<UniqueFd> fds;
+  std::vector<UniqueFd> fds = {};
   bool lost_fds = false;  // More were sent than this process's limit has room for.
 };
 

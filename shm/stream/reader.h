@@ -34,9 +34,9 @@ class Reader {
   struct Parts {
     Board board;
     Seat seat;
-    UniqueFd doorbell;
-    UniqueFd doorbell_ear;
-    bool latest;
+    UniqueFd doorbell = {};
+    UniqueFd doorbell_ear = {};
+    bool latest = false;
     bool lossless;
   };
 

@@ -41,11 +41,11 @@ namespace tensorbroker::stream {
 
 // A subscriber, as its publisher knows it.
 struct SubscriberEntry {
-  uint64_t id;
+  uint64_t id = 0;
   Seat seat;
-  UniqueFd doorbell;
+  UniqueFd doorbell = {};
   bool lossless;
-  std::string process;
+  std::string process = {};
   // The values of `armed` and `naps` that were last answered.
   uint32_t rung = 0;
   uint64_t woken = 0;

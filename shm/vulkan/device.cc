@@ -24,10 +24,14 @@ struct KnownDevices {
 };
 
 void Identify(Device& device) {
-  VkPhysicalDeviceMaintenance3Properties limits{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
-  VkPhysicalDeviceIDProperties ids{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES, &limits};
-  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &ids};
+  VkPhysicalDeviceMaintenance3Properties limits = {};
+  limits.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES;
+  VkPhysicalDeviceIDProperties ids = {};
+  ids.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES;
+  ids.pNext = &limits;
+  VkPhysicalDeviceProperties2 all = {};
+  all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
+  all.pNext = &ids;
   device.vk.GetPhysicalDeviceProperties2(device.physical, &all);
   std::ranges::copy(ids.deviceUUID, device.identity.device_uuid.begin());
   std::ranges::copy(ids.driverUUID, device.identity.driver_uuid.begin());
@@ -46,11 +50,13 @@ absl::Status Enumerate(Devices& devices) {
   const auto find =
       reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"));
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
-  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
-                                      .pEngineName = "tensorbroker",
-                                      .apiVersion = VK_API_VERSION_1_1};
-  const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                                  .pApplicationInfo = &application};
+  VkApplicationInfo application = {};
+  application.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO;
+  application.pEngineName = "tensorbroker";
+  application.apiVersion = VK_API_VERSION_1_1;
+  VkInstanceCreateInfo info = {};
+  info.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO;
+  info.pApplicationInfo = &application;
   VkInstance instance = VK_NULL_HANDLE;
   TB_RETURN_IF_ERROR(Check(create(&info, nullptr, &instance), "vkCreateInstance"));
   Functions vk;
@@ -65,7 +71,8 @@ absl::Status Enumerate(Devices& devices) {
   // The specification gives them no order, and Mesa's software device can come before a GPU.
   for (const bool software : {false, true}) {
     for (uint32_t index = 0; index < count; ++index) {
-      VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+      VkPhysicalDeviceProperties2 all = {};
+      all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
       vk.GetPhysicalDeviceProperties2(physical[index], &all);
       if ((all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) != software) continue;
       Device& device = devices.emplace_back();
@@ -90,16 +97,18 @@ absl::Status Start(Device& device) {
   }
   device.queue_family = family - families.begin();
   const float priority = 1;
-  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                      .queueFamilyIndex = device.queue_family,
-                                      .queueCount = 1,
-                                      .pQueuePriorities = &priority};
+  VkDeviceQueueCreateInfo queue = {};
+  queue.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO;
+  queue.queueFamilyIndex = device.queue_family;
+  queue.queueCount = 1;
+  queue.pQueuePriorities = &priority;
   const char* const extension = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
-  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .queueCreateInfoCount = 1,
-                                .pQueueCreateInfos = &queue,
-                                .enabledExtensionCount = 1,
-                                .ppEnabledExtensionNames = &extension};
+  VkDeviceCreateInfo info = {};
+  info.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO;
+  info.queueCreateInfoCount = 1;
+  info.pQueueCreateInfos = &queue;
+  info.enabledExtensionCount = 1;
+  info.ppEnabledExtensionNames = &extension;
   VkDevice handle = VK_NULL_HANDLE;
   TB_RETURN_IF_ERROR(
       Check(device.vk.CreateDevice(device.physical, &info, nullptr, &handle), "vkCreateDevice"));

@@ -28,10 +28,11 @@ class Block {
   absl::Status CreateBuffer(const VulkanMemory& wanted) {
     const VkExternalMemoryBufferCreateInfo external{
         VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, nullptr, kOpaqueFd};
-    const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                  .pNext = &external,
-                                  .size = wanted.buffer_size,
-                                  .usage = wanted.buffer_usage};
+    VkBufferCreateInfo info = {};
+    info.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO;
+    info.pNext = &external;
+    info.size = wanted.buffer_size;
+    info.usage = wanted.buffer_usage;
     VkBuffer made = VK_NULL_HANDLE;
     TB_RETURN_IF_ERROR(
         Check(device_.vk.CreateBuffer(device_.handle, &info, nullptr, &made), "vkCreateBuffer"));
@@ -65,7 +66,8 @@ class Block {
 absl::StatusOr<bool> NeedsDedicated(const Device& device) {
   const VkPhysicalDeviceExternalBufferInfo info{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_BUFFER_INFO, nullptr, 0, kUsage, kOpaqueFd};
-  VkExternalBufferProperties answer{VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
+  VkExternalBufferProperties answer = {};
+  answer.sType = VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES;
   device.vk.GetPhysicalDeviceExternalBufferProperties(device.physical, &info, &answer);
   const auto features = answer.externalMemoryProperties.externalMemoryFeatures;
   if ((features & VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT) == 0) {
@@ -77,8 +79,9 @@ absl::StatusOr<bool> NeedsDedicated(const Device& device) {
 // Vulkan does not promise that new memory is free of another process's data.
 absl::Status Zero(Device& device, VkBuffer buffer) {
   const Functions& vk = device.vk;
-  const VkCommandPoolCreateInfo pool_info{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                          .queueFamilyIndex = device.queue_family};
+  VkCommandPoolCreateInfo pool_info = {};
+  pool_info.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO;
+  pool_info.queueFamilyIndex = device.queue_family;
   VkCommandPool pool = VK_NULL_HANDLE;
   TB_RETURN_IF_ERROR(Check(vk.CreateCommandPool(device.handle, &pool_info, nullptr, &pool),
                            "vkCreateCommandPool"));
@@ -88,22 +91,25 @@ absl::Status Zero(Device& device, VkBuffer buffer) {
   VkCommandBuffer commands = VK_NULL_HANDLE;
   TB_RETURN_IF_ERROR(
       Check(vk.AllocateCommandBuffers(device.handle, &one, &commands), "vkAllocateCommandBuffers"));
-  const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VkCommandBufferBeginInfo begin = {};
+  begin.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO;
   TB_RETURN_IF_ERROR(Check(vk.BeginCommandBuffer(commands, &begin), "vkBeginCommandBuffer"));
   vk.CmdFillBuffer(commands, buffer, 0, VK_WHOLE_SIZE, 0);
-  const VkBufferMemoryBarrier release{.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
-                                      .srcAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT,
-                                      .srcQueueFamilyIndex = device.queue_family,
-                                      .dstQueueFamilyIndex = VK_QUEUE_FAMILY_EXTERNAL,
-                                      .buffer = buffer,
-                                      .size = VK_WHOLE_SIZE};
+  VkBufferMemoryBarrier release = {};
+  release.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER;
+  release.srcAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT;
+  release.srcQueueFamilyIndex = device.queue_family;
+  release.dstQueueFamilyIndex = VK_QUEUE_FAMILY_EXTERNAL;
+  release.buffer = buffer;
+  release.size = VK_WHOLE_SIZE;
   vk.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_TRANSFER_BIT,
                         VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, 0, 0, nullptr, 1, &release, 0,
                         nullptr);
   TB_RETURN_IF_ERROR(Check(vk.EndCommandBuffer(commands), "vkEndCommandBuffer"));
-  const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                            .commandBufferCount = 1,
-                            .pCommandBuffers = &commands};
+  VkSubmitInfo submit = {};
+  submit.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO;
+  submit.commandBufferCount = 1;
+  submit.pCommandBuffers = &commands;
   const std::lock_guard lock(device.queue_mutex);
   TB_RETURN_IF_ERROR(
       Check(vk.QueueSubmit(device.queue, 1, &submit, VK_NULL_HANDLE), "vkQueueSubmit"));

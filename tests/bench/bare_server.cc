@@ -27,7 +27,9 @@ using BareService = v1::Admin::WithRawMethod_GetStats<v1::Admin::AsyncService>;
 constexpr char kBareMethod[] = "/tensorbroker.v1.Admin/GetStats";
 
 void AwaitReadable(int fd) {
-  pollfd readable = {.fd = fd, .events = POLLIN};
+  pollfd readable = {};
+  readable.fd = fd;
+  readable.events = POLLIN;
   poll(&readable, 1, -1);
 }
 

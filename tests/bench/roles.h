@@ -46,9 +46,9 @@ struct Cast {
 struct Peer {
   std::string name;
   std::function<Cast(const Setup&)> round_trip;  // They take turns.
-  std::function<Cast(const Setup&, absl::Duration)> fan_out;
+  std::function<Cast(const Setup&, absl::Duration)> fan_out = {};
   // A team: one that writes 4K frames and gives their rate, and four that read and answer each.
-  std::function<std::vector<Child::Body>()> readers;
+  std::function<std::vector<Child::Body>()> readers = {};
 };
 
 Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_topic);

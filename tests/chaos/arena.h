@@ -84,7 +84,7 @@ struct Scoreboard {
 };
 
 struct PostedTicket {
-  std::array<char, 128> text;
+  std::array<char, 128> text = {};
   uint64_t stamp;
   int64_t good_until;  // At least.
 };

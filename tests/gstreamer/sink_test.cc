@@ -69,7 +69,9 @@ TEST_F(GStreamerSink, GivesADecoderThePaddingThatItAsksFor) {
   const std::string caps = "video/x-raw,format=NV12,width=1920,height=1080,framerate=30/1";
   const Harness sink = Start("allow-copy=false slots=14", caps);
   Subscriber subscriber = Must(Connect().Subscribe("video"));
-  const GstVideoAlignment padding = {.padding_bottom = 8, .padding_right = 128};
+  GstVideoAlignment padding = {};
+  padding.padding_bottom = 8;
+  padding.padding_right = 128;
   const Frame frame =
       ExpectCrosses(sink, Borrow(OfferedPool(sink, caps, &padding), 1), subscriber, caps);
   EXPECT_EQ(Must(frame.tensor("Y")).strides()[0], 2048);
@@ -119,7 +121,8 @@ TEST_F(GStreamerSink, RepeatsABufferWhileUpstreamHasEveryLoan) {
   EXPECT_TRUE(PixelsOf(kept.get(), kSmallVideo) == pixels);
 
   GstBuffer* another = nullptr;
-  GstBufferPoolAcquireParams no_wait = {.flags = GST_BUFFER_POOL_ACQUIRE_FLAG_DONTWAIT};
+  GstBufferPoolAcquireParams no_wait = {};
+  no_wait.flags = GST_BUFFER_POOL_ACQUIRE_FLAG_DONTWAIT;
   EXPECT_EQ(gst_buffer_pool_acquire_buffer(pool.get(), &another, &no_wait), GST_FLOW_EOS);
   auto waiting =
       std::async(std::launch::async, gst_buffer_pool_acquire_buffer, pool.get(), &another, nullptr);

@@ -75,7 +75,9 @@ void Control(int fd, unsigned long request, void* argument) {
 
 UniqueFd HeapBuffer(uint64_t size) {
   const UniqueFd heap(open(kSystemHeap, O_RDONLY | O_CLOEXEC));
-  dma_heap_allocation_data request{.len = size, .fd_flags = O_RDWR | O_CLOEXEC};
+  dma_heap_allocation_data request = {};
+  request.len = size;
+  request.fd_flags = O_RDWR | O_CLOEXEC;
   Control(heap.get(), DMA_HEAP_IOCTL_ALLOC, &request);
   return UniqueFd(static_cast<int>(request.fd));
 }
@@ -96,19 +98,24 @@ uint64_t InodeOf(int fd) {
 }
 
 Fence::Fence() : device_(open("/dev/dri/card0", O_RDWR | O_CLOEXEC)) {
-  drm_mode_create_dumb buffer{.height = 1, .width = 1, .bpp = 32};
+  drm_mode_create_dumb buffer = {};
+  buffer.height = 1;
+  buffer.width = 1;
+  buffer.bpp = 32;
   Control(device_.get(), DRM_IOCTL_MODE_CREATE_DUMB, &buffer);
-  drm_prime_handle prime{.handle = buffer.handle, .flags = DRM_CLOEXEC};
+  drm_prime_handle prime = {};
+  prime.handle = buffer.handle;
+  prime.flags = DRM_CLOEXEC;
   Control(device_.get(), DRM_IOCTL_PRIME_HANDLE_TO_FD, &prime);
   const UniqueFd dma_buf(prime.fd);
-  AttachArguments attach{.handle = buffer.handle, .write = 1};
+  AttachArguments attach{.handle = buffer.handle, .write = 1, .fence = 0, .padding = 0};
   Control(device_.get(), kVgemAttach, &attach);
   id_ = attach.fence;
   sync_file_ = Must(ExtractFence(dma_buf.get(), /*writing=*/false));
 }
 
 void Fence::Signal() const {
-  SignalArguments signal{.fence = id_};
+  SignalArguments signal{.fence = id_, .flags = 0};
   Control(device_.get(), kVgemSignal, &signal);
 }
 

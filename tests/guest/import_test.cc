@@ -175,13 +175,20 @@ TEST_F(DmaBufImportTest, PaddedNv12InTwoDescriptors) {
 class Camera {
  public:
   Camera() : device_(open("/dev/video0", O_RDWR | O_CLOEXEC)) {
-    v4l2_streamparm rate{.type = kCapture};
+    v4l2_streamparm rate = {};
+    rate.type = kCapture;
     rate.parm.capture.timeperframe = {1, 30};
     Control(device_.get(), VIDIOC_S_PARM, &rate);
-    v4l2_requestbuffers request{.count = 8, .type = kCapture, .memory = V4L2_MEMORY_MMAP};
+    v4l2_requestbuffers request = {};
+    request.count = 8;
+    request.type = kCapture;
+    request.memory = V4L2_MEMORY_MMAP;
     Control(device_.get(), VIDIOC_REQBUFS, &request);
     for (uint32_t index = 0; index < request.count; ++index) {
-      v4l2_exportbuffer exported{.type = kCapture, .index = index, .flags = O_RDONLY | O_CLOEXEC};
+      v4l2_exportbuffer exported = {};
+      exported.type = kCapture;
+      exported.index = index;
+      exported.flags = O_RDONLY | O_CLOEXEC;
       Control(device_.get(), VIDIOC_EXPBUF, &exported);
       buffers.emplace_back(exported.fd);
     }
@@ -191,7 +198,10 @@ class Camera {
 
   // Queues a buffer, or takes a full one.
   uint32_t Exchange(unsigned long request, uint32_t index = 0) const {
-    v4l2_buffer buffer{.index = index, .type = kCapture, .memory = V4L2_MEMORY_MMAP};
+    v4l2_buffer buffer = {};
+    buffer.index = index;
+    buffer.type = kCapture;
+    buffer.memory = V4L2_MEMORY_MMAP;
     Control(device_.get(), request, &buffer);
     return buffer.index;
   }

@@ -163,7 +163,9 @@ TEST_F(BrokenPeerTest, FloodsLeaveTheDaemonsMemoryBounded) {
 // A loopback connection with unsent bytes. Closing `sender` blocks for as long as `listener` lives.
 struct LingeringConnection {
   LingeringConnection() {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    sockaddr_in address = {};
+    address.sin_family = AF_INET;
+    address.sin_addr = {htonl(INADDR_LOOPBACK)};
     auto* const generic = reinterpret_cast<sockaddr*>(&address);
     socklen_t size = sizeof(address);
     const linger forever{1, 3600};

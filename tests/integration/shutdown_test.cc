@@ -111,7 +111,8 @@ TEST(ShutdownTest, StopWhileTakingOverBusyClientsLosesNothing) {
 class StalledStore {
  public:
   explicit StalledStore(const std::string& path) {
-    sockaddr_un address{.sun_family = AF_UNIX};
+    sockaddr_un address = {};
+    address.sun_family = AF_UNIX;
     path.copy(address.sun_path, sizeof(address.sun_path) - 1);
     if (unlink(path.c_str()) != 0 ||
         bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 ||

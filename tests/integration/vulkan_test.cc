@@ -61,10 +61,12 @@ void Succeed(VkResult result) {
 // The device that the daemon allocates on by default, or null.
 VkPhysicalDevice FirstDevice() {
   static VkPhysicalDevice first = [] {
-    const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
-                                           .apiVersion = VK_API_VERSION_1_1};
-    const VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, nullptr, 0,
-                                       &application};
+    VkApplicationInfo application = {};
+    application.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO;
+    application.apiVersion = VK_API_VERSION_1_1;
+    VkInstanceCreateInfo info = {};
+    info.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO;
+    info.pApplicationInfo = &application;
     static VkInstance instance = VK_NULL_HANDLE;
     VkPhysicalDevice device = VK_NULL_HANDLE;
     uint32_t count = 1;
@@ -83,8 +85,12 @@ class VulkanGpu {
     const VkDeviceQueueCreateInfo queue = {
         VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, kFamily, 1, &priority};
     const char* const name = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
-    const VkDeviceCreateInfo info = {
-        VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, nullptr, 0, 1, &queue, 0, nullptr, extensions, &name};
+    VkDeviceCreateInfo info = {};
+    info.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO;
+    info.queueCreateInfoCount = 1;
+    info.pQueueCreateInfos = &queue;
+    info.enabledExtensionCount = extensions;
+    info.ppEnabledExtensionNames = &name;
     Succeed(vkCreateDevice(FirstDevice(), &info, nullptr, &device_));
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0,
                                           kFamily};
@@ -119,13 +125,14 @@ class VulkanGpu {
  private:
   void Run(const std::vector<VulkanBuffer>& buffers,
            const std::function<void(VkCommandBuffer)>& record) const {
-    const VkCommandBufferAllocateInfo allocate = {
-        .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-        .commandPool = pool_,
-        .commandBufferCount = 1};
+    VkCommandBufferAllocateInfo allocate = {};
+    allocate.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO;
+    allocate.commandPool = pool_;
+    allocate.commandBufferCount = 1;
     VkCommandBuffer commands = VK_NULL_HANDLE;
     Succeed(vkAllocateCommandBuffers(device_, &allocate, &commands));
-    const VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    VkCommandBufferBeginInfo begin = {};
+    begin.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO;
     Succeed(vkBeginCommandBuffer(commands, &begin));
     for (const VulkanBuffer& buffer : buffers) buffer.RecordAcquire(commands, kFamily);
     record(commands);
@@ -133,8 +140,10 @@ class VulkanGpu {
     Succeed(vkEndCommandBuffer(commands));
     VkQueue queue = VK_NULL_HANDLE;
     vkGetDeviceQueue(device_, kFamily, 0, &queue);
-    const VkSubmitInfo submit = {
-        VK_STRUCTURE_TYPE_SUBMIT_INFO, nullptr, 0, nullptr, nullptr, 1, &commands};
+    VkSubmitInfo submit = {};
+    submit.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO;
+    submit.commandBufferCount = 1;
+    submit.pCommandBuffers = &commands;
     Succeed(vkQueueSubmit(queue, 1, &submit, VK_NULL_HANDLE));
     Succeed(vkQueueWaitIdle(queue));
   }
@@ -325,7 +334,7 @@ TEST_F(VulkanTest, MisuseIsAnError) {
 TEST(VulkanMemoryTypeTest, ABoardPrefersCachedMemoryAndACardItsOwn) {
   using vulkan::kCached, vulkan::kLocal, vulkan::kMappable;
   const VkPhysicalDeviceMemoryProperties types = {
-      4, {{kLocal}, {kLocal | kMappable}, {kCached}, {kLocal | kCached}}};
+      4, {{kLocal, 0}, {kLocal | kMappable, 0}, {kCached, 0}, {kLocal | kCached, 0}}, 0, {}};
   const auto choose = [&types](VkPhysicalDeviceType device, uint32_t allowed) {
     return Must(vulkan::ChooseMemoryType(device, types, allowed));
   };

@@ -21,12 +21,12 @@ namespace tensorbroker::test {
 inline constexpr uid_t kDaemonUid = 61000;
 
 struct DaemonOptions {
-  std::string config;     // The text of its config file.
-  size_t store_size = 0;  // Not 0: it has a descriptor store, and survives restarts.
-  rlim_t open_files = 0;  // Not 0: its RLIMIT_NOFILE.
-  bool as_root = false;   // For devices that only root may open.
+  std::string config = {};  // The text of its config file.
+  size_t store_size = 0;    // Not 0: it has a descriptor store, and survives restarts.
+  rlim_t open_files = 0;    // Not 0: its RLIMIT_NOFILE.
+  bool as_root = false;     // For devices that only root may open.
   bool start = true;
-  std::function<void()> set_up;  // As in SpawnOptions.
+  std::function<void()> set_up = {};  // As in SpawnOptions.
   std::string program = ProgramPath("tensorbrokerd");
 };
 

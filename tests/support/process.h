@@ -25,12 +25,12 @@ inline constexpr bool kSanitized = false;
 #endif
 
 struct SpawnOptions {
-  std::optional<uid_t> uid;  // Its gid too. It needs root.
-  std::vector<gid_t> groups;
-  Args environment;              // "NAME=value", added to ours. A value of $$ is the child's pid.
-  bool merge_stderr = false;     // Read stderr with stdout; otherwise it goes to the test's.
-  int death_signal = SIGKILL;    // What it gets if this process dies.
-  std::function<void()> set_up;  // Runs between fork and exec, while still root.
+  std::optional<uid_t> uid = {};  // Its gid too. It needs root.
+  std::vector<gid_t> groups = {};
+  Args environment = {};       // "NAME=value", added to ours. A value of $$ is the child's pid.
+  bool merge_stderr = false;   // Read stderr with stdout; otherwise it goes to the test's.
+  int death_signal = SIGKILL;  // What it gets if this process dies.
+  std::function<void()> set_up = {};  // Runs between fork and exec, while still root.
 };
 
 // Its stdin and stdout are ours. It is killed when this goes, or when the test's process dies.

@@ -19,7 +19,8 @@ StoreStandIn::StoreStandIn(std::string socket_path, size_t capacity)
     : path_(std::move(socket_path)),
       capacity_(capacity),
       socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)) {
-  sockaddr_un address{.sun_family = AF_UNIX};
+  sockaddr_un address = {};
+  address.sun_family = AF_UNIX;
   path_.copy(address.sun_path, sizeof(address.sun_path) - 1);
   if (bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 ||
       chmod(path_.c_str(), 0666) != 0) {

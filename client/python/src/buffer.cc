@@ -36,8 +36,8 @@ const char* StructFormat(DType dtype) {
 
 struct BufferExport {
   TensorMapping mapping;
-  std::array<Py_ssize_t, kMaxRank> shape;
-  std::array<Py_ssize_t, kMaxRank> strides;
+  std::array<Py_ssize_t, kMaxRank> shape = {};
+  std::array<Py_ssize_t, kMaxRank> strides = {};
 };
 
 // The order of elements that a consumer takes for granted, as PyBuffer_IsContiguous names it.
@@ -59,13 +59,16 @@ void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
   std::ranges::copy(tensor.shape(), exported->shape.begin());
   std::ranges::copy(tensor.strides(), exported->strides.begin());
   view = {.buf = exported->mapping.data(),
+          .obj = nullptr,
           .len = static_cast<Py_ssize_t>(tensor.byte_size()),
           .itemsize = BitsOf(tensor.dtype()) / 8,
           .readonly = !tensor.writable(),
           .ndim = static_cast<int>(tensor.rank()),
           .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format) : nullptr,
           .shape = exported->shape.data(),
-          .strides = exported->strides.data()};
+          .strides = exported->strides.data(),
+          .suboffsets = nullptr,
+          .internal = nullptr};
   const std::optional<char> order = AssumedOrder(flags);
   if (order && PyBuffer_IsContiguous(&view, *order) == 0) {
     Raise(PyExc_BufferError, "the tensor is not contiguous; use numpy.asarray(), or a clone()");

@@ -62,7 +62,7 @@ class CallerCore final : public StreamWatch {
     std::shared_ptr<Channel> requests;
     bool ready = false;  // Its stream of replies to this caller has appeared.
     bool listed = true;  // If not, it has stopped serving, or has yet to heal.
-    std::vector<Outstanding> outstanding;
+    std::vector<Outstanding> outstanding = {};
 
     // How much of max_outstanding is in use: loans plus unanswered requests. A request that is kept
     // for a retry is still on loan, and counts once.

@@ -25,12 +25,12 @@ struct StreamNews {
   enum class Kind { kNone, kFrame, kArrived, kDeparted, kRefused, kLostFrame };
 
   Kind kind = Kind::kNone;
-  std::optional<Frame> frame;
+  std::optional<Frame> frame = {};
   uint64_t peer = 0;
-  std::shared_ptr<void> context;  // What `prepare` gave for the stream.
-  std::string name;               // Empty for a frame.
-  absl::Status error;             // For kRefused and kLostFrame.
-  uint64_t lost = 0;              // For kLostFrame, the frame's sequence number.
+  std::shared_ptr<void> context = {};  // What `prepare` gave for the stream.
+  std::string name;                    // Empty for a frame.
+  absl::Status error;                  // For kRefused and kLostFrame.
+  uint64_t lost = 0;                   // For kLostFrame, the frame's sequence number.
 };
 
 // Thread-safe.
@@ -40,16 +40,16 @@ class StreamSet final : public StreamWatch {
 
   struct Options {
     std::string prefix;
-    std::string service;
+    std::string service = {};
     // `history` applies to the streams that exist at first. Later ones start with their whole
     // window.
     SubscribeOptions seat;
     // Both are optional, and run during a listing. `max_held` runs before a seat is taken: it
     // overrides seat.max_held, or gives 0 to skip the stream. `prepare` runs afterwards, and its
     // result comes back as StreamNews::context.
-    std::function<uint32_t(const v1::ListResponse::Entry&)> max_held;
+    std::function<uint32_t(const v1::ListResponse::Entry&)> max_held = {};
     std::function<absl::StatusOr<std::shared_ptr<void>>(Session&, const v1::ListResponse::Entry&)>
-        prepare;
+        prepare = {};
   };
 
   static absl::StatusOr<std::shared_ptr<StreamSet>> Create(Session& session, Options options);

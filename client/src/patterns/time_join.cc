@@ -18,7 +18,7 @@ class JoinCore {
  public:
   struct Input {
     std::shared_ptr<Subscription> subscription;
-    std::optional<Frame> candidate;
+    std::optional<Frame> candidate = {};
 
     absl::Duration time() const { return absl::Nanoseconds(candidate->timestamp_ns()); }
   };

@@ -100,14 +100,14 @@ struct GrpcChannel::Stream {
 
   int32_t id = 0;
   std::string_view request;  // What nghttp2 has yet to take.
-  std::string response;
-  std::optional<absl::StatusCode> code;
-  std::string message;
-  absl::Status failure;  // Our own, in taking the answer.
+  std::string response = {};
+  std::optional<absl::StatusCode> code = {};
+  std::string message = {};
+  absl::Status failure = {};  // Our own, in taking the answer.
   bool closed = false;
   bool away = false;  // Its caller is running the program's code, and can take nothing over.
   uint32_t reset_code = NGHTTP2_NO_ERROR;
-  std::condition_variable changed;
+  std::condition_variable changed = {};
 };
 
 // nghttp2 calls these under the lock. A stream whose caller has given up is not found.
@@ -227,7 +227,8 @@ absl::Status GrpcChannel::Submit(std::string_view method, Stream& stream) {
                              HeaderField("content-type", "application/grpc"),
                              HeaderField("te", "trailers"),
                              HeaderField(wire::kTokenKey, token_)};
-  const nghttp2_data_provider body{.read_callback = Callbacks::ReadRequest};
+  nghttp2_data_provider body = {};
+  body.read_callback = Callbacks::ReadRequest;
   const int32_t id =
       nghttp2_submit_request(session_, nullptr, fields.data(), fields.size(), &body, nullptr);
   if (id < 0) return Http2Error(id);
@@ -255,7 +256,7 @@ absl::Status GrpcChannel::Await(std::unique_lock<std::mutex>& lock, Stream& stre
       stream.changed.wait_until(lock, NextLook(deadline).as_time_point());
       continue;
     }
-    pollfd ready{socket_->fd()};
+    pollfd ready{socket_->fd(), 0, 0};
     if (reads) ready.events |= POLLIN;
     if (!unsent_.empty()) ready.events |= POLLOUT;
     const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());

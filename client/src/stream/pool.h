@@ -52,18 +52,18 @@ struct Pool {
   absl::Status AddFence(uint32_t index, int sync_file, MapMode mode, absl::Duration timeout) const;
 
   uint32_t first_generation;
-  uint32_t generation;
+  uint32_t generation = 0;
   bool has_dma_bufs = false;
-  size_t slot_step;  // Entries of `buffers` for each slot; 0 if the pool is packed.
+  size_t slot_step = 0;  // Entries of `buffers` for each slot; 0 if the pool is packed.
   // Slot by slot. A slot with no buffers repeats those of the first slot that has some, so that any
   // slot number in a frame's header leads to mapped memory.
-  std::vector<MappedBuffer> buffers;
-  absl::InlinedVector<size_t, 4> strides;  // For each buffer of a slot; 0 unless it is packed.
-  std::vector<uint32_t> slots;             // Those that have buffers, rising.
+  std::vector<MappedBuffer> buffers = {};
+  absl::InlinedVector<size_t, 4> strides = {};  // For each buffer of a slot; 0 unless it is packed.
+  std::vector<uint32_t> slots = {};             // Those that have buffers, rising.
   // Where each slot's first buffer starts, if the CPU may touch that at any time, else null.
-  std::vector<std::byte*> first_bytes;
+  std::vector<std::byte*> first_bytes = {};
   Layout layout;
-  v1::Pool message;
+  v1::Pool message = {};
 };
 
 // What a publisher and a subscriber both map on attaching.

@@ -23,7 +23,7 @@ namespace tensorbroker::internal {
 // A stream's place in a service; see CreateStreamRequest.
 struct ServiceRole {
   std::string service;
-  std::string peer;
+  std::string peer = {};
 };
 
 // Thread-safe.

@@ -87,8 +87,8 @@ class PublisherState {
   // A change of format, of subscribers or of both, which must happen in one step: a pool has room
   // only for the subscribers that it was made for.
   struct Change {
-    FrameFormat::Shared from;
-    FrameFormat::Shared to;
+    FrameFormat::Shared from = {};
+    FrameFormat::Shared to = {};
     uint32_t generation = 0;  // If the pool changes, what its frames' headers name.
     const stream::SubscriberEntries* subscribers = nullptr;
   };

@@ -17,7 +17,8 @@ namespace tensorbroker::internal {
 struct SeatRequest {
   std::string name;
   SubscribeOptions options;
-  FrameId resumed;  // If the stream has this id, its history starts no earlier than this frame.
+  FrameId resumed =
+      {};  // If the stream has this id, its history starts no earlier than this frame.
   // Whether to get a seat on a stream that takes this one's name while it is orphaned.
   bool follow = false;
 };

@@ -39,7 +39,7 @@ using Model = std::map<Index, int64_t>;
 
 struct Modelled {
   Tensor tensor;
-  Model model;
+  Model model = {};
 };
 
 bool IsFourBit(DType dtype) { return BitsOf(dtype) == 4; }
