@@ -1,6 +1,6 @@
 # The client, compiled once for libtensorbroker and libtensorbroker_c.
 add_library(tensorbroker_objects OBJECT
-  src/client.cc src/fork.cc src/interrupt.cc src/serialize.cc src/version.cc
+  src/client.cc src/fork.cc src/guard.cc src/interrupt.cc src/serialize.cc src/version.cc
   src/cuda/cuda.cc src/cuda/cuda_bytes.cc src/cuda/deferred.cc
   src/memory/broker_storage.cc src/memory/cuda_memory.cc src/memory/dma_buf_memory.cc
   src/memory/dma_buf_syncs.cc src/memory/host_mapping.cc src/memory/kept_fd.cc

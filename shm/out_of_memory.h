@@ -21,9 +21,9 @@ inline const absl::Status& kOutOfMemory = *new absl::Status(absl::ResourceExhaus
 // state at its first use, and aborts if it cannot. A thread calls this while there is memory.
 inline void PrepareToThrow() { const std::exception_ptr none = std::current_exception(); }
 
-// `call` gives a Status or a StatusOr.
+// `call` gives a Status or a StatusOr. Public calls get this from Guard, in client/src/guard.h.
 template <typename Call>
-auto CatchOutOfMemory(const Call& call) -> decltype(call()) {
+[[gnu::always_inline]] inline auto CatchOutOfMemory(const Call& call) -> decltype(call()) {
   try {
     return call();
   } catch (const std::bad_alloc&) {
@@ -32,11 +32,5 @@ auto CatchOutOfMemory(const Call& call) -> decltype(call()) {
 }
 
 }  // namespace tensorbroker::internal
-
-// The same for a whole function, after its body in a `try` block.
-#define TB_CATCH_OUT_OF_MEMORY                     \
-  catch (const std::bad_alloc&) {                  \
-    return ::tensorbroker::internal::kOutOfMemory; \
-  }
 
 #endif  // TENSORBROKER_SHM_OUT_OF_MEMORY_H_

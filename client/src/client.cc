@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "client/src/convert.h"
+#include "client/src/guard.h"
 #include "client/src/memory/broker_storage.h"
 #include "client/src/patterns/caller_core.h"
 #include "client/src/patterns/server_core.h"
@@ -15,7 +16,6 @@
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "proto/layout_codec.h"
-#include "shm/out_of_memory.h"
 #include "shm/runtime_dir.h"
 #include "shm/text.h"
 
@@ -105,172 +105,174 @@ absl::StatusOr<std::vector<ListEntry>> ListAll(Connector& connector, std::string
 
 Client::Client(std::shared_ptr<Connector> connector) : connector_(std::move(connector)) {}
 
-absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) try {
-  TB_RETURN_IF_ERROR(wire::CheckClientName(options.name));
-  // Absolute, so that reconnecting does not depend on the working directory.
-  std::error_code error;
-  const std::string directory = std::filesystem::absolute(RuntimeDir(options.runtime_dir), error);
-  if (error) return SystemError("finding the runtime directory", error.value());
-  auto connector =
-      std::make_shared<Connector>(internal::Endpoint{directory, options.timeout, options.name});
-  const Deadline deadline = Deadline::After(options.timeout);
-  TB_RETURN_IF_ERROR(connector->LiveSession({deadline, deadline}).status());
-  return Client(std::move(connector));
+absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) {
+  return internal::Guard([&]() -> absl::StatusOr<Client> {
+    TB_RETURN_IF_ERROR(wire::CheckClientName(options.name));
+    // Absolute, so that reconnecting does not depend on the working directory.
+    std::error_code error;
+    const std::string directory = std::filesystem::absolute(RuntimeDir(options.runtime_dir), error);
+    if (error) return SystemError("finding the runtime directory", error.value());
+    auto connector =
+        std::make_shared<Connector>(internal::Endpoint{directory, options.timeout, options.name});
+    const Deadline deadline = Deadline::After(options.timeout);
+    TB_RETURN_IF_ERROR(connector->LiveSession({deadline, deadline}).status());
+    return Client(std::move(connector));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::CreateTensor(TensorSpec spec, const AllocateOptions& options) const
-    try {
-  return OnlyTensor(CreateSet(LayoutOf(std::move(spec)), options));
+absl::StatusOr<Tensor> Client::CreateTensor(TensorSpec spec, const AllocateOptions& options) const {
+  return internal::Guard([&] { return OnlyTensor(CreateSet(LayoutOf(std::move(spec)), options)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::CreateSet(LayoutSpec spec, const AllocateOptions& options) const
-    try {
-  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
-  const auto allocate = std::bind_front(AllocatorFor(connector_, options), layout);
-  if (!options.lazy) return AsSet(allocate());
-  return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kBroker, allocate));
+absl::StatusOr<TensorSet> Client::CreateSet(LayoutSpec spec, const AllocateOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<TensorSet> {
+    TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
+    const auto allocate = std::bind_front(AllocatorFor(connector_, options), layout);
+    if (!options.lazy) return AsSet(allocate());
+    return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kBroker, allocate));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Import(TensorSpec spec, int fd) const try {
-  return OnlyTensor(ImportSet(LayoutOf(std::move(spec)), {fd}));
+absl::StatusOr<Tensor> Client::Import(TensorSpec spec, int fd) const {
+  return internal::Guard([&] { return OnlyTensor(ImportSet(LayoutOf(std::move(spec)), {fd})); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::ImportSet(LayoutSpec spec, absl::Span<const int> fds) const try {
-  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
-  return AsSet(connector_->Run(kNoWait, [&](Session& session, CallTimes times) {
-    return internal::ImportIntoBroker(session, times, layout, fds);
-  }));
+absl::StatusOr<TensorSet> Client::ImportSet(LayoutSpec spec, absl::Span<const int> fds) const {
+  return internal::Guard([&]() -> absl::StatusOr<TensorSet> {
+    TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
+    return AsSet(connector_->Run(kNoWait, [&](Session& session, CallTimes times) {
+      return internal::ImportIntoBroker(session, times, layout, fds);
+    }));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Clone(const Tensor& tensor, const AllocateOptions& options) const
-    try {
-  return internal::CloneInto(tensor, AllocatorFor(connector_, options));
+absl::StatusOr<Tensor> Client::Clone(const Tensor& tensor, const AllocateOptions& options) const {
+  return internal::Guard(
+      tensor, [&] { return internal::CloneInto(tensor, AllocatorFor(connector_, options)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::Clone(const TensorSet& set, const AllocateOptions& options) const
-    try {
-  return internal::CloneInto(set, AllocatorFor(connector_, options));
+absl::StatusOr<TensorSet> Client::Clone(const TensorSet& set,
+                                        const AllocateOptions& options) const {
+  return internal::Guard(
+      set, [&] { return internal::CloneInto(set, AllocatorFor(connector_, options)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Redeem(std::string_view ticket) const try {
-  return OnlyTensor(RedeemTicket(*connector_, ticket, /*single_tensor=*/true));
+absl::StatusOr<Tensor> Client::Redeem(std::string_view ticket) const {
+  return internal::Guard(
+      [&] { return OnlyTensor(RedeemTicket(*connector_, ticket, /*single_tensor=*/true)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::RedeemSet(std::string_view ticket) const try {
-  return RedeemTicket(*connector_, ticket, /*single_tensor=*/false);
+absl::StatusOr<TensorSet> Client::RedeemSet(std::string_view ticket) const {
+  return internal::Guard(
+      [&] { return RedeemTicket(*connector_, ticket, /*single_tensor=*/false); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Client::Open(std::string_view name, const OpenOptions& options) const try {
-  return OnlyTensor(OpenName(*connector_, name, options, /*single_tensor=*/true));
+absl::StatusOr<Tensor> Client::Open(std::string_view name, const OpenOptions& options) const {
+  return internal::Guard(
+      [&] { return OnlyTensor(OpenName(*connector_, name, options, /*single_tensor=*/true)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> Client::OpenSet(std::string_view name, const OpenOptions& options) const
-    try {
-  return OpenName(*connector_, name, options, /*single_tensor=*/false);
+absl::StatusOr<TensorSet> Client::OpenSet(std::string_view name, const OpenOptions& options) const {
+  return internal::Guard(
+      [&] { return OpenName(*connector_, name, options, /*single_tensor=*/false); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::Status Client::Unbind(std::string_view name) const try {
-  TB_RETURN_IF_ERROR(wire::CheckName(name));
-  v1::UnbindRequest request;
-  request.set_name(std::string(name));
-  return CallDaemon(*connector_, request).status();
+absl::Status Client::Unbind(std::string_view name) const {
+  return internal::Guard([&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
+    v1::UnbindRequest request;
+    request.set_name(std::string(name));
+    return CallDaemon(*connector_, request).status();
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<std::vector<ListEntry>> Client::ListNames(std::string_view prefix) const try {
-  return ListAll(*connector_, prefix, /*streams=*/false);
+absl::StatusOr<std::vector<ListEntry>> Client::ListNames(std::string_view prefix) const {
+  return internal::Guard([&] { return ListAll(*connector_, prefix, /*streams=*/false); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<std::vector<ListEntry>> Client::ListStreams(std::string_view prefix) const try {
-  return ListAll(*connector_, prefix, /*streams=*/true);
+absl::StatusOr<std::vector<ListEntry>> Client::ListStreams(std::string_view prefix) const {
+  return internal::Guard([&] { return ListAll(*connector_, prefix, /*streams=*/true); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<StreamDescription> Client::DescribeStream(std::string_view name) const try {
-  TB_RETURN_IF_ERROR(wire::CheckName(name));
-  v1::ListRequest request;
-  request.set_streams(true);
-  request.set_prefix(std::string(name));
-  request.set_describe(true);
-  TB_ASSIGN_OR_RETURN(const v1::ListResponse page, CallDaemon(*connector_, request));
-  if (page.entries().empty() || page.entries(0).name() != name)
-    return absl::NotFoundError("there is no stream " + Quote(name) + " that this user may read");
-  const v1::ListResponse::Entry& entry = page.entries(0);
-  TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(entry.layout()));
-  return StreamDescription{.id = entry.generation(),
-                           .layout = std::move(layout),
-                           .depth = entry.geometry().depth(),
-                           .metadata_bytes = entry.geometry().metadata_bytes(),
-                           .allow_lossless = entry.geometry().allow_lossless()};
+absl::StatusOr<StreamDescription> Client::DescribeStream(std::string_view name) const {
+  return internal::Guard([&]() -> absl::StatusOr<StreamDescription> {
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
+    v1::ListRequest request;
+    request.set_streams(true);
+    request.set_prefix(std::string(name));
+    request.set_describe(true);
+    TB_ASSIGN_OR_RETURN(const v1::ListResponse page, CallDaemon(*connector_, request));
+    if (page.entries().empty() || page.entries(0).name() != name)
+      return absl::NotFoundError("there is no stream " + Quote(name) + " that this user may read");
+    const v1::ListResponse::Entry& entry = page.entries(0);
+    TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(entry.layout()));
+    return StreamDescription{.id = entry.generation(),
+                             .layout = std::move(layout),
+                             .depth = entry.geometry().depth(),
+                             .metadata_bytes = entry.geometry().metadata_bytes(),
+                             .allow_lossless = entry.geometry().allow_lossless()};
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<Publisher> Client::CreateStream(std::string_view name,
-                                               const StreamOptions& options) const try {
-  TB_RETURN_IF_ERROR(wire::CheckName(name));
-  TB_ASSIGN_OR_RETURN(auto core,
-                      connector_->Run(options.wait, [&](Session& session, CallTimes times) {
-                        return internal::PublisherCore::Attach(session, times, name, options);
-                      }));
-  return Publisher(std::move(core));
+                                               const StreamOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<Publisher> {
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
+    TB_ASSIGN_OR_RETURN(auto core,
+                        connector_->Run(options.wait, [&](Session& session, CallTimes times) {
+                          return internal::PublisherCore::Attach(session, times, name, options);
+                        }));
+    return Publisher(std::move(core));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<Subscriber> Client::Subscribe(std::string_view name,
-                                             const SubscribeOptions& options) const try {
-  TB_RETURN_IF_ERROR(wire::CheckName(name));
-  const auto join = [&](Session& session, CallTimes times) -> absl::StatusOr<Subscriber> {
-    TB_ASSIGN_OR_RETURN(
-        auto core,
-        internal::SubscriberCore::Attach(
-            session, times, {.name = std::string(name), .options = options, .follow = true}));
-    TB_RETURN_IF_ERROR(core->AwaitAdmission(std::min(times.answer, session.UsualTimes().answer)));
-    return Subscriber(internal::MakeUninheritable<internal::Subscription>(std::move(core)));
-  };
-  return connector_->Run(options.wait, join);
+                                             const SubscribeOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<Subscriber> {
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
+    const auto join = [&](Session& session, CallTimes times) -> absl::StatusOr<Subscriber> {
+      TB_ASSIGN_OR_RETURN(
+          auto core,
+          internal::SubscriberCore::Attach(
+              session, times, {.name = std::string(name), .options = options, .follow = true}));
+      TB_RETURN_IF_ERROR(core->AwaitAdmission(std::min(times.answer, session.UsualTimes().answer)));
+      return Subscriber(internal::MakeUninheritable<internal::Subscription>(std::move(core)));
+    };
+    return connector_->Run(options.wait, join);
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<PrefixSubscriber> Client::SubscribeAll(std::string_view prefix,
-                                                      const SubscribeOptions& options) const try {
-  if (!prefix.empty()) TB_RETURN_IF_ERROR(wire::CheckName(prefix));
-  TB_ASSIGN_OR_RETURN(auto set, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
-    return internal::StreamSet::Create(session, {.prefix = std::string(prefix), .seat = options});
-  }));
-  set->AwaitAdmissions();
-  return PrefixSubscriber(std::move(set));
+                                                      const SubscribeOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<PrefixSubscriber> {
+    if (!prefix.empty()) TB_RETURN_IF_ERROR(wire::CheckName(prefix));
+    TB_ASSIGN_OR_RETURN(auto set, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+      return internal::StreamSet::Create(session, {.prefix = std::string(prefix), .seat = options});
+    }));
+    set->AwaitAdmissions();
+    return PrefixSubscriber(std::move(set));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Server> Client::Serve(std::string_view name, const ServeOptions& options) const try {
-  TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
-  TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
-    return internal::ServerCore::Create(session, name, options);
-  }));
-  return Server(std::move(core));
+absl::StatusOr<Server> Client::Serve(std::string_view name, const ServeOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<Server> {
+    TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+    TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+      return internal::ServerCore::Create(session, name, options);
+    }));
+    return Server(std::move(core));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::StatusOr<Caller> Client::CreateCaller(std::string_view name,
-                                            const CallerOptions& options) const try {
-  TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
-  TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
-    return internal::CallerCore::Create(session, name, options);
-  }));
-  return Caller(std::move(core));
+                                            const CallerOptions& options) const {
+  return internal::Guard([&]() -> absl::StatusOr<Caller> {
+    TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+    TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
+      return internal::CallerCore::Create(session, name, options);
+    }));
+    return Caller(std::move(core));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace tensorbroker

@@ -4,6 +4,7 @@
 // what that lock guards half changed. It therefore never touches state that its parent could
 // change: it abandons that, and starts its own. So a fork does not wait for calls that are under
 // way, which may be waiting for a stopped daemon. It takes one lock, that of the ForkCleanups.
+// guard.h keeps the child's calls away from that state.
 //
 // State for the whole process is made without a lock (shm/singleton.h), or as the library loads
 // (proto/ready_messages.cc.in).

@@ -50,7 +50,7 @@ class BiasedMutex {
   void unlock() { without_bias_ ? UnlockWithoutBias() : UnlockWithBias(); }
 
   // Takes it only if this thread has the bias. Neither of these two makes a call.
-  bool TryWithBias() {
+  [[gnu::always_inline]] bool TryWithBias() {
     if (bias_.load(std::memory_order_relaxed) != ThreadPointer()) [[unlikely]]
       return false;
     inside_.store(true, std::memory_order_relaxed);

@@ -24,12 +24,32 @@ class Creator {
   uint32_t depth_ = fork_depth.load(std::memory_order_relaxed);
 };
 
+// The base of an object that a forked child may not use. Make it with MakeUninheritable.
+class Uninheritable {
+ public:
+  bool inherited() const { return creator_.is_ancestor(); }
+
+ private:
+  const Creator creator_;
+};
+
 // Like make_shared, but a forked child never destroys the object.
 template <typename T, typename... Args>
 std::shared_ptr<T> MakeUninheritable(Args&&... args) {
   return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [creator = Creator()](T* object) {
     if (!creator.is_ancestor()) delete object;
   });
+}
+
+// Another pointer to `object`, whose last copy calls `last_use(object)`, except in a forked child.
+template <typename T, typename LastUse>
+std::shared_ptr<T> OnLastUse(std::shared_ptr<T> object, LastUse last_use) {
+  T* const address = object.get();
+  return std::shared_ptr<T>(
+      address, [object = std::move(object), last_use, creator = Creator()](T*) mutable {
+        if (!creator.is_ancestor()) last_use(object);
+        object.reset();
+      });
 }
 
 // A T for each process, made at its first use there. Thread-safe.

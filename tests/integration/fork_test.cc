@@ -189,6 +189,71 @@ TEST_F(ForkTest, InheritedStreamsNameTheCureAndNothingPassesExec) {
   EXPECT_EQ(Spawn("ForkWithAStream").Wait(), 0);
 }
 
+TB_ROLE(ForkWithEveryKindOfEnd) {
+  const Client client = Connect();
+  const Layout layout = Must(Layout::Create(LayoutOf(Bytes(64))));
+  Publisher publisher = Must(client.CreateStream("s", {.layout = layout.spec()}));
+  Subscriber first = Must(client.Subscribe("s"));
+  Subscriber second = Must(client.Subscribe("s"));
+  TimeJoin join = Must(TimeJoin::Create({&first, &second}));
+  PrefixSubscriber all = Must(client.SubscribeAll("s"));
+  PublishStamped(publisher, 1);
+  const Frame frame = Must(first.Take(1));
+  const Tensor tensor = Must(frame.tensor());
+  const SharedBuffer shared = Must(frame.shared_buffer());
+  Server server = Must(client.Serve("work"));
+  Caller caller = Must(client.CreateCaller("work"));
+  PendingReply reply =
+      Must(caller.Send(Must(caller.Acquire(layout, kPatience)), {.timeout = kPatience}));
+  Loan question = Must(caller.Acquire(layout, kPatience));
+  std::optional<Request> request = Must(server.Receive(kPatience));
+  Loan answer = Must(request->Acquire(layout));
+  const auto child = [&] {
+    const Tensor local = Must(Tensor::CreateLocal(Bytes(64)));
+    for (const absl::Status& status : {
+             publisher.Resume(),
+             publisher.Import(layout, {}, nullptr).status(),
+             first.Take(frame.id()).status(),
+             first.TakeNearest(0).status(),
+             join.Receive(kPatience).status(),
+             TimeJoin::Create({&first, &second}).status(),
+             all.Receive(kPatience).status(),
+             all.ReceiveEvent(kPatience).status(),
+             frame.metadata().status(),
+             frame.Share().status(),
+             tensor.Bind("name").status(),
+             tensor.Dequantize().status(),
+             local.CopyFrom(tensor),
+             client.Clone(tensor).status(),
+             shared.fd().status(),
+             shared.address().status(),
+             shared.AwaitFences(MapMode::kRead, kPatience),
+             server.Receive(kPatience).status(),
+             request->Acquire(layout).status(),
+             request->Reply(std::move(answer)),
+             request->Fail(absl::AbortedError("")),
+             caller.Acquire(layout).status(),
+             caller.Send(std::move(question)).status(),
+             reply.Get().status(),
+         }) {
+      EXPECT_ERROR(status, kFailedPrecondition, kStreamCure);
+    }
+    EXPECT_THAT((std::vector{all.fd(), server.fd(), caller.fd()}), testing::Each(-1));
+    EXPECT_EQ(publisher.subscriber_count() + caller.worker_count() + first.window().newest, 0);
+    EXPECT_TRUE(publisher.layout().empty() && first.layout().empty() && all.streams().empty());
+    EXPECT_TRUE(reply.ready() && reply.Wait(kPatience));
+    request.reset();
+  };
+  EXPECT_EQ(InChild(child), 0);
+  Stamp(answer, 2);
+  Must(request->Reply(std::move(answer)));
+  EXPECT_EQ(StampOf(Must(reply.Get())), 2);
+}
+
+TEST_F(ForkTest, EveryKindOfEndIsRefusedInAChildAndCarriesOnInItsParent) {
+  EXPECT_EQ(Spawn("ForkWithEveryKindOfEnd").Wait(), 0);
+}
+
 // In a child that has dropped `handle` and made mappings of that size, `bytes` must still fault.
 void ExpectFaultInChild(const Client& client, std::optional<Mapping>& handle) {
   const volatile std::byte* const bytes = handle->data();

@@ -6,11 +6,11 @@
 
 #include "client/src/cuda/cuda_bytes.h"
 #include "client/src/cuda/deferred.h"
+#include "client/src/guard.h"
 #include "client/src/stream/publisher_core.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/cuda/barrier.h"
-#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/shared_buffer.h"
@@ -22,6 +22,7 @@ namespace internal {
 // A frame that waits for a GPU, and a second handle on its publisher.
 class DeferredPublisher {
  public:
+  static const PublisherCore& CoreOf(const Publisher& publisher) { return *publisher.core_; }
   static LaneKey KeyOf(const Publisher& publisher) { return {publisher.core_.get()}; }
 
   static absl::Status Defer(Publisher& publisher, Loan& loan, std::shared_ptr<StreamPoint> point,
@@ -130,56 +131,61 @@ absl::StatusOr<std::shared_ptr<internal::StreamPoint>> PointOn(CudaStream stream
 
 }  // namespace
 
-absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode) try {
-  if (!tensor) return internal::EmptyHandleError();
-  if (mode != MapMode::kRead && !tensor.writable()) return internal::ReadOnlyError();
-  TB_ASSIGN_OR_RETURN(const cuda::Mapping* mapping, Imported(internal::DeviceOf(tensor)));
-  if (mapping == nullptr) {
-    TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
-    TB_ASSIGN_OR_RETURN(mapping, Registered(buffer));
-    if (mode != MapMode::kRead) tensor.set().storage()->NoteDeviceWrites();
-  }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take pointers, and the driver gives numbers.
-  return CudaPointer{reinterpret_cast<void*>(mapping->address + tensor.offset()),
-                     mapping->device.ordinal};
+absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode) {
+  return internal::Guard(tensor, [&]() -> absl::StatusOr<CudaPointer> {
+    if (!tensor) return internal::EmptyHandleError();
+    if (mode != MapMode::kRead && !tensor.writable()) return internal::ReadOnlyError();
+    TB_ASSIGN_OR_RETURN(const cuda::Mapping* mapping, Imported(internal::DeviceOf(tensor)));
+    if (mapping == nullptr) {
+      TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
+      TB_ASSIGN_OR_RETURN(mapping, Registered(buffer));
+      if (mode != MapMode::kRead) tensor.set().storage()->NoteDeviceWrites();
+    }
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as numbers.
+    return CudaPointer{reinterpret_cast<void*>(mapping->address + tensor.offset()),
+                       mapping->device.ordinal};
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::Status PublishAfter(Publisher& publisher, Loan&& loan, CudaStream stream,
-                          const PublishOptions& options) try {
-  using internal::DeferredPublisher;
-  TB_RETURN_IF_ERROR(DeferredPublisher::Check(publisher, loan, options));
-  TB_RETURN_IF_ERROR(internal::TakeLaneError(DeferredPublisher::KeyOf(publisher)));
-  TB_ASSIGN_OR_RETURN(auto point, PointOn(stream, loan));
-  if (!point->recorded()) {
-    return absl::FailedPreconditionError(
-        "the CUDA stream is capturing a graph; make this call after the graph's launch");
-  }
-  return DeferredPublisher::Defer(publisher, loan, std::move(point), options);
+                          const PublishOptions& options) {
+  return internal::Guard(internal::DeferredPublisher::CoreOf(publisher), [&]() -> absl::Status {
+    using internal::DeferredPublisher;
+    TB_RETURN_IF_ERROR(DeferredPublisher::Check(publisher, loan, options));
+    TB_RETURN_IF_ERROR(internal::TakeLaneError(DeferredPublisher::KeyOf(publisher)));
+    TB_ASSIGN_OR_RETURN(auto point, PointOn(stream, loan));
+    if (!point->recorded()) {
+      return absl::FailedPreconditionError(
+          "the CUDA stream is capturing a graph; make this call after the graph's launch");
+    }
+    return DeferredPublisher::Defer(publisher, loan, std::move(point), options);
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout) try {
-  const internal::LaneKey key = internal::DeferredPublisher::KeyOf(publisher);
-  if (internal::FinishLane(key, timeout)) return internal::TakeLaneError(key);
-  return absl::DeadlineExceededError(
-      "a frame still waits for its CUDA stream, or for a lossless subscriber");
+absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout) {
+  return internal::Guard(internal::DeferredPublisher::CoreOf(publisher), [&]() -> absl::Status {
+    const internal::LaneKey key = internal::DeferredPublisher::KeyOf(publisher);
+    if (internal::FinishLane(key, timeout)) return internal::TakeLaneError(key);
+    return absl::DeadlineExceededError(
+        "a frame still waits for its CUDA stream, or for a lossless subscriber");
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream) try {
-  TB_ASSIGN_OR_RETURN(const auto point, PointOn(stream, set));
-  const Release release = {set.storage()->ExpectRelease(), set, point};
-  // A lane for each stream, so that a slow one keeps no other's frames.
-  return internal::RunInLane({point->context(), stream}, {},
-                             [release] { return release.point->Await(); });
+absl::Status ReleaseAfter(const TensorSet& set, CudaStream stream) {
+  return internal::Guard(set, [&]() -> absl::Status {
+    TB_ASSIGN_OR_RETURN(const auto point, PointOn(stream, set));
+    const Release release = {set.storage()->ExpectRelease(), set, point};
+    // A lane for each stream, so that a slow one keeps no other's frames.
+    return internal::RunInLane({point->context(), stream}, {},
+                               [release] { return release.point->Await(); });
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::Status SynchronizeCuda(const TensorSet& set) try {
-  TB_ASSIGN_OR_RETURN(const cuda::Context context, ContextOf(set));
-  return cuda::AwaitContext(context);
+absl::Status SynchronizeCuda(const TensorSet& set) {
+  return internal::Guard(set, [&]() -> absl::Status {
+    TB_ASSIGN_OR_RETURN(const cuda::Context context, ContextOf(set));
+    return cuda::AwaitContext(context);
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace tensorbroker

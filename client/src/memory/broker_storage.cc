@@ -8,7 +8,6 @@
 #include "client/src/memory/mapped_buffer.h"
 #include "client/src/session/connector.h"
 #include "proto/layout_codec.h"
-#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -33,7 +32,6 @@ class BrokerStorage final : public Storage {
   uint64_t generation() const override { return generation_; }
 
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) override {
-    TB_RETURN_IF_ERROR(buffers_[buffer].CheckReachable());
     return buffers_[buffer].BeginAccess(mode);
   }
 
@@ -45,10 +43,8 @@ class BrokerStorage final : public Storage {
     const auto allocate = [&layout](Session& session, CallTimes times) {
       return AllocateInBroker(session, times, layout, {});
     };
-    return CatchOutOfMemory([&] {
-      return session().inherited() ? session().connector()->Run(absl::ZeroDuration(), allocate)
-                                   : allocate(session(), session().UsualTimes());
-    });
+    return session().inherited() ? session().connector()->Run(absl::ZeroDuration(), allocate)
+                                 : allocate(session(), session().UsualTimes());
   }
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,

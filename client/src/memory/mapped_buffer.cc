@@ -31,12 +31,6 @@ OpenedMemory OpenMemory(const BufferGrant& grant, UniqueFd fd) {
 
 }  // namespace
 
-absl::Status InheritedStreamError() {
-  return absl::FailedPreconditionError(
-      "a forked child cannot use its parent's publishers, subscribers, loans or frames; create the "
-      "stream or subscribe in the child, or Clone the frame before the fork");
-}
-
 absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::Buffer& message,
                                                 UniqueFd fd, RegionOptions options,
                                                 bool keep_descriptor) {
@@ -60,34 +54,8 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::B
   return buffer;
 }
 
-absl::Status MappedBuffer::CheckInheritable() const {
-  if (imported_inode() != 0 || !kind().inheritable()) {
-    return absl::FailedPreconditionError(
-        "a forked child cannot use imported, Vulkan or CUDA memory through its parent's handle; "
-        "open or "
-        "redeem it in the child");
-  }
-  return rest_->grant.in_pool ? InheritedStreamError() : absl::OkStatus();
-}
-
-absl::StatusOr<const DeviceMemory*> MappedBuffer::Device() const {
-  TB_RETURN_IF_ERROR(CheckReachable());
-  return kind().device();
-}
-
-absl::StatusOr<std::byte*> MappedBuffer::Address() const {
-  TB_RETURN_IF_ERROR(CheckReachable());
-  return kind().Address();
-}
-
-absl::StatusOr<int> MappedBuffer::Fd() const {
-  TB_RETURN_IF_ERROR(CheckReachable());
-  return kind().Fd();
-}
-
 absl::StatusOr<std::shared_ptr<void>> MappedBuffer::Cached(
     const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const {
-  TB_RETURN_IF_ERROR(CheckReachable());
   auto& [mutex, values] = rest_->cache.get();
   const std::lock_guard lock(mutex);
   if (const auto found = values.find(key); found != values.end()) return found->second;
@@ -96,7 +64,6 @@ absl::StatusOr<std::shared_ptr<void>> MappedBuffer::Cached(
 }
 
 absl::Status MappedBuffer::AddFence(int sync_file, MapMode mode, Deadline deadline) const {
-  TB_RETURN_IF_ERROR(CheckReachable());
   TB_RETURN_IF_ERROR(CheckFence(sync_file));
   absl::Status attached = kind().AttachFence(sync_file, mode);
   if (!absl::IsUnimplemented(attached)) return attached;

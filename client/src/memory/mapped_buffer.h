@@ -28,6 +28,7 @@ class MappedBuffer {
   const std::string& memory() const { return rest_->grant.message.memory(); }
   uint64_t imported_inode() const { return rest_->grant.message.backing().imported(); }
   bool writable() const { return rest_->grant.options.writable; }
+  const BufferGrant& grant() const { return rest_->grant; }
   Memory& kind() const { return *rest_->memory; }
   FdType type() const { return kind().type(); }
   bool is_dma_buf() const { return type() == FdType::kDmaBuf; }
@@ -36,31 +37,25 @@ class MappedBuffer {
   // Its first byte if the CPU may touch that at any time, else null.
   std::byte* plain() const { return plain_; }
 
-  // Fails in a forked child that has inherited memory which it cannot use. A buffer that the daemon
-  // allocated is safe there with no hold, since it is never reused once it is freed.
-  absl::Status CheckReachable() const {
-    return rest_->grant.hold.session->inherited() ? CheckInheritable() : absl::OkStatus();
-  }
-
-  // One CPU access, once CheckReachable has passed. An end is due only if the start succeeded.
+  // One CPU access. An end is due only if the start succeeded.
   absl::StatusOr<std::byte*> BeginAccess(MapMode mode) const {
     if (plain_ != nullptr) [[likely]]
       return plain_;
     return BeginDeviceAccess(mode);
   }
   absl::Status EndAccess(MapMode mode) const {
-    return HasOwnSyncs() ? kind().EndSync(mode) : absl::OkStatus();
+    return plain_ == nullptr ? kind().EndSync(mode) : absl::OkStatus();
   }
   absl::Status FlushWrites() const {
-    return HasOwnSyncs() ? kind().FlushWrites() : absl::OkStatus();
+    return plain_ == nullptr ? kind().FlushWrites() : absl::OkStatus();
   }
 
   // See Storage.
-  absl::StatusOr<const DeviceMemory*> Device() const;
+  const DeviceMemory* Device() const { return kind().device(); }
 
   // See SharedBuffer.
-  absl::StatusOr<int> Fd() const;
-  absl::StatusOr<std::byte*> Address() const;
+  absl::StatusOr<int> Fd() const { return kind().Fd(); }
+  absl::StatusOr<std::byte*> Address() const { return kind().Address(); }
   absl::StatusOr<std::shared_ptr<void>> Cached(
       const void* key, absl::FunctionRef<absl::StatusOr<std::shared_ptr<void>>()> make) const;
   absl::Status AwaitFences(MapMode mode, Deadline deadline) const {
@@ -84,17 +79,11 @@ class MappedBuffer {
     PerProcess<Cache> cache;  // Last, so that it goes before the memory is unmapped.
   };
 
-  absl::Status CheckInheritable() const;
   absl::StatusOr<std::byte*> BeginDeviceAccess(MapMode mode) const;
-  // What a forked child cannot reach is its parent's to sync.
-  bool HasOwnSyncs() const { return plain_ == nullptr && CheckReachable().ok(); }
 
   std::byte* plain_ = nullptr;  // Set if an access needs no check, wait or sync.
   std::shared_ptr<Rest> rest_;
 };
-
-// FAILED_PRECONDITION, for a forked child that uses any part of its parent's streams.
-absl::Status InheritedStreamError();
 
 // Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(

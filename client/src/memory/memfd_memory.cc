@@ -7,7 +7,6 @@
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/host_mapping.h"
 #include "client/src/memory/kept_fd.h"
-#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -31,9 +30,7 @@ class MemfdMemory final : public Memory {
       return absl::ResourceExhaustedError(
           "its descriptor did not fit in the quarter of RLIMIT_NOFILE that the library may keep");
     }
-    TB_ASSIGN_OR_RETURN(const UniqueFd* const fd, fetched_.Get([this] {
-      return CatchOutOfMemory([this] { return Fetch(); });
-    }));
+    TB_ASSIGN_OR_RETURN(const UniqueFd* const fd, fetched_.Get([this] { return Fetch(); }));
     return fd->get();
   }
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "shm/out_of_memory.h"
+#include "shm/scope_exit.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
 
@@ -134,11 +134,16 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
   pumping_ = true;
   lock.unlock();
   StreamNews news;
-  absl::Status polled = CatchOutOfMemory([&] { return replies_->Next(timeout, news); });
-  lock.lock();
-  pumping_ = false;
+  absl::Status polled;
+  {
+    const ScopeExit finish([&] {
+      lock.lock();
+      pumping_ = false;
+      pumped_.Notify();
+    });
+    polled = replies_->Next(timeout, news);
+  }
   std::unique_ptr<Worker> departed = polled.ok() ? Dispatch(news) : nullptr;
-  pumped_.Notify();
   if (departed != nullptr) {
     lock.unlock();
     departed.reset();
@@ -235,7 +240,6 @@ CallerCore::Worker* CallerCore::LeastLoaded() {
 }
 
 absl::StatusOr<Loan> CallerCore::Acquire(const Layout& layout, absl::Duration timeout) {
-  if (replies_->inherited()) return InheritedStreamError();
   Lock lock(mutex_);
   Drain(lock).IgnoreError();  // A lasting error recurs in the wait below.
   TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, AcquireNow(lock, layout));
@@ -305,7 +309,6 @@ absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
 }
 
 absl::StatusOr<std::shared_ptr<Call>> CallerCore::Send(Loan& loan, const CallOptions& options) {
-  if (replies_->inherited()) return InheritedStreamError();
   auto call = std::make_shared<Call>();
   call->deadline_ = Deadline::After(options.timeout);
   call->retries_ = options.retries;
@@ -329,7 +332,6 @@ void CallerCore::Resend(Lock& lock, const std::shared_ptr<Call>& call, Deadline 
 }
 
 bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
-  if (replies_->inherited()) return true;
   deadline = std::min(deadline, call->deadline_);
   Lock lock(mutex_);
   for (bool late = false; !call->outcome_ && !late;) {
@@ -350,20 +352,17 @@ bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
 }
 
 bool CallerCore::IsReady(const Call& call) {
-  if (replies_->inherited()) return true;
   const std::lock_guard lock(mutex_);
   return call.outcome_.has_value();
 }
 
 absl::StatusOr<Frame> CallerCore::Get(const std::shared_ptr<Call>& call) {
-  if (replies_->inherited()) return InheritedStreamError();
   Wait(call, Deadline::Never());
   // This needs no lock: once a call has an outcome, no other thread writes it.
   return std::exchange(*call->outcome_, Singleton<const ReplyGiven>().error);
 }
 
 size_t CallerCore::worker_count() {
-  if (replies_->inherited()) return 0;
   Lock lock(mutex_);
   Drain(lock).IgnoreError();
   return std::ranges::count_if(workers_, &Worker::ready);

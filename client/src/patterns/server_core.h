@@ -8,12 +8,13 @@
 
 #include "client/src/patterns/stream_set.h"
 #include "client/src/stream/publisher_core.h"
+#include "shm/os/per_process.h"
 #include "tensorbroker/service.h"
 
 namespace tensorbroker::internal {
 
 // Thread-safe.
-class ServerCore {
+class ServerCore : public Uninheritable {
  public:
   static absl::StatusOr<std::shared_ptr<ServerCore>> Create(Session& session, std::string_view name,
                                                             const ServeOptions& options);

@@ -50,7 +50,6 @@ absl::StatusOr<std::optional<Loan>> Channel::TryAcquire(const Layout& layout) {
 }
 
 absl::StatusOr<Loan> Channel::Acquire(const Layout& layout) {
-  if (core_->state().inherited()) return InheritedStreamError();
   while (true) {
     std::unique_lock lock(mutex_);
     if (core_->state().loans_out() >= max_outstanding_) {
@@ -69,7 +68,6 @@ absl::StatusOr<Loan> Channel::Acquire(const Layout& layout) {
 
 absl::Status Channel::SendError(const absl::Status& error, uint64_t request) {
   PublisherState& state = core_->state();
-  if (state.inherited()) return InheritedStreamError();
   const std::string_view text(error.message().data(), error.message().size());
   const std::lock_guard lock(mutex_);
   TB_ASSIGN_OR_RETURN(Loan loan, state.Acquire(absl::ZeroDuration()));

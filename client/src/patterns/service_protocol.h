@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "client/src/stream/publisher_core.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
 
@@ -37,7 +38,7 @@ std::string WorkerIn(const std::string& name);
 uint32_t OutstandingIn(const std::string& name);
 
 // The writing end of requests or of replies. Thread-safe.
-class Channel {
+class Channel : public Uninheritable {
  public:
   struct Options {
     std::string name;

@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_format.h"
 #include "shm/os/cpu.h"
-#include "shm/out_of_memory.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -92,7 +91,6 @@ void StreamSet::AwaitAdmissions() {
 }
 
 absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
-  if (inherited()) return InheritedStreamError();
   std::optional<Deadline> deadline;
   Deadline polling_until = Deadline::At(0);
   bool polling = false;
@@ -205,7 +203,6 @@ void StreamSet::Interrupt() {
 }
 
 int StreamSet::fd() {
-  if (inherited()) return -1;
   const std::lock_guard lock(mutex_);
   if (!std::exchange(fd_in_use_, true)) Settle();
   return epoll_.fd();
@@ -213,7 +210,6 @@ int StreamSet::fd() {
 
 std::vector<std::string> StreamSet::names() const {
   std::vector<std::string> names;
-  if (inherited()) return names;
   const std::lock_guard lock(mutex_);
   for (const auto& member : members_) {
     SubscriberState& state = member->core->state();
@@ -224,7 +220,6 @@ std::vector<std::string> StreamSet::names() const {
 }
 
 SubscriberStats StreamSet::stats() const {
-  if (inherited()) return {};
   const std::lock_guard lock(mutex_);
   SubscriberStats sum = earlier_;
   for (const auto& member : members_) Add(member->core->state().stats(), sum);

@@ -64,7 +64,6 @@ class StreamSet final : public StreamWatch {
   absl::Status Next(absl::Duration timeout, StreamNews& news);
   // Readable when Next has news, and until it finds none.
   int fd();
-  bool inherited() const { return creator_.is_ancestor(); }
   // Made once, so that a poll that finds nothing allocates nothing.
   const absl::Status& timed_out() const { return timed_out_; }
   // The names of the streams that have a publisher, in byte order.
@@ -107,7 +106,6 @@ class StreamSet final : public StreamWatch {
 
   const Options options_;
   const absl::Status timed_out_;
-  const Creator creator_;
   const Epoll epoll_;
   const UniqueFd alarm_;  // An eventfd, readable while there are refusals to tell.
   std::atomic<uint32_t> version_ = 0;

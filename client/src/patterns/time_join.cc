@@ -5,8 +5,9 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "client/src/guard.h"
 #include "client/src/stream/subscription.h"
-#include "shm/out_of_memory.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker {
 
@@ -14,7 +15,7 @@ namespace internal {
 
 // Each input has a candidate. No later match can be before the latest of those, the pivot, so every
 // other input moves up to it.
-class JoinCore {
+class JoinCore : public Uninheritable {
  public:
   struct Input {
     std::shared_ptr<Subscription> subscription;
@@ -27,7 +28,6 @@ class JoinCore {
       : inputs_(std::move(inputs)), tolerance_(tolerance) {}
 
   absl::StatusOr<std::vector<Frame>> Receive(Deadline deadline) {
-    if (creator_.is_ancestor()) return InheritedStreamError();
     if (busy_.exchange(true))
       return absl::FailedPreconditionError("another thread is receiving from this join");
     const ScopeExit done([this] { busy_ = false; });
@@ -112,7 +112,6 @@ class JoinCore {
     return frames;
   }
 
-  const Creator creator_;
   std::vector<Input> inputs_;
   const absl::Duration tolerance_;
   std::atomic<bool> busy_ = false;
@@ -122,28 +121,31 @@ class JoinCore {
 }  // namespace internal
 
 absl::StatusOr<TimeJoin> TimeJoin::Create(absl::Span<Subscriber* const> subscribers,
-                                          absl::Duration tolerance) try {
-  constexpr size_t kMaxInputs = 64;
-  const auto is_bad = [&](const Subscriber* each) {
-    return each == nullptr || std::ranges::count(subscribers, each) > 1;
-  };
-  if (subscribers.size() < 2 || subscribers.size() > kMaxInputs ||
-      std::ranges::any_of(subscribers, is_bad)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "a join takes 2 to %d different subscribers, none of them null", kMaxInputs));
-  }
-  if (tolerance < absl::ZeroDuration())
-    return absl::InvalidArgumentError("the tolerance is negative");
-  std::vector<internal::JoinCore::Input> inputs;
-  for (const Subscriber* subscriber : subscribers) inputs.push_back({subscriber->subscription_});
-  return TimeJoin(internal::MakeUninheritable<internal::JoinCore>(std::move(inputs), tolerance));
+                                          absl::Duration tolerance) {
+  return internal::Guard([&]() -> absl::StatusOr<TimeJoin> {
+    constexpr size_t kMaxInputs = 64;
+    const auto is_bad = [&](const Subscriber* each) {
+      return each == nullptr || std::ranges::count(subscribers, each) > 1;
+    };
+    if (subscribers.size() < 2 || subscribers.size() > kMaxInputs ||
+        std::ranges::any_of(subscribers, is_bad)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "a join takes 2 to %d different subscribers, none of them null", kMaxInputs));
+    }
+    if (tolerance < absl::ZeroDuration())
+      return absl::InvalidArgumentError("the tolerance is negative");
+    std::vector<internal::JoinCore::Input> inputs;
+    for (const Subscriber* subscriber : subscribers) {
+      TB_RETURN_IF_ERROR(internal::Admit(*subscriber->subscription_));
+      inputs.push_back({subscriber->subscription_});
+    }
+    return TimeJoin(internal::MakeUninheritable<internal::JoinCore>(std::move(inputs), tolerance));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<std::vector<Frame>> TimeJoin::Receive(absl::Duration timeout) try {
-  return core_->Receive(Deadline::After(timeout));
+absl::StatusOr<std::vector<Frame>> TimeJoin::Receive(absl::Duration timeout) {
+  return internal::Guard(*core_, [&] { return core_->Receive(Deadline::After(timeout)); });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 uint64_t TimeJoin::unmatched() const { return core_->unmatched(); }
 

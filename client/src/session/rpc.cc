@@ -5,7 +5,7 @@
 #include "client/src/session/link.h"
 #include "proto/layout_codec.h"
 #include "shm/os/interruption.h"
-#include "shm/out_of_memory.h"
+#include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -82,11 +82,14 @@ absl::Status Rpc::SendOnce(std::unique_lock<std::mutex>& lock, Send send) {
   const std::shared_ptr<GrpcChannel> channel = channel_;
   busy_.push_back(channel.get());
   lock.unlock();
-  absl::Status status = CatchOutOfMemory([&] { return send(*channel); });
-  lock.lock();
-  busy_.erase(std::ranges::find(busy_, channel.get()));
-  if (channel_ == channel && (channel->broken() || absl::IsUnavailable(status))) channel_.reset();
-  return status;
+  absl::Status status;
+  const ScopeExit finish([&] {
+    lock.lock();
+    busy_.erase(std::ranges::find(busy_, channel.get()));
+    if (channel_ == channel && (channel->broken() || absl::IsUnavailable(status))) channel_.reset();
+  });
+  status = send(*channel);
+  return absl::Status(status);  // A copy, since `finish` reads it afterwards.
 }
 
 }  // namespace tensorbroker::internal

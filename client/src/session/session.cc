@@ -74,15 +74,7 @@ std::shared_ptr<Connector> Session::connector() const {
   return owner != nullptr ? owner : heir_;
 }
 
-absl::Status Session::CheckNotInherited() const {
-  if (!inherited()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "this handle was inherited through a fork, and its hold is the parent's; to share, bind or "
-      "export it, open or redeem it in the child, or Clone it");
-}
-
 absl::StatusOr<Hold> Session::BeginHold() {
-  TB_RETURN_IF_ERROR(CheckNotInherited());
   const std::lock_guard lock(mutex_);
   if (pending_.size() == wire::kMaxPendingCalls) {
     return absl::ResourceExhaustedError(absl::StrFormat(

@@ -77,7 +77,7 @@ struct Held {
 bool IsUnanswered(const absl::Status& status);
 
 // Thread-safe. One of its threads reads the link; the other does what no caller should wait for.
-class Session : public std::enable_shared_from_this<Session> {
+class Session : public Uninheritable, public std::enable_shared_from_this<Session> {
  public:
   template <typename Request>
   using ResponseTo = typename decltype(std::declval<Rpc&>().Call(
@@ -88,7 +88,6 @@ class Session : public std::enable_shared_from_this<Session> {
                                                        CallTimes times);
 
   bool lost() const { return link_.lost(); }
-  bool inherited() const { return creator_.is_ancestor(); }
   const std::string& runtime_dir() const { return endpoint_.runtime_dir; }
   // The way to a new session, for a handle that outlives this one or was inherited through a fork.
   // It is the Client's connector for as long as that exists.
@@ -97,7 +96,6 @@ class Session : public std::enable_shared_from_this<Session> {
 
   template <typename Request>
   absl::StatusOr<ResponseTo<Request>> Call(Request& request, CallTimes times) {
-    TB_RETURN_IF_ERROR(CheckNotInherited());
     // Releases are sent in the background, so a call can be refused for holds that the program has
     // dropped already. It is then sent once more, after those releases.
     const uint64_t unsent = UnsentReleases();
@@ -152,7 +150,6 @@ class Session : public std::enable_shared_from_this<Session> {
   auto WithOffer(absl::Span<const int> fds, Request& request, CallTimes times, Send call)
       -> decltype(call()) {
     if (fds.empty()) return call();
-    TB_RETURN_IF_ERROR(CheckNotInherited());
     TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(offer_mutex_));
     const ScopeExit withdraw([this] { link_.Withdraw(); });
     while (true) {
@@ -165,7 +162,6 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   absl::StatusOr<std::vector<UniqueFd>> Fetch(uint64_t hold, absl::Span<const uint64_t> objects) {
-    TB_RETURN_IF_ERROR(CheckNotInherited());
     return link_.Fetch(hold, objects, UsualTimes().answer);
   }
 
@@ -187,7 +183,6 @@ class Session : public std::enable_shared_from_this<Session> {
   static void Close(Session* session);
   bool OnWorker() const { return worker_.is_current(); }
 
-  absl::Status CheckNotInherited() const;
   absl::StatusOr<Hold> BeginHold();
   void Settle(uint64_t hold);
   void Release(uint64_t hold);
@@ -203,7 +198,6 @@ class Session : public std::enable_shared_from_this<Session> {
   void SyncWatchers(Lock& lock);
   void TellOrphans(Lock& lock);
 
-  const Creator creator_;
   const Endpoint endpoint_;
   const std::weak_ptr<Connector> owner_;
   const std::shared_ptr<Connector> heir_;

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "client/src/fork.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
 
 class Session;
 
-class Watcher : public std::enable_shared_from_this<Watcher> {
+class Watcher : public Uninheritable, public std::enable_shared_from_this<Watcher> {
  public:
   virtual ~Watcher() = default;
 
@@ -30,12 +30,7 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
 // order in which the program drops them, whatever the session's thread is doing.
 template <typename T>
 std::shared_ptr<T> ForProgram(std::shared_ptr<T> watcher) {
-  T* const object = watcher.get();
-  return std::shared_ptr<T>(object,
-                            [watcher = std::move(watcher), creator = Creator()](T*) mutable {
-                              if (!creator.is_ancestor()) watcher->Detach();
-                              watcher.reset();
-                            });
+  return OnLastUse(std::move(watcher), [](const std::shared_ptr<T>& last) { last->Detach(); });
 }
 
 }  // namespace tensorbroker::internal

@@ -1,8 +1,8 @@
 #include "tensorbroker/frame.h"
 
+#include "client/src/guard.h"
 #include "client/src/stream/frame_storage.h"
 #include "client/src/tensor/errors.h"
-#include "shm/out_of_memory.h"
 
 namespace tensorbroker {
 
@@ -39,17 +39,21 @@ std::string_view Frame::user_data() const {
 }
 
 absl::StatusOr<FrameMetadata> Frame::metadata() const {
-  const auto* const frame = StorageAs<FrameStorage>(storage_);
-  if (frame == nullptr) return FrameMetadata();
-  return internal::CatchOutOfMemory([frame] { return frame->ReadMetadata(); });
+  return internal::Guard(*this, [&]() -> absl::StatusOr<FrameMetadata> {
+    const auto* const frame = StorageAs<FrameStorage>(storage_);
+    if (frame == nullptr) return FrameMetadata();
+    return frame->ReadMetadata();
+  });
 }
 
 absl::Status Frame::ReleaseAfter(int sync_file, absl::Duration timeout) {
-  auto* const frame = StorageAs<FrameStorage>(storage_);
-  if (frame == nullptr) return internal::EmptyHandleError();
-  TB_RETURN_IF_ERROR(frame->HoldUntil(sync_file, timeout));
-  storage_.reset();
-  return absl::OkStatus();
+  return internal::Guard(*this, [&]() -> absl::Status {
+    auto* const frame = StorageAs<FrameStorage>(storage_);
+    if (frame == nullptr) return internal::EmptyHandleError();
+    TB_RETURN_IF_ERROR(frame->HoldUntil(sync_file, timeout));
+    storage_.reset();
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace tensorbroker

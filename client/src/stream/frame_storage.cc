@@ -12,13 +12,11 @@
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
 #include "shm/os/interruption.h"
-#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
-absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try {
-  if (inherited()) return InheritedStreamError();
+absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
   TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
   if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
   // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
@@ -29,10 +27,8 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) try 
   set_lean(false);
   return absl::OkStatus();
 }
-TB_CATCH_OUT_OF_MEMORY
 
 std::shared_ptr<void> FrameStorage::ExpectRelease() {
-  if (inherited()) return nullptr;
   const auto count = owner_->state().expected_releases_;
   ++*count;
   return {count.get(), [count](void*) {
@@ -44,7 +40,6 @@ std::shared_ptr<void> FrameStorage::ExpectRelease() {
 std::string_view FrameStorage::stream_name() const { return owner_->name(); }
 
 absl::StatusOr<FrameMetadata> FrameStorage::ReadMetadata() const {
-  if (inherited()) return InheritedStreamError();
   const stream::Board& board = owner_->state().reader().board();
   const stream::FrameHeader& header = board.header(slot_);
   if (header.metadata_sequence.load(std::memory_order_relaxed) != id.sequence)
@@ -62,7 +57,6 @@ void FrameStorage::CopyUserData(const stream::FrameHeader& header) {
 HoldRef FrameStorage::attachment() const { return owner_->hold().ref(); }
 
 absl::StatusOr<Hold> FrameStorage::Keep() const {
-  if (inherited()) return InheritedStreamError();
   TB_RETURN_IF_ERROR(owner_->HealIfLost(attachment().session->UsualTimes()));
   const HoldRef hold = attachment();
   v1::KeepFrameRequest request;

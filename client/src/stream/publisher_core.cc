@@ -78,7 +78,6 @@ absl::Status PublisherCore::TrySetLayout(const Layout& layout) {
 }
 
 absl::Status PublisherCore::SetLayout(const Layout& layout) {
-  if (state_.inherited()) return InheritedStreamError();
   const absl::Status fitted = TrySetLayout(layout);
   if (fitted.ok()) return absl::OkStatus();
   if (const Pool::Shared pool = state_.format()->pool;
@@ -99,7 +98,6 @@ absl::Status PublisherCore::SetLayout(const Layout& layout) {
 
 absl::StatusOr<Loan> PublisherCore::Import(const Layout& layout, absl::Span<const int> fds,
                                            std::shared_ptr<void> holder) {
-  if (state_.inherited()) return InheritedStreamError();
   TB_ASSIGN_OR_RETURN(const ImportedSlots::Files files, ImportedSlots::Identify(layout, fds));
   ImportedSlots::Holders released;  // They go after the lock.
   const std::lock_guard lock(importing_);
@@ -132,7 +130,6 @@ absl::Status PublisherCore::ImportIntoPool(const Layout& layout, uint32_t slot,
 }
 
 size_t PublisherCore::ReleaseImports() {
-  if (state_.inherited()) return 0;
   ImportedSlots::Holders released;
   const std::lock_guard lock(importing_);
   if (imported_.lent() != 0) released = imported_.Release(state_.BusySlots());
@@ -279,7 +276,6 @@ absl::Status PublisherCore::AskForAdoption(Session& successor, KeptPools::Part p
 void PublisherCore::Detach() { hold_.Drop(); }
 
 absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration timeout) {
-  if (state_.inherited()) return InheritedStreamError();
   const size_t present =
       state_.AwaitSubscribers(count, Deadline::After(timeout), [this] { return refused_.load(); });
   if (present >= count) return absl::OkStatus();

@@ -41,7 +41,7 @@ class PublisherCore final : public Watcher {
   const WatchedHold& hold() const { return hold_; }
   const std::string& name() const { return request_.name(); }
   uint64_t stream_id() const { return stream_id_; }
-  bool orphaned() const { return !state_.inherited() && hold_.lost(); }
+  bool orphaned() const { return hold_.lost(); }
 
   // If the layout does not fit the slots, the first says why, and the second asks the daemon.
   absl::Status TrySetLayout(const Layout& layout);

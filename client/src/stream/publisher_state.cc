@@ -25,7 +25,6 @@ absl::Status LoanNotShareable() {
 }  // namespace
 
 absl::Status LoanStorage::SetLayout(const Layout& layout) {
-  if (inherited()) return InheritedStreamError();
   if (!unique()) {
     return absl::FailedPreconditionError(
         "a loan's layout cannot change while it has views or mappings; drop them first");
@@ -39,7 +38,6 @@ absl::Status LoanStorage::SetLayout(const Layout& layout) {
 }
 
 absl::Status LoanStorage::SetMetadata(const FrameMetadata& metadata) {
-  if (inherited()) return InheritedStreamError();
   TB_ASSIGN_OR_RETURN(metadata_size_, EncodeMetadata(metadata, state_->board().metadata(slot_)));
   set_lean(false);
   return absl::OkStatus();
@@ -82,7 +80,6 @@ PublisherState::PublisherState(PublisherCore& owner, std::string_view name, stre
 }
 
 absl::StatusOr<Loan> PublisherState::AcquireAny(absl::Duration timeout) {
-  if (inherited()) return InheritedStreamError();
   const BiasedMutex::FrameLock lock(mutex_);
   if (idle_loans_.empty() || format_->pool->has_dma_bufs || !writer_.HasFreeSlot()) {
     TB_RETURN_IF_ERROR(AwaitRoom(timeout));
@@ -154,7 +151,7 @@ absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
 }
 
 void PublisherState::ReturnAny(LoanStorage& loan) {
-  if (inherited()) return;
+  if (loan.inherited()) return;
   // These go after the lock. The first may be the last, and own this.
   std::shared_ptr<void> owner;
   FrameFormat::Shared replaced;
@@ -186,7 +183,6 @@ void LoanStorage::NoteDeviceWrites() { state_->board().device_writes().store(1);
 
 absl::Status PublisherState::CheckPublishable(const Loan& loan,
                                               const PublishOptions& options) const {
-  if (inherited()) return InheritedStreamError();
   const LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   if (storage == nullptr || storage->state_ != this || !storage->writable()) {
     return absl::InvalidArgumentError(
@@ -248,7 +244,6 @@ absl::Status PublisherState::AwaitLossless(absl::Duration timeout) {
 }
 
 absl::Status PublisherState::End() {
-  if (inherited()) return InheritedStreamError();
   const std::lock_guard lock(mutex_);
   if (!std::exchange(ended_, true)) writer_.End();
   NoteChange();
@@ -256,7 +251,6 @@ absl::Status PublisherState::End() {
 }
 
 absl::Status PublisherState::Resume() {
-  if (inherited()) return InheritedStreamError();
   const std::lock_guard lock(mutex_);
   if (std::exchange(ended_, false)) board().Announce(stream::Presence::kLive);
   return absl::OkStatus();
@@ -273,7 +267,6 @@ size_t PublisherState::loans_out() const {
 }
 
 size_t PublisherState::subscriber_count() const {
-  if (inherited()) return 0;
   const std::lock_guard lock(mutex_);
   return writer_.subscribers().size();
 }

@@ -59,8 +59,22 @@ class PublisherState {
   PublisherState(PublisherCore& owner, std::string_view name, stream::Board board,
                  const Pool::Shared& pool);
 
-  absl::StatusOr<Loan> Acquire(absl::Duration timeout);
-  absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options);
+  absl::StatusOr<Loan> Acquire(absl::Duration timeout) {
+    return AcquireOr([&] { return AcquireAny(timeout); });
+  }
+  absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options) {
+    return PublishOr(loan, options, [&] { return PublishAny(loan, options); });
+  }
+  // Their lean ways, which call `general` if they are not open; see SlotStorage::lean.
+  template <typename General>
+  absl::StatusOr<Loan> AcquireOr(const General& general);
+  template <typename General>
+  absl::StatusOr<uint64_t> PublishOr(Loan& loan, const PublishOptions& options,
+                                     const General& general);
+  // Their general ways.
+  absl::StatusOr<Loan> AcquireAny(absl::Duration timeout);
+  absl::StatusOr<uint64_t> PublishAny(Loan& loan, const PublishOptions& options);
+
   // Whether Publish would accept these arguments.
   absl::Status CheckPublishable(const Loan& loan, const PublishOptions& options) const;
   absl::Status End();
@@ -76,7 +90,6 @@ class PublisherState {
 
   const std::string& name() const { return name_; }
   const stream::Board& board() const { return writer_.board(); }
-  bool inherited() const { return creator_.is_ancestor(); }
   FrameFormat::Shared format() const;
   size_t loans_out() const;
   size_t subscriber_count() const;
@@ -102,9 +115,6 @@ class PublisherState {
   friend LoanStorage;
   using Lock = std::unique_lock<BiasedMutex>;
 
-  // The general ways; see SlotStorage::lean.
-  absl::StatusOr<Loan> AcquireAny(absl::Duration timeout);
-  absl::StatusOr<uint64_t> PublishAny(Loan& loan, const PublishOptions& options);
   [[gnu::noinline]] void ReturnAny(LoanStorage& loan);
 
   // The steps that both ways share, which need the lock.
@@ -121,7 +131,6 @@ class PublisherState {
   absl::Status AllLoansOut() const;
 
   const std::string name_;  // Quoted.
-  const Creator creator_;
 
   mutable BiasedMutex mutex_;
   EventCount changed_;   // The subscribers.
@@ -164,7 +173,9 @@ inline void PublisherState::MakeIdle(LoanStorage& loan) {
   idle_loans_.push_front(loan);
 }
 
-inline absl::StatusOr<Loan> PublisherState::Acquire(absl::Duration timeout) {
+template <typename General>
+[[gnu::always_inline]] inline absl::StatusOr<Loan> PublisherState::AcquireOr(
+    const General& general) {
   if (mutex_.TryWithBias()) [[likely]] {
     const auto idle = idle_loans_.begin();
     if (idle != idle_loans_.end() && idle->lean() && writer_.KnowsFreeSlot()) [[likely]] {
@@ -174,11 +185,12 @@ inline absl::StatusOr<Loan> PublisherState::Acquire(absl::Duration timeout) {
     }
     mutex_.UnlockWithBias();
   }
-  return AcquireAny(timeout);
+  return general();
 }
 
-[[gnu::always_inline]] inline absl::StatusOr<uint64_t> PublisherState::Publish(
-    Loan& loan, const PublishOptions& options) {
+template <typename General>
+[[gnu::always_inline]] inline absl::StatusOr<uint64_t> PublisherState::PublishOr(
+    Loan& loan, const PublishOptions& options, const General& general) {
   LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   if (storage != nullptr && storage->state_ == this && storage->unique() &&
       options.ready_fence == -1 && options.user_data.size() <= kMaxUserData && mutex_.TryWithBias())
@@ -193,7 +205,7 @@ inline absl::StatusOr<Loan> PublisherState::Acquire(absl::Duration timeout) {
     }
     mutex_.UnlockWithBias();
   }
-  return PublishAny(loan, options);
+  return general();
 }
 
 }  // namespace tensorbroker::internal

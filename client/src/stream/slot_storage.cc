@@ -4,7 +4,6 @@
 
 #include "client/src/memory/broker_storage.h"
 #include "client/src/session/connector.h"
-#include "shm/out_of_memory.h"
 
 namespace tensorbroker::internal {
 
@@ -17,7 +16,6 @@ FrameFormat::Shared SlotStorage::SetFormat(FrameFormat::Shared format) {
 }
 
 absl::StatusOr<absl::Span<std::byte>> SlotStorage::Borrow(size_t buffer) const {
-  if (inherited()) return InheritedStreamError();
   std::byte* const start = pool().buffer(slot_, buffer).plain();
   if (start == nullptr) return Storage::Borrow(buffer);
   return absl::Span<std::byte>(start + pool().offset(slot_, buffer),
@@ -25,7 +23,6 @@ absl::StatusOr<absl::Span<std::byte>> SlotStorage::Borrow(size_t buffer) const {
 }
 
 absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
-  if (inherited()) return InheritedStreamError();
   const MappedBuffer& memory = pool().buffer(slot_, buffer);
   TB_ASSIGN_OR_RETURN(std::byte* const start, memory.BeginAccess(mode));
   if (memory.is_dma_buf() && mode != MapMode::kRead) open_writes_.Begun(buffer);
@@ -33,18 +30,16 @@ absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode)
 }
 
 absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
-  if (!pool().has_dma_bufs || inherited()) return absl::OkStatus();
+  if (!pool().has_dma_bufs) return absl::OkStatus();
   if (mode != MapMode::kRead) return open_writes_.End(pool().slot(slot_), buffer);
   return mapped(buffer)->EndAccess(mode);
 }
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {
-  if (inherited()) return InheritedStreamError();
   const auto allocate = [&layout](Session& session, CallTimes times) {
     return AllocateInBroker(session, times, layout, {});
   };
-  return CatchOutOfMemory(
-      [&] { return attachment().session->connector()->Run(absl::ZeroDuration(), allocate); });
+  return attachment().session->connector()->Run(absl::ZeroDuration(), allocate);
 }
 
 }  // namespace tensorbroker::internal

@@ -31,7 +31,6 @@ class SlotStorage : public Storage,
     return pool().packed() ? nullptr : &pool().buffer(slot_, buffer);
   }
   absl::StatusOr<const DeviceMemory*> Device(size_t buffer) final {
-    if (inherited()) return InheritedStreamError();
     return pool().buffer(slot_, buffer).Device();
   }
   uint32_t slot() const { return slot_; }
@@ -42,7 +41,7 @@ class SlotStorage : public Storage,
   // general way sets it again.
   bool lean() const { return lean_.load(std::memory_order_relaxed); }
   void set_lean(bool lean) { lean_.store(lean, std::memory_order_relaxed); }
-  // Leaves a forked child only the general way, which refuses it.
+  // Leaves a forked child only the general way, where the guard refuses it.
   void Disinherit() {
     set_lean(false);
     plain_data_ = nullptr;
@@ -56,7 +55,6 @@ class SlotStorage : public Storage,
  protected:
   using Storage::Storage;
 
-  bool inherited() const { return creator_.is_ancestor(); }
   virtual HoldRef attachment() const = 0;
 
   const Pool& pool() const { return *format_->pool; }
@@ -82,7 +80,6 @@ class SlotStorage : public Storage,
 
  private:
   std::atomic<bool> lean_ = false;
-  const Creator creator_;
   Layout layout_;  // A copy, since a caller's reference must outlast Loan::SetLayout.
 };
 
@@ -95,11 +92,8 @@ using StorageList = boost::intrusive::slist<T, boost::intrusive::linear<true>,
 // two locked instructions for each. Its last copy passes `core` on to those that are in use.
 template <typename Core>
 std::shared_ptr<Core> ForHandles(std::shared_ptr<Core> core) {
-  Core* const object = core.get();
-  return std::shared_ptr<Core>(object, [core = std::move(core)](Core*) mutable {
-    if (!core->state().inherited()) core->state().KeepWhileInUse(core);
-    core.reset();
-  });
+  return OnLastUse(std::move(core),
+                   [](const std::shared_ptr<Core>& last) { last->state().KeepWhileInUse(last); });
 }
 
 }  // namespace tensorbroker::internal

@@ -13,7 +13,7 @@
 #include "proto/layout_codec.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
-#include "shm/out_of_memory.h"
+#include "shm/scope_exit.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -166,7 +166,6 @@ absl::StatusOr<Frame> SubscriberState::Receive(ReceiveWait& wait) {
 }
 
 absl::StatusOr<Frame> SubscriberState::Take(uint64_t sequence) {
-  if (inherited()) return InheritedStreamError();
   const BiasedMutex::FrameLock lock(mutex_);
   if (!HasIdleFrame()) return AllHeld();
   FrameStorage& frame = idle_.front();
@@ -190,11 +189,14 @@ absl::Status SubscriberState::Occupy(stream::Claimed claimed, FrameStorage& fram
   frame.generation_ = board.header(claimed.slot).generation.load(std::memory_order_relaxed);
   if (!format_->pool->Serves(frame.generation_) ||
       board.EncodedLayout(claimed.slot) != format_->encoded) {
-    if (absl::Status learnt = LearnFormat(frame.generation_, claimed.slot); !learnt.ok()) {
+    bool learnt = false;
+    const ScopeExit undo([&] {
+      if (learnt) return;
       frame.SetFormat(nullptr);
       MakeIdle(frame);
-      return learnt;
-    }
+    });
+    TB_RETURN_IF_ERROR(LearnFormat(frame.generation_, claimed.slot));
+    learnt = true;
   }
   if (frame.format_ != format_) {
     frame.SetFormat(format_);
@@ -206,7 +208,7 @@ absl::Status SubscriberState::Occupy(stream::Claimed claimed, FrameStorage& fram
 }
 
 void SubscriberState::ReturnAny(FrameStorage& frame) {
-  if (inherited()) return;
+  if (frame.inherited()) return;
   // These go after the lock. The first may be the last, and own this.
   std::shared_ptr<void> owner;
   FrameFormat::Shared replaced;
@@ -261,7 +263,7 @@ absl::StatusOr<Pool::Shared> SubscriberState::PoolServing(uint32_t generation) {
   return owner_.FetchPool(generation, std::move(known));
 }
 
-absl::Status SubscriberState::LearnFormat(uint32_t generation, uint32_t slot) try {
+absl::Status SubscriberState::LearnFormat(uint32_t generation, uint32_t slot) {
   const auto broken = [this](const absl::Status& cause) {
     return absl::DataLossError(
         absl::StrFormat("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
@@ -280,7 +282,6 @@ absl::Status SubscriberState::LearnFormat(uint32_t generation, uint32_t slot) tr
   UseFormat(*std::move(format));
   return absl::OkStatus();
 }
-TB_CATCH_OUT_OF_MEMORY
 
 absl::Status SubscriberState::NoFrame(std::optional<StreamHealth> trouble) const {
   if (!trouble) return timed_out_;
@@ -300,20 +301,15 @@ absl::Status SubscriberState::AllHeld() const {
 }
 
 Layout SubscriberState::layout() const {
-  if (inherited()) return {};
   std::unique_lock lock(mutex_);
   if (!last_layout_.empty()) return last_layout_;
   const Layout of_pool = newest_pool_->layout;
   lock.unlock();
-  return CatchOutOfMemory([&]() -> absl::StatusOr<Layout> {
-           const std::optional<std::string> posted = reader().board().PostedLayout();
-           return posted ? ParseLayout(*posted) : of_pool;
-         })
-      .value_or(of_pool);
+  const std::optional<std::string> posted = reader().board().PostedLayout();
+  return posted ? ParseLayout(*posted).value_or(of_pool) : of_pool;
 }
 
 SubscriberStats SubscriberState::stats() const {
-  if (inherited()) return {};
   const std::lock_guard lock(mutex_);
   const uint64_t head = reader().head();
   const stream::Geometry& geometry = reader().board().geometry();

@@ -52,7 +52,6 @@ class SubscriberState {
 
   const std::string& name() const { return name_; }
   uint64_t stream_id() const { return stream_id_; }
-  bool inherited() const { return creator_.is_ancestor(); }
   StreamMonitor& monitor() { return monitor_; }
   const stream::Reader& reader() const { return monitor_.reader; }
   Layout layout() const;
@@ -95,7 +94,6 @@ class SubscriberState {
   static constexpr uint64_t kPrefetchAhead = 4;
 
   // What each frame needs comes first.
-  const Creator creator_;
   std::atomic<bool> started_ = false;
   mutable BiasedMutex mutex_;
   StorageList<FrameStorage> idle_;

@@ -13,7 +13,6 @@ Subscription::Subscription(std::shared_ptr<SubscriberCore> core)
     : receivers_seat_(core), seats_{core}, present_(&seats_.front()), core_(std::move(core)) {}
 
 std::shared_ptr<SubscriberCore> Subscription::MoveOn() {
-  if (creator_.is_ancestor()) return core_;
   std::shared_ptr<SubscriberCore> old;  // It goes after the lock.
   const std::lock_guard lock(mutex_);
   SubscriberState& state = core_->state();
@@ -37,7 +36,6 @@ std::shared_ptr<SubscriberCore> Subscription::MoveOn() {
 }
 
 absl::StatusOr<Frame> Subscription::ReceiveAny(absl::Duration timeout) {
-  if (creator_.is_ancestor()) return InheritedStreamError();
   if (const void* none = nullptr; receiver_ == none)
     receiver_.compare_exchange_strong(none, ThreadPointer());
   std::shared_ptr<SubscriberCore> own;
@@ -56,7 +54,6 @@ absl::StatusOr<Frame> Subscription::ReceiveAny(absl::Duration timeout) {
 }
 
 int Subscription::fd() {
-  if (creator_.is_ancestor()) return -1;
   const std::lock_guard lock(mutex_);
   if (!epoll_) {
     absl::StatusOr<Epoll> epoll = Epoll::Create();
@@ -69,7 +66,6 @@ int Subscription::fd() {
 }
 
 SubscriberStats Subscription::stats() {
-  if (creator_.is_ancestor()) return {};
   const std::lock_guard lock(mutex_);
   SubscriberStats stats = core_->state().stats();
   stats.delivered += earlier_.delivered;

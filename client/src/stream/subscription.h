@@ -11,11 +11,12 @@
 
 #include "client/src/stream/epoll.h"
 #include "client/src/stream/subscriber_core.h"
+#include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
 
 // Thread-safe.
-class Subscription {
+class Subscription : public Uninheritable {
  public:
   explicit Subscription(std::shared_ptr<SubscriberCore> core);
   Subscription(const Subscription&) = delete;
@@ -29,13 +30,20 @@ class Subscription {
     return core != nullptr && !core->state().monitor().replaced() ? std::move(core) : MoveOn();
   }
 
-  [[gnu::always_inline]] absl::StatusOr<Frame> Receive(absl::Duration timeout) {
+  absl::StatusOr<Frame> Receive(absl::Duration timeout) {
+    return ReceiveOr([&] { return ReceiveAny(timeout); });
+  }
+  // Its lean way, which calls `general` if it is not open; see SlotStorage::lean.
+  template <typename General>
+  [[gnu::always_inline]] absl::StatusOr<Frame> ReceiveOr(const General& general) {
     if (receiver_.load(std::memory_order_relaxed) == ThreadPointer()) [[likely]] {
       if (Frame frame = receivers_seat_->state().TryReceive()) [[likely]]
         return frame;
     }
-    return ReceiveAny(timeout);
+    return general();
   }
+  // Its general way.
+  absl::StatusOr<Frame> ReceiveAny(absl::Duration timeout);
   int fd();
   SubscriberStats stats();
 
@@ -43,7 +51,6 @@ class Subscription {
 
  private:
   std::shared_ptr<SubscriberCore> MoveOn();
-  absl::StatusOr<Frame> ReceiveAny(absl::Duration timeout);
 
   // The first thread to receive keeps the seat that it last used, and so need not count a reference
   // for each frame. Only it uses that pointer.
@@ -54,7 +61,6 @@ class Subscription {
   std::forward_list<std::weak_ptr<SubscriberCore>> seats_;
   std::atomic<const std::weak_ptr<SubscriberCore>*> present_;
   std::atomic<bool> fd_in_use_ = false;
-  const Creator creator_;
 
   LightMutex mutex_;
   std::shared_ptr<SubscriberCore> core_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "client/src/guard.h"
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/device_memory.h"
 #include "client/src/tensor/errors.h"
@@ -125,42 +126,48 @@ auto BesideStorage(const internal::StorageRef& storage) {
 }  // namespace
 
 absl::Status Tensor::CopyFrom(const Tensor& source) const {
-  TB_RETURN_IF_ERROR(CheckCopyable(source, *this));
-  TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(source.origin_->buffer));
-  TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(origin_->buffer));
-  if (theirs != nullptr || ours != nullptr)
-    return writable() ? internal::CopyWithDevice(source, *this) : internal::ReadOnlyError();
-  TB_ASSIGN_OR_RETURN(TensorMapping from, source.Map(MapMode::kRead));
-  TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
-  if (is_tiled()) return CopyBytes(from, to);
-  TB_RETURN_IF_ERROR(CopyMapped(*this, from.data(), from.strides(), to.data(), to.strides()));
-  return internal::UnmapBoth(from, to);
+  return internal::Guard(*this, source, [&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckCopyable(source, *this));
+    TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(source.origin_->buffer));
+    TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(origin_->buffer));
+    if (theirs != nullptr || ours != nullptr)
+      return writable() ? internal::CopyWithDevice(source, *this) : internal::ReadOnlyError();
+    TB_ASSIGN_OR_RETURN(TensorMapping from, source.Map(MapMode::kRead));
+    TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
+    if (is_tiled()) return CopyBytes(from, to);
+    TB_RETURN_IF_ERROR(CopyMapped(*this, from.data(), from.strides(), to.data(), to.strides()));
+    return internal::UnmapBoth(from, to);
+  });
 }
 
 absl::Status Tensor::CopyFrom(const void* data, size_t size, DimSpan strides) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
-  if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
-    TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
-    return CopyFrom(wrapped);
-  }
-  TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
-  TB_RETURN_IF_ERROR(
-      CopyMapped(*this, static_cast<const std::byte*>(data), theirs, to.data(), to.strides()));
-  return to.Unmap();
+  return internal::Guard(*this, [&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
+    if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
+      TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
+      return CopyFrom(wrapped);
+    }
+    TB_ASSIGN_OR_RETURN(TensorMapping to, Map(MapMode::kReadWrite));
+    TB_RETURN_IF_ERROR(
+        CopyMapped(*this, static_cast<const std::byte*>(data), theirs, to.data(), to.strides()));
+    return to.Unmap();
+  });
 }
 
 absl::Status Tensor::CopyTo(void* data, size_t size, DimSpan strides) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
-  if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
-    TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
-    return wrapped.CopyFrom(*this);
-  }
-  TB_ASSIGN_OR_RETURN(TensorMapping from, Map(MapMode::kRead));
-  TB_RETURN_IF_ERROR(
-      CopyMapped(*this, from.data(), from.strides(), static_cast<std::byte*>(data), theirs));
-  return from.Unmap();
+  return internal::Guard(*this, [&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    TB_ASSIGN_OR_RETURN(const Dims theirs, CallerStrides(*this, data, size, strides));
+    if (storage_->Device(origin_->buffer).value_or(nullptr) != nullptr) {
+      TB_ASSIGN_OR_RETURN(const Tensor wrapped, WrapCallers(*this, data, size, theirs));
+      return wrapped.CopyFrom(*this);
+    }
+    TB_ASSIGN_OR_RETURN(TensorMapping from, Map(MapMode::kRead));
+    TB_RETURN_IF_ERROR(
+        CopyMapped(*this, from.data(), from.strides(), static_cast<std::byte*>(data), theirs));
+    return from.Unmap();
+  });
 }
 
 absl::Status Tensor::CopyPatchFrom(const Patch& patch, const void* data, size_t size,
@@ -178,83 +185,94 @@ absl::Status Tensor::CopyPatchTo(const Patch& patch, void* data, size_t size,
 absl::StatusOr<Tensor> Tensor::Clone() const { return CloneTo(UnsizedBufferOf(*this)); }
 
 absl::StatusOr<Tensor> Tensor::CloneTo(const BufferSpec& buffer) const {
-  return CloneInBuffer(*this, buffer, BesideStorage(storage_));
+  return internal::Guard(*this,
+                         [&] { return CloneInBuffer(*this, buffer, BesideStorage(storage_)); });
 }
 
 absl::StatusOr<Tensor> Tensor::Contiguous() const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  return is_contiguous() ? *this : Clone();
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    return is_contiguous() ? *this : Clone();
+  });
 }
 
 absl::Status Tensor::Clear() const {
-  if (!storage_) return internal::EmptyHandleError();
-  TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(origin_->buffer));
-  if (is_tiled() || OwnsItsGaps()) {
-    if (device != nullptr)
-      return ZeroOnDevice(*storage_.get(), *device, origin_->offset, origin_->size);
-    Mapping stored;
-    TB_RETURN_IF_ERROR(
-        stored.Open(storage_, origin_->buffer, origin_->offset, origin_->size, MapMode::kWrite));
-    return ZeroBytes(std::move(stored));
-  }
-  const Tensor padded = WithPadding();
-  if (device != nullptr) {
-    TB_ASSIGN_OR_RETURN(
-        const Tensor zeros,
-        CreateLocal({.dtype = dtype(), .shape = {padded.shape().begin(), padded.shape().end()}}));
-    return padded.CopyFrom(zeros);
-  }
-  TB_ASSIGN_OR_RETURN(TensorMapping to, padded.Map(MapMode::kReadWrite));
-  internal::ZeroElements(to.dtype(), to.shape(), to.data(), to.strides());
-  return to.Unmap();
+  return internal::Guard(*this, [&]() -> absl::Status {
+    if (!storage_) return internal::EmptyHandleError();
+    TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(origin_->buffer));
+    if (is_tiled() || OwnsItsGaps()) {
+      if (device != nullptr)
+        return ZeroOnDevice(*storage_.get(), *device, origin_->offset, origin_->size);
+      Mapping stored;
+      TB_RETURN_IF_ERROR(
+          stored.Open(storage_, origin_->buffer, origin_->offset, origin_->size, MapMode::kWrite));
+      return ZeroBytes(std::move(stored));
+    }
+    const Tensor padded = WithPadding();
+    if (device != nullptr) {
+      TB_ASSIGN_OR_RETURN(
+          const Tensor zeros,
+          CreateLocal({.dtype = dtype(), .shape = {padded.shape().begin(), padded.shape().end()}}));
+      return padded.CopyFrom(zeros);
+    }
+    TB_ASSIGN_OR_RETURN(TensorMapping to, padded.Map(MapMode::kReadWrite));
+    internal::ZeroElements(to.dtype(), to.shape(), to.data(), to.strides());
+    return to.Unmap();
+  });
 }
 
 absl::Status TensorSet::CopyFrom(const TensorSet& source) const {
-  if (!storage_ || !source) return internal::EmptyHandleError();
-  if (layout() == source.layout()) {
-    for (size_t i = 0; i < layout().buffers().size(); ++i) {
-      TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(i));
-      TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(i));
-      if (theirs != nullptr || ours != nullptr) {
-        if (!writable()) return internal::ReadOnlyError();
-        TB_RETURN_IF_ERROR(internal::CopyBufferWithDevice(source, *this, i));
-        continue;
+  return internal::Guard(*this, source, [&]() -> absl::Status {
+    if (!storage_ || !source) return internal::EmptyHandleError();
+    if (layout() == source.layout()) {
+      for (size_t i = 0; i < layout().buffers().size(); ++i) {
+        TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(i));
+        TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(i));
+        if (theirs != nullptr || ours != nullptr) {
+          if (!writable()) return internal::ReadOnlyError();
+          TB_RETURN_IF_ERROR(internal::CopyBufferWithDevice(source, *this, i));
+          continue;
+        }
+        TB_ASSIGN_OR_RETURN(Mapping from, source.MapBuffer(i, MapMode::kRead));
+        TB_ASSIGN_OR_RETURN(Mapping to, MapBuffer(i, MapMode::kWrite));
+        TB_RETURN_IF_ERROR(CopyBytes(from, to));
       }
-      TB_ASSIGN_OR_RETURN(Mapping from, source.MapBuffer(i, MapMode::kRead));
-      TB_ASSIGN_OR_RETURN(Mapping to, MapBuffer(i, MapMode::kWrite));
-      TB_RETURN_IF_ERROR(CopyBytes(from, to));
+      return absl::OkStatus();
     }
+    if (size() != source.size() || size() == 0) {
+      return internal::Invalid(
+          "cannot copy %s to %s; a copy needs equal layouts or matching tensors",
+          source.layout().ToString(), layout().ToString());
+    }
+    // All are checked first, so that a mismatch changes nothing.
+    for (size_t i = 0; i < size(); ++i) {
+      TB_RETURN_IF_ERROR(
+          Annotate(CheckCopyable(*source.tensor(i), *tensor(i)), "tensor " + std::to_string(i)));
+    }
+    for (size_t i = 0; i < size(); ++i) TB_RETURN_IF_ERROR(tensor(i)->CopyFrom(*source.tensor(i)));
     return absl::OkStatus();
-  }
-  if (size() != source.size() || size() == 0) {
-    return internal::Invalid("cannot copy %s to %s; a copy needs equal layouts or matching tensors",
-                             source.layout().ToString(), layout().ToString());
-  }
-  // All are checked first, so that a mismatch changes nothing.
-  for (size_t i = 0; i < size(); ++i) {
-    TB_RETURN_IF_ERROR(
-        Annotate(CheckCopyable(*source.tensor(i), *tensor(i)), "tensor " + std::to_string(i)));
-  }
-  for (size_t i = 0; i < size(); ++i) TB_RETURN_IF_ERROR(tensor(i)->CopyFrom(*source.tensor(i)));
-  return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<TensorSet> TensorSet::Clone() const {
-  return internal::CloneInto(*this, BesideStorage(storage_));
+  return internal::Guard(*this,
+                         [&] { return internal::CloneInto(*this, BesideStorage(storage_)); });
 }
 
 absl::Status TensorSet::Clear() const {
-  if (!storage_) return internal::EmptyHandleError();
-  for (size_t i = 0; i < layout().buffers().size(); ++i) {
-    TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(i));
-    if (device != nullptr) {
-      TB_RETURN_IF_ERROR(ZeroOnDevice(*storage_.get(), *device, 0, layout().buffers()[i].size));
-      continue;
+  return internal::Guard(*this, [&]() -> absl::Status {
+    if (!storage_) return internal::EmptyHandleError();
+    for (size_t i = 0; i < layout().buffers().size(); ++i) {
+      TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(i));
+      if (device != nullptr) {
+        TB_RETURN_IF_ERROR(ZeroOnDevice(*storage_.get(), *device, 0, layout().buffers()[i].size));
+        continue;
+      }
+      TB_ASSIGN_OR_RETURN(Mapping mapping, MapBuffer(i, MapMode::kWrite));
+      TB_RETURN_IF_ERROR(ZeroBytes(std::move(mapping)));
     }
-    TB_ASSIGN_OR_RETURN(Mapping mapping, MapBuffer(i, MapMode::kWrite));
-    TB_RETURN_IF_ERROR(ZeroBytes(std::move(mapping)));
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<Tensor> internal::CloneInto(const Tensor& source, Allocate allocate) {

@@ -12,9 +12,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/src/cuda/cuda_bytes.h"
+#include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "shm/layout/arithmetic.h"
-#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker {
@@ -115,7 +115,7 @@ struct Owner {
 };
 
 template <typename Managed>
-absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& options) try {
+absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& options) {
   TB_RETURN_IF_ERROR(CheckDlpack(tensor));
   auto owner = std::make_unique<Owner<Managed>>();
   const MapMode mode = tensor.writable() ? MapMode::kReadWrite : MapMode::kRead;
@@ -146,7 +146,6 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& optio
   owner->managed.manager_ctx = owner.get();
   return &owner.release()->managed;
 }
-TB_CATCH_OUT_OF_MEMORY
 
 template <typename Managed>
 void Delete(Managed* managed) {
@@ -187,7 +186,7 @@ absl::StatusOr<TensorSpec> SpecOf(const Array& array) {
 }
 
 template <typename Managed, typename Source>
-absl::StatusOr<Tensor> Import(Source* source, bool read_only) try {
+absl::StatusOr<Tensor> Import(Source* source, bool read_only) {
   const auto& managed = *reinterpret_cast<Managed*>(source);
   TB_ASSIGN_OR_RETURN(TensorSpec spec, SpecOf(managed.array));
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(LayoutOf(spec)));
@@ -207,62 +206,71 @@ absl::StatusOr<Tensor> Import(Source* source, bool read_only) try {
   if (tensor.ok()) owner->reset(source);
   return tensor;
 }
-TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace dlpack
 }  // namespace
 
 // Each message is "cause; cure", and Python puts its own cure after the semicolon.
 absl::Status CheckDlpack(const Tensor& tensor) {
-  if (!tensor) return internal::EmptyHandleError();
-  if (!dlpack::CodeOf(tensor.dtype())) {
-    return absl::FailedPreconditionError(absl::StrCat("DLPack has no ",
-                                                      std::string(DTypeName(tensor.dtype())),
-                                                      " packed by rows; map it for the bytes"));
-  }
-  if (tensor.is_tiled()) {
-    return absl::FailedPreconditionError(
-        "strides cannot describe a tiled tensor; map it for the bytes");
-  }
-  const int item_size = BitsOf(tensor.dtype()) / 8;
-  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t stride = tensor.strides()[axis];
-    if (stride % item_size != 0 && tensor.shape()[axis] > 1) {
-      return absl::FailedPreconditionError(absl::StrCat("DLPack cannot step ", stride,
-                                                        " bytes between elements of ", item_size,
-                                                        "; export a clone, which is dense"));
+  return internal::Guard([&]() -> absl::Status {
+    if (!tensor) return internal::EmptyHandleError();
+    if (!dlpack::CodeOf(tensor.dtype())) {
+      return absl::FailedPreconditionError(absl::StrCat("DLPack has no ",
+                                                        std::string(DTypeName(tensor.dtype())),
+                                                        " packed by rows; map it for the bytes"));
     }
-  }
-  return absl::OkStatus();
+    if (tensor.is_tiled()) {
+      return absl::FailedPreconditionError(
+          "strides cannot describe a tiled tensor; map it for the bytes");
+    }
+    const int item_size = BitsOf(tensor.dtype()) / 8;
+    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+      const int64_t stride = tensor.strides()[axis];
+      if (stride % item_size != 0 && tensor.shape()[axis] > 1) {
+        return absl::FailedPreconditionError(absl::StrCat("DLPack cannot step ", stride,
+                                                          " bytes between elements of ", item_size,
+                                                          "; export a clone, which is dense"));
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
                                                        const DlpackOptions& options) {
-  TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed,
-                      dlpack::Export<dlpack::Versioned>(tensor, options));
-  if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
-  if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
-  return reinterpret_cast<DLManagedTensorVersioned*>(managed);
+  return internal::Guard(tensor, [&]() -> absl::StatusOr<DLManagedTensorVersioned*> {
+    TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed,
+                        dlpack::Export<dlpack::Versioned>(tensor, options));
+    if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
+    if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
+    return reinterpret_cast<DLManagedTensorVersioned*>(managed);
+  });
 }
 
 absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(const Tensor& tensor,
                                                     const DlpackOptions& options) {
-  TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed,
-                      dlpack::Export<dlpack::Legacy>(tensor, options));
-  return reinterpret_cast<DLManagedTensor*>(managed);
+  return internal::Guard(tensor, [&]() -> absl::StatusOr<DLManagedTensor*> {
+    TB_ASSIGN_OR_RETURN(dlpack::Legacy* const managed,
+                        dlpack::Export<dlpack::Legacy>(tensor, options));
+    return reinterpret_cast<DLManagedTensor*>(managed);
+  });
 }
 
 absl::StatusOr<Tensor> ImportDlpack(DLManagedTensorVersioned* source) {
-  const auto* const managed = reinterpret_cast<dlpack::Versioned*>(source);
-  if (managed == nullptr || managed->major != 1) {
-    return absl::InvalidArgumentError("it is null, or not of DLPack 1");
-  }
-  return dlpack::Import<dlpack::Versioned>(source, (managed->flags & dlpack::kReadOnlyFlag) != 0);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    const auto* const managed = reinterpret_cast<dlpack::Versioned*>(source);
+    if (managed == nullptr || managed->major != 1) {
+      return absl::InvalidArgumentError("it is null, or not of DLPack 1");
+    }
+    return dlpack::Import<dlpack::Versioned>(source, (managed->flags & dlpack::kReadOnlyFlag) != 0);
+  });
 }
 
 absl::StatusOr<Tensor> ImportLegacyDlpack(DLManagedTensor* source) {
-  if (source == nullptr) return absl::InvalidArgumentError("it is null");
-  return dlpack::Import<dlpack::Legacy>(source, /*read_only=*/false);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    if (source == nullptr) return absl::InvalidArgumentError("it is null");
+    return dlpack::Import<dlpack::Legacy>(source, /*read_only=*/false);
+  });
 }
 
 void DeleteDlpack(DLManagedTensorVersioned* exported) {

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "client/src/fork.h"
-#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
@@ -48,7 +47,7 @@ class LazyStorage final : public Storage {
     const std::lock_guard lock(mutex_.get());
     if (allocated()) return absl::OkStatus();
     // Each step changes one word, so a child that is forked between two can carry on from there.
-    TB_ASSIGN_OR_RETURN(real_, CatchOutOfMemory(*allocate_));
+    TB_ASSIGN_OR_RETURN(real_, (*allocate_)());
     allocated_.store(true);
     allocate_.reset();
     return absl::OkStatus();

@@ -1,5 +1,6 @@
 #include "tensorbroker/mapping.h"
 
+#include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
@@ -36,7 +37,11 @@ absl::Status Mapping::Unmap() {
   if (!storage) return absl::OkStatus();
   access_.bytes = {};
   if (access_.buffer == kPlain) return absl::OkStatus();
-  return storage->EndAccessAt(access_.buffer_start, access_.buffer, access_.mode);
+  // What a forked child cannot use is its parent's to sync.
+  if (internal::RefusalOf(internal::BufferOf{storage, access_.buffer}) != nullptr)
+    return absl::OkStatus();
+  return internal::Guard(
+      [&] { return storage->EndAccessAt(access_.buffer_start, access_.buffer, access_.mode); });
 }
 
 absl::StatusOr<void*> TensorMapping::data(DType dtype) const {
@@ -45,49 +50,56 @@ absl::StatusOr<void*> TensorMapping::data(DType dtype) const {
 }
 
 absl::StatusOr<std::byte*> TensorMapping::At(absl::Span<const int64_t> index) const {
-  TB_RETURN_IF_ERROR(CheckHasElements(*this, geometry_));
-  bool inside = index.size() == geometry_.rank;
-  for (size_t axis = 0; inside && axis < index.size(); ++axis) {
-    inside = index[axis] >= 0 && index[axis] < geometry_.extent[axis];
-  }
-  if (!inside) {
-    return absl::OutOfRangeError(absl::StrFormat("index %s is outside shape %s",
-                                                 internal::FormatDims(index),
-                                                 internal::FormatDims(shape())));
-  }
-  return data() + internal::ByteOffset(dtype(), index, strides());
+  return internal::Guard([&]() -> absl::StatusOr<std::byte*> {
+    TB_RETURN_IF_ERROR(CheckHasElements(*this, geometry_));
+    bool inside = index.size() == geometry_.rank;
+    for (size_t axis = 0; inside && axis < index.size(); ++axis) {
+      inside = index[axis] >= 0 && index[axis] < geometry_.extent[axis];
+    }
+    if (!inside) {
+      return absl::OutOfRangeError(absl::StrFormat("index %s is outside shape %s",
+                                                   internal::FormatDims(index),
+                                                   internal::FormatDims(shape())));
+    }
+    return data() + internal::ByteOffset(dtype(), index, strides());
+  });
 }
 
 absl::Status TensorMapping::CheckType(DType dtype, size_t alignment, bool writes) const {
-  TB_RETURN_IF_ERROR(CheckHasElements(*this, geometry_));
-  if (dtype != geometry_.dtype) {
-    return internal::Invalid("the elements are %s, not %s", std::string(DTypeName(geometry_.dtype)),
-                             std::string(DTypeName(dtype)));
-  }
-  if (writes && mode() == MapMode::kRead) {
-    return absl::PermissionDeniedError(
-        "the mapping is for reading; ask for a const type, or map it with kReadWrite");
-  }
-  auto address_bits = reinterpret_cast<uintptr_t>(data());
-  for (size_t axis = 0; axis < geometry_.rank; ++axis) {
-    if (geometry_.extent[axis] > 1) address_bits |= geometry_.stride[axis];
-  }
-  if (address_bits % alignment != 0) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the tensor's offset or strides are not multiples of %d bytes, as its type needs; use "
-        "CopyTo or Clone",
-        alignment));
-  }
-  return absl::OkStatus();
+  return internal::Guard([&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckHasElements(*this, geometry_));
+    if (dtype != geometry_.dtype) {
+      return internal::Invalid("the elements are %s, not %s",
+                               std::string(DTypeName(geometry_.dtype)),
+                               std::string(DTypeName(dtype)));
+    }
+    if (writes && mode() == MapMode::kRead) {
+      return absl::PermissionDeniedError(
+          "the mapping is for reading; ask for a const type, or map it with kReadWrite");
+    }
+    auto address_bits = reinterpret_cast<uintptr_t>(data());
+    for (size_t axis = 0; axis < geometry_.rank; ++axis) {
+      if (geometry_.extent[axis] > 1) address_bits |= geometry_.stride[axis];
+    }
+    if (address_bits % alignment != 0) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "the tensor's offset or strides are not multiples of %d bytes, as its type needs; use "
+          "CopyTo or Clone",
+          alignment));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<size_t> TensorMapping::ContiguousCount() const {
-  if (!internal::IsDense(dtype(), shape(), strides())) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%s with strides %s is not contiguous; follow its strides, or map its Contiguous()",
-        internal::FormatType(dtype(), shape()), internal::FormatDims(strides())));
-  }
-  return internal::ElementCount(shape());
+  return internal::Guard([&]() -> absl::StatusOr<size_t> {
+    if (!internal::IsDense(dtype(), shape(), strides())) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "%s with strides %s is not contiguous; follow its strides, or map its Contiguous()",
+          internal::FormatType(dtype(), shape()), internal::FormatDims(strides())));
+    }
+    return internal::ElementCount(shape());
+  });
 }
 
 }  // namespace tensorbroker

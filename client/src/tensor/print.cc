@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "client/src/guard.h"
 #include "client/src/tensor/element.h"
 #include "shm/status_macros.h"
 #include "tensorbroker/tensor.h"
@@ -112,21 +113,23 @@ class Printer {
 }  // namespace
 
 absl::Status Tensor::Print(std::ostream& out, const PrintOptions& options) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  if (options.precision < 0 || options.precision > kMaxPrintPrecision || options.edge_items < 0) {
-    return internal::Invalid(
-        "precision (%d) must be from 0 to %d, and edge_items (%d) not negative", options.precision,
-        kMaxPrintPrecision, options.edge_items);
-  }
-  TB_ASSIGN_OR_RETURN(TensorMapping values,
-                      (options.padding ? WithPadding() : *this).Map(MapMode::kRead));
-  try {
-    Printer(values, options, out).Run();
-  } catch (const std::exception&) {
-    return absl::DataLossError("the output stream threw");
-  }
-  TB_RETURN_IF_ERROR(values.Unmap());
-  return out ? absl::OkStatus() : absl::DataLossError("the output stream failed");
+  return internal::Guard(*this, [&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    if (options.precision < 0 || options.precision > kMaxPrintPrecision || options.edge_items < 0) {
+      return internal::Invalid(
+          "precision (%d) must be from 0 to %d, and edge_items (%d) not negative",
+          options.precision, kMaxPrintPrecision, options.edge_items);
+    }
+    TB_ASSIGN_OR_RETURN(TensorMapping values,
+                        (options.padding ? WithPadding() : *this).Map(MapMode::kRead));
+    try {
+      Printer(values, options, out).Run();
+    } catch (const std::exception&) {
+      return absl::DataLossError("the output stream threw");
+    }
+    TB_RETURN_IF_ERROR(values.Unmap());
+    return out ? absl::OkStatus() : absl::DataLossError("the output stream failed");
+  });
 }
 
 }  // namespace tensorbroker

@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "client/src/fork.h"
+#include "client/src/guard.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "shm/layout/arithmetic.h"
-#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -165,48 +165,52 @@ absl::Status CheckExternal(const ExternalMemory& memory, StorageKind kind, const
 
 }  // namespace
 
-absl::StatusOr<TensorSet> TensorSet::CreateLocal(LayoutSpec spec, Allocation allocation) try {
-  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
-  if (allocation == Allocation::kOnFirstUse) {
-    return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kLocal,
-                                               [layout] { return AllocateLocal(layout); }));
-  }
-  TB_ASSIGN_OR_RETURN(StorageRef storage, AllocateLocal(layout));
-  return TensorSet(std::move(storage));
+absl::StatusOr<TensorSet> TensorSet::CreateLocal(LayoutSpec spec, Allocation allocation) {
+  return internal::Guard([&]() -> absl::StatusOr<TensorSet> {
+    TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(spec)));
+    if (allocation == Allocation::kOnFirstUse) {
+      return TensorSet(internal::MakeLazyStorage(layout, StorageKind::kLocal,
+                                                 [layout] { return AllocateLocal(layout); }));
+    }
+    TB_ASSIGN_OR_RETURN(StorageRef storage, AllocateLocal(layout));
+    return TensorSet(std::move(storage));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<TensorSet> TensorSet::Wrap(LayoutSpec spec, std::vector<ExternalMemory> memory) try {
-  if (spec.buffers.empty()) spec.buffers.resize(memory.size());
-  if (memory.empty() || memory.size() != spec.buffers.size()) {
-    return internal::Invalid("memory has %d entries for %d buffers; give one a buffer",
-                             memory.size(), std::max<size_t>(spec.buffers.size(), 1));
-  }
-  for (size_t i = 0; i < memory.size(); ++i) {
-    if (spec.buffers[i].size == 0) spec.buffers[i].size = memory[i].size;
-    memory[i].read_only |= spec.buffers[i].read_only();
-  }
-  TB_ASSIGN_OR_RETURN(Layout layout, Layout::Create(std::move(spec)));
-  for (size_t i = 0; i < memory.size(); ++i) {
-    TB_RETURN_IF_ERROR(Annotate(CheckExternal(memory[i], memory[0].kind, layout.buffers()[i]),
-                                "memory[" + std::to_string(i) + "]"));
-  }
-  return TensorSet(StorageRef(new ProcessStorage(std::move(layout), std::move(memory))));
+absl::StatusOr<TensorSet> TensorSet::Wrap(LayoutSpec spec, std::vector<ExternalMemory> memory) {
+  return internal::Guard([&]() -> absl::StatusOr<TensorSet> {
+    if (spec.buffers.empty()) spec.buffers.resize(memory.size());
+    if (memory.empty() || memory.size() != spec.buffers.size()) {
+      return internal::Invalid("memory has %d entries for %d buffers; give one a buffer",
+                               memory.size(), std::max<size_t>(spec.buffers.size(), 1));
+    }
+    for (size_t i = 0; i < memory.size(); ++i) {
+      if (spec.buffers[i].size == 0) spec.buffers[i].size = memory[i].size;
+      memory[i].read_only |= spec.buffers[i].read_only();
+    }
+    TB_ASSIGN_OR_RETURN(Layout layout, Layout::Create(std::move(spec)));
+    for (size_t i = 0; i < memory.size(); ++i) {
+      TB_RETURN_IF_ERROR(Annotate(CheckExternal(memory[i], memory[0].kind, layout.buffers()[i]),
+                                  "memory[" + std::to_string(i) + "]"));
+    }
+    return TensorSet(StorageRef(new ProcessStorage(std::move(layout), std::move(memory))));
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Tensor::CreateLocal(TensorSpec spec, Allocation allocation) try {
-  TB_ASSIGN_OR_RETURN(const TensorSet set,
-                      TensorSet::CreateLocal(LayoutOf(std::move(spec)), allocation));
-  return set.tensor();
+absl::StatusOr<Tensor> Tensor::CreateLocal(TensorSpec spec, Allocation allocation) {
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_ASSIGN_OR_RETURN(const TensorSet set,
+                        TensorSet::CreateLocal(LayoutOf(std::move(spec)), allocation));
+    return set.tensor();
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
-absl::StatusOr<Tensor> Tensor::Wrap(TensorSpec spec, ExternalMemory memory) try {
-  TB_ASSIGN_OR_RETURN(const TensorSet set,
-                      TensorSet::Wrap(LayoutOf(std::move(spec)), {std::move(memory)}));
-  return set.tensor();
+absl::StatusOr<Tensor> Tensor::Wrap(TensorSpec spec, ExternalMemory memory) {
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_ASSIGN_OR_RETURN(const TensorSet set,
+                        TensorSet::Wrap(LayoutOf(std::move(spec)), {std::move(memory)}));
+    return set.tensor();
+  });
 }
-TB_CATCH_OUT_OF_MEMORY
 
 }  // namespace tensorbroker

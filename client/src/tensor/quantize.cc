@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include "client/src/guard.h"
 #include "client/src/tensor/element.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/rows.h"
@@ -174,21 +175,23 @@ absl::Status Convert(const Tensor& stored, const Tensor& real) {
 }  // namespace
 
 absl::StatusOr<Tensor> Tensor::Dequantize() const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  TB_ASSIGN_OR_RETURN(Tensor real, CreateLocal({.dtype = DType::kFloat32,
-                                                .shape = {shape().begin(), shape().end()},
-                                                .name = name(),
-                                                .axes = {axes().begin(), axes().end()}}));
-  TB_RETURN_IF_ERROR(DequantizeTo(real));
-  return real;
+  return internal::Guard(*this, [&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    TB_ASSIGN_OR_RETURN(Tensor real, CreateLocal({.dtype = DType::kFloat32,
+                                                  .shape = {shape().begin(), shape().end()},
+                                                  .name = name(),
+                                                  .axes = {axes().begin(), axes().end()}}));
+    TB_RETURN_IF_ERROR(DequantizeTo(real));
+    return real;
+  });
 }
 
 absl::Status Tensor::DequantizeTo(const Tensor& real) const {
-  return Convert<Direction::kDequantize>(*this, real);
+  return internal::Guard(*this, real, [&] { return Convert<Direction::kDequantize>(*this, real); });
 }
 
 absl::Status Tensor::QuantizeFrom(const Tensor& real) const {
-  return Convert<Direction::kQuantize>(*this, real);
+  return internal::Guard(*this, real, [&] { return Convert<Direction::kQuantize>(*this, real); });
 }
 
 }  // namespace tensorbroker

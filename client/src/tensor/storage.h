@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "shm/os/per_process.h"
 #include "tensorbroker/access.h"
 #include "tensorbroker/internal/storage_ref.h"
 #include "tensorbroker/layout.h"
@@ -30,7 +31,8 @@ struct Selection {
   std::vector<size_t> buffers;
 };
 
-// One or several physical buffers and the layout that they came with. Thread-safe.
+// One or several physical buffers and the layout that they came with. Thread-safe. Its callers
+// have been through the guard, so it need not ask whether a forked child may use it.
 class Storage : public StorageBase {
  public:
   // Any storage can be assigned to a Frame or a Loan through its TensorSet base, so they check the
@@ -42,6 +44,7 @@ class Storage : public StorageBase {
   virtual ~Storage() = default;
 
   Role role() const { return role_; }
+  bool inherited() const { return creator_.is_ancestor(); }
 
   virtual const Layout& layout() const = 0;
   virtual StorageKind kind() const = 0;
@@ -99,6 +102,7 @@ class Storage : public StorageBase {
 
  private:
   const Role role_;
+  const Creator creator_;
 };
 
 // The storage as a T, which has a kRole, or null if it is empty or something else.

@@ -6,12 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
-#include "shm/out_of_memory.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
 
@@ -159,44 +159,51 @@ Parameters Tensor::parameters() const {
 }
 
 absl::Status Tensor::CheckParameters(const AllowedParameters& allowed) const {
-  if (!storage_) return internal::EmptyHandleError();
-  const Parameters actual = parameters();
-  for (const auto& [name, values] : allowed) {
-    const auto found = actual.find(name);
-    if (found == actual.end()) {
-      return internal::Invalid("the tensor has no parameter %s", Quote(name));
+  return internal::Guard([&]() -> absl::Status {
+    if (!storage_) return internal::EmptyHandleError();
+    const Parameters actual = parameters();
+    for (const auto& [name, values] : allowed) {
+      const auto found = actual.find(name);
+      if (found == actual.end()) {
+        return internal::Invalid("the tensor has no parameter %s", Quote(name));
+      }
+      if (values.empty() || std::ranges::count(values, found->second) != 0) continue;
+      const auto append = [](std::string* out, const Parameter& v) { *out += FormatParameter(v); };
+      return internal::Invalid("the tensor's parameter %s is %s, and must be %s", Quote(name),
+                               FormatParameter(found->second),
+                               absl::StrJoin(values, " or ", append));
     }
-    if (values.empty() || std::ranges::count(values, found->second) != 0) continue;
-    const auto append = [](std::string* out, const Parameter& v) { *out += FormatParameter(v); };
-    return internal::Invalid("the tensor's parameter %s is %s, and must be %s", Quote(name),
-                             FormatParameter(found->second), absl::StrJoin(values, " or ", append));
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<TensorMapping> Tensor::Map(MapMode mode) const {
-  if (!storage_) return internal::EmptyHandleError();
-  const uint64_t size = derived_ ? internal::SpannedBytes(dtype(), shape(), strides())
-                                 : origin_->offset + origin_->size - offset_;
-  absl::StatusOr<TensorMapping> mapping(absl::in_place);
-  mapping->geometry_ = geometry_;
-  if (absl::Status opened = mapping->Open(storage_, origin_->buffer, offset_, size, mode);
-      !opened.ok()) {
-    return opened;
-  }
-  return mapping;
+  return internal::Guard(*this, [&]() -> absl::StatusOr<TensorMapping> {
+    if (!storage_) return internal::EmptyHandleError();
+    const uint64_t size = derived_ ? internal::SpannedBytes(dtype(), shape(), strides())
+                                   : origin_->offset + origin_->size - offset_;
+    absl::StatusOr<TensorMapping> mapping(absl::in_place);
+    mapping->geometry_ = geometry_;
+    if (absl::Status opened = mapping->Open(storage_, origin_->buffer, offset_, size, mode);
+        !opened.ok()) {
+      return opened;
+    }
+    return mapping;
+  });
 }
 
 absl::StatusOr<std::string> Tensor::Share(Access access, absl::Duration lifetime) const {
-  if (!storage_) return internal::EmptyHandleError();
-  return internal::CatchOutOfMemory(
-      [&] { return storage_->Share({layout(), {origin_->buffer}}, access, lifetime); });
+  return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<std::string> {
+    if (!storage_) return internal::EmptyHandleError();
+    return storage_->Share({layout(), {origin_->buffer}}, access, lifetime);
+  });
 }
 
 absl::StatusOr<uint64_t> Tensor::Bind(std::string_view name, const Permissions& permissions) const {
-  if (!storage_) return internal::EmptyHandleError();
-  return internal::CatchOutOfMemory(
-      [&] { return storage_->Bind({layout(), {origin_->buffer}}, name, permissions); });
+  return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<uint64_t> {
+    if (!storage_) return internal::EmptyHandleError();
+    return storage_->Bind({layout(), {origin_->buffer}}, name, permissions);
+  });
 }
 
 }  // namespace tensorbroker

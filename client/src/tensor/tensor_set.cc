@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
-#include "shm/out_of_memory.h"
 #include "shm/singleton.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -59,25 +59,31 @@ const Layout& TensorSet::layout() const {
 }
 
 absl::StatusOr<Tensor> TensorSet::tensor(size_t index) const {
-  if (!storage_) return internal::EmptyHandleError();
-  const absl::Span<const TensorSpec> tensors = layout().tensors();
-  if (index >= tensors.size()) return NoSuchIndex("tensor", index, tensors.size());
-  return Tensor(storage_, tensors[index]);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    if (!storage_) return internal::EmptyHandleError();
+    const absl::Span<const TensorSpec> tensors = layout().tensors();
+    if (index >= tensors.size()) return NoSuchIndex("tensor", index, tensors.size());
+    return Tensor(storage_, tensors[index]);
+  });
 }
 
 absl::StatusOr<Tensor> TensorSet::tensor(std::string_view name) const {
-  if (!storage_) return internal::EmptyHandleError();
-  if (const std::optional<size_t> position = layout().Find(name)) return tensor(*position);
-  return NotInSet("tensor named " + Quote(name), layout().tensors(), QuotedNameOf<TensorSpec>);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    if (!storage_) return internal::EmptyHandleError();
+    if (const std::optional<size_t> position = layout().Find(name)) return tensor(*position);
+    return NotInSet("tensor named " + Quote(name), layout().tensors(), QuotedNameOf<TensorSpec>);
+  });
 }
 
 absl::StatusOr<Tensor> TensorSet::output(int32_t slot) const {
-  if (!storage_) return internal::EmptyHandleError();
-  for (const TensorSpec& spec : layout().tensors()) {
-    if (spec.output_slot == slot && slot != -1) return Tensor(storage_, spec);
-  }
-  return NotInSet(absl::StrCat("output slot ", slot), layout().tensors(), [](const auto& spec) {
-    return spec.output_slot == -1 ? "" : absl::StrCat(spec.output_slot);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    if (!storage_) return internal::EmptyHandleError();
+    for (const TensorSpec& spec : layout().tensors()) {
+      if (spec.output_slot == slot && slot != -1) return Tensor(storage_, spec);
+    }
+    return NotInSet(absl::StrCat("output slot ", slot), layout().tensors(), [](const auto& spec) {
+      return spec.output_slot == -1 ? "" : absl::StrCat(spec.output_slot);
+    });
   });
 }
 
@@ -94,46 +100,58 @@ uint64_t TensorSet::generation() const { return storage_ ? storage_->generation(
 bool TensorSet::allocated() const { return storage_ && storage_->allocated(); }
 
 absl::Status TensorSet::Allocate() const {
-  return storage_ ? storage_->EnsureAllocated() : internal::EmptyHandleError();
+  return internal::Guard([&]() -> absl::Status {
+    return storage_ ? storage_->EnsureAllocated() : internal::EmptyHandleError();
+  });
 }
 
 absl::StatusOr<Mapping> TensorSet::MapBuffer(size_t buffer, MapMode mode) const {
-  TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
-  Mapping mapping;
-  TB_RETURN_IF_ERROR(mapping.Open(storage_, buffer, 0, layout().buffers()[buffer].size, mode));
-  return mapping;
+  return internal::Guard(internal::BufferOf{storage_, buffer}, [&]() -> absl::StatusOr<Mapping> {
+    TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
+    Mapping mapping;
+    TB_RETURN_IF_ERROR(mapping.Open(storage_, buffer, 0, layout().buffers()[buffer].size, mode));
+    return mapping;
+  });
 }
 
 absl::StatusOr<absl::Span<std::byte>> TensorSet::Borrow(size_t buffer, MapMode mode) const {
-  TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
-  if (mode != MapMode::kRead && !writable()) {
-    return absl::PermissionDeniedError("the memory is read-only through this handle");
-  }
-  return storage_->Borrow(buffer);
+  return internal::Guard(
+      internal::BufferOf{storage_, buffer}, [&]() -> absl::StatusOr<absl::Span<std::byte>> {
+        TB_RETURN_IF_ERROR(CheckBuffer(*this, buffer));
+        if (mode != MapMode::kRead && !writable()) {
+          return absl::PermissionDeniedError("the memory is read-only through this handle");
+        }
+        return storage_->Borrow(buffer);
+      });
 }
 
 absl::StatusOr<Mapping> TensorSet::MapSegment(std::string_view name, MapMode mode) const {
-  if (!storage_) return internal::EmptyHandleError();
-  for (const SegmentSpec& segment : layout().segments()) {
-    if (segment.name != name) continue;
-    Mapping mapping;
-    TB_RETURN_IF_ERROR(mapping.Open(storage_, segment.buffer, segment.offset, segment.size, mode));
-    return mapping;
-  }
-  return NotInSet("segment named " + Quote(name), layout().segments(), QuotedNameOf<SegmentSpec>);
+  return internal::Guard(*this, [&]() -> absl::StatusOr<Mapping> {
+    if (!storage_) return internal::EmptyHandleError();
+    for (const SegmentSpec& segment : layout().segments()) {
+      if (segment.name != name) continue;
+      Mapping mapping;
+      TB_RETURN_IF_ERROR(
+          mapping.Open(storage_, segment.buffer, segment.offset, segment.size, mode));
+      return mapping;
+    }
+    return NotInSet("segment named " + Quote(name), layout().segments(), QuotedNameOf<SegmentSpec>);
+  });
 }
 
 absl::StatusOr<std::string> TensorSet::Share(Access access, absl::Duration lifetime) const {
-  if (!storage_) return internal::EmptyHandleError();
-  return internal::CatchOutOfMemory(
-      [&] { return storage_->Share(SelectAll(layout()), access, lifetime); });
+  return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<std::string> {
+    if (!storage_) return internal::EmptyHandleError();
+    return storage_->Share(SelectAll(layout()), access, lifetime);
+  });
 }
 
 absl::StatusOr<uint64_t> TensorSet::Bind(std::string_view name,
                                          const Permissions& permissions) const {
-  if (!storage_) return internal::EmptyHandleError();
-  return internal::CatchOutOfMemory(
-      [&] { return storage_->Bind(SelectAll(layout()), name, permissions); });
+  return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<uint64_t> {
+    if (!storage_) return internal::EmptyHandleError();
+    return storage_->Bind(SelectAll(layout()), name, permissions);
+  });
 }
 
 }  // namespace tensorbroker

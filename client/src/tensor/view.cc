@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
@@ -46,59 +47,68 @@ absl::Status Tensor::Narrow(size_t axis, int64_t start, int64_t count, int64_t s
 }
 
 absl::StatusOr<Tensor> Tensor::View(const Patch& patch) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  TB_RETURN_IF_ERROR(patch.Check(shape()));
-  Tensor view = *this;
-  for (size_t axis = 0; axis < rank(); ++axis) {
-    const int64_t start = patch.start[axis];
-    TB_RETURN_IF_ERROR(view.Narrow(axis, start, patch.end[axis] - start, 1));
-  }
-  return view;
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    TB_RETURN_IF_ERROR(patch.Check(shape()));
+    Tensor view = *this;
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      const int64_t start = patch.start[axis];
+      TB_RETURN_IF_ERROR(view.Narrow(axis, start, patch.end[axis] - start, 1));
+    }
+    return view;
+  });
 }
 
 absl::StatusOr<Tensor> Tensor::Slice(size_t axis, int64_t start, int64_t end, int64_t step) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  if (axis >= rank() || start < 0 || start > end || end > shape()[axis] || step < 1) {
-    return absl::OutOfRangeError(absl::StrFormat(
-        "shape %s has no slice from %d to %d by %d on axis %d; a slice needs 0 <= start <= end <= "
-        "extent, and a positive step",
-        internal::FormatDims(shape()), start, end, step, axis));
-  }
-  Tensor view = *this;
-  const int64_t count = start == end ? 0 : (end - start - 1) / step + 1;
-  TB_RETURN_IF_ERROR(view.Narrow(axis, start, count, step));
-  return view;
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    if (axis >= rank() || start < 0 || start > end || end > shape()[axis] || step < 1) {
+      return absl::OutOfRangeError(
+          absl::StrFormat("shape %s has no slice from %d to %d by %d on axis %d; a slice needs 0 "
+                          "<= start <= end <= "
+                          "extent, and a positive step",
+                          internal::FormatDims(shape()), start, end, step, axis));
+    }
+    Tensor view = *this;
+    const int64_t count = start == end ? 0 : (end - start - 1) / step + 1;
+    TB_RETURN_IF_ERROR(view.Narrow(axis, start, count, step));
+    return view;
+  });
 }
 
 absl::StatusOr<Tensor> Tensor::Select(size_t axis, int64_t index) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  if (axis >= rank() || index < 0 || index >= shape()[axis]) {
-    return absl::OutOfRangeError(absl::StrFormat("shape %s has no index %d on axis %d",
-                                                 internal::FormatDims(shape()), index, axis));
-  }
-  if (internal::IsPacked(dtype()) && axis + 1 == rank()) return PackedAxisError();
-  Tensor view = *this;
-  TB_RETURN_IF_ERROR(view.Narrow(axis, index, 1, 1));
-  absl::InlinedVector<size_t, kMaxRank> kept;
-  for (size_t other = 0; other < rank(); ++other) {
-    if (other != axis) kept.push_back(other);
-  }
-  return view.WithAxes(kept);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    if (axis >= rank() || index < 0 || index >= shape()[axis]) {
+      return absl::OutOfRangeError(absl::StrFormat("shape %s has no index %d on axis %d",
+                                                   internal::FormatDims(shape()), index, axis));
+    }
+    if (internal::IsPacked(dtype()) && axis + 1 == rank()) return PackedAxisError();
+    Tensor view = *this;
+    TB_RETURN_IF_ERROR(view.Narrow(axis, index, 1, 1));
+    absl::InlinedVector<size_t, kMaxRank> kept;
+    for (size_t other = 0; other < rank(); ++other) {
+      if (other != axis) kept.push_back(other);
+    }
+    return view.WithAxes(kept);
+  });
 }
 
 absl::StatusOr<Tensor> Tensor::Transpose(absl::Span<const size_t> order) const {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  std::bitset<kMaxRank> seen;
-  for (size_t axis : order) {
-    if (axis < rank()) seen.set(axis);
-  }
-  if (order.size() != rank() || seen.count() != rank()) {
-    return internal::Invalid("the order must name each of the %d axes once", rank());
-  }
-  if (internal::IsPacked(dtype()) && rank() > 0 && order.back() + 1 != rank()) {
-    return PackedAxisError();
-  }
-  return WithAxes(order);
+  return internal::Guard([&]() -> absl::StatusOr<Tensor> {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    std::bitset<kMaxRank> seen;
+    for (size_t axis : order) {
+      if (axis < rank()) seen.set(axis);
+    }
+    if (order.size() != rank() || seen.count() != rank()) {
+      return internal::Invalid("the order must name each of the %d axes once", rank());
+    }
+    if (internal::IsPacked(dtype()) && rank() > 0 && order.back() + 1 != rank()) {
+      return PackedAxisError();
+    }
+    return WithAxes(order);
+  });
 }
 
 Tensor Tensor::WithAxes(absl::Span<const size_t> order) const {
@@ -137,31 +147,33 @@ uint64_t Tensor::capacity() const {
 }
 
 absl::Status Tensor::SetShape(absl::Span<const int64_t> shape) {
-  TB_RETURN_IF_ERROR(CheckViewable());
-  TB_RETURN_IF_ERROR(internal::CheckShape(dtype(), shape));
-  if (!is_contiguous()) {
-    return absl::FailedPreconditionError(
-        "SetShape needs a contiguous tensor, since memory never moves; use it on Contiguous()");
-  }
-  const uint64_t room = capacity();
-  if (const uint64_t needed = internal::DenseBytes(dtype(), shape); needed > room) {
-    return absl::OutOfRangeError(absl::StrFormat(
-        "%s needs %d bytes and the tensor has room for %d; create it with a larger `size`",
-        internal::FormatType(dtype(), shape), needed, room));
-  }
-  const int scaled = scales_.axis;
-  if (scaled != -1 && (shape.size() != rank() || shape[scaled] != geometry_.extent[scaled])) {
-    return internal::Invalid("axis %d has a scale an index, so its extent and the rank must stay",
-                             scaled);
-  }
-  internal::Geometry reshaped = {.dtype = dtype(), .rank = static_cast<uint8_t>(shape.size())};
-  std::ranges::copy(shape, reshaped.extent.begin());
-  std::ranges::copy(internal::DenseStrides(dtype(), shape), reshaped.stride.begin());
-  has_axes_ = has_axes_ && reshaped.rank == rank();
-  geometry_ = reshaped;
-  capacity_ = room;
-  derived_ = true;
-  return absl::OkStatus();
+  return internal::Guard([&]() -> absl::Status {
+    TB_RETURN_IF_ERROR(CheckViewable());
+    TB_RETURN_IF_ERROR(internal::CheckShape(dtype(), shape));
+    if (!is_contiguous()) {
+      return absl::FailedPreconditionError(
+          "SetShape needs a contiguous tensor, since memory never moves; use it on Contiguous()");
+    }
+    const uint64_t room = capacity();
+    if (const uint64_t needed = internal::DenseBytes(dtype(), shape); needed > room) {
+      return absl::OutOfRangeError(absl::StrFormat(
+          "%s needs %d bytes and the tensor has room for %d; create it with a larger `size`",
+          internal::FormatType(dtype(), shape), needed, room));
+    }
+    const int scaled = scales_.axis;
+    if (scaled != -1 && (shape.size() != rank() || shape[scaled] != geometry_.extent[scaled])) {
+      return internal::Invalid("axis %d has a scale an index, so its extent and the rank must stay",
+                               scaled);
+    }
+    internal::Geometry reshaped = {.dtype = dtype(), .rank = static_cast<uint8_t>(shape.size())};
+    std::ranges::copy(shape, reshaped.extent.begin());
+    std::ranges::copy(internal::DenseStrides(dtype(), shape), reshaped.stride.begin());
+    has_axes_ = has_axes_ && reshaped.rank == rank();
+    geometry_ = reshaped;
+    capacity_ = room;
+    derived_ = true;
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace tensorbroker
