@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/strings/str_format.h"
 #include "layout_text.pb.h"
+#include "shm/format.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -224,7 +224,7 @@ absl::StatusOr<Layout> FromStoredProto(const v1::Layout& message) {
 
 absl::Status CheckEncodedSize(size_t bytes) {
   if (bytes <= kMaxEncodedLayoutBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
+  return absl::InvalidArgumentError(Sprintf(
       "the layout takes %d bytes to describe, and the limit is %d; shorten its names or metadata, "
       "or split it",
       bytes, kMaxEncodedLayoutBytes));

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/text.h"
 
 namespace tensorbroker::wire {
@@ -12,8 +12,8 @@ constexpr uint32_t kWireVersion = 2;
 constexpr size_t kMaxReleaseBytes = 32;
 
 std::string DescribeVersions(const v1::Versions& versions) {
-  return absl::StrFormat("%s (wire protocol %d, stream layout %d)", ReleaseOf(versions),
-                         versions.wire(), versions.stream_layout());
+  return Sprintf("%s (wire protocol %d, stream layout %d)", ReleaseOf(versions), versions.wire(),
+                 versions.stream_layout());
 }
 
 }  // namespace
@@ -36,26 +36,26 @@ absl::Status CheckVersions(const v1::Versions& library, const v1::Versions& daem
     return absl::OkStatus();
   }
   return absl::FailedPreconditionError(
-      absl::StrFormat("libtensorbroker %s cannot work with tensorbrokerd %s; upgrade the older",
-                      DescribeVersions(library), DescribeVersions(daemon)));
+      Sprintf("libtensorbroker %s cannot work with tensorbrokerd %s; upgrade the older",
+              DescribeVersions(library), DescribeVersions(daemon)));
 }
 
 absl::Status CheckName(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "a name must have 1 to %d bytes, and this has %d", kMaxNameBytes, name.size()));
+    return absl::InvalidArgumentError(
+        Sprintf("a name must have 1 to %d bytes, and this has %d", kMaxNameBytes, name.size()));
   }
   if (!IsPlainText(name)) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the name %s must be UTF-8 with no control character", Quote(name)));
+        Sprintf("the name %s must be UTF-8 with no control character", Quote(name)));
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckClientName(std::string_view name) {
   if (name.size() > kMaxClientNameBytes) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "a client's name may have %d bytes, and this has %d", kMaxClientNameBytes, name.size()));
+    return absl::InvalidArgumentError(Sprintf("a client's name may have %d bytes, and this has %d",
+                                              kMaxClientNameBytes, name.size()));
   }
   return name.empty() ? absl::OkStatus() : CheckName(name);
 }

@@ -3,7 +3,7 @@
 //
 // - In a forked child, it refuses what the child cannot use. guard.cc has those rules.
 // - It turns std::bad_alloc into RESOURCE_EXHAUSTED. Code behind it lets that exception pass, and
-//   tidies up in destructors.
+//   tidies up in destructors. It formats with Sprintf; see shm/format.h.
 //
 // What no public call leads to cannot be guarded here:
 //

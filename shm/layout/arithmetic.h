@@ -9,8 +9,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_format.h"
 #include "absl/types/span.h"
+#include "shm/format.h"
 #include "tensorbroker/patch.h"
 #include "tensorbroker/tensor_spec.h"
 
@@ -69,7 +69,7 @@ std::string FormatType(DType dtype, DimSpan shape);
 
 template <typename... Args>
 absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
+  return absl::InvalidArgumentError(Sprintf(format, args...));
 }
 
 }  // namespace tensorbroker::internal

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "shm/format.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 
@@ -18,8 +19,8 @@ absl::Status Patch::Check(absl::Span<const int64_t> shape) const {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (start[axis] < 0 || start[axis] >= end[axis] || end[axis] > shape[axis]) {
       return absl::OutOfRangeError(
-          absl::StrFormat("a patch needs 0 <= start < end <= %d on axis %d, and has %d and %d",
-                          shape[axis], axis, start[axis], end[axis]));
+          Sprintf("a patch needs 0 <= start < end <= %d on axis %d, and has %d and %d", shape[axis],
+                  axis, start[axis], end[axis]));
     }
   }
   return absl::OkStatus();
@@ -41,7 +42,7 @@ absl::StatusOr<Dims> Patch::IndexOf(int64_t n) const {
   TB_ASSIGN_OR_RETURN(const int64_t count, Count());
   if (n < 0 || n >= count) {
     return absl::OutOfRangeError(
-        absl::StrFormat("there is no element number %d in a patch of %d", n, count));
+        Sprintf("there is no element number %d in a patch of %d", n, count));
   }
   Dims index = start;
   for (size_t axis = index.size(); axis-- > 0;) {

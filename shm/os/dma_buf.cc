@@ -9,7 +9,7 @@
 
 #include <cerrno>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 
@@ -75,7 +75,7 @@ absl::Status CheckFence(int sync_file) {
   sync_file_info info{};
   if (ioctl(sync_file, SYNC_IOC_FILE_INFO, &info) == 0) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrFormat("a fence must be a sync_file, and descriptor %d is not", sync_file));
+      Sprintf("a fence must be a sync_file, and descriptor %d is not", sync_file));
 }
 
 absl::Status AwaitFence(int sync_file, Deadline deadline) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <system_error>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 
 namespace tensorbroker {
 namespace {
@@ -61,7 +61,7 @@ absl::Status SystemError(std::string_view what, int number) {
 absl::Status OutOfDescriptors(std::string_view what) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return absl::ResourceExhaustedError(absl::StrFormat(
+  return absl::ResourceExhaustedError(Sprintf(
       "%s: %s has reached its limit of %d open files (RLIMIT_NOFILE); raise it with ulimit -n or "
       "LimitNOFILE=",
       std::string(what), program_invocation_short_name, limit.rlim_cur));
@@ -70,7 +70,7 @@ absl::Status OutOfDescriptors(std::string_view what) {
 absl::Status OutOfMappings(std::string_view what) {
   std::string limit = "memory";  // If there is no /proc, or no descriptor to read it with.
   std::ifstream("/proc/sys/vm/max_map_count") >> limit;
-  return absl::ResourceExhaustedError(absl::StrFormat(
+  return absl::ResourceExhaustedError(Sprintf(
       "%s: %s has reached its limit of %s mappings (vm.max_map_count); drop handles, pack small "
       "tensors into sets, or raise it with sysctl",
       std::string(what), program_invocation_short_name, limit));

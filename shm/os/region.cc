@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/unique_fd.h"
 #include "shm/status_macros.h"
 
@@ -37,7 +37,7 @@ bool MappingsAreUsedUp() {
 }
 
 absl::Status MappingError(uint64_t size, int number) {
-  const std::string what = absl::StrFormat("mapping %d bytes", size);
+  const std::string what = Sprintf("mapping %d bytes", size);
   if (number == EAGAIN) {
     return absl::ResourceExhaustedError(
         what +
@@ -76,7 +76,7 @@ absl::StatusOr<Region> Region::Map(int fd, uint64_t size, const RegionOptions& o
   if (fstat(fd, &file) != 0) return SystemError("fstat");
   if (static_cast<uint64_t>(file.st_size) < size) {
     return absl::DataLossError(
-        absl::StrFormat("cannot map %d bytes of a file that has %d", size, file.st_size));
+        Sprintf("cannot map %d bytes of a file that has %d", size, file.st_size));
   }
   void* address = nullptr;
   int flags = options.populate ? MAP_POPULATE : 0;
@@ -95,7 +95,7 @@ absl::StatusOr<Region> Region::Map(int fd, uint64_t size, const RegionOptions& o
     if (address != nullptr) munmap(address, size);
     return MappingError(size, error.get_native_error());
   }
-  return OutOfMappings(absl::StrFormat("mapping %d bytes", size));
+  return OutOfMappings(Sprintf("mapping %d bytes", size));
 }
 
 }  // namespace tensorbroker

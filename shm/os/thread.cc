@@ -10,7 +10,7 @@
 #include <memory>
 #include <system_error>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/seccomp.h"
 #include "shm/out_of_memory.h"
 #include "shm/scope_exit.h"
@@ -119,7 +119,7 @@ absl::StatusOr<Thread> Thread::Start(const char* name, std::function<void()> bod
   pthread_attr_destroy(&attributes);
   if (error != 0) {
     delete launch;
-    return absl::ResourceExhaustedError(absl::StrFormat(
+    return absl::ResourceExhaustedError(Sprintf(
         "the thread %s did not start (%s); a limit is reached: RLIMIT_NPROC, the cgroup's pids.max "
         "(TasksMax=), or for its stack vm.max_map_count or, after mlockall, RLIMIT_MEMLOCK",
         name, std::generic_category().message(error)));

@@ -11,7 +11,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -54,10 +54,10 @@ absl::StatusOr<SocketPath> ShortenSocketPath(const std::string& path) {
   const size_t name = path.rfind('/') + 1;
   UniqueFd directory(open(path.substr(0, name).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!directory.valid()) return ConnectError(path, errno);
-  const std::string alias = absl::StrFormat("/proc/self/fd/%d/", directory.get());
+  const std::string alias = Sprintf("/proc/self/fd/%d/", directory.get());
   std::string text = alias + path.substr(name);
   if (text.size() > kMaxBytes || access(alias.c_str(), F_OK) != 0) {
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return absl::InvalidArgumentError(Sprintf(
         "the socket path %s has %d bytes and the kernel takes %d; mount /proc, or use a shorter "
         "directory",
         Quote(path), path.size(), kMaxBytes));
@@ -81,7 +81,7 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, mode_t mo
   const sockaddr_un address = AddressOf(short_path);
   TB_ASSIGN_OR_RETURN(UniqueFd fd, NewUnixSocket(type));
   const std::string what = "listening on " + Quote(path);
-  const std::string regrouping = absl::StrFormat("giving %s to its group", Quote(path));
+  const std::string regrouping = Sprintf("giving %s to its group", Quote(path));
   unlink(path.c_str());
   if (bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
       chmod(path.c_str(), mode) != 0) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/per_process.h"
 #include "shm/status_macros.h"
 
@@ -45,7 +45,7 @@ absl::Status Enumerate(Devices& devices) {
   void* const loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
   if (loader == nullptr) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("%s; install Vulkan's loader (libvulkan1)", dlerror()));
+        Sprintf("%s; install Vulkan's loader (libvulkan1)", dlerror()));
   }
   const auto find =
       reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"));
@@ -129,7 +129,7 @@ absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)>
     if (device.handle == VK_NULL_HANDLE) TB_RETURN_IF_ERROR(Start(device));
     return &device;
   }
-  return absl::FailedPreconditionError(absl::StrFormat(
+  return absl::FailedPreconditionError(Sprintf(
       "%s sees %d Vulkan devices, and none %s; check its driver, and its access to /dev/dri, "
       "which under systemd the daemon gets from the drop-in gpu.conf",
       program_invocation_short_name, devices.size(), description));
@@ -139,7 +139,7 @@ absl::StatusOr<Device*> OpenFirst(absl::FunctionRef<bool(size_t, const Device&)>
 
 absl::StatusOr<Device*> Device::Open(uint32_t index) {
   return OpenFirst([index](size_t each, const Device&) { return each == index; },
-                   absl::StrFormat("is number %d", index));
+                   Sprintf("is number %d", index));
 }
 
 absl::StatusOr<Device*> Device::Open(const VulkanMemory& memory) {
@@ -157,14 +157,14 @@ absl::Status Check(VkResult result, const char* call) {
     case VK_ERROR_OUT_OF_HOST_MEMORY:
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
     case VK_ERROR_TOO_MANY_OBJECTS:
-      return absl::ResourceExhaustedError(absl::StrFormat("%s: out of memory", call));
+      return absl::ResourceExhaustedError(Sprintf("%s: out of memory", call));
     case VK_ERROR_INCOMPATIBLE_DRIVER:
       return absl::FailedPreconditionError(
           "there is no Vulkan 1.1 driver; install the GPU's, or mesa-vulkan-drivers");
     case VK_ERROR_EXTENSION_NOT_PRESENT:
       return absl::FailedPreconditionError("the Vulkan driver lacks VK_KHR_external_memory_fd");
     default:
-      return absl::InternalError(absl::StrFormat("%s gave VkResult %d", call, result));
+      return absl::InternalError(Sprintf("%s gave VkResult %d", call, result));
   }
 }
 

@@ -1,6 +1,6 @@
 #include "shm/vulkan/memory.h"
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -132,8 +132,8 @@ absl::StatusOr<Exported> Allocate(uint32_t gpu, uint64_t size) {
   TB_ASSIGN_OR_RETURN(Device* const device, Device::Open(gpu));
   if (size > device->largest_allocation) {
     return absl::ResourceExhaustedError(
-        absl::StrFormat("%s is more than the Vulkan device's largest allocation, %s",
-                        FormatBytes(size), FormatBytes(device->largest_allocation)));
+        Sprintf("%s is more than the Vulkan device's largest allocation, %s", FormatBytes(size),
+                FormatBytes(device->largest_allocation)));
   }
   VulkanMemory memory = device->identity;
   memory.buffer_size = size;

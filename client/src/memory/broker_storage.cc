@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/convert.h"
 #include "client/src/memory/mapped_buffer.h"
 #include "client/src/session/connector.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -123,8 +123,8 @@ absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, c
                                             absl::Span<const int> fds) {
   if (fds.size() != layout.buffers().size()) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the layout has %d buffers, and %d descriptors came with it",
-                        layout.buffers().size(), fds.size()));
+        Sprintf("the layout has %d buffers, and %d descriptors came with it",
+                layout.buffers().size(), fds.size()));
   }
   v1::AllocateRequest request;
   *request.mutable_layout() = ToProto(layout);

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/unix_socket.h"
 
@@ -25,7 +25,7 @@ OpenedMemory OpenMemory(const BufferGrant& grant, UniqueFd fd) {
       return OpenCudaMemory(grant, std::move(fd));
     default:
       return absl::UnimplementedError(
-          absl::StrFormat("%s memory needs a newer libtensorbroker", grant.message.memory()));
+          Sprintf("%s memory needs a newer libtensorbroker", grant.message.memory()));
   }
 }
 

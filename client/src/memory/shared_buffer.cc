@@ -1,10 +1,10 @@
 #include "tensorbroker/shared_buffer.h"
 
-#include "absl/strings/str_format.h"
 #include "client/src/guard.h"
 #include "client/src/memory/mapped_buffer.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/format.h"
 
 namespace tensorbroker {
 namespace {
@@ -22,7 +22,7 @@ absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
         if (!storage_) return internal::EmptyHandleError();
         if (const size_t count = layout().buffers().size(); buffer >= count) {
           return absl::NotFoundError(
-              absl::StrFormat("there is no buffer number %d; the set has %d", buffer, count));
+              Sprintf("there is no buffer number %d; the set has %d", buffer, count));
         }
         if (kind() != StorageKind::kBroker) {
           return absl::FailedPreconditionError(

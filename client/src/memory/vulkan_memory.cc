@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/mapped_buffer.h"
+#include "shm/format.h"
 #include "shm/vulkan/memory.h"
 
 namespace tensorbroker {
@@ -57,9 +57,9 @@ class OpaqueVulkanMemory final : public DescriptorMemory {
     std::byte* const start = mapping.get();
     const auto address = reinterpret_cast<uintptr_t>(start);
     if (options.alignment != 0 && address % options.alignment != 0) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "Vulkan did not map this at a multiple of %d bytes; ask for less alignment",
-          options.alignment));
+      return absl::FailedPreconditionError(
+          Sprintf("Vulkan did not map this at a multiple of %d bytes; ask for less alignment",
+                  options.alignment));
     }
     if (!options.dont_fork) return mapping;
     // Memory that was imported from a descriptor shares its pages with no other allocation.

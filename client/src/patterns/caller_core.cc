@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/scope_exit.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
@@ -162,10 +162,9 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
 
 absl::Status CallerCore::TimeoutError(absl::Status otherwise) const {
   if (max_held_error_.ok()) return otherwise;
-  return Annotate(max_held_error_,
-                  absl::StrFormat("a reply from service %s is waiting, and a caller can "
-                                  "hold only twice a worker's max_outstanding",
-                                  Quote(service_)));
+  return Annotate(max_held_error_, Sprintf("a reply from service %s is waiting, and a caller can "
+                                           "hold only twice a worker's max_outstanding",
+                                           Quote(service_)));
 }
 
 absl::Status CallerCore::Drain(Lock& lock) {
@@ -219,7 +218,7 @@ void CallerCore::OnWorkerGone(Call& call) const {
   call.needs_resend_ = call.retries_ > 0;
   if (call.needs_resend_) return;
   call.outcome_ = absl::UnavailableError(
-      absl::StrFormat("the worker of service %s that had this request has gone", Quote(service_)));
+      Sprintf("the worker of service %s that had this request has gone", Quote(service_)));
 }
 
 CallerCore::Worker* CallerCore::LeastLoaded() {
@@ -272,18 +271,18 @@ absl::StatusOr<Loan> CallerCore::Acquire(Lock& lock, const Layout& layout, Deadl
     if (late && (!news || LeastLoaded() == nullptr)) break;
   }
   if (std::ranges::any_of(workers_, &Worker::ready)) {
-    return TimeoutError(absl::ResourceExhaustedError(absl::StrFormat(
+    return TimeoutError(absl::ResourceExhaustedError(Sprintf(
         "each worker of service %s has its max_outstanding of this caller's requests and loans",
         Quote(service_))));
   }
   if (!reach_error_.ok())
     return Annotate(reach_error_,
-                    absl::StrFormat("no worker of service %s could be reached", Quote(service_)));
-  return absl::UnavailableError(absl::StrFormat(
-      "service %s has no worker that %s", Quote(service_),
-      workers_.empty()
-          ? "this user may call"
-          : "has answered this caller; it may be stopped, or this user over its budget"));
+                    Sprintf("no worker of service %s could be reached", Quote(service_)));
+  return absl::UnavailableError(
+      Sprintf("service %s has no worker that %s", Quote(service_),
+              workers_.empty()
+                  ? "this user may call"
+                  : "has answered this caller; it may be stopped, or this user over its budget"));
 }
 
 absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
@@ -345,7 +344,7 @@ bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
   }
   if (!call->outcome_ && call->deadline_.passed()) {
     call->outcome_ = TimeoutError(absl::DeadlineExceededError(
-        absl::StrFormat("service %s has not replied in time", Quote(service_))));
+        Sprintf("service %s has not replied in time", Quote(service_))));
   }
   if (call->outcome_) call->request_ = {};
   return call->outcome_.has_value();

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "client/src/patterns/service_protocol.h"
+#include "shm/format.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -15,7 +15,7 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
   const uint32_t most = options.max_outstanding;
   if (most == 0 || most > kMaxOutstanding) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("max_outstanding is %d and must be from 1 to %d", most, kMaxOutstanding));
+        Sprintf("max_outstanding is %d and must be from 1 to %d", most, kMaxOutstanding));
   }
   const std::string service(name);
   const std::string worker = absl::StrCat(most, "-", NewServiceId());
@@ -62,8 +62,8 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
 
 ServerCore::ServerCore(std::string_view service, std::shared_ptr<PublisherCore> announcement,
                        std::shared_ptr<StreamSet> requests)
-    : timed_out_(absl::DeadlineExceededError(
-          absl::StrFormat("service %s has no new request", Quote(service)))),
+    : timed_out_(
+          absl::DeadlineExceededError(Sprintf("service %s has no new request", Quote(service)))),
       requests_(std::move(requests)),
       announcement_(std::move(announcement)) {}
 

@@ -1,7 +1,7 @@
 #include "client/src/patterns/service_protocol.h"
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/random.h"
 
 namespace tensorbroker::internal {
@@ -10,11 +10,11 @@ absl::Status CheckServiceName(std::string_view service) {
   constexpr size_t kMaxBytes = 180;  // Its streams' names add to it.
   TB_RETURN_IF_ERROR(wire::CheckName(service));
   if (service.size() <= kMaxBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "a service's name may have %d bytes, and this has %d", kMaxBytes, service.size()));
+  return absl::InvalidArgumentError(
+      Sprintf("a service's name may have %d bytes, and this has %d", kMaxBytes, service.size()));
 }
 
-std::string NewServiceId() { return absl::StrFormat("%016x", RandomId()); }
+std::string NewServiceId() { return Sprintf("%016x", RandomId()); }
 
 std::string WorkerIn(const std::string& name) { return name.substr(name.rfind('/') + 1); }
 
@@ -54,10 +54,10 @@ absl::StatusOr<Loan> Channel::Acquire(const Layout& layout) {
     std::unique_lock lock(mutex_);
     if (core_->state().loans_out() >= max_outstanding_) {
       return absl::ResourceExhaustedError(
-          absl::StrFormat("this worker has %d loans for this caller, which is its max_outstanding; "
-                          "drop one, or the "
-                          "views and mappings of an earlier reply",
-                          max_outstanding_));
+          Sprintf("this worker has %d loans for this caller, which is its max_outstanding; "
+                  "drop one, or the "
+                  "views and mappings of an earlier reply",
+                  max_outstanding_));
     }
     TB_ASSIGN_OR_RETURN(std::optional<Loan> loan, TryAcquire(layout));
     if (loan) return *std::move(loan);

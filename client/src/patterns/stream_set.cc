@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/cpu.h"
 #include "shm/text.h"
 
@@ -62,7 +62,7 @@ StreamSet::StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm)
     : StreamWatch(std::move(hold), options.prefix, options.service),
       options_(std::move(options)),
       timed_out_(absl::DeadlineExceededError(
-          absl::StrFormat("no stream under %s has a new frame", Quote(options_.prefix)))),
+          Sprintf("no stream under %s has a new frame", Quote(options_.prefix)))),
       epoll_(std::move(epoll)),
       alarm_(std::move(alarm)) {
   members_.reserve(kMaxStreams);
@@ -295,7 +295,7 @@ std::set<std::string> StreamSet::Prune(const Entries& entries, bool& orphans) {
 absl::Status StreamSet::Join(Session& session, const v1::ListResponse::Entry& entry) {
   if (const std::lock_guard lock(mutex_); members_.size() == kMaxStreams) {
     return absl::ResourceExhaustedError(
-        absl::StrFormat("one subscriber can follow %d streams", kMaxStreams));
+        Sprintf("one subscriber can follow %d streams", kMaxStreams));
   }
   SeatRequest request{.name = entry.name(), .options = options_.seat};
   if (options_.max_held) request.options.max_held = options_.max_held(entry);

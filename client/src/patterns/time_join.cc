@@ -4,9 +4,9 @@
 #include <atomic>
 #include <optional>
 
-#include "absl/strings/str_format.h"
 #include "client/src/guard.h"
 #include "client/src/stream/subscription.h"
+#include "shm/format.h"
 #include "shm/os/per_process.h"
 
 namespace tensorbroker {
@@ -129,8 +129,8 @@ absl::StatusOr<TimeJoin> TimeJoin::Create(absl::Span<Subscriber* const> subscrib
     };
     if (subscribers.size() < 2 || subscribers.size() > kMaxInputs ||
         std::ranges::any_of(subscribers, is_bad)) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "a join takes 2 to %d different subscribers, none of them null", kMaxInputs));
+      return absl::InvalidArgumentError(
+          Sprintf("a join takes 2 to %d different subscribers, none of them null", kMaxInputs));
     }
     if (tolerance < absl::ZeroDuration())
       return absl::InvalidArgumentError("the tolerance is negative");

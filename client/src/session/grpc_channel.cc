@@ -11,8 +11,8 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "proto/wire.h"
+#include "shm/format.h"
 #include "shm/os/interruption.h"
 #include "shm/out_of_memory.h"
 #include "shm/scope_exit.h"
@@ -43,7 +43,7 @@ absl::Status Http2Error(ssize_t code) {
 // For a stream that ended with no status. The codes are those of gRPC's PROTOCOL-HTTP2.md.
 absl::Status ResetError(uint32_t code) {
   const std::string text =
-      absl::StrFormat("tensorbrokerd cut the call off with %s", nghttp2_http2_strerror(code));
+      Sprintf("tensorbrokerd cut the call off with %s", nghttp2_http2_strerror(code));
   switch (code) {
     case NGHTTP2_REFUSED_STREAM:  // nghttp2 also gives this to the calls that a GOAWAY leaves out.
       return absl::UnavailableError(text);
@@ -123,7 +123,7 @@ struct GrpcChannel::Callbacks {
     stream.failure.Update(CatchOutOfMemory([&] {
       if (to.size() + bytes.size() > kPrefixBytes + kMaxResponseBytes) {
         return absl::ResourceExhaustedError(
-            absl::StrFormat("tensorbrokerd's answer has more than %d bytes", kMaxResponseBytes));
+            Sprintf("tensorbrokerd's answer has more than %d bytes", kMaxResponseBytes));
       }
       to.append(bytes);
       return absl::OkStatus();

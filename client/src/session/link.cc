@@ -9,8 +9,8 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "proto/wire.h"
+#include "shm/format.h"
 #include "shm/os/interruption.h"
 #include "shm/os/unix_socket.h"
 #include "shm/out_of_memory.h"
@@ -84,9 +84,9 @@ absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, cons
     if (!absl::IsUnavailable(greeted.status())) return greeted;
     if (appear.passed()) {
       return absl::UnavailableError(
-          absl::StrFormat("no tensorbrokerd is serving %s (%s); start it, or name its directory in "
-                          "TENSORBROKER_DIR",
-                          Quote(runtime_dir), greeted.status().message()));
+          Sprintf("no tensorbrokerd is serving %s (%s); start it, or name its directory in "
+                  "TENSORBROKER_DIR",
+                  Quote(runtime_dir), greeted.status().message()));
     }
     TB_RETURN_IF_ERROR(CheckInterruption());
     std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, appear.remaining())));
@@ -170,7 +170,7 @@ absl::StatusOr<std::vector<UniqueFd>> Link::Fetch(uint64_t hold, absl::Span<cons
 absl::Status Link::Offer(uint64_t id, absl::Span<const int> fds, Deadline deadline) {
   for (const int fd : fds) {
     if (fcntl(fd, F_GETFD) < 0) {
-      return absl::InvalidArgumentError(absl::StrFormat("descriptor %d is not open", fd));
+      return absl::InvalidArgumentError(Sprintf("descriptor %d is not open", fd));
     }
   }
   for (size_t first = 0; first < fds.size(); first += kMaxPacketFds) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
+#include "shm/format.h"
 #include "shm/out_of_memory.h"
 #include "shm/runtime_dir.h"
 
@@ -77,8 +77,8 @@ std::shared_ptr<Connector> Session::connector() const {
 absl::StatusOr<Hold> Session::BeginHold() {
   const std::lock_guard lock(mutex_);
   if (pending_.size() == wire::kMaxPendingCalls) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "this client has %d calls under way, which is the limit", wire::kMaxPendingCalls));
+    return absl::ResourceExhaustedError(
+        Sprintf("this client has %d calls under way, which is the limit", wire::kMaxPendingCalls));
   }
   if (releases_.size() + hold_count_ >= releases_.capacity()) {
     releases_.reserve(2 * (releases_.size() + hold_count_ + 1));

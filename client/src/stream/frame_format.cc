@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 
 namespace tensorbroker::internal {
 
@@ -17,7 +17,7 @@ absl::StatusOr<FrameFormat::Shared> FrameFormat::Encode(Pool::Shared pool, Layou
   std::string encoded = ToProto(layout).SerializeAsString();
   if (const size_t room = pool->packed() ? stream::kUserBytes : stream::kLayoutBytes;
       encoded.size() > room) {
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return absl::InvalidArgumentError(Sprintf(
         "the layout takes %d bytes to describe and a frame's header has %d", encoded.size(), room));
   }
   return std::make_shared<const FrameFormat>(

@@ -5,10 +5,10 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/memory/broker_storage.h"
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/subscriber_core.h"
+#include "shm/format.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
 #include "shm/os/interruption.h"
@@ -74,9 +74,9 @@ absl::StatusOr<Hold> FrameStorage::Keep() const {
     if (hold.session->lost()) return DaemonLostError();
     if (times.answer.passed()) {
       return absl::DeadlineExceededError(
-          absl::StrFormat("the publisher of stream %s has not let this frame go; it may be "
-                          "stopped; try again, or Clone it",
-                          owner_->state().name()));
+          Sprintf("the publisher of stream %s has not let this frame go; it may be "
+                  "stopped; try again, or Clone it",
+                  owner_->state().name()));
     }
     TB_RETURN_IF_ERROR(CheckInterruption());
     std::this_thread::sleep_for(absl::ToChronoNanoseconds(pause));

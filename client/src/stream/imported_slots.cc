@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/os/dma_buf.h"
 
 namespace tensorbroker::internal {
@@ -19,14 +19,14 @@ absl::StatusOr<ImportedSlots::Files> ImportedSlots::Identify(const Layout& layou
                                                              absl::Span<const int> fds) {
   if (fds.empty() || fds.size() != layout.buffers().size()) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the layout has %d buffers, and there are %d descriptors",
-                        layout.buffers().size(), fds.size()));
+        Sprintf("the layout has %d buffers, and there are %d descriptors", layout.buffers().size(),
+                fds.size()));
   }
   Files files;
   for (const int fd : fds) {
     struct stat file{};
     if (fstat(fd, &file) != 0) {
-      return absl::InvalidArgumentError(absl::StrFormat("descriptor %d is not open", fd));
+      return absl::InvalidArgumentError(Sprintf("descriptor %d is not open", fd));
     }
     files.emplace_back(file.st_ino, IsDmaBuf(fd));
   }

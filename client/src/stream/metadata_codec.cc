@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/v1/metadata.pb.h"
@@ -13,8 +13,8 @@ namespace {
 absl::Status CheckMetadata(const FrameMetadata& metadata) {
   if (metadata.size() > kMaxMetadataEntries) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the frame has %d regions, crops and timestamps; the limit is %d",
-                        metadata.size(), kMaxMetadataEntries));
+        Sprintf("the frame has %d regions, crops and timestamps; the limit is %d", metadata.size(),
+                kMaxMetadataEntries));
   }
   const auto is_plain = [](const RegionOfInterest& region) {
     return IsPlainText(region.label) && std::ranges::all_of(region.params, IsPlainText);
@@ -65,9 +65,9 @@ absl::StatusOr<uint32_t> EncodeMetadata(const FrameMetadata& metadata, absl::Spa
   }
   const size_t size = message.ByteSizeLong();
   if (size > room.size()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "the frame's metadata takes %d bytes, and the stream's metadata_bytes is %d", size,
-        room.size()));
+    return absl::InvalidArgumentError(
+        Sprintf("the frame's metadata takes %d bytes, and the stream's metadata_bytes is %d", size,
+                room.size()));
   }
   message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(room.data()));
   return size;

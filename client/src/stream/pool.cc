@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -108,20 +108,20 @@ absl::Status Pool::AddFence(uint32_t index, int sync_file, MapMode mode,
 absl::Status Pool::CheckFit(const Layout& other) const {
   const size_t buffers_in_slot = strides.size();
   if (other.buffers().size() != buffers_in_slot) {
-    return absl::InvalidArgumentError(absl::StrFormat("the layout has %d buffers and a slot has %d",
-                                                      other.buffers().size(), buffers_in_slot));
+    return absl::InvalidArgumentError(Sprintf("the layout has %d buffers and a slot has %d",
+                                              other.buffers().size(), buffers_in_slot));
   }
   for (size_t index = 0; index < buffers_in_slot; ++index) {
     const BufferSpec& has = layout.buffers()[index];
     const BufferSpec& wants = other.buffers()[index];
     if (wants.size > has.size) {
-      return absl::InvalidArgumentError(absl::StrFormat("buffers[%d].size is %d and a slot's is %d",
-                                                        index, wants.size, has.size));
+      return absl::InvalidArgumentError(
+          Sprintf("buffers[%d].size is %d and a slot's is %d", index, wants.size, has.size));
     }
     const uint64_t least_alignment = packed() ? stream::PackedStride(1, 0) : RoundToPages(1);
     if (wants.alignment > std::max(has.alignment, least_alignment) || wants.device != has.device ||
         wants.target_flags != has.target_flags || wants.memory_flags != has.memory_flags) {
-      return absl::InvalidArgumentError(absl::StrFormat(
+      return absl::InvalidArgumentError(Sprintf(
           "buffers[%d] asks for an alignment, device or flags that a slot does not have", index));
     }
   }
@@ -145,7 +145,7 @@ absl::StatusOr<MappedAttachment> MappedAttachment::Map(const HoldRef& hold,
 }
 
 absl::Status OrphanedError(const std::string& name, const absl::Status& reason) {
-  return absl::AbortedError(absl::StrFormat(
+  return absl::AbortedError(Sprintf(
       "stream %s is orphaned: tensorbrokerd was stopped or restarted, and has forgotten it; %s",
       name,
       reason.ok() ? "it heals when its publisher reaches a daemon"

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/convert.h"
 #include "client/src/stream/frame_format.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 #include "shm/os/dma_buf.h"
 
 namespace tensorbroker::internal {
@@ -73,7 +73,7 @@ absl::StatusOr<v1::CreateStreamRequest> StreamRequest(std::string_view name,
   const v1::Geometry& geometry = *request.mutable_geometry() = GeometryFor(options, layout);
   if ((geometry.elastic() || geometry.packed()) &&
       uint64_t{options.depth} + options.loans >= geometry.slots()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return absl::InvalidArgumentError(Sprintf(
         "depth is %d and loans is %d; together they must be below %d, or below %d for frames of at "
         "most %d bytes in \"shm\" memory",
         options.depth, options.loans, stream::kMaxSlots, stream::kMaxPackedSlots,
@@ -88,8 +88,8 @@ absl::StatusOr<std::vector<int>> DescriptorsToImport(const StreamOptions& option
   for (const std::vector<int>& slot : options.pool) {
     if (slot.size() != layout.buffers().size()) {
       return absl::InvalidArgumentError(
-          absl::StrFormat("the layout has %d buffers, and pool[%d] has %d descriptors",
-                          layout.buffers().size(), &slot - options.pool.data(), slot.size()));
+          Sprintf("the layout has %d buffers, and pool[%d] has %d descriptors",
+                  layout.buffers().size(), &slot - options.pool.data(), slot.size()));
     }
     fds.insert(fds.end(), slot.begin(), slot.end());
   }

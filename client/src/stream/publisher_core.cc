@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
+#include "shm/format.h"
 #include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -186,7 +186,7 @@ absl::Status PublisherCore::Refresh(Pool::Shared pool, const std::optional<Layou
     TB_ASSIGN_OR_RETURN(pool,
                         pools_.Replace(SourceWith(pool), layout.value_or(change.from->layout)));
   }
-  return absl::AbortedError(absl::StrFormat("the pool of stream %s keeps changing", state_.name()));
+  return absl::AbortedError(Sprintf("the pool of stream %s keeps changing", state_.name()));
 }
 
 absl::Status PublisherCore::Sync() {
@@ -265,8 +265,8 @@ absl::Status PublisherCore::AskForAdoption(Session& successor, KeptPools::Part p
   }
   if (fds.size() > wire::kMaxImports) {
     return absl::ResourceExhaustedError(
-        absl::StrFormat("it has %d descriptors, and the limit is %d; create it again", fds.size(),
-                        wire::kMaxImports));
+        Sprintf("it has %d descriptors, and the limit is %d; create it again", fds.size(),
+                wire::kMaxImports));
   }
   const CallTimes times = successor.UsualTimes();
   const auto adopt = [&] { return successor.AcquireInto(unanswered_, request, times); };
@@ -281,7 +281,7 @@ absl::Status PublisherCore::WaitForSubscribers(size_t count, absl::Duration time
   if (present >= count) return absl::OkStatus();
   if (!orphaned()) {
     return absl::DeadlineExceededError(
-        absl::StrFormat("stream %s has %d of %d subscribers", state_.name(), present, count));
+        Sprintf("stream %s has %d of %d subscribers", state_.name(), present, count));
   }
   if (!refused_) return OrphanedError(state_.name());
   const std::lock_guard lock(upkeep_);

@@ -4,10 +4,10 @@
 #include <bitset>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/publisher_core.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -59,9 +59,9 @@ HoldRef LoanStorage::attachment() const { return owner_->hold().ref(); }
 void LoanStorage::OnLastRef() noexcept { state_->ReturnAny(*this); }
 
 absl::Status TooMuchUserData(size_t size, size_t taken) {
-  return absl::InvalidArgumentError(
-      absl::StrFormat("user_data has %d bytes; the limit is %d%s", size, kMaxUserData - taken,
-                      taken == 0 ? "" : " beside this frame's own layout"));
+  return absl::InvalidArgumentError(Sprintf("user_data has %d bytes; the limit is %d%s", size,
+                                            kMaxUserData - taken,
+                                            taken == 0 ? "" : " beside this frame's own layout"));
 }
 
 PublisherState::PublisherState(PublisherCore& owner, std::string_view name, stream::Board board,
@@ -93,8 +93,7 @@ absl::StatusOr<Loan> PublisherState::AcquireSlot(uint32_t slot) {
   const BiasedMutex::FrameLock lock(mutex_);
   if (idle_loans_.empty()) return AllLoansOut();
   if (!DriverPicks(*format_->pool) || writer_.BusySlots()[slot]) {
-    return absl::AbortedError(
-        absl::StrFormat("the pool of stream %s has changed meanwhile", name_));
+    return absl::AbortedError(Sprintf("the pool of stream %s has changed meanwhile", name_));
   }
   LoanStorage& loan = PrepareIdleLoan();
   loan.set_lean(false);
@@ -128,7 +127,7 @@ absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
       return AllLoansOut();
     }
     if (DriverPicks(*format_->pool)) {
-      return absl::FailedPreconditionError(absl::StrFormat(
+      return absl::FailedPreconditionError(Sprintf(
           "stream %s has only imported memory; SetLayout gives it a pool of its own again", name_));
     }
     std::bitset<stream::kMaxSlots> fenced;
@@ -139,12 +138,12 @@ absl::Status PublisherState::AwaitRoom(absl::Duration timeout) {
     };
     if (writer_.HasFreeSlot(unfenced)) return absl::OkStatus();
     if (fenced.none()) {
-      return absl::InternalError(absl::StrFormat("stream %s has no free slot", name_));
+      return absl::InternalError(Sprintf("stream %s has no free slot", name_));
     }
     if (deadline.passed()) {
       return absl::DeadlineExceededError(
-          absl::StrFormat("each of the %d free slots of stream %s has a device's fence on it",
-                          fenced.count(), name_));
+          Sprintf("each of the %d free slots of stream %s has a device's fence on it",
+                  fenced.count(), name_));
     }
     returned_.Wait(mutex_, std::min(deadline, Deadline::After(kPause)));
   }
@@ -173,7 +172,7 @@ void PublisherState::KeepWhileInUse(const std::shared_ptr<void>& owner) {
 }
 
 absl::Status PublisherState::AllLoansOut() const {
-  return absl::ResourceExhaustedError(absl::StrFormat(
+  return absl::ResourceExhaustedError(Sprintf(
       "all %d loans of stream %s are out; publish or drop one, with its views and mappings, or "
       "create the stream with more loans",
       loans_.size(), name_));
@@ -186,7 +185,7 @@ absl::Status PublisherState::CheckPublishable(const Loan& loan,
   const LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   if (storage == nullptr || storage->state_ != this || !storage->writable()) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("this loan is empty, or not from this publisher of stream %s", name_));
+        Sprintf("this loan is empty, or not from this publisher of stream %s", name_));
   }
   // In a short header, a frame's own layout takes some of the user's bytes.
   const size_t taken = board().geometry().packed() ? storage->format_->encoded.size() : 0;
@@ -210,7 +209,7 @@ absl::StatusOr<uint64_t> PublisherState::PublishAny(Loan& loan, const PublishOpt
     if (writer_.MayBeBlocked() && writer_.Blocker() != nullptr) {
       TB_RETURN_IF_ERROR(AwaitLossless(options.timeout));
     }
-    if (ended_) return absl::FailedPreconditionError(absl::StrFormat("stream %s has ended", name_));
+    if (ended_) return absl::FailedPreconditionError(Sprintf("stream %s has ended", name_));
     if (pool.has_dma_bufs) {
       TB_RETURN_IF_ERROR(storage->open_writes_.EndAll(pool.slot(storage->slot_)));
     }
@@ -231,7 +230,7 @@ absl::Status PublisherState::AwaitLossless(absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
   while (const std::shared_ptr<stream::SubscriberEntry> blocker = writer_.Blocker()) {
     if (deadline.passed()) {
-      return absl::DeadlineExceededError(absl::StrFormat(
+      return absl::DeadlineExceededError(Sprintf(
           "stream %s is held up by its lossless subscriber %s, which has not taken frame %d", name_,
           Printable(blocker->process), blocker->seat.Cursor()));
     }

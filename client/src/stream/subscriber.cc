@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/strings/str_format.h"
 #include "client/src/guard.h"
 #include "client/src/stream/subscription.h"
+#include "shm/format.h"
 #include "shm/status_macros.h"
 #include "shm/stream/window.h"
 
@@ -42,8 +42,8 @@ absl::StatusOr<Frame> Subscriber::Take(FrameId id) {
     const std::shared_ptr<SubscriberCore> core = subscription_->Seat();
     if (id.stream == core->state().stream_id()) return core->state().Take(id.sequence);
     return absl::InvalidArgumentError(
-        absl::StrFormat("that frame is of the stream whose id is %d, and the id of stream %s is %d",
-                        id.stream, core->state().name(), core->state().stream_id()));
+        Sprintf("that frame is of the stream whose id is %d, and the id of stream %s is %d",
+                id.stream, core->state().name(), core->state().stream_id()));
   });
 }
 
@@ -62,11 +62,11 @@ absl::StatusOr<Frame> Subscriber::TakeNearest(int64_t timestamp_ns, absl::Durati
     }
     const Window held = window();
     if (held.newest == 0)
-      return absl::NotFoundError(absl::StrFormat("stream %s has no frame", core->state().name()));
+      return absl::NotFoundError(Sprintf("stream %s has no frame", core->state().name()));
     return absl::NotFoundError(
-        absl::StrFormat("no frame of stream %s is within %s of %d ns; its window has %d to %d ns",
-                        core->state().name(), absl::FormatDuration(tolerance), timestamp_ns,
-                        held.oldest_timestamp_ns, held.newest_timestamp_ns));
+        Sprintf("no frame of stream %s is within %s of %d ns; its window has %d to %d ns",
+                core->state().name(), absl::FormatDuration(tolerance), timestamp_ns,
+                held.oldest_timestamp_ns, held.newest_timestamp_ns));
   });
 }
 
@@ -105,7 +105,7 @@ absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const> subscribers, absl::
     const size_t count = subscribers.size();
     if (count == 0 || count > kMaxWaitAny || std::ranges::count(subscribers, nullptr) != 0) {
       return absl::InvalidArgumentError(
-          absl::StrFormat("WaitAny takes 1 to %d subscribers, none of them null", kMaxWaitAny));
+          Sprintf("WaitAny takes 1 to %d subscribers, none of them null", kMaxWaitAny));
     }
     for (const Subscriber* each : subscribers)
       TB_RETURN_IF_ERROR(internal::Admit(*each->subscription_));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/session/connector.h"
+#include "shm/format.h"
 #include "shm/os/interruption.h"
 #include "shm/os/random.h"
 #include "shm/status_macros.h"
@@ -73,7 +73,7 @@ absl::Status SubscriberCore::AwaitAdmission(Deadline deadline) {
   while (!state_.Started()) {
     if (hold_.lost()) return DaemonLostError();
     if (deadline.passed()) {
-      return absl::DeadlineExceededError(absl::StrFormat(
+      return absl::DeadlineExceededError(Sprintf(
           "the publisher of stream %s has not admitted this subscriber; it may be stopped, or out "
           "of descriptors",
           state_.name()));

@@ -8,9 +8,9 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/src/stream/subscriber_core.h"
 #include "proto/layout_codec.h"
+#include "shm/format.h"
 #include "shm/os/dma_buf.h"
 #include "shm/os/futex.h"
 #include "shm/scope_exit.h"
@@ -43,7 +43,7 @@ SubscriberState::SubscriberState(SubscriberCore& owner, Setup setup)
       stream_id_(setup.stream_id),
       history_(setup.history),
       floor_(setup.floor),
-      timed_out_(absl::DeadlineExceededError(absl::StrFormat("stream %s has no new frame", name_))),
+      timed_out_(absl::DeadlineExceededError(Sprintf("stream %s has no new frame", name_))),
       frames_(reader().seat().max_held()),
       newest_pool_(std::move(setup.pool)) {
   for (uint32_t claim = frames_.size(); claim-- > 0;) {
@@ -171,7 +171,7 @@ absl::StatusOr<Frame> SubscriberState::Take(uint64_t sequence) {
   FrameStorage& frame = idle_.front();
   const stream::Claimed claimed = reader().Take(sequence, reader().head(), frame.claim_);
   if (!claimed) {
-    return absl::NotFoundError(absl::StrFormat(
+    return absl::NotFoundError(Sprintf(
         "frame %d is not among the last %d of stream %s, whose newest is %d; for a later stage, "
         "depth must exceed frames a second x its latency + 1",
         sequence, reader().board().geometry().depth(), name_, reader().head()));
@@ -232,7 +232,7 @@ absl::Status SubscriberState::AwaitDevices(Deadline deadline) const {
   const uint32_t expected = *expected_releases_;
   if (expected == 0) return AwaitParked(deadline) ? absl::OkStatus() : AllHeld();
   if (deadline.passed()) {
-    return absl::DeadlineExceededError(absl::StrFormat(
+    return absl::DeadlineExceededError(Sprintf(
         "a GPU has not finished with the frames that this subscriber holds of stream %s", name_));
   }
   const Unlocked unlocked(mutex_);
@@ -266,8 +266,8 @@ absl::StatusOr<Pool::Shared> SubscriberState::PoolServing(uint32_t generation) {
 absl::Status SubscriberState::LearnFormat(uint32_t generation, uint32_t slot) {
   const auto broken = [this](const absl::Status& cause) {
     return absl::DataLossError(
-        absl::StrFormat("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
-                        name_, cause.message()));
+        Sprintf("the publisher of stream %s wrote a bad header, so a frame is dropped: %s", name_,
+                cause.message()));
   };
   absl::StatusOr<Pool::Shared> pool = PoolServing(generation);
   if (absl::IsNotFound(pool.status())) return broken(pool.status());
@@ -287,17 +287,17 @@ absl::Status SubscriberState::NoFrame(std::optional<StreamHealth> trouble) const
   if (!trouble) return timed_out_;
   if (trouble->silence != 0) return OrphanedError(name_);
   if (trouble->presence.ended()) {
-    return absl::OutOfRangeError(absl::StrFormat("stream %s has ended", name_));
+    return absl::OutOfRangeError(Sprintf("stream %s has ended", name_));
   }
   return absl::UnavailableError(
-      absl::StrFormat("stream %s has no publisher; another may take over", name_));
+      Sprintf("stream %s has no publisher; another may take over", name_));
 }
 
 absl::Status SubscriberState::AllHeld() const {
   return absl::ResourceExhaustedError(
-      absl::StrFormat("this subscriber holds %d frames of stream %s, which is its max_held; drop "
-                      "one, with its views and mappings, or subscribe with a larger max_held",
-                      frames_.size(), name_));
+      Sprintf("this subscriber holds %d frames of stream %s, which is its max_held; drop "
+              "one, with its views and mappings, or subscribe with a larger max_held",
+              frames_.size(), name_));
 }
 
 Layout SubscriberState::layout() const {

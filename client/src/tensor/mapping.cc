@@ -3,6 +3,7 @@
 #include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/format.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 
@@ -57,9 +58,9 @@ absl::StatusOr<std::byte*> TensorMapping::At(absl::Span<const int64_t> index) co
       inside = index[axis] >= 0 && index[axis] < geometry_.extent[axis];
     }
     if (!inside) {
-      return absl::OutOfRangeError(absl::StrFormat("index %s is outside shape %s",
-                                                   internal::FormatDims(index),
-                                                   internal::FormatDims(shape())));
+      return absl::OutOfRangeError(Sprintf("index %s is outside shape %s",
+                                           internal::FormatDims(index),
+                                           internal::FormatDims(shape())));
     }
     return data() + internal::ByteOffset(dtype(), index, strides());
   });
@@ -82,7 +83,7 @@ absl::Status TensorMapping::CheckType(DType dtype, size_t alignment, bool writes
       if (geometry_.extent[axis] > 1) address_bits |= geometry_.stride[axis];
     }
     if (address_bits % alignment != 0) {
-      return absl::FailedPreconditionError(absl::StrFormat(
+      return absl::FailedPreconditionError(Sprintf(
           "the tensor's offset or strides are not multiples of %d bytes, as its type needs; use "
           "CopyTo or Clone",
           alignment));
@@ -94,7 +95,7 @@ absl::Status TensorMapping::CheckType(DType dtype, size_t alignment, bool writes
 absl::StatusOr<size_t> TensorMapping::ContiguousCount() const {
   return internal::Guard([&]() -> absl::StatusOr<size_t> {
     if (!internal::IsDense(dtype(), shape(), strides())) {
-      return absl::FailedPreconditionError(absl::StrFormat(
+      return absl::FailedPreconditionError(Sprintf(
           "%s with strides %s is not contiguous; follow its strides, or map its Contiguous()",
           internal::FormatType(dtype(), shape()), internal::FormatDims(strides())));
     }

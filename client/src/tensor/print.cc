@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/src/guard.h"
 #include "client/src/tensor/element.h"
+#include "shm/format.h"
 #include "shm/status_macros.h"
 #include "tensorbroker/tensor.h"
 
@@ -75,15 +76,15 @@ class Printer {
       default:
         const internal::ElementCodec& codec = *internal::CodecOf(values_.dtype());
         const double value = codec.load(base, position);
-        return codec.floating ? absl::StrFormat("%.*g", Digits(), value)
+        return codec.floating ? Sprintf("%.*g", Digits(), value)
                               : absl::StrCat(static_cast<int64_t>(value));
     }
   }
 
   template <typename T>
   std::string FormatComplex(const std::byte* value) const {
-    return absl::StrFormat("%.*g%+.*gj", Digits(), internal::LoadAs<T>(value), Digits(),
-                           internal::LoadAs<T>(value + sizeof(T)));
+    return Sprintf("%.*g%+.*gj", Digits(), internal::LoadAs<T>(value), Digits(),
+                   internal::LoadAs<T>(value + sizeof(T)));
   }
 
   int Digits() const {

@@ -9,6 +9,7 @@
 #include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/format.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
@@ -21,7 +22,7 @@ namespace {
 std::string FormatParameter(const Parameter& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return Quote(*text);
   if (const auto* number = std::get_if<int64_t>(&value)) return absl::StrCat(*number);
-  return absl::StrFormat("%p", std::get<void*>(value));
+  return Sprintf("%p", std::get<void*>(value));
 }
 
 // Whole pixels of a one-plane picture are a picture too. Without its tag, BGR would pass for RGB.

@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
+#include "shm/format.h"
 #include "shm/singleton.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -37,7 +37,7 @@ std::string QuotedNameOf(const Entry& entry) {
 
 absl::Status NoSuchIndex(const char* what, size_t index, size_t count) {
   return absl::NotFoundError(
-      absl::StrFormat("there is no %s number %d; the set has %d", what, index, count));
+      Sprintf("there is no %s number %d; the set has %d", what, index, count));
 }
 
 absl::Status CheckBuffer(const TensorSet& set, size_t buffer) {

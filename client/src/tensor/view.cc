@@ -5,6 +5,7 @@
 
 #include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
+#include "shm/format.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "tensorbroker/tensor.h"
@@ -64,10 +65,10 @@ absl::StatusOr<Tensor> Tensor::Slice(size_t axis, int64_t start, int64_t end, in
     TB_RETURN_IF_ERROR(CheckViewable());
     if (axis >= rank() || start < 0 || start > end || end > shape()[axis] || step < 1) {
       return absl::OutOfRangeError(
-          absl::StrFormat("shape %s has no slice from %d to %d by %d on axis %d; a slice needs 0 "
-                          "<= start <= end <= "
-                          "extent, and a positive step",
-                          internal::FormatDims(shape()), start, end, step, axis));
+          Sprintf("shape %s has no slice from %d to %d by %d on axis %d; a slice needs 0 "
+                  "<= start <= end <= "
+                  "extent, and a positive step",
+                  internal::FormatDims(shape()), start, end, step, axis));
     }
     Tensor view = *this;
     const int64_t count = start == end ? 0 : (end - start - 1) / step + 1;
@@ -80,8 +81,8 @@ absl::StatusOr<Tensor> Tensor::Select(size_t axis, int64_t index) const {
   return internal::Guard([&]() -> absl::StatusOr<Tensor> {
     TB_RETURN_IF_ERROR(CheckViewable());
     if (axis >= rank() || index < 0 || index >= shape()[axis]) {
-      return absl::OutOfRangeError(absl::StrFormat("shape %s has no index %d on axis %d",
-                                                   internal::FormatDims(shape()), index, axis));
+      return absl::OutOfRangeError(Sprintf("shape %s has no index %d on axis %d",
+                                           internal::FormatDims(shape()), index, axis));
     }
     if (internal::IsPacked(dtype()) && axis + 1 == rank()) return PackedAxisError();
     Tensor view = *this;
@@ -156,7 +157,7 @@ absl::Status Tensor::SetShape(absl::Span<const int64_t> shape) {
     }
     const uint64_t room = capacity();
     if (const uint64_t needed = internal::DenseBytes(dtype(), shape); needed > room) {
-      return absl::OutOfRangeError(absl::StrFormat(
+      return absl::OutOfRangeError(Sprintf(
           "%s needs %d bytes and the tensor has room for %d; create it with a larger `size`",
           internal::FormatType(dtype(), shape), needed, room));
     }
