@@ -7,7 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 
 namespace tensorbroker {
 namespace {
@@ -47,7 +47,7 @@ std::string Printable(std::string_view text) {
       used = 1;
       shown += absl::CHexEscape(std::string(1, text.front()));
     } else if (IsControl(point) || IsHiddenFormatting(point)) {
-      absl::StrAppendFormat(&shown, "\\u%04x", point);
+      shown += Sprintf("\\u%04x", point);
     } else {
       shown += text.substr(0, used);
     }
@@ -71,8 +71,7 @@ std::string FormatBytes(uint64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   const int power = (static_cast<int>(std::bit_width(bytes)) - 1) / 10;
-  return absl::StrFormat("%.1f %s", std::ldexp(static_cast<double>(bytes), -10 * power),
-                         kUnits[power - 1]);
+  return Sprintf("%.1f %s", std::ldexp(static_cast<double>(bytes), -10 * power), kUnits[power - 1]);
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {

@@ -51,7 +51,7 @@ struct LookFlags : NameFlags {
 // What the name is bound to, or the stream's newest frame.
 struct Found {
   TensorSet set;
-  std::optional<uint64_t> sequence;  // Of a frame.
+  std::optional<uint64_t> sequence = {};  // Of a frame.
 
   static absl::StatusOr<Found> Open(const Context& context, const LookFlags& flags);
   std::string Json(const std::string& name) const;

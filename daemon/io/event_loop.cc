@@ -55,7 +55,8 @@ absl::Status Timer::Start(EventLoop& loop, std::function<void()> expired) {
 }
 
 void Timer::Set(Deadline deadline) const {
-  const itimerspec when{.it_value = deadline.as_timespec()};
+  itimerspec when = {};
+  when.it_value = deadline.as_timespec();
   timerfd_settime(fd_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
 }
 

@@ -16,7 +16,7 @@ namespace tensorbroker::daemon {
 struct AccessList {
   std::string prefix;
   bool everyone = false;
-  v1::Principals principals;
+  v1::Principals principals = {};
 };
 
 // The lists that govern one name. Where one is null, the name's owner decides.

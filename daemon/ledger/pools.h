@@ -27,7 +27,8 @@ using Slots = std::map<uint32_t, std::vector<ObjectId>>;
 // What a stream's shared memory says of its pools.
 struct PoolUse {
   uint32_t next_loan = 0;  // The publisher may yet lend from this generation, or any later one.
-  std::set<std::pair<uint32_t, uint32_t>> frames;  // The generation and slot of each, and of loans.
+  std::set<std::pair<uint32_t, uint32_t>> frames =
+      {};  // The generation and slot of each, and of loans.
 };
 
 inline const PoolRecord& NewestPool(const v1::StreamRecord& stream) {

@@ -28,7 +28,7 @@ struct Wanted {
 // A descriptor, and what its users must know of it.
 struct Memory {
   UniqueFd fd;
-  v1::Backing backing;
+  v1::Backing backing = {};
   std::shared_ptr<void> lease = nullptr;  // If there is one, it is kept with the descriptor.
 };
 

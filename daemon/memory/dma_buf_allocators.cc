@@ -79,7 +79,8 @@ absl::StatusOr<Memory> HeapAllocator::Allocate(const Wanted& wanted) {
   const std::string path = kHeapDirectory + wanted.kind.substr(kHeapPrefix.size());
   TB_ASSIGN_OR_RETURN(const UniqueFd heap, OpenNode(path, O_RDONLY, AdviceOnHeaps()));
   const std::string what = absl::StrFormat("taking %s from %s", FormatBytes(wanted.size), path);
-  dma_heap_allocation_data request{.len = wanted.size, .fd_flags = O_RDWR | O_CLOEXEC};
+  dma_heap_allocation_data request{
+      .len = wanted.size, .fd = 0, .fd_flags = O_RDWR | O_CLOEXEC, .heap_flags = 0};
   if (TEMP_FAILURE_RETRY(ioctl(heap.get(), DMA_HEAP_IOCTL_ALLOC, &request)) != 0) {
     return SystemError(what);
   }
@@ -98,6 +99,7 @@ absl::StatusOr<Memory> UdmabufAllocator::Allocate(const Wanted& wanted) {
   TB_ASSIGN_OR_RETURN(const Memory pages, MemfdAllocator(/*huge_pages=*/nullptr).Allocate(wanted));
   udmabuf_create request{.memfd = static_cast<uint32_t>(pages.fd.get()),
                          .flags = UDMABUF_FLAGS_CLOEXEC,
+                         .offset = 0,
                          .size = wanted.size};
   TB_ASSIGN_OR_RETURN(UniqueFd fd,
                       OwnFd(ioctl(node.get(), UDMABUF_CREATE, &request), "UDMABUF_CREATE"));

@@ -25,11 +25,11 @@ namespace tensorbroker::daemon {
 
 // An object to make. The two ends of a doorbell are two orders in a row.
 struct Order {
-  v1::ObjectRecord record;           // All but its memory.
-  std::vector<std::string> kinds;    // To try in turn.
-  uint32_t gpu = 0;                  // Whose memory, if it is a GPU's.
-  std::optional<OfferedFd> offered;  // To import instead, or to adopt if the record says so.
-  std::optional<uid_t> first_payer;  // Pays instead of the record's payer, if it has the room.
+  v1::ObjectRecord record = {};           // All but its memory.
+  std::vector<std::string> kinds;         // To try in turn.
+  uint32_t gpu = 0;                       // Whose memory, if it is a GPU's.
+  std::optional<OfferedFd> offered = {};  // To import instead, or to adopt if the record says so.
+  std::optional<uid_t> first_payer = {};  // Pays instead of the record's payer, if it has the room.
 };
 
 // Thread-safe.
@@ -74,7 +74,7 @@ class ObjectManager {
     ObjectStore::Entry fd;
     Charge charge;
     Allocator* allocator = nullptr;  // Null for a doorbell or an import.
-    std::optional<v1::Backing::Type> imported;
+    std::optional<v1::Backing::Type> imported = {};
     bool adopted = false;
     std::shared_ptr<void> lease = nullptr;
   };

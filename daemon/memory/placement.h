@@ -14,9 +14,9 @@ namespace tensorbroker::daemon {
 
 // What is not set matches any buffer.
 struct PlacementRule {
-  std::optional<DeviceType> device_type;
-  std::optional<int32_t> device_index;
-  std::optional<uint64_t> target_flags;
+  std::optional<DeviceType> device_type = {};
+  std::optional<int32_t> device_index = {};
+  std::optional<uint64_t> target_flags = {};
   uint64_t memory_flags = 0;
   std::vector<std::string> kinds;
 

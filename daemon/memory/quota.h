@@ -19,7 +19,7 @@ namespace tensorbroker::daemon {
 
 struct Demand {
   uid_t uid = 0;
-  std::string memory;  // The kind that `bytes` are of; empty if it is not chosen yet.
+  std::string memory = {};  // The kind that `bytes` are of; empty if it is not chosen yet.
   uint64_t bytes = 0;
   uint64_t objects = 0;
   uint64_t clients = 0;

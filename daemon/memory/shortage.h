@@ -14,8 +14,8 @@ namespace tensorbroker::daemon {
 
 // Which memory has run short. What is not set means any.
 struct Shortage {
-  std::optional<uid_t> payer;
-  std::string kind;
+  std::optional<uid_t> payer = {};
+  std::string kind = {};
 };
 
 // RESOURCE_EXHAUSTED.

@@ -27,7 +27,7 @@ struct Serving {
   Core& core;
   Broker& broker;
   Refusals refusals{core.object_manager()};
-  UnparsedBroker service;
+  UnparsedBroker service = {};
   grpc::ServerCompletionQueue* queue = nullptr;
   std::atomic<int> users = 1;  // Each call, and the server until it has stopped.
 

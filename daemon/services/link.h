@@ -31,11 +31,11 @@ struct LinkContext {
 class Link {
  public:
   struct Parts {
-    ClientId client;
+    ClientId client = 0;
     uid_t uid;
-    Charge charge;
-    StoredFd socket;
-    StoredFd pidfd;
+    Charge charge = {};
+    StoredFd socket = {};
+    StoredFd pidfd = {};
   };
 
   // A new connection.

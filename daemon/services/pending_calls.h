@@ -42,15 +42,15 @@ struct Step {
 
 struct PendingCall {
   ClientId client = 0;
-  size_t bytes = 0;   // Of its request.
-  std::string topic;  // The name or stream whose changes it waits for.
-  uint32_t room = 0;  // The slots that it will need of that stream.
+  size_t bytes = 0;        // Of its request.
+  std::string topic = {};  // The name or stream whose changes it waits for.
+  uint32_t room = 0;       // The slots that it will need of that stream.
   Deadline deadline = Deadline::At(0);
   // Both run in a transaction, and `attempt` only while the client is connected. `attempt` gets
   // every object that its earlier attempts ordered, in order. Those that the ledger has not taken
   // when the call ends are freed.
-  std::function<Step(Ledger&, NewObjects)> attempt;
-  std::function<void(Transaction&, absl::Status)> finish;
+  std::function<Step(Ledger&, NewObjects)> attempt = {};
+  std::function<void(Transaction&, absl::Status)> finish = {};
 };
 
 // For a request that may wait for a name or a stream.
@@ -82,7 +82,7 @@ class PendingCalls {
   struct Running {
     PendingCall call;
     uid_t uid;
-    std::vector<v1::ObjectRecord> objects;
+    std::vector<v1::ObjectRecord> objects = {};
   };
   using Shared = std::shared_ptr<Running>;
 

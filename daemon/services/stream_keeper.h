@@ -28,7 +28,7 @@ struct MappedStream {
   PoolUse UseOfPools() const;
 
   stream::Board board;
-  std::vector<Subscriber> subscribers;
+  std::vector<Subscriber> subscribers = {};
 };
 
 // Stands in for a missing publisher, shrinks pools and frees those that no frame is in any more,

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_format.h"
+#include "shm/format.h"
 #include "shm/scope_exit.h"
 #include "shm/status_macros.h"
 
@@ -18,9 +18,9 @@ absl::StatusOr<Device> First(const std::string& name,
   TB_ASSIGN_OR_RETURN(const std::vector<Device> devices, Device::List());
   if (const auto found = std::ranges::find_if(devices, wanted); found != devices.end())
     return *found;
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "GPU %s is not among the %d that this process can see; check CUDA_VISIBLE_DEVICES", name,
-      devices.size()));
+  return absl::FailedPreconditionError(
+      Sprintf("GPU %s is not among the %d that this process can see; check CUDA_VISIBLE_DEVICES",
+              name, devices.size()));
 }
 
 absl::StatusOr<Device> WithContext(absl::StatusOr<Device> device) {

@@ -67,7 +67,7 @@ struct Location {
 struct AllocationProperties {
   int type = kAllocationPinned;
   int handle_types = kHandleFileDescriptor;
-  Location location;
+  Location location = {};
   void* win32_metadata = nullptr;
   uint8_t compression = 0;
   uint8_t rdma_capable = 0;
@@ -75,7 +75,7 @@ struct AllocationProperties {
 };
 
 struct AccessDescription {
-  Location location;
+  Location location = {};
   int flags = 0;
 };
 

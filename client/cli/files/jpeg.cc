@@ -78,8 +78,10 @@ Pixels CmykToRgb(Pixels inks) {
 
 absl::StatusOr<Pixels> DecodeJpeg(std::string_view file) {
   JpegErrors errors;
-  jpeg_progress_mgr progress = {.progress_monitor = JpegErrors::LimitScans};
-  jpeg_decompress_struct jpeg = {.err = &errors};
+  jpeg_progress_mgr progress = {};
+  progress.progress_monitor = JpegErrors::LimitScans;
+  jpeg_decompress_struct jpeg = {};
+  jpeg.err = &errors;
   const ScopeExit destroy([&jpeg] { jpeg_destroy_decompress(&jpeg); });
   const auto damaged = [&errors] {
     return internal::Invalid("the picture is truncated, damaged or of a rare kind (%s)",
@@ -121,7 +123,8 @@ absl::StatusOr<std::string> EncodeJpeg(const Pixels& pixels) {
   Pixels opaque = pixels.Narrow().Select(grey ? std::vector{0} : std::vector{0, 1, 2});
 
   JpegErrors errors;
-  jpeg_compress_struct jpeg = {.err = &errors};
+  jpeg_compress_struct jpeg = {};
+  jpeg.err = &errors;
   uint8_t* file = nullptr;
   unsigned long size = 0;
   const ScopeExit destroy([&jpeg] { jpeg_destroy_compress(&jpeg); });

@@ -18,7 +18,7 @@ namespace tensorbroker::cli {
 
 struct NpyHeader {
   DType dtype = DType::kUnknown;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape = {};
   bool fortran_order = false;
   bool swapped = false;  // Whether its byte order is not this machine's.
   size_t size = 0;       // In bytes; the elements follow.

@@ -117,7 +117,7 @@ struct ZipProgress {
   Progress progress;
   uint64_t total = 0;
   uint64_t told = 0;
-  absl::Status status;
+  absl::Status status = {};
 };
 
 zip_buffer_fragment_t Fragment(std::string_view bytes) {

@@ -19,7 +19,7 @@ struct Pixels {
   int height = 0;
   int channels = 0;
   int sample_bytes = 1;  // Or 2, in this machine's byte order.
-  std::vector<uint8_t> bytes;
+  std::vector<uint8_t> bytes = {};
 
   // Black. It fails past the limits of a picture.
   static absl::StatusOr<Pixels> Create(int64_t width, int64_t height, int channels,

@@ -34,8 +34,8 @@ struct Allocation {
 struct Range {
   size_t size = 0;
   std::shared_ptr<std::byte> bytes;
-  int gpu = -1;               // -1 for the host's memory, which every device reaches.
-  std::map<int, int> access;  // By device.
+  int gpu = -1;                    // -1 for the host's memory, which every device reaches.
+  std::map<int, int> access = {};  // By device.
 };
 
 struct State {

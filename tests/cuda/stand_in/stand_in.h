@@ -29,9 +29,9 @@
 
 struct CUstream_st {
   CUctx_st* context = nullptr;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<std::function<int()>> work;
+  std::mutex mutex = {};
+  std::condition_variable changed = {};
+  std::deque<std::function<int()>> work = {};
   uint64_t queued = 0;
   uint64_t done = 0;
   std::atomic<bool> awaited = false;
@@ -40,10 +40,10 @@ struct CUstream_st {
 struct CUctx_st {
   int device = 0;
   std::atomic<int> fault = 0;
-  std::mutex mutex;
+  std::mutex mutex = {};
   int retained = 0;
   int marker = -1;  // While it is retained: a descriptor by which other processes see that.
-  std::vector<CUstream_st*> streams;  // The first is the default stream.
+  std::vector<CUstream_st*> streams = {};  // The first is the default stream.
 };
 
 namespace tensorbroker::cuda {

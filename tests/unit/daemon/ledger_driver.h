@@ -88,7 +88,7 @@ class LedgerDriver {
  private:
   struct Hold {
     std::vector<ObjectId> objects;
-    std::string stream;
+    std::string stream = {};
     uint32_t max_held = 0;  // 0 for a publisher.
   };
   struct Ticket {
@@ -97,7 +97,7 @@ class LedgerDriver {
   };
   struct Owned {
     ClientId owner;
-    std::vector<ObjectId> objects;
+    std::vector<ObjectId> objects = {};
   };
 
   uint32_t Pick(size_t count) { return random_() % count; }
