@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -23,15 +24,17 @@ struct CgroupFiles {
   const char* mount;
   const char* limit;
   const char* usage;
-  // The rows of memory.stat for the page cache. Shared memory is in neither.
-  const char* active_cache;
-  const char* inactive_cache;
+  // The rows of memory.stat for caches that the kernel can drop. Shared memory is in none of them.
+  std::array<const char*, 3> caches;
 };
-constexpr CgroupFiles kVersion1 = {"/sys/fs/cgroup/memory", "memory.limit_in_bytes",
-                                   "memory.usage_in_bytes", "total_active_file",
-                                   "total_inactive_file"};
-constexpr CgroupFiles kVersion2 = {"/sys/fs/cgroup", "memory.max", "memory.current", "active_file",
-                                   "inactive_file"};
+constexpr CgroupFiles kVersion1 = {"/sys/fs/cgroup/memory",
+                                   "memory.limit_in_bytes",
+                                   "memory.usage_in_bytes",
+                                   {"total_active_file", "total_inactive_file", ""}};
+constexpr CgroupFiles kVersion2 = {"/sys/fs/cgroup",
+                                   "memory.max",
+                                   "memory.current",
+                                   {"active_file", "inactive_file", "slab_reclaimable"}};
 
 struct Cgroup {
   fs::path folder;
@@ -76,9 +79,10 @@ std::vector<Cgroup> LimitedCgroups() {
 }
 
 uint64_t FreeIn(const Cgroup& cgroup) {
-  const fs::path stat = cgroup.folder / "memory.stat";
-  const uint64_t room = cgroup.limit + NumberIn(stat, cgroup.files->active_cache).value_or(0) +
-                        NumberIn(stat, cgroup.files->inactive_cache).value_or(0);
+  uint64_t room = cgroup.limit;
+  for (const char* cache : cgroup.files->caches) {
+    room += NumberIn(cgroup.folder / "memory.stat", cache).value_or(0);
+  }
   const uint64_t usage = NumberIn(cgroup.folder / cgroup.files->usage).value_or(0);
   return std::min(cgroup.limit, room - std::min(room, usage));
 }

@@ -55,9 +55,11 @@ absl::Status Ledger::RequireReader(const v1::StreamRecord& stream, ClientId clie
 absl::Status Ledger::RequireStreamCreator(ClientId client,
                                           const v1::CreateStreamRequest& request) const {
   const Rule rule = rules_.For(request.name());
-  // A caller makes streams too, and needs only the right to read a worker's. That holds under the
-  // service's own rule alone, or a service "a" would be a way round a rule for "a/b".
-  if (!request.peer().empty() && rule.writers == rules_.For(request.service() + "/").writers) {
+  // A caller makes a stream too, and needs only the right to read a worker's. That holds for the
+  // name of its requests alone, under the service's own rule, or it would be a way to squat.
+  const std::string requests = request.service() + "/requests/";
+  if (!request.peer().empty() && request.name().starts_with(requests) &&
+      rule.writers == rules_.For(request.service() + "/").writers) {
     return absl::OkStatus();
   }
   return RequireCreator(rule, ProcessOf(client), request.name());

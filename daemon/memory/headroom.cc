@@ -39,30 +39,38 @@ absl::Status Headroom::ClaimForDaemon(uint64_t bytes) {
 }
 
 absl::Status Headroom::Take(uint64_t bytes, FreeMemory reserve, absl::Duration trust) {
-  const auto on_machine = [&] { return Less(measured_.machine_bytes, reserve.machine_bytes); };
-  const auto in_cgroup = [&] { return Less(measured_.cgroup_bytes, reserve.cgroup_bytes); };
+  const auto on_machine = [&] { return Less(free_.machine_bytes, reserve.machine_bytes); };
+  const auto in_cgroup = [&] { return Less(free_.cgroup_bytes, reserve.cgroup_bytes); };
   if (absl::Nanoseconds(NowNanos() - measured_at_) > trust ||
       taken_ + bytes > std::min(on_machine(), in_cgroup()) / kTrustedShare) {
-    measured_ = measure_();
-    measured_at_ = NowNanos();
-    taken_ = uncommitted_;
+    Measure();
   }
-  if (taken_ + bytes > on_machine()) {
+  if (bytes > on_machine()) {
     return ShortageError(absl::StrFormat(
         "%s more would leave the machine less than %s of free memory, since it has %s; release "
         "buffers, end other programs, or lower keep_free_mib in the daemon's config",
-        FormatBytes(bytes), FormatBytes(reserve.machine_bytes),
-        FormatBytes(Less(measured_.machine_bytes, taken_))));
+        FormatBytes(bytes), FormatBytes(reserve.machine_bytes), FormatBytes(free_.machine_bytes)));
   }
-  if (taken_ + bytes > in_cgroup()) {
+  if (bytes > in_cgroup()) {
     return ShortageError(absl::StrFormat(
         "%s more would leave less than %s free under the daemon's cgroup limit, since %s is; "
         "release buffers, or raise that limit (MemoryMax=)",
-        FormatBytes(bytes), FormatBytes(reserve.cgroup_bytes),
-        FormatBytes(Less(measured_.cgroup_bytes, taken_))));
+        FormatBytes(bytes), FormatBytes(reserve.cgroup_bytes), FormatBytes(free_.cgroup_bytes)));
   }
+  free_.machine_bytes -= bytes;
+  free_.cgroup_bytes -= bytes;
   taken_ += bytes;
   return absl::OkStatus();
+}
+
+// A measurement shows an unknown part of the open claims, so it only bounds what will be left.
+void Headroom::Measure() {
+  const FreeMemory now = measure_();
+  for (const auto part : {&FreeMemory::machine_bytes, &FreeMemory::cgroup_bytes}) {
+    free_.*part = std::clamp(free_.*part, Less(now.*part, uncommitted_), now.*part);
+  }
+  measured_at_ = NowNanos();
+  taken_ = 0;
 }
 
 }  // namespace tensorbroker::daemon

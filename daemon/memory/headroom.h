@@ -32,15 +32,16 @@ class Headroom {
   absl::Status ClaimForDaemon(uint64_t bytes);
 
  private:
-  // It needs the lock.
+  // These need the lock.
   absl::Status Take(uint64_t bytes, FreeMemory reserve, absl::Duration trust);
+  void Measure();
 
   const uint64_t keep_free_bytes_;
   const std::function<FreeMemory()> measure_;
   std::mutex mutex_;
-  FreeMemory measured_ = measure_();
+  FreeMemory free_ = measure_();  // Once every claim is committed.
   int64_t measured_at_ = NowNanos();
-  uint64_t taken_ = 0;  // What that measurement may not show.
+  uint64_t taken_ = 0;  // Since then.
   uint64_t uncommitted_ = 0;
 };
 

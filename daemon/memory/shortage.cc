@@ -9,12 +9,15 @@ namespace {
 constexpr char kKindPayload[] = "tensorbroker/shortage/kind";
 constexpr char kPayerPayload[] = "tensorbroker/shortage/payer";
 
+// Clang cannot link to the constructor from std::string in an Abseil that g++ built.
+absl::Cord PayloadOf(absl::string_view text) { return absl::Cord(text); }
+
 }  // namespace
 
 absl::Status ShortageError(const std::string& message, const Shortage& shortage) {
   absl::Status status = absl::ResourceExhaustedError(message);
-  status.SetPayload(kKindPayload, absl::Cord(shortage.kind));
-  if (shortage.payer) status.SetPayload(kPayerPayload, absl::Cord(std::to_string(*shortage.payer)));
+  status.SetPayload(kKindPayload, PayloadOf(shortage.kind));
+  if (shortage.payer) status.SetPayload(kPayerPayload, PayloadOf(std::to_string(*shortage.payer)));
   return status;
 }
 

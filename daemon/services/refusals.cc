@@ -16,10 +16,10 @@ namespace tensorbroker::daemon {
 namespace {
 
 constexpr size_t kMostHoldersNamed = 3;
-// A search of a large ledger takes milliseconds, under the lock. After one, there is a pause of
-// this many times its length, so that a flood of refusals cannot stall the daemon.
-constexpr absl::Duration kQuickSearch = absl::Milliseconds(2);
-constexpr int kPauseAfterSlowSearch = 20;
+// A search of a ledger with this many holds takes milliseconds, under the lock. So a pause follows,
+// and a flood of refusals cannot stall the daemon.
+constexpr size_t kManyHolds = 10'000;
+constexpr absl::Duration kPauseAfterLongSearch = absl::Seconds(1);
 
 // Adds up memory by holder. Each buffer and layout counts for the first holder that has it.
 class Tally {
@@ -124,11 +124,9 @@ absl::Status Refusals::Report(Transaction& transaction, ClientId client, std::st
 
 std::string Refusals::WhoHasIt(const Ledger& ledger, ClientId client, const Shortage& shortage) {
   if (!next_search_.passed()) return "; tbctl ls shows who has the memory";
-  const int64_t start = NowNanos();
+  if (ledger.tables().holds.size() > kManyHolds)
+    next_search_ = Deadline::After(kPauseAfterLongSearch);
   std::vector<std::string> parts = LargestHolders(ledger, client, shortage);
-  if (const absl::Duration took = absl::Nanoseconds(NowNanos() - start); took > kQuickSearch) {
-    next_search_ = Deadline::After(kPauseAfterSlowSearch * took);
-  }
   if (const uint64_t lingering = object_manager_.lingering_bytes(); lingering != 0) {
     parts.push_back(FormatBytes(lingering) + " that is released but still mapped");
   }

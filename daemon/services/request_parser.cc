@@ -7,6 +7,7 @@
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "tensorbroker/v1/broker.pb.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -15,6 +16,8 @@ namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
 constexpr size_t kHarmlessBytes = 4096;
+// More than the longest valid one has. It frees memory, so it must never be refused for lack of it.
+constexpr size_t kHarmlessReleaseBytes = 256 << 10;
 constexpr uint64_t kMaxParsedBytes = 128 << 20;  // The largest valid layout has about half of this.
 // While it is served, a layout is also decoded, encoded again and answered.
 constexpr uint64_t kCopiesOfARequest = 4;
@@ -54,7 +57,8 @@ absl::Status CheckSize(grpc::ByteBuffer& bytes, const pb::Descriptor& type, Head
 }  // namespace
 
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, Headroom& headroom, pb::Message& request) {
-  if (bytes.Length() > kHarmlessBytes) {
+  const bool releases = request.GetDescriptor() == v1::ReleaseRequest::descriptor();
+  if (bytes.Length() > (releases ? kHarmlessReleaseBytes : kHarmlessBytes)) {
     TB_RETURN_IF_ERROR(CheckSize(bytes, *request.GetDescriptor(), headroom));
   }
   grpc::ProtoBufferReader reader(&bytes);

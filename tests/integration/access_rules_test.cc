@@ -129,13 +129,21 @@ TB_ROLE(SquatByAService) {
   request.set_name("lidar/front");
   request.set_peer("lidar/worker");
   EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
+
+  v1::ListRequest workers;
+  workers.set_streams(true);
+  workers.set_service("model");
+  request.set_service("model");
+  request.set_name("model/output");
+  request.set_peer(Must(raw.Call(&BrokerStub::List, workers)).entries().at(0).name());
+  EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
 }
 
-TEST_F(AccessRulesTest, ReadersCallAServiceWhichIsNoWayRoundANarrowerRule) {
+TEST_F(AccessRulesTest, ReadersCallAServiceWhichIsNoWayToSquat) {
   Process worker = Spawn("ServeUnderRules", {}, {.uid = kCameraUser});
   ASSERT_EQ(worker.ReadLine(), "serving");
   EXPECT_EQ(Spawn("CallUnderRules", {}, {.uid = kViewerUser, .groups = {kViewers}}).Wait(), 0);
-  EXPECT_EQ(Spawn("SquatByAService", {}, {.uid = kSquatterUser}).Wait(), 0);
+  EXPECT_EQ(Spawn("SquatByAService", {}, {.uid = kSquatterUser, .groups = {kViewers}}).Wait(), 0);
 }
 
 TEST_F(AccessRulesTest, TheAdminGroupRemovesAnyNameAndOthersAreToldWhyNot) {

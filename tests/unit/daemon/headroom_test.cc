@@ -30,6 +30,13 @@ TEST_F(HeadroomTest, AClaimCountsUntilItsMemoryShowsInTheMeasurement) {
   EXPECT_OK(headroom_.Claim(40 * kMebibyte));
 }
 
+TEST_F(HeadroomTest, AClaimThatIsPartlyCommittedCountsOnce) {
+  const Registration committing = test::Must(headroom_.Claim(90 * kMebibyte));
+  free_.machine_bytes -= 80 * kMebibyte;
+  EXPECT_ERROR(headroom_.Claim(11 * kMebibyte), kResourceExhausted, "since it has 110.0 MiB");
+  EXPECT_OK(headroom_.Claim(10 * kMebibyte));
+}
+
 TEST_F(HeadroomTest, ManySmallClaimsCannotOutrunAnOldMeasurement) {
   while (headroom_.ClaimForDaemon(4096).ok()) free_.machine_bytes -= 4096;
   EXPECT_EQ(free_.machine_bytes, 8 * kMebibyte);
