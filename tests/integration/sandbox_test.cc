@@ -36,7 +36,7 @@ void BecomeUnusual() {
   const sched_param none = {};
   EXPECT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
   EXPECT_EQ(sched_setscheduler(0, SCHED_BATCH, &none), 0);
-  EXPECT_EQ(setpriority(PRIO_PROCESS, 0, 19), 0);
+  EXPECT_EQ(setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 1), 0);
 }
 
 // Uses buffers, streams and services, and gives the policy of each of the library's threads.

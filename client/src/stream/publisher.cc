@@ -52,7 +52,10 @@ absl::StatusOr<Loan> Publisher::Import(const Layout& layout, absl::Span<const in
 }
 
 size_t Publisher::ReleaseImports() {
-  return internal::GuardOr(SIZE_MAX, *core_, [&] { return core_->ReleaseImports(); });
+  const absl::StatusOr<size_t> left =
+      internal::Guard(*core_, [&]() -> absl::StatusOr<size_t> { return core_->ReleaseImports(); });
+  // With no memory to look, any may be left. A forked child has none of its own.
+  return left.value_or(absl::IsResourceExhausted(left.status()) ? SIZE_MAX : 0);
 }
 
 absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& options) {
