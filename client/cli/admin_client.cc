@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "grpcpp/create_channel.h"
+#include "shm/os/unix_socket.h"
 #include "shm/runtime_dir.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -21,21 +22,25 @@ class AdminClient::Channel {
   using Method = grpc::Status (v1::Admin::Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
   Channel(const std::string& runtime_dir, absl::Duration timeout)
-      : path_(RuntimeDir(runtime_dir) + kAdminSocket), timeout_(timeout) {
+      : path_(RuntimeDir(runtime_dir) + kAdminSocket),
+        address_(ShortenSocketPath(std::filesystem::absolute(path_))),
+        timeout_(timeout) {
+    if (!address_.ok()) return;
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 100);
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
     arguments.SetMaxReceiveMessageSize(-1);
     // gRPC reads its target as a URI.
-    const std::string escaped = absl::StrReplaceAll(std::filesystem::absolute(path_).string(),
-                                                    {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
+    const std::string escaped =
+        absl::StrReplaceAll(address_->text, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
     stub_ = v1::Admin::NewStub(grpc::CreateCustomChannel(
         "unix://" + escaped, grpc::InsecureChannelCredentials(), arguments));
   }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
+    TB_RETURN_IF_ERROR(address_.status());
     if (faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
       return absl::PermissionDeniedError(absl::StrCat(
           "listings need ", Quote(path_), "; run as root, the daemon's user or its admin group"));
@@ -71,6 +76,7 @@ class AdminClient::Channel {
 
  private:
   const std::string path_;
+  const absl::StatusOr<SocketPath> address_;
   const absl::Duration timeout_;
   std::unique_ptr<v1::Admin::Stub> stub_;
 };

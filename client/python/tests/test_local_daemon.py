@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import eventually, python, run
+from support import eventually, python, run, stat
 
 import tensorbroker as tb
 
@@ -99,6 +99,7 @@ def test_its_folder_may_be_longer_than_a_sockets_address(tmp_path):
     with tb.local_daemon(deep):
         run(python("tb.connect().put('a', [1])"))
         assert tb.connect().list_names() == ["a"]
+        assert stat("buffers") == 1
         with pytest.raises(tb.Error, match="already serving"):
             tb.local_daemon(deep)
     assert not deep.exists()
