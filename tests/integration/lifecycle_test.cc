@@ -71,7 +71,7 @@ TEST_F(LifecycleTest, StreamsAndMappingsOutliveTheDaemonAndOldHandlesSaySo) {
   EXPECT_GT(daemon_.Buffers().buffers(0).id(), old_id);
   EXPECT_ERROR(old.Share(), kUnavailable, "restarted");
   EXPECT_EQ(StampOf(old), 3);
-  EXPECT_OK(client.CreateStream("s", {.layout = LayoutOf(Bytes(4096))}));
+  EXPECT_TRUE(Eventually([&] { return !publisher.orphaned() && !subscriber.orphaned(); }));
 }
 
 TB_ROLE(WaitForSignal) {

@@ -103,7 +103,6 @@ def test_no_mistake_gets_the_bindings_error(client):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda c: c.create_stream("s", SPEC, depth=-1), "depth must be an integer from 0 to"),
         (lambda c: c.open(5), "name must be a str or bytes, not 5"),
         (lambda c: c.create_set((3, 4)), r"layout must be a Layout, a TensorSpec\(shape, dtype\)"),
         (lambda c: c.clone([1]).bind(), r"Tensor.bind\(name, \*, permissions=None\) cannot take"),
@@ -113,6 +112,12 @@ def test_no_mistake_gets_the_bindings_error(client):
 def test_the_error_names_the_argument(client, mistake, message):
     with pytest.raises(TypeError, match=message):
         mistake(client)
+
+
+def test_an_integer_out_of_range_is_a_bad_value_and_not_a_bad_type(client):
+    with pytest.raises(tb.InvalidArgumentError, match="depth must be an integer from 0") as error:
+        client.create_stream("s", SPEC, depth=-1)
+    assert not isinstance(error.value, TypeError)
 
 
 def test_a_cure_is_a_python_call_and_a_users_text_stays(client):
