@@ -7,7 +7,7 @@
 
 namespace tensorbroker {
 
-// The release of the library that is loaded, such as "0.2.0".
+// The release of the library that is loaded, such as "0.3.0".
 TENSORBROKER_EXPORT std::string_view Version();
 
 }  // namespace tensorbroker

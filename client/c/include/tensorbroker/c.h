@@ -78,7 +78,7 @@ const char* tb_status_name(tb_status status);
 // The thread's next error overwrites it, and a call that succeeds leaves it alone.
 const char* tb_last_error(void);
 
-// The version of the library that is loaded, such as "0.2.0". The string is static.
+// The version of the library that is loaded, such as "0.3.0". The string is static.
 const char* tb_version(void);
 
 // Frees a string that a function wrote through `out`.
