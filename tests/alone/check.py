@@ -90,7 +90,9 @@ class Checker:
             prefix = self.work / f"{len(self.jobs)}.h"
             prefix.write_text("".join(f'#include "{name}"\n' for name in shared))
             output = f"{prefix}.pch"
-            made = self.compile(prefix, base, *with_base, "-fpch-instantiate-templates", "-o", output)
+            made = self.compile(
+                prefix, base, *with_base, "-fpch-instantiate-templates", "-o", output
+            )
             self.check(group, set(shared), made, "-include-pch", output)
         for file in files:
             self.compile(file, base, *with_base, "-o", os.devnull)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -46,7 +47,7 @@ class AdoptionTest : public DaemonTest {
     std::vector<uint64_t> sizes(1 + ids.size(), 8);
     sizes[0] = stream::Board::SizeFor(geometry);
     Offer(sizes);
-    return raw_.Call(&BrokerStub::AdoptStream, request).status();
+    return raw_->Call(&BrokerStub::AdoptStream, request).status();
   }
 
   void Offer(const std::vector<uint64_t>& sizes) {
@@ -60,11 +61,11 @@ class AdoptionTest : public DaemonTest {
     v1::ClientPacket packet;
     packet.mutable_offer()->set_serial(hold_);
     packet.mutable_offer()->set_id(hold_);
-    Must(SendPacket(raw_.socket(), packet.SerializeAsString(), fds));
-    ASSERT_TRUE(ReadPacket(raw_.socket()).first.has_fetched());
+    Must(SendPacket(raw_->socket(), packet.SerializeAsString(), fds));
+    ASSERT_TRUE(ReadPacket(raw_->socket()).first.has_fetched());
   }
 
-  RawClient raw_;
+  std::optional<RawClient> raw_{std::in_place};
   uint64_t hold_ = 0;
 };
 
@@ -86,10 +87,10 @@ TEST_F(AdoptionTest, PoolsShareWholeSlotsInTheirOwnPlacesOrNothing) {
   keep.set_hold(hold_ + 1);
   keep.set_attachment(hold_);
   keep.set_generation(1);
-  EXPECT_EQ(Must(raw_.Call(&BrokerStub::KeepFrame, keep)).generation(), 2);
-  raw_.Release(hold_);
-  raw_.Release(hold_ + 1);
-  shutdown(raw_.socket(), SHUT_RDWR);  // That withdraws its offer.
+  EXPECT_EQ(Must(raw_->Call(&BrokerStub::KeepFrame, keep)).generation(), 2);
+  raw_->Release(hold_);
+  raw_->Release(hold_ + 1);
+  raw_.reset();  // That withdraws its offer.
 }
 
 }  // namespace

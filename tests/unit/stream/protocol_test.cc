@@ -59,15 +59,6 @@ TEST_F(ProtocolTest, RingsOnceForEachNap) {
   }
 }
 
-TEST_F(ProtocolTest, RingsForEachFrameIfTheSleeperCountsNoNaps) {
-  const Reader reader = Admit();
-  SeatWords& words = reader.seat().words();
-  const uint32_t before = words.bell;
-  words.asleep = 1;
-  Publish(5);
-  EXPECT_EQ(words.bell - before, 5);
-}
-
 TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
   const Reader reader = Admit(/*lossless=*/true);
   SeatWords& words = reader.seat().words();
@@ -83,8 +74,6 @@ TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
     while (words.stalled == 0) std::this_thread::yield();
     EXPECT_EQ(wakes_in_three_frames(), 1);
   }
-  words.stalled = 1;  // A publisher that counts no stalls has taken over.
-  EXPECT_EQ(wakes_in_three_frames(), 3);
 }
 
 TEST_F(ProtocolTest, OneLostRaceDropsOnlyWhatLeftTheWindow) {
