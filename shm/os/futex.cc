@@ -44,11 +44,11 @@ void FutexLock(std::atomic<uint32_t>& word, uint32_t self) {
   // It fails for a moment when the kernel is short of memory, and for good under a seccomp filter
   // or without CONFIG_FUTEX_PI. Then this sleeps and looks again, which lets an owner of any
   // priority run, and needs nothing of it: the owner's thread may have another filter.
-  constexpr std::chrono::microseconds kLookAgain(50);
+  constexpr std::chrono::microseconds kRetryPause(50);
   while (syscall(kFutexCall, &word, FUTEX_LOCK_PI_PRIVATE, 0, nullptr, nullptr, 0) != 0) {
     uint32_t free = 0;
     if (word.compare_exchange_strong(free, self, std::memory_order_acquire)) return;
-    std::this_thread::sleep_for(kLookAgain);
+    std::this_thread::sleep_for(kRetryPause);
   }
   std::ignore = word.load(std::memory_order_acquire);
 }
