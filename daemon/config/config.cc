@@ -140,7 +140,7 @@ absl::Status ReadException(const Located<v1::UserException>& user, Limits& limit
 absl::Status ReadAccessList(const Located<v1::AccessRule>& rule, const char* field,
                             const google::protobuf::RepeatedPtrField<std::string>& entries,
                             AccessRules::Lists& lists) {
-  if (entries.empty()) return absl::OkStatus();
+  if (entries.empty() && !rule.Has(field)) return absl::OkStatus();
   const std::string& prefix = rule.message.prefix();
   if (lists.contains(prefix)) return rule.Error(field, "are given twice for " + Quote(prefix));
   AccessList& list = lists[prefix] = {.prefix = prefix};
@@ -166,13 +166,20 @@ absl::Status ReadAccessRule(const Located<v1::AccessRule>& rule, AccessRules& ru
   if (const absl::Status valid = wire::CheckName(prefix); !prefix.empty() && !valid.ok()) {
     return rule.Error("prefix", absl::StrCat("is wrong: ", valid.message()));
   }
-  // Either slip would leave the names that were meant with no rule.
+  // Each of these slips would leave the names that were meant with no rule.
   if (prefix.ends_with('*')) return rule.Error("prefix", "is no pattern; leave out the *");
-  if (absl::StripAsciiWhitespace(prefix) != prefix) {
+  if (prefix.find(',') != std::string::npos) {
+    return rule.Error("prefix", "has a comma; give each prefix a rule of its own");
+  }
+  if (prefix.starts_with(' ') || prefix.ends_with(' ')) {
     return rule.Error("prefix", Quote(prefix) + " starts or ends with a space");
   }
-  if (message.writers().empty() && message.readers().empty()) {
-    return rule.Error("writers", "and readers are both missing; \"root\" means nobody else");
+  if (WithPlainSpaces(prefix) != prefix || Printable(prefix) != prefix) {
+    return rule.Error("prefix",
+                      Quote(prefix) + " has a character that cannot be seen; type it again");
+  }
+  if (!rule.Has("writers") && !rule.Has("readers")) {
+    return rule.Error("writers", "and readers are both missing; [] means nobody but root");
   }
   TB_RETURN_IF_ERROR(ReadAccessList(rule, "writers", message.writers(), rules.writers));
   return ReadAccessList(rule, "readers", message.readers(), rules.readers);
@@ -185,6 +192,7 @@ std::string DescribeLists(const char* role, const AccessRules::Lists& lists) {
     if (list.everyone) who.emplace_back("anyone");
     for (const uid_t uid : list.principals.users()) who.push_back(absl::StrCat("uid ", uid));
     for (const gid_t gid : list.principals.groups()) who.push_back(absl::StrCat("gid ", gid));
+    if (who.empty()) who.emplace_back("nobody but root");
     absl::StrAppendFormat(&text, "%s of %s: %s\n", role, Quote(prefix), absl::StrJoin(who, ", "));
   }
   return text;
@@ -217,7 +225,7 @@ absl::StatusOr<Settings> ReadSettings(const Located<v1::Config>& config, const M
   }
   if (message.has_huge_pages()) settings.huge_pages = message.huge_pages();
   if (const std::string& name = message.admin_group(); !name.empty()) {
-    settings.admin_group = FindGroup(name);
+    settings.admin_group = FindGroup(name.substr(name.starts_with('@') ? 1 : 0));
     if (!settings.admin_group) {
       return config.Error("admin_group", Quote(name) + " is no group of this machine");
     }

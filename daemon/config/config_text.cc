@@ -54,6 +54,8 @@ size_t TokenLength(std::string_view text) {
 // Mends what can mean only one thing, and refuses what the parser would misread or not explain.
 absl::StatusOr<std::string> Tidied(std::string_view text) {
   std::string tidy;
+  bool in_access_rule = false;
+  bool after_string = false;
   for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
     length = TokenLength(text);
     std::string token(text.substr(0, length));
@@ -64,19 +66,23 @@ absl::StatusOr<std::string> Tidied(std::string_view text) {
       // The format reads 0512 as 330, which nobody who writes it means.
       return ErrorOnLine(tidy, token + " would be read as octal; leave out the leading 0");
     } else if (!absl::ascii_isascii(token[0])) {
-      // These look like a space or like nothing, and come with text from a web page or an editor.
-      token = absl::StrReplaceAll(token, {{"\u00A0", " "},
-                                          {"\u2007", " "},
-                                          {"\u2009", " "},
-                                          {"\u200B", " "},
-                                          {"\u202F", " "},
-                                          {"\u3000", " "},
-                                          {"\uFEFF", " "}});
+      token = WithPlainSpaces(token);
       if (token.find_first_not_of(' ') != std::string::npos) {
         return ErrorOnLine(tidy, Quote(token) +
                                      " is outside a string; use only plain quotes (\"), "
                                      "spaces and ASCII there");
       }
+    }
+    // The format joins ["2001" "2002"] into one user, and the rule would then protect nothing.
+    const bool is_string = token[0] == '"' || token[0] == '\'';
+    if (is_string && after_string && in_access_rule) {
+      return ErrorOnLine(tidy, token +
+                                   " follows another string; a list has commas, as in "
+                                   "[\"a\", \"b\"], and a rule has one prefix");
+    }
+    if (token[0] != '#' && !absl::ascii_isspace(token[0])) after_string = is_string;
+    if (IsInWord(token[0])) {
+      in_access_rule = token == "prefix" || token == "writers" || token == "readers";
     }
     tidy += token;
   }
@@ -84,6 +90,16 @@ absl::StatusOr<std::string> Tidied(std::string_view text) {
 }
 
 }  // namespace
+
+std::string WithPlainSpaces(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"\u00A0", " "},
+                                    {"\u2007", " "},
+                                    {"\u2009", " "},
+                                    {"\u200B", " "},
+                                    {"\u202F", " "},
+                                    {"\u3000", " "},
+                                    {"\uFEFF", " "}});
+}
 
 absl::Status ParseConfigText(std::string_view text, v1::Config& config, FieldLocations& locations) {
   if (text.find('\0') != std::string_view::npos) {

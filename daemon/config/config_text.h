@@ -18,13 +18,24 @@ using FieldLocations = google::protobuf::TextFormat::ParseInfoTree;
 // An error starts with "LINE:".
 absl::Status ParseConfigText(std::string_view text, v1::Config& config, FieldLocations& locations);
 
+// Some characters look like a space or like nothing, and come with text from a web page or an
+// editor.
+std::string WithPlainSpaces(const std::string& text);
+
 // A message of the config, and where its fields are in the file.
 template <typename Message>
 struct Located {
   absl::Status Error(const char* field, std::string_view problem) const {
-    const int line = tree->GetLocation(Field(field), Field(field)->is_repeated() ? 0 : -1).line;
-    return absl::InvalidArgumentError(absl::StrFormat("%d: %s %s", (line < 0 ? own_line : line) + 1,
-                                                      field, std::string(problem)));
+    const int line = Has(field) ? LineOf(field) : own_line;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%d: %s %s", line + 1, field, std::string(problem)));
+  }
+
+  // Unlike the message, this tells an empty list from none.
+  bool Has(const char* field) const { return LineOf(field) >= 0; }
+
+  int LineOf(const char* field) const {
+    return tree->GetLocation(Field(field), Field(field)->is_repeated() ? 0 : -1).line;
   }
 
   // `index` is -1 for a field that is not repeated.

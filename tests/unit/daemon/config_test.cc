@@ -74,10 +74,17 @@ TEST(ConfigTest, AccessRulesAreDescribedAndAStarOpensANarrowerPrefixAgain) {
   EXPECT_EQ(settings.access.For("tmp/mine").writers, nullptr);
 }
 
+TEST(ConfigTest, AnEmptyAccessListLeavesOnlyRoot) {
+  const Settings settings = Must(Parse("access { prefix: 'a' writers: [] readers: '*' }"));
+  EXPECT_THAT(Describe(settings), testing::HasSubstr("writers of \"a\": nobody but root\n"));
+  EXPECT_NE(settings.access.For("a").writers, nullptr);
+}
+
 TEST(ConfigTest, TextAsPeopleTypeAndPasteItMeansTheSame) {
   EXPECT_EQ(Describe(Must(Parse("huge_pages:\u00A0FALSE\u200B # “so”\nbudget_mib:\u202F64"))),
             Describe(Must(Parse("huge_pages: false budget_mib: 64"))));
-  EXPECT_THAT(Describe(Must(Parse("access { prefix: 'a\u00A0\\' TRUE 007' readers: '*' }"))),
+  EXPECT_EQ(Must(Parse("admin_group: '@4' '4'")).admin_group, 44);
+  EXPECT_THAT(Describe(Must(Parse("access { prefix: 'a\u00E9\\' TRUE 007' readers: '*' }"))),
               testing::HasSubstr("TRUE 007"));
 }
 
@@ -131,7 +138,12 @@ TEST(ConfigTest, MistakesAreReportedWithTheirLine) {
       {"\naccess { readers: '*' }", "f:2: prefix is missing"},
       {"access { prefix: 'camera*' readers: '*' }", "f:1: prefix is no pattern"},
       {"access { prefix: 'camera ' readers: '*' }", "ends with a space"},
-      {"access { prefix: 'a' readers: [] }", "f:1: writers and readers are both missing"},
+      {"access { prefix: 'camera\u00A0' readers: '*' }", "cannot be seen"},
+      {"access { prefix: 'cam\u200Eera' readers: '*' }", "cannot be seen"},
+      {"access { prefix: 'camera,lidar' readers: '*' }", "f:1: prefix has a comma"},
+      {"access { prefix: 'camera' 'lidar' readers: '*' }", "follows another string"},
+      {"access { prefix: 'a' readers: ['5' # Why.\n'6'] }", "f:2: '6' follows another string"},
+      {"access { prefix: 'a' }", "f:1: writers and readers are both missing"},
       {"access { prefix: 'a' readers: ['*', '5'] }", "give one or the other"},
       {"access { prefix: 'a'\nwriters: 'no such user' }",
        "f:2: writers is wrong: there is no user"},
