@@ -38,10 +38,12 @@ class AdminClient::Channel {
         "unix://" + escaped, grpc::InsecureChannelCredentials(), arguments));
   }
 
+  bool IsOpenToUser() const { return faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) == 0; }
+
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
     TB_RETURN_IF_ERROR(address_.status());
-    if (faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
+    if (!IsOpenToUser() && errno == EACCES) {
       return absl::PermissionDeniedError(absl::StrCat(
           "listings need ", Quote(path_), "; run as root, the daemon's user or its admin group"));
     }
@@ -85,6 +87,8 @@ AdminClient::AdminClient(const std::string& runtime_dir, absl::Duration timeout)
     : channel_(std::make_unique<Channel>(runtime_dir, timeout)) {}
 
 AdminClient::~AdminClient() = default;
+
+bool AdminClient::IsOpenToUser() const { return channel_->IsOpenToUser(); }
 
 absl::StatusOr<v1::ListBuffersResponse> AdminClient::ListBuffers() const {
   return channel_->AllPages(&v1::Admin::Stub::ListBuffers);

@@ -19,6 +19,9 @@ class AdminClient {
   AdminClient(const std::string& runtime_dir, absl::Duration timeout);
   ~AdminClient();
 
+  // Whether the socket is there, and this user may use it.
+  bool IsOpenToUser() const;
+
   absl::StatusOr<v1::ListBuffersResponse> ListBuffers() const;
   absl::StatusOr<v1::BufferInfo> GetBuffer(uint64_t id) const;
   absl::StatusOr<v1::ListNamesResponse> ListNames() const;

@@ -133,13 +133,9 @@ void ExamineGpus(std::vector<Finding>& findings) {
 
 absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient& admin,
                                          const absl::StatusOr<v1::Stats>& stats) {
-  if (!stats.ok()) return stats.status();
+  if (!stats.ok()) return Annotate(stats.status(), "not checked");
   const auto size = static_cast<int64_t>(stats->huge_page_size());
-  if (size == 0) {
-    return absl::UnimplementedError(stats->no_huge_pages().empty()
-                                        ? "this tensorbrokerd is too old for them"
-                                        : stats->no_huge_pages());
-  }
+  if (size == 0) return absl::UnimplementedError(stats->no_huge_pages());
   TB_ASSIGN_OR_RETURN(
       const Tensor tensor,
       client.CreateTensor({.dtype = DType::kUint8, .shape = {size}}, {.memory = {"shm"}}));
@@ -152,7 +148,7 @@ absl::StatusOr<std::string> TryHugePages(const Client& client, const AdminClient
 }
 
 absl::StatusOr<std::string> TryRestarts(const absl::StatusOr<v1::Stats>& stats) {
-  if (!stats.ok()) return stats.status();
+  if (!stats.ok()) return Annotate(stats.status(), "not checked");
   if (stats->survives_restart()) return "buffers, names and streams survive one";
   return absl::FailedPreconditionError(
       "the daemon has no descriptor store, and would forget everything; run it from its systemd "

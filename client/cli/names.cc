@@ -95,14 +95,13 @@ absl::Status Hold(const Context& context, const NameFlags& flags) {
 }
 
 absl::Status Remove(const Context& context, const NameFlags& flags) {
-  const absl::StatusOr<Client> client = context.Connect();
-  absl::Status removed = client.ok() ? client->Unbind(flags.name) : client.status();
   // An operator may remove any name, even when the daemon has no room for one more client.
-  if (absl::IsPermissionDenied(removed) || absl::IsResourceExhausted(removed)) {
-    absl::Status as_admin = AdminClient(context.runtime_dir, context.timeout).Unbind(flags.name);
-    if (!absl::IsPermissionDenied(as_admin)) removed = std::move(as_admin);
+  if (const AdminClient admin(context.runtime_dir, context.timeout); admin.IsOpenToUser()) {
+    TB_RETURN_IF_ERROR(admin.Unbind(flags.name));
+  } else {
+    TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
+    TB_RETURN_IF_ERROR(client.Unbind(flags.name));
   }
-  TB_RETURN_IF_ERROR(removed);
   if (context.json) PrintLine("{}");
   return absl::OkStatus();
 }

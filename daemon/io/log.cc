@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
@@ -28,10 +29,11 @@ void WriteLine(Priority priority, std::string_view line) {
 bool MayWarn(std::string_view message) {
   static std::mutex mutex;
   static Deadline period_end = Deadline::At(0);
-  static std::array<size_t, kWarningBurst>
-      said{};  // Hashes, of which the first `count` are in use.
+  // Hashes, of which the first `count` are in use.
+  static std::array<size_t, kWarningBurst> said{};
   static size_t count = 0;
   static uint64_t unsaid = 0;
+  static bool said_full = false;
   const std::lock_guard lock(mutex);
   if (period_end.passed()) {
     period_end = Deadline::After(kWarningPeriod);
@@ -39,9 +41,14 @@ bool MayWarn(std::string_view message) {
       WriteLine(Priority::kWarning, absl::StrFormat("%d more warnings were not logged", unsaid));
     }
     count = unsaid = 0;
+    said_full = false;
   }
   const size_t hash = std::hash<std::string_view>()(message);
-  if (count == said.size() || absl::c_linear_search(absl::MakeSpan(said).first(count), hash)) {
+  const bool repeated = absl::c_linear_search(absl::MakeSpan(said).first(count), hash);
+  if (repeated || count == said.size()) {
+    if (!repeated && !std::exchange(said_full, true)) {
+      WriteLine(Priority::kWarning, "warnings come too fast, and are only counted for a while");
+    }
     ++unsaid;
     return false;
   }

@@ -47,10 +47,9 @@ class Ledger {
   const v1::Process& ProcessOf(ClientId client) const {
     return tables().clients.at(client).process();
   }
-  // Of a NameRecord or a StreamRecord.
-  template <typename Record>
-  Rights RightsOf(const Record& record) const {
-    return Rights(record, rules_.For(record.name()));
+  Rights RightsOf(const v1::NameRecord& name) const { return {name, rules_.For(name.name())}; }
+  Rights RightsOf(const v1::StreamRecord& stream) const {
+    return {stream, rules_.For(stream.service().empty() ? stream.name() : stream.service())};
   }
   int64_t Now() const { return clock_(); }
   uint64_t NewId() { return next_id_++; }
@@ -129,6 +128,7 @@ class Ledger {
 
   // Who may use a stream, and the rules of services: stream_rights.cc.
   std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const;
+  absl::Status RequireCaller(ClientId client, const std::string& service) const;
   // Who pays for the board and the pools of a stream that has passed CheckStreamRequest.
   uid_t PayerFor(ClientId client, const std::string& peer) const;
 

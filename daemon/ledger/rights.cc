@@ -65,7 +65,8 @@ absl::Status Rights::Require(const v1::Process& process, v1::Access access,
   if (access == v1::ACCESS_READ_WRITE && rule_.writers != nullptr) {
     return DeniedByRule(process, action, name_, *rule_.writers, "writers");
   }
-  if (!most && rule_.readers != nullptr) {
+  if (!most && rule_.readers != nullptr &&
+      (access == v1::ACCESS_READ || Includes(permissions_.writers(), process))) {
     return DeniedByRule(process, action, name_, *rule_.readers, "readers");
   }
   return absl::PermissionDeniedError(absl::StrFormat(
@@ -87,6 +88,15 @@ absl::StatusOr<v1::Permissions> Rights::Updated(const v1::Process& process,
 absl::Status RequireCreator(Rule rule, const v1::Process& process, const std::string& name) {
   if (rule.writers == nullptr || Includes(*rule.writers, process)) return absl::OkStatus();
   return DeniedByRule(process, "create", name, *rule.writers, "writers");
+}
+
+absl::Status RequireOnAList(Rule rule, const v1::Process& process, std::string_view action,
+                            const std::string& name) {
+  if (rule.writers == nullptr || rule.readers == nullptr || Includes(*rule.writers, process) ||
+      Includes(*rule.readers, process)) {
+    return absl::OkStatus();
+  }
+  return DeniedByRule(process, action, name, *rule.readers, "readers");
 }
 
 absl::Status CheckPermissions(const v1::Permissions& permissions) {

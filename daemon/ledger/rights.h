@@ -51,6 +51,10 @@ class Rights {
 // Whether `process` may make a new name or stream under `rule`.
 absl::Status RequireCreator(Rule rule, const v1::Process& process, const std::string& name);
 
+// Fails where `rule` alone keeps `process` from reading, whoever the owner may be.
+absl::Status RequireOnAList(Rule rule, const v1::Process& process, std::string_view action,
+                            const std::string& name);
+
 absl::Status CheckPermissions(const v1::Permissions& permissions);
 
 // For errors and logs: `"camera" (pid 12, uid 1000)`.

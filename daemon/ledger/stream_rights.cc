@@ -4,8 +4,10 @@
 //   requests       name a worker's stream as their peer, so that only that worker reads them
 //   replies        name the requests as their peer, so that only that caller reads them
 
+#include <algorithm>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/ledger/rights.h"
@@ -28,6 +30,21 @@ std::vector<const v1::StreamRecord*> StreamsBeside(const Tables& tables,
       beside.push_back(&other);
   }
   return beside;
+}
+
+// Whether the stream is a service's, and has a random id in its name as the library's do. No person
+// chooses such a name, so it is no way to squat under another rule than the service's.
+bool IsMadeUpName(const v1::CreateStreamRequest& request) {
+  constexpr int kIdDigits = 16;
+  if (request.service().empty()) return false;
+  for (const char* kind : {"/workers/", "/requests/", "/replies/"}) {
+    const std::string start = request.service() + kind;
+    if (!request.name().starts_with(start)) continue;
+    const std::string rest = request.name().substr(start.size());
+    const auto is_digit = [](char c, int /*unused*/) { return absl::ascii_isxdigit(c); };
+    return std::search_n(rest.begin(), rest.end(), kIdDigits, 0, is_digit) != rest.end();
+  }
+  return false;
 }
 
 }  // namespace
@@ -54,15 +71,18 @@ absl::Status Ledger::RequireReader(const v1::StreamRecord& stream, ClientId clie
 
 absl::Status Ledger::RequireStreamCreator(ClientId client,
                                           const v1::CreateStreamRequest& request) const {
-  const Rule rule = rules_.For(request.name());
-  // A caller makes a stream too, and needs only the right to read a worker's. That holds for the
-  // name of its requests alone, under the service's own rule, or it would be a way to squat.
-  const std::string requests = request.service() + "/requests/";
-  if (!request.peer().empty() && request.name().starts_with(requests) &&
-      rule.writers == rules_.For(request.service() + "/").writers) {
-    return absl::OkStatus();
+  const std::string& service = request.service();
+  const v1::Process& process = ProcessOf(client);
+  // Requests and replies need only the right to read their peer.
+  if (!service.empty() && request.peer().empty()) {
+    TB_RETURN_IF_ERROR(RequireCreator(rules_.For(service), process, service));
   }
-  return RequireCreator(rule, ProcessOf(client), request.name());
+  if (IsMadeUpName(request)) return absl::OkStatus();
+  return RequireCreator(rules_.For(request.name()), process, request.name());
+}
+
+absl::Status Ledger::RequireCaller(ClientId client, const std::string& service) const {
+  return RequireOnAList(rules_.For(service), ProcessOf(client), "call", service);
 }
 
 absl::Status Ledger::CheckServiceStream(ClientId client,

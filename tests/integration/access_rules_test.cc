@@ -20,6 +20,8 @@ constexpr char kRules[] = R"(
   access { prefix: "camera" writers: ["61001", "61002"] readers: "@61100" }
   access { prefix: "camera/preview" readers: "*" }
   access { prefix: "model" writers: "61001" readers: "@61100" }
+  access { prefix: "model/" writers: "61002" readers: "*" }
+  access { prefix: "lidar/workers/count" writers: "61001" }
   access { prefix: "lidar/front" writers: "61001" }
   access { prefix: "secret" readers: "root" }
   admin_group: "61101")";
@@ -126,6 +128,8 @@ TB_ROLE(SquatByAService) {
   request.set_service("lidar");
   Must(raw.Call(&BrokerStub::CreateStream, request));
   request.set_hold(2);
+  request.set_name("lidar/workers/count");
+  EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
   request.set_name("lidar/front");
   request.set_peer("lidar/worker");
   EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
@@ -146,6 +150,18 @@ TEST_F(AccessRulesTest, ReadersCallAServiceWhichIsNoWayToSquat) {
   EXPECT_EQ(Spawn("SquatByAService", {}, {.uid = kSquatterUser, .groups = {kViewers}}).Wait(), 0);
 }
 
+TB_ROLE(UseAServiceByTheRuleBelowIt) {
+  EXPECT_ERROR(Connect().Serve("model"), kPermissionDenied, "access rule for \"model\"");
+  EXPECT_ERROR(Connect().CreateCaller("model"), kPermissionDenied, "may not call \"model\"");
+}
+
+TEST_F(AccessRulesTest, AServiceGoesByTheRuleForItsOwnName) {
+  Process worker = Spawn("ServeUnderRules", {}, {.uid = kCameraUser});
+  ASSERT_EQ(worker.ReadLine(), "serving");
+  EXPECT_EQ(Spawn("UseAServiceByTheRuleBelowIt", {}, {.uid = kSpareCameraUser}).Wait(), 0);
+  EXPECT_THAT(daemon_.Log(), testing::HasSubstr("uid 61002 may not call"));
+}
+
 TEST_F(AccessRulesTest, TheAdminGroupRemovesAnyNameAndOthersAreToldWhyNot) {
   const Process camera = StartCamera();
   const auto remove = [](std::vector<gid_t> groups) {
@@ -153,7 +169,9 @@ TEST_F(AccessRulesTest, TheAdminGroupRemovesAnyNameAndOthersAreToldWhyNot) {
                    {.uid = kViewerUser, .groups = std::move(groups), .merge_stderr = true});
   };
   EXPECT_THAT(remove({}).ReadAll(), testing::HasSubstr("may not unbind"));
+  const size_t logged = daemon_.Log().size();
   EXPECT_EQ(remove({kAdmins}).Wait(), 0);
+  EXPECT_THAT(daemon_.Log().substr(logged), testing::Not(testing::HasSubstr("refused")));
   EXPECT_ERROR(Connect().Open("camera/calibration"), kNotFound, "");
 }
 
@@ -172,6 +190,7 @@ TEST_F(AccessRulesTest, RefusalsAreLoggedOnceEachAndAtALimitedRate) {
   EXPECT_THAT(log,
               testing::ContainsRegex(
                   R"(refused Bind to "pest" \(pid [0-9]+, uid 61004\): .* create "camera10")"));
+  EXPECT_THAT(log, testing::HasSubstr("only counted"));
   EXPECT_LE(std::ranges::count(log, '\n'), 22 * periods);
 }
 
