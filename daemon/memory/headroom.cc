@@ -47,13 +47,13 @@ absl::Status Headroom::Take(uint64_t bytes, FreeMemory reserve, absl::Duration t
   }
   if (bytes > on_machine()) {
     return ShortageError(absl::StrFormat(
-        "%s more would leave the machine less than %s of free memory, since it has %s; release "
+        "%s more would leave the machine less than %s of free memory (it has %s); release "
         "buffers, end other programs, or lower keep_free_mib in the daemon's config",
         FormatBytes(bytes), FormatBytes(reserve.machine_bytes), FormatBytes(free_.machine_bytes)));
   }
   if (bytes > in_cgroup()) {
     return ShortageError(absl::StrFormat(
-        "%s more would leave less than %s free under the daemon's cgroup limit, since %s is; "
+        "%s more would leave less than %s free under the daemon's cgroup limit (it has %s); "
         "release buffers, or raise that limit (MemoryMax=)",
         FormatBytes(bytes), FormatBytes(reserve.cgroup_bytes), FormatBytes(free_.cgroup_bytes)));
   }

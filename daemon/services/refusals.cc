@@ -130,7 +130,7 @@ std::string Refusals::WhoHasIt(const Ledger& ledger, ClientId client, const Shor
   if (const uint64_t lingering = object_manager_.lingering_bytes(); lingering != 0) {
     parts.push_back(FormatBytes(lingering) + " that is released but still mapped");
   }
-  return parts.empty() ? "" : "; the most is " + absl::StrJoin(parts, ", ");
+  return parts.empty() ? "" : "; the largest holders have " + absl::StrJoin(parts, ", ");
 }
 
 }  // namespace tensorbroker::daemon

@@ -135,7 +135,7 @@ TEST_F(CudaMachineTest, ADiscreteGpuHasABudgetOfItsOwnEvenAfterARestart) {
   EXPECT_EQ(stats.by_memory(0).budget_bytes(), 16 * kMiB);
   const Tensor on_host = Must(machine.Create({"cuda", "shm"}, 4 * kMiB));
   EXPECT_EQ(on_host.memory(), "shm");
-  EXPECT_ERROR(machine.Create({"shm"}, 1), kResourceExhausted, "the most is 4.0 MiB");
+  EXPECT_ERROR(machine.Create({"shm"}, 1), kResourceExhausted, "the largest holders have 4.0 MiB");
   EXPECT_OK(machine.Create({"cuda:1"}, 16 * kMiB));
 }
 

@@ -76,13 +76,15 @@ TEST_F(SmallBudgetTest, ItsErrorNamesTheLargestHoldersButNoNameThatIsHidden) {
   const Tensor own = Must(client.CreateTensor(Bytes(2 * kOneMib)));
   const Tensor small = Must(Connect().CreateTensor(Bytes(8)));
   EXPECT_ERROR(client.CreateTensor(Bytes(8 * kOneMib)), kResourceExhausted,
-               "the most is 5.0 MiB in stream \"camera\", 4.0 MiB in name \"weights\", 2.0 MiB in "
+               "the largest holders have 5.0 MiB in stream \"camera\", 4.0 MiB in name "
+               "\"weights\", 2.0 MiB in "
                "program \"planner\" (pid ");
   SKIP_UNLESS_ROOT();
   EXPECT_THAT(Spawn("AskForTooMuch", {"8"}, {.uid = 61001}).ReadLine(),
               testing::HasSubstr("5.0 MiB in streams of uid 0, 4.0 MiB in names of uid 0"));
   EXPECT_THAT(Spawn("AskForTooMuch", {"2"}, {.uid = 61002}).ReadLine(),
-              testing::ContainsRegex("each_user.budget_mib.*the most is [0-9.]+ KiB in program"));
+              testing::ContainsRegex(
+                  "each_user.budget_mib.*the largest holders have [0-9.]+ KiB in program"));
 }
 
 TEST_F(SmallBudgetTest, LargeLayoutsCountAgainstItUntilTheyGo) {

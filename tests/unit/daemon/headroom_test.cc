@@ -14,7 +14,7 @@ class HeadroomTest : public testing::Test {
 };
 
 TEST_F(HeadroomTest, RefusesOneByteOverWhatMustStayFree) {
-  EXPECT_ERROR(headroom_.Claim(100 * kMebibyte + 1), kResourceExhausted, "since it has 200.0 MiB");
+  EXPECT_ERROR(headroom_.Claim(100 * kMebibyte + 1), kResourceExhausted, "it has 200.0 MiB");
   EXPECT_OK(headroom_.Claim(100 * kMebibyte));
   free_.cgroup_bytes = 66 * kMebibyte;
   EXPECT_ERROR(headroom_.Claim(50 * kMebibyte + 1), kResourceExhausted, "MemoryMax=");
@@ -33,7 +33,7 @@ TEST_F(HeadroomTest, AClaimCountsUntilItsMemoryShowsInTheMeasurement) {
 TEST_F(HeadroomTest, AClaimThatIsPartlyCommittedCountsOnce) {
   const Registration committing = test::Must(headroom_.Claim(90 * kMebibyte));
   free_.machine_bytes -= 80 * kMebibyte;
-  EXPECT_ERROR(headroom_.Claim(11 * kMebibyte), kResourceExhausted, "since it has 110.0 MiB");
+  EXPECT_ERROR(headroom_.Claim(11 * kMebibyte), kResourceExhausted, "it has 110.0 MiB");
   EXPECT_OK(headroom_.Claim(10 * kMebibyte));
 }
 
