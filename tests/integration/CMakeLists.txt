@@ -28,7 +28,10 @@ add_test(NAME Time.UptimePassesTwoToThe31And32Milliseconds
 set_tests_properties(Package.WorksFromOutsideTheCheckout Time.UptimePassesTwoToThe31And32Milliseconds
   PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1500 COST 100)
 
-tensorbroker_test(full_heap_test SOURCES full_heap_test.cc LIBRARIES tensorbroker_test_support)
+# It replaces operator new, as the sanitizers do.
+if(NOT TENSORBROKER_SANITIZE)
+  tensorbroker_test(full_heap_test SOURCES full_heap_test.cc LIBRARIES tensorbroker_test_support)
+endif()
 
 tensorbroker_test(cli_test SOURCES cli_tbctl_test.cc LIBRARIES tensorbroker_test_support)
 target_compile_definitions(cli_test PRIVATE CLI_TEST_SOURCE="${PROJECT_SOURCE_DIR}")
