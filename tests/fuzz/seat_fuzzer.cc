@@ -29,11 +29,12 @@ struct Stage {
   std::array<Subscriber, 2> subscribers = {Must(client.Subscribe("s", {.max_held = 2})),
                                            Must(client.Subscribe("s", {.max_held = kMaxHeld}))};
   int board_fd = daemon.BoardOf("s");
-  stream::Reader sound{{.board = MapBoard(), .seat = std::move(daemon.SeatsOf("s").front())}};
+  stream::Reader sound{
+      {.board = MapBoard(), .seat = std::move(daemon.SeatsOf("s").front()), .lossless = false}};
   stream::SubscriberEntries entries = [this] {
     stream::SubscriberEntries made;
     for (stream::Seat& seat : daemon.SeatsOf("s"))
-      made.emplace_back(new stream::SubscriberEntry{.seat = std::move(seat)});
+      made.emplace_back(new stream::SubscriberEntry{.seat = std::move(seat), .lossless = false});
     return made;
   }();
 };
