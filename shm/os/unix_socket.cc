@@ -128,18 +128,22 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
   if (size < 0 && errno == EAGAIN) return std::nullopt;
   if (size < 0) return errno == ECONNRESET ? HungUp() : SystemError("recvmsg");
 
-  Packet packet{.bytes = std::string(bytes.data(), size),
-                .lost_fds = (message.msg_flags & MSG_CTRUNC) != 0};
+  // They have owners before anything is allocated, or a full heap would leave them open.
+  std::array<UniqueFd, sizeof(control.bytes) / sizeof(int)> fds;
+  size_t count = 0;
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
        header = CMSG_NXTHDR(&message, header)) {
     if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
     for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(header) + at, sizeof(int));
-      packet.fds.emplace_back(fd);
+      fds[count++] = UniqueFd(fd);
     }
   }
-  if (size == 0 && packet.fds.empty()) return HungUp();
+  if (size == 0 && count == 0) return HungUp();
+  Packet packet{.bytes = std::string(bytes.data(), size),
+                .lost_fds = (message.msg_flags & MSG_CTRUNC) != 0};
+  for (size_t index = 0; index < count; ++index) packet.fds.push_back(std::move(fds[index]));
   return packet;
 }
 
