@@ -10,9 +10,12 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
+#include "absl/types/span.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -25,7 +28,7 @@ struct CgroupFiles {
   const char* limit;
   const char* usage;
   // The rows of memory.stat for caches that the kernel can drop. Shared memory is in none of them.
-  std::array<const char*, 3> caches;
+  std::array<std::string_view, 3> caches;
 };
 constexpr CgroupFiles kVersion1 = {"/sys/fs/cgroup/memory",
                                    "memory.limit_in_bytes",
@@ -47,15 +50,20 @@ std::optional<uint64_t> NumberIn(const fs::path& file) {
   return std::nullopt;
 }
 
-// For a file whose lines each have a key and then a number.
-std::optional<uint64_t> NumberIn(const fs::path& file, const std::string& key) {
+// Adds up the rows with these keys, in a file whose lines each have a key and then a number.
+std::optional<uint64_t> SumIn(const fs::path& file, absl::Span<const std::string_view> keys) {
   std::ifstream rows(file);
+  std::optional<uint64_t> sum;
+  size_t found = 0;
   uint64_t number = 0;
-  for (std::string word; rows >> word >> number;) {
-    if (word == key) return number;
+  for (std::string word; found < keys.size() && rows >> word >> number;) {
+    if (absl::c_linear_search(keys, word)) {
+      sum = sum.value_or(0) + number;
+      ++found;
+    }
     rows.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return std::nullopt;
+  return sum;
 }
 
 // This process's cgroup and those above it, if they limit memory.
@@ -79,10 +87,8 @@ std::vector<Cgroup> LimitedCgroups() {
 }
 
 uint64_t FreeIn(const Cgroup& cgroup) {
-  uint64_t room = cgroup.limit;
-  for (const char* cache : cgroup.files->caches) {
-    room += NumberIn(cgroup.folder / "memory.stat", cache).value_or(0);
-  }
+  const uint64_t room =
+      cgroup.limit + SumIn(cgroup.folder / "memory.stat", cgroup.files->caches).value_or(0);
   const uint64_t usage = NumberIn(cgroup.folder / cgroup.files->usage).value_or(0);
   return std::min(cgroup.limit, room - std::min(room, usage));
 }
@@ -103,7 +109,7 @@ Machine ExamineMachine() {
 
 FreeMemory MeasureFreeMemory() {
   FreeMemory free;
-  if (const auto kib = NumberIn("/proc/meminfo", "MemAvailable:")) free.machine_bytes = *kib << 10;
+  if (const auto kib = SumIn("/proc/meminfo", {"MemAvailable:"})) free.machine_bytes = *kib << 10;
   for (const Cgroup& cgroup : LimitedCgroups()) {
     free.cgroup_bytes = std::min(free.cgroup_bytes, FreeIn(cgroup));
   }

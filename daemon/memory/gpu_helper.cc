@@ -44,8 +44,7 @@ absl::StatusOr<std::array<UniqueFd, 2>> PacketSocketPair() {
 // Nothing once `millis` have passed. UNAVAILABLE if the peer has hung up.
 absl::StatusOr<std::optional<Packet>> AwaitPacket(int socket, int millis) {
   pollfd readable{.fd = socket, .events = POLLIN, .revents = 0};
-  while (poll(&readable, 1, millis) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(poll(&readable, 1, millis));
   return ReceivePacket(socket);
 }
 

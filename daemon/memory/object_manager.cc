@@ -92,8 +92,9 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
   Demand rounded{.uid = whole.uid, .memory = kSharedMemory};
   uint64_t shared_bytes = 0;
   for (const Order& order : orders) {
-    rounded.bytes += RoundedDemandOf(order.record).bytes;
-    if (IsNewSharedBuffer(order)) shared_bytes += RoundedDemandOf(order.record).bytes;
+    const uint64_t rounded_bytes = RoundedDemandOf(order.record).bytes;
+    rounded.bytes += rounded_bytes;
+    if (IsNewSharedBuffer(order)) shared_bytes += rounded_bytes;
     if (order.first_payer) continue;
     if (const Demand likely = LikelyDemandOf(order); likely.gpu_size == 0)
       whole.bytes += likely.bytes;
