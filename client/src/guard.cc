@@ -14,8 +14,7 @@ namespace {
 
 constexpr char kInheritedDeviceMemory[] =
     "a forked child cannot use imported, Vulkan or CUDA memory through its parent's handle; open "
-    "or "
-    "redeem it in the child";
+    "or redeem it in the child";
 
 constexpr char kInheritedHold[] =
     "this handle was inherited through a fork, and its hold is the parent's; to share, bind or "

@@ -88,7 +88,6 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
                                                        CallTimes times);
 
   bool lost() const { return link_.lost(); }
-  const std::string& runtime_dir() const { return endpoint_.runtime_dir; }
   // The way to a new session, for a handle that outlives this one or was inherited through a fork.
   // It is the Client's connector for as long as that exists.
   std::shared_ptr<Connector> connector() const;
