@@ -11,14 +11,13 @@ add_library(tensorbroker_objects OBJECT
   src/patterns/stream_watch.cc src/patterns/time_join.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
   src/session/session.cc
-  src/stream/frame.cc src/stream/frame_format.cc src/stream/frame_storage.cc
-  src/stream/imported_slots.cc src/stream/kept_pools.cc src/stream/metadata_codec.cc
-  src/stream/open_writes.cc src/stream/pool.cc
-  src/stream/pool_requests.cc src/stream/publisher.cc src/stream/publisher_core.cc
-  src/stream/publisher_state.cc src/stream/receive_wait.cc src/stream/seat_list.cc
-  src/stream/slot_storage.cc
-  src/stream/subscriber.cc src/stream/subscriber_core.cc src/stream/subscriber_state.cc
-  src/stream/subscription.cc)
+  src/stream/attachment.cc src/stream/block.cc src/stream/frame.cc src/stream/frame_storage.cc
+  src/stream/imported_slots.cc src/stream/loan_storage.cc src/stream/metadata_codec.cc
+  src/stream/open_writes.cc src/stream/pool_upkeep.cc src/stream/publisher.cc
+  src/stream/publisher_control.cc src/stream/publisher_data_path.cc src/stream/ready_signal.cc
+  src/stream/receive_wait.cc src/stream/seat_list.cc src/stream/slot_storage.cc
+  src/stream/stream_request.cc src/stream/subscriber.cc src/stream/subscriber_control.cc
+  src/stream/subscriber_data_path.cc src/stream/subscriber_news.cc src/stream/subscriber_room.cc)
 tensorbroker_hide_symbols(tensorbroker_objects)
 target_include_directories(tensorbroker_objects PRIVATE include)
 target_link_libraries(tensorbroker_objects PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2)

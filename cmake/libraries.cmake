@@ -1,7 +1,7 @@
 # How the shared libraries are made.
 
 # Of the C++ libraries. It rises with any change of their ABI; see docs/compatibility.md.
-set(TENSORBROKER_SOVERSION 1)
+set(TENSORBROKER_SOVERSION 2)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/exports.map.in ${PROJECT_BINARY_DIR}/exports.map @ONLY)
 
 # tensorbroker_hide_symbols(TARGET): for code that goes into a shared library.

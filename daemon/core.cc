@@ -121,7 +121,7 @@ void Core::Commit(Transaction& transaction) {
       if (change.has_view()) {
         change.erase() ? record_costs_.Remove(change.view()) : record_costs_.Add(change.view());
       }
-      if (change.update()) object_manager_.Recharge(change.object());
+      if (change.update() && change.has_object()) object_manager_.Recharge(change.object());
     }
     for (const Observer& observer : observers_) observer(transaction, changes);
   }

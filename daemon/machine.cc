@@ -95,6 +95,8 @@ uint64_t FreeIn(const Cgroup& cgroup) {
 
 }  // namespace
 
+bool IsOvercommitStrict() { return std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2'; }
+
 Machine ExamineMachine() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

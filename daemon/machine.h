@@ -17,6 +17,10 @@ struct Machine {
 
 Machine ExamineMachine();
 
+// Whether vm.overcommit_memory is 2. The first write to a sparse memfd's page can then raise
+// SIGBUS.
+bool IsOvercommitStrict();
+
 // What could be allocated now with no swapping, and with no process killed. Caches that the kernel
 // can drop count as free. What cannot be read is unlimited.
 struct FreeMemory {

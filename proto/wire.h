@@ -25,9 +25,8 @@
   X(List, ListResponse)       \
   X(CreateStream, Attachment) \
   X(Subscribe, Attachment)    \
-  X(GetSeats, SeatList)       \
-  X(GetPool, Pool)            \
-  X(ReplacePool, Pool)        \
+  X(UpdateTable, Table)       \
+  X(UpdateSeat, Table)        \
   X(KeepFrame, Grant)         \
   X(AdoptStream, Attachment)  \
   X(ReclaimSeat, Attachment)
@@ -45,9 +44,8 @@ inline constexpr size_t kMaxReleases = 16384;
 inline constexpr size_t kMaxImports = 1024;
 // Of one service.
 inline constexpr size_t kMaxWorkers = 256;
-// What AdoptStream adds to the generation of the newest pool. A subscriber may have mapped
-// generations that the publisher never heard of, and their numbers must not be used again.
-inline constexpr uint32_t kGenerationsSkipped = 4096;
+// How many frames a subscriber has room for until it asks for more.
+inline constexpr uint32_t kFirstRoom = 2;
 
 v1::Versions OwnVersions();
 
@@ -62,8 +60,7 @@ absl::Status CheckName(std::string_view name);
 absl::Status CheckClientName(std::string_view name);
 
 inline absl::StatusOr<stream::Geometry> ToGeometry(const v1::Geometry& geometry) {
-  return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots(),
-                                  geometry.packed(), geometry.metadata_bytes());
+  return stream::Geometry::Create(geometry.depth(), geometry.loans(), geometry.slots());
 }
 
 v1::Outcome ToOutcome(const absl::Status& status);

@@ -266,6 +266,12 @@ tb_status tb_subscribe_options_set_max_held(tb_subscribe_options* options, uint3
   return TB_OK;
 }
 
+tb_status tb_subscribe_options_set_backlog(tb_subscribe_options* options, uint32_t backlog) {
+  TB_REQUIRE(options);
+  options->value.backlog = backlog;
+  return TB_OK;
+}
+
 tb_status tb_subscribe_options_set_spin(tb_subscribe_options* options, int64_t spin_ns) {
   TB_REQUIRE(options);
   TB_REQUIRE_TIME(spin_ns);

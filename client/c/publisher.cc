@@ -31,6 +31,25 @@ tb_status tb_publisher_acquire(tb_publisher* publisher, int64_t timeout_ns, tb_l
                        [&] { return publisher->value->Acquire(absl::Nanoseconds(timeout_ns)); });
 }
 
+tb_status tb_publisher_acquire_with_layout(tb_publisher* publisher, const tb_layout* layout,
+                                           int64_t timeout_ns, tb_loan** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(publisher);
+  TB_REQUIRE(layout);
+  TB_REQUIRE_TIME(timeout_ns);
+  return c::GiveHandle(out, [&] {
+    const absl::StatusOr<tensorbroker::Layout> checked =
+        tensorbroker::Layout::Create(layout->value);
+    return checked.ok() ? publisher->value->Acquire(*checked, absl::Nanoseconds(timeout_ns))
+                        : checked.status();
+  });
+}
+
+int tb_publisher_fd(tb_publisher* publisher) {
+  TB_REQUIRE_OR(publisher, -1);
+  return publisher->value->fd();
+}
+
 tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
                                const tb_publish_options* options, uint64_t* sequence) {
   TB_REQUIRE(publisher);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -92,42 +93,40 @@ std::vector<std::string> SubscriberRow(const std::string& stream, const v1::Subs
           absl::StrJoin(info.held(), ",")};
 }
 
-// Only of a stream that has several, since that is when someone is pinning memory.
-void AddPoolRows(const std::string& name, const v1::StreamInfo& stream, Table& table) {
-  if (stream.pools_size() < 2) return;
-  for (const v1::PoolInfo& pool : stream.pools()) {
-    std::vector<std::string> keepers;
-    if (pool.in_window()) keepers.emplace_back("the window");
-    for (const v1::Process& holder : pool.holders()) keepers.push_back(ProcessText(holder));
-    table.push_back({absl::StrCat(pool.generation()), name, absl::StrCat(pool.slots()),
-                     FormatBytes(pool.bytes()),
-                     keepers.empty() ? "-" : absl::StrJoin(keepers, ", ")});
+// Only for a stream that keeps memory which it would otherwise have freed.
+void AddRetiredRow(const std::string& name, const v1::StreamInfo& stream, Table& table) {
+  std::set<std::string> keepers;
+  for (const v1::FrameInfo& frame : stream.frames()) {
+    if (!frame.retired()) continue;
+    if (frame.in_window()) keepers.emplace("the window");
+    for (const v1::Process& holder : frame.holders()) keepers.insert(ProcessText(holder));
   }
+  if (!keepers.empty())
+    table.push_back({name, FormatBytes(stream.retired_bytes()), absl::StrJoin(keepers, ", ")});
 }
 
 std::string StreamsText(const v1::ListStreamsResponse& list) {
   Table streams = {{"STREAM", "STATE", "PUBLISHER", "TENSORS", "FPS", "PUBLISHED", "DEPTH", "SLOTS",
-                    "SIZE", "PAGES"}};
+                    "RESERVED", "RESIDENT", "PAGES"}};
   Table subscribers = {{"SUBSCRIBER", "STREAM", "DELIVERY", "FPS", "DELIVERED", "DROPPED",
                         "PENDING", "HELD", "FRAMES"}};
-  Table pools = {{"POOL", "STREAM", "SLOTS", "SIZE", "KEPT BY"}};
+  Table retired = {{"OLD MEMORY OF", "SIZE", "KEPT BY"}};
   for (const v1::StreamInfo& stream : list.streams()) {
     const std::string name = Escape(stream.name());
-    const uint32_t slots =
-        stream.pools().empty() ? stream.geometry().slots() : stream.pools().rbegin()->slots();
-    AddPoolRows(name, stream, pools);
+    AddRetiredRow(name, stream, retired);
     streams.push_back({name, EnumText(v1::StreamInfo::State_Name(stream.state())),
                        stream.has_publisher() ? ProcessText(stream.publisher()) : "-",
                        stream.description(), absl::StrFormat("%.1f", stream.frames_per_second()),
                        absl::StrCat(stream.published()), absl::StrCat(stream.geometry().depth()),
-                       absl::StrCat(slots), FormatBytes(stream.bytes()),
-                       PagesText(stream.huge_page_bytes(), stream.bytes())});
+                       absl::StrCat(stream.slots()), FormatBytes(stream.bytes()),
+                       FormatBytes(stream.resident_bytes()),
+                       PagesText(stream.huge_page_bytes(), stream.resident_bytes())});
     for (const auto& info : stream.subscribers()) subscribers.push_back(SubscriberRow(name, info));
   }
   const auto unless_empty = [](const Table& table) {
     return table.size() > 1 ? "\n\n" + FormatTable(table) : "";
   };
-  return FormatTable(streams) + unless_empty(subscribers) + unless_empty(pools);
+  return FormatTable(streams) + unless_empty(subscribers) + unless_empty(retired);
 }
 
 std::string ClientsText(const v1::ListClientsResponse& list) {
@@ -153,6 +152,7 @@ std::string StatsText(const v1::Stats& stats) {
                  {"tickets", absl::StrCat(stats.tickets())},
                  {"holds", absl::StrCat(stats.holds())},
                  {"lingering", FormatBytes(stats.lingering_bytes())},
+                 {"resident", FormatBytes(stats.resident_bytes())},
                  {"charged", share(stats.charged_bytes(), stats.budget_bytes())}};
   for (const v1::Usage& usage : stats.by_user()) {
     table.push_back({"  uid " + Escape(usage.of()), share(usage.bytes(), usage.budget_bytes())});

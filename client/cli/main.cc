@@ -202,7 +202,10 @@ void DeclareSub(CLI::App& app, SubFlags& flags) {
              {"latest", Delivery::kLatest},
              {"lossless", Delivery::kLossless}},
             "In order with drops (queue, the default), the newest, or all");
-  AddNumber(app, "--max-held", flags.options.max_held, 1, 256, "Slots to reserve");
+  AddNumber(app, "--max-held", flags.options.max_held, 1, 256,
+            "Frames that it can hold; by default, as many as it needs");
+  AddNumber(app, "--backlog", flags.options.backlog, 1, 1000,
+            "Frames that can wait for it; by default, the stream's depth");
   AddNumber(app, "--history", flags.options.history, 0, 65535, "Earlier frames to start with");
   AddSeconds(app, "--idle-timeout", flags.idle_timeout, "Fail if no frame comes for this long");
 }

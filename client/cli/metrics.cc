@@ -29,6 +29,7 @@ constexpr int kMaxUserSeries = 256;
 
 void AddMemory(prometheus::Registry& registry, const v1::Stats& stats) {
   AddGauge(registry, "memory_bytes", "All that is charged.", stats.charged_bytes());
+  AddGauge(registry, "memory_resident_bytes", "Of that, what has pages.", stats.resident_bytes());
   AddGauge(registry, "memory_budget_bytes", "The most that may be charged.", stats.budget_bytes());
   AddGauge(registry, "memory_lingering_bytes", "Released, but still mapped.",
            stats.lingering_bytes());

@@ -12,20 +12,6 @@
 namespace tensorbroker::cli {
 namespace {
 
-// A signal does not end the library's waits, so a long wait is made of steps of this length.
-constexpr absl::Duration kPubWaitStep = absl::Milliseconds(200);
-
-// Repeats `attempt` while it times out. Gives CANCELLED if a stop is requested meanwhile.
-template <typename Attempt>
-absl::Status WaitInSteps(absl::Duration timeout, Attempt attempt) {
-  const Deadline deadline = Deadline::After(timeout);
-  while (true) {
-    absl::Status status = attempt(std::min(kPubWaitStep, deadline.remaining()));
-    if (!absl::IsDeadlineExceeded(status) || deadline.passed()) return status;
-    if (StopRequested()) return absl::CancelledError();
-  }
-}
-
 class FilePublisher {
  public:
   FilePublisher(const Context& context, const PubFlags& flags, TensorSet file, Publisher publisher)
@@ -44,14 +30,8 @@ class FilePublisher {
 
  private:
   absl::Status PublishAll() {
-    TB_RETURN_IF_ERROR(WaitInSteps(absl::InfiniteDuration(), [this](absl::Duration step) {
-      const Deadline waited = Deadline::After(step);
-      absl::Status status = publisher_.WaitForSubscribers(flags_.subscribers, step);
-      // An orphaned stream that cannot heal says so at once.
-      return absl::IsAborted(status) && waited.passed()
-                 ? absl::DeadlineExceededError(status.message())
-                 : status;
-    }));
+    const InterruptScope scope(StopInterrupter());
+    TB_RETURN_IF_ERROR(publisher_.WaitForSubscribers(flags_.subscribers, absl::InfiniteDuration()));
     const auto period = static_cast<int64_t>(flags_.fps > 0 ? 1e9 / flags_.fps : 0);
     int64_t due = NowNanos();
     bool orphaned = false;
@@ -74,10 +54,9 @@ class FilePublisher {
     TB_ASSIGN_OR_RETURN(Loan loan, publisher_.Acquire());
     TB_RETURN_IF_ERROR(loan.CopyFrom(file_));
     const int64_t now = MonotonicNanos();
-    return WaitInSteps(flags_.stall_timeout, [&](absl::Duration step) {
-      // NOLINTNEXTLINE(bugprone-use-after-move): a Publish that fails leaves the loan here.
-      return publisher_.Publish(std::move(loan), {.timestamp_ns = now, .timeout = step}).status();
-    });
+    return publisher_
+        .Publish(std::move(loan), {.timestamp_ns = now, .timeout = flags_.stall_timeout})
+        .status();
   }
 
   const Context& context_;

@@ -12,15 +12,15 @@ namespace {
 constexpr double kLeastShareMissed = 0.1;  // Less may be the rounding of two short samples.
 
 // A lossless subscriber with a full window misses nothing, and sets the whole stream's pace.
-bool HoldsUp(const v1::StreamInfo& stream, const v1::SubscriberInfo& subscriber) {
+bool HoldsUp(const v1::SubscriberInfo& subscriber) {
   return subscriber.delivery() == v1::DELIVERY_LOSSLESS &&
-         subscriber.pending() >= stream.geometry().depth();
+         subscriber.pending() >= subscriber.backlog();
 }
 
 // 0 if it keeps up, and else more for a slower one.
 double Slowness(const v1::StreamInfo& stream, const v1::SubscriberInfo& subscriber) {
   if (stream.state() != v1::StreamInfo::LIVE || !subscriber.admitted()) return 0;
-  if (HoldsUp(stream, subscriber)) return 1 + 1 / (1 + subscriber.frames_per_second());
+  if (HoldsUp(subscriber)) return 1 + 1 / (1 + subscriber.frames_per_second());
   if (stream.frames_per_second() == 0 || subscriber.dropped() + subscriber.pending() < 2) return 0;
   const double missed = 1 - subscriber.frames_per_second() / stream.frames_per_second();
   return missed >= kLeastShareMissed ? missed : 0;
@@ -31,7 +31,7 @@ bool IsHeldUp(const v1::ListStreamsResponse& list, const v1::Process& process) {
   return std::ranges::any_of(list.streams(), [&](const v1::StreamInfo& stream) {
     return stream.has_publisher() && stream.publisher().pid() == process.pid() &&
            std::ranges::any_of(stream.subscribers(), [&](const v1::SubscriberInfo& later) {
-             return later.process().pid() != process.pid() && HoldsUp(stream, later);
+             return later.process().pid() != process.pid() && HoldsUp(later);
            });
   });
 }
@@ -47,7 +47,7 @@ std::string SlowestStageText(const v1::ListStreamsResponse& list) {
       if (slowness <= worst || IsHeldUp(list, subscriber.process())) continue;
       worst = slowness;
       text = "slowest stage: " + ProcessText(subscriber.process()) +
-             (HoldsUp(stream, subscriber)
+             (HoldsUp(subscriber)
                   ? absl::StrFormat(" holds %s to %.1f frames a second", Quote(stream.name()),
                                     subscriber.frames_per_second())
                   : absl::StrFormat(" gets %.1f of the %.1f frames a second of %s",

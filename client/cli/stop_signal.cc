@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 #include "shm/os/clock.h"
 #include "shm/os/futex.h"
+#include "shm/singleton.h"
 
 namespace tensorbroker::cli {
 namespace {
@@ -20,7 +22,14 @@ void CatchStopSignals() {
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  // A handler may not use an Interrupter, so a thread passes the request on.
+  std::thread([] {
+    while (!StopRequested()) FutexWait(stop_requests, 0, Deadline::Never());
+    Singleton<Interrupter>().Interrupt();
+  }).detach();
 }
+
+const Interrupter* StopInterrupter() { return &Singleton<Interrupter>(); }
 
 bool StopRequested() { return stop_requests != 0; }
 

@@ -4,6 +4,7 @@
 #define TENSORBROKER_CLIENT_CLI_STOP_SIGNAL_H_
 
 #include "absl/time/time.h"
+#include "tensorbroker/interrupt.h"
 
 namespace tensorbroker::cli {
 
@@ -11,6 +12,9 @@ namespace tensorbroker::cli {
 void CatchStopSignals();
 
 bool StopRequested();
+
+// For an InterruptScope, whose waits then end with CANCELLED.
+const Interrupter* StopInterrupter();
 
 // Gives false, at once, if a stop is requested.
 bool SleepUnlessStopped(absl::Duration duration);

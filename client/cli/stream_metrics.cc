@@ -16,7 +16,8 @@ void AddStream(prometheus::Registry& registry, const v1::StreamInfo& stream) {
   gauge("stream_live", "1 while it has a publisher that has not ended it.",
         stream.state() == v1::StreamInfo::LIVE);
   gauge("stream_depth_frames", "The size of its window.", stream.geometry().depth());
-  gauge("stream_memory_bytes", "In all generations of its pool.", stream.bytes());
+  gauge("stream_memory_bytes", "Reserved for its pool.", stream.bytes());
+  gauge("stream_resident_bytes", "Of those, what has pages.", stream.resident_bytes());
   gauge("stream_subscribers", "How many it has.", stream.subscribers_size());
   gauge("stream_frames_per_second", "Published since an earlier listing.",
         stream.frames_per_second());

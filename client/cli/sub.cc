@@ -17,8 +17,7 @@
 namespace tensorbroker::cli {
 namespace {
 
-// A signal does not end the library's waits, so a long wait is made of steps of this length.
-constexpr absl::Duration kSubWaitStep = absl::Milliseconds(250);
+constexpr absl::Duration kPauseBeforeRejoining = absl::Milliseconds(250);
 
 std::string FrameLine(const Frame& frame, uint64_t dropped, bool json) {
   const int64_t stamp = frame.timestamp_ns();
@@ -51,9 +50,11 @@ class FramePrinter {
 
  private:
   absl::Status ReceiveAll() {
+    const InterruptScope scope(StopInterrupter());
     while (received_ < flags_.count && !ended_ && !StopRequested() && std::cout) {
-      TB_RETURN_IF_ERROR(subscriber_ ? Receive() : Join());
-      if (Quiet() > flags_.idle_timeout && !ended_ && received_ < flags_.count) {
+      const absl::Status status = subscriber_ ? Receive() : Join();
+      if (!absl::IsCancelled(status)) TB_RETURN_IF_ERROR(status);
+      if (Quiet() >= flags_.idle_timeout && !ended_ && received_ < flags_.count) {
         return absl::DeadlineExceededError(
             absl::StrFormat("no frame from %s for %s, after %d frames%s", Quote(flags_.stream),
                             absl::FormatDuration(flags_.idle_timeout), received_,
@@ -63,10 +64,12 @@ class FramePrinter {
     return absl::OkStatus();
   }
 
+  absl::Duration TimeLeft() const { return flags_.idle_timeout - Quiet(); }
+
   // Tries to subscribe. It also gives OK after a failure that is worth trying again.
   absl::Status Join() {
     SubscribeOptions options = flags_.options;
-    options.wait = kSubWaitStep;
+    options.wait = news_.empty() ? std::min(kPauseBeforeRejoining, TimeLeft()) : TimeLeft();
     absl::StatusOr<Subscriber> joined = client_.Subscribe(flags_.stream, options);
     const absl::Status& status = joined.status();
     if (joined.ok()) {
@@ -75,7 +78,7 @@ class FramePrinter {
       Tell("waiting for the stream");
     } else if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
       Tell(std::string(status.message()));
-      SleepUnlessStopped(kSubWaitStep);
+      SleepUnlessStopped(kPauseBeforeRejoining);
     } else {
       return status;
     }
@@ -83,7 +86,7 @@ class FramePrinter {
   }
 
   absl::Status Receive() {
-    absl::StatusOr<Frame> frame = subscriber_->Receive(std::min(kSubWaitStep, flags_.idle_timeout));
+    absl::StatusOr<Frame> frame = subscriber_->Receive(TimeLeft());
     switch (frame.status().code()) {
       case absl::StatusCode::kOk:
         Accept(*std::move(frame));
@@ -141,7 +144,7 @@ class FramePrinter {
 }  // namespace
 
 absl::Status Sub(const Context& context, const SubFlags& flags) {
-  if (!flags.out.path.empty() && flags.options.max_held < 2) {
+  if (!flags.out.path.empty() && flags.options.max_held == 1) {
     return absl::InvalidArgumentError(
         "--out keeps the last frame, so --max-held must be 2 or more");
   }

@@ -83,7 +83,8 @@ absl::Status CheckStreamName(GstElement* element) {
 }
 
 bool IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) || absl::IsAborted(status);
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsAborted(status) || absl::IsCancelled(status);
 }
 
 void Warn(GstElement* element, const std::string& text) {

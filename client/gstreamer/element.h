@@ -13,14 +13,15 @@
 #include "absl/status/statusor.h"
 #include "client/gstreamer/ref.h"
 #include "tensorbroker/client.h"
+#include "tensorbroker/interrupt.h"
 
 namespace tensorbroker::gst {
 
 GType SinkType();
 GType SourceType();
 
-// How long one wait lasts before its caller looks whether the pipeline is flushing.
-inline constexpr absl::Duration kWaitSlice = absl::Milliseconds(50);
+// After a call has failed for want of a daemon.
+inline constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
 
 // Every property is read when its element starts, and the source follows `stream` after that.
 inline constexpr auto kPropertyFlags =

@@ -120,7 +120,7 @@ void Importer::GiveBack() {
   const size_t held = stream_->ReleaseImports();
   const std::lock_guard lock(mutex_);
   held_ = held;
-  if (held > stream_->depth()) held_late_.notify_one();
+  if (held > stream_->depth() || held == imports_) held_late_.notify_one();
 }
 
 void Importer::Reset() {
@@ -133,13 +133,24 @@ void Importer::Reset() {
 
 void Importer::Watch(const std::stop_token& stop) {
   OneWarning stall;
+  uint64_t warned_at = 0;
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
     const uint64_t before = imports_;
+    // Only a sink that may not copy can stall, and only while upstream has got nothing back.
+    const auto is_late = [this] { return held_ > stream_->depth(); };
+    const bool may_stall = !may_copy_ && imports_ != warned_at && held_ == imports_;
     const bool late =
-        held_late_.wait_for(lock, stop, kStalled, [this] { return held_ > stream_->depth(); });
+        may_stall ? held_late_.wait_for(lock, stop, kStalled, is_late)
+                  : held_late_.wait(lock, stop,
+                                    [&] {
+                                      return is_late() || (!may_copy_ && imports_ != before &&
+                                                           held_ == imports_);
+                                    }) &&
+                        is_late();
+    if (may_stall) warned_at = before;
     const bool stalled =
-        !late && imports_ != 0 && imports_ == before && held_ == imports_ && !stop.stop_requested();
+        may_stall && !late && imports_ == before && held_ == imports_ && !stop.stop_requested();
     if (late) held_late_.wait_for(lock, stop, kLookForReleases, [] { return false; });
     lock.unlock();
     const size_t held = stream_->ReleaseImports();

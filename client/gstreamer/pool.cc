@@ -23,6 +23,7 @@ struct PoolState {
   std::optional<Picture> picture;
   gsize size;
   Layout layout;
+  Interrupter flushing;
 };
 
 struct GstTensorbrokerPool {
@@ -81,9 +82,11 @@ gboolean SetPoolConfig(GstBufferPool* pool, GstStructure* config) {
   return status.ok() && GST_BUFFER_POOL_CLASS(loan_pool_parent_class)->set_config(pool, config);
 }
 
-absl::StatusOr<Ref<GstBuffer>> LendBuffer(const PoolState& state, absl::Duration timeout) {
+absl::StatusOr<Ref<GstBuffer>> LendBuffer(const PoolState& state, bool wait) {
+  const InterruptScope scope(&state.flushing);
   TB_ASSIGN_OR_RETURN(const std::shared_ptr<LoanSlot> slot,
-                      state.stream->Lend(state.layout, /*for_upstream=*/true, timeout));
+                      state.stream->LendToUpstream(
+                          state.layout, [&] { return !wait || state.flushing.interrupted(); }));
   TB_ASSIGN_OR_RETURN(Ref<GstBuffer> buffer, WrapSlot(slot));
   gst_buffer_set_size(buffer.get(), static_cast<gssize>(state.size));
   if (state.picture) AddVideoMeta(buffer.get(), *state.picture);
@@ -96,8 +99,7 @@ GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
   const bool wait =
       params == nullptr || (params->flags & GST_BUFFER_POOL_ACQUIRE_FLAG_DONTWAIT) == 0;
   while (!GST_BUFFER_POOL_IS_FLUSHING(pool)) {
-    absl::StatusOr<Ref<GstBuffer>> buffer =
-        LendBuffer(state, wait ? kWaitSlice : absl::ZeroDuration());
+    absl::StatusOr<Ref<GstBuffer>> buffer = LendBuffer(state, wait);
     if (buffer.ok()) {
       *out = buffer->release();
       return GST_FLOW_OK;
@@ -108,7 +110,7 @@ GstFlowReturn AcquireFromPool(GstBufferPool* pool, GstBuffer** out,
       return sink ? Fail(sink.get(), buffer.status()) : GST_FLOW_ERROR;
     }
     if (!wait) return GST_FLOW_EOS;  // As GstBufferPool's own does.
-    if (!absl::IsDeadlineExceeded(buffer.status())) absl::SleepFor(kWaitSlice);
+    if (!absl::IsDeadlineExceeded(buffer.status())) absl::SleepFor(kRetryPause);
   }
   return GST_FLOW_FLUSHING;
 }
@@ -124,6 +126,11 @@ void loan_pool_class_init(GstTensorbrokerPoolClass* klass) {
   GstBufferPoolClass& pool = klass->parent;
   pool.get_options = PoolOptions;
   pool.set_config = SetPoolConfig;
+  pool.flush_start = [](GstBufferPool* flushed) {
+    PoolStateOf(flushed).flushing.Interrupt();
+    PoolStateOf(flushed).stream->WakeUpstream();
+  };
+  pool.flush_stop = [](GstBufferPool* flushed) { PoolStateOf(flushed).flushing.Reset(); };
   pool.start = nullptr;
   pool.stop = nullptr;
   pool.acquire_buffer = AcquireFromPool;

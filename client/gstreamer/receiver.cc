@@ -139,9 +139,9 @@ GstFlowReturn Receiver::Push(const Frame& frame, const BufferHeader& header, Gst
 
 void Receiver::FollowLag(const SourceStream::Arrival& arrival, bool after_loss) {
   if (gst_base_src_get_do_timestamp(source_)) return;
-  // Of the frames that are waiting, the newest says most about how soon they come.
-  const int64_t captured =
-      arrival.awaited ? arrival.frame.timestamp_ns() : stream_.window().newest_timestamp_ns;
+  // Of the frames that are waiting, only the newest says how soon they come.
+  if (!arrival.awaited && stream_.HasPending()) return;
+  const int64_t captured = arrival.frame.timestamp_ns();
   const int64_t now = MonotonicNanos();
   if (!IsRecent(captured, now) ||
       !lag_.Observe({now, std::max<int64_t>(now - captured, 0), arrival.awaited, after_loss})) {

@@ -13,7 +13,7 @@ namespace tensorbroker::gst {
 namespace {
 
 StreamOptions StreamOptionsOf(GstElement* sink) {
-  StreamOptions options = {.depth = Property<guint>(sink, "depth"),
+  StreamOptions options = {.depth = HasBeenSet(sink, "depth") ? Property<guint>(sink, "depth") : 0,
                            .loans = Property<guint>(sink, "loans"),
                            .slots = Property<guint>(sink, "slots"),
                            .allow_lossless = Property<gboolean>(sink, "allow-lossless") != 0,
@@ -45,7 +45,7 @@ constexpr char kNotOurPool[] =
 
 }  // namespace
 
-Sender::Sender(GstBaseSink* sink, const std::atomic<bool>& unlocked, Client client)
+Sender::Sender(GstBaseSink* sink, const Interrupter& unlocked, Client client)
     : sink_(sink),
       element_(&sink->element),
       unlocked_(unlocked),
@@ -117,7 +117,7 @@ GstFlowReturn Sender::Render(GstBuffer* buffer) {
   BufferHeader header = HeaderFor(buffer);
   const PublishOptions options = {.timestamp_ns = CaptureTime(buffer, header),
                                   .user_data = header.bytes(packet),
-                                  .timeout = kWaitSlice};
+                                  .timeout = absl::InfiniteDuration()};
   LoanPointer loan;
   const GstFlowReturn flow = Retry([&]() -> absl::Status {
     if (loan == nullptr) {
@@ -148,14 +148,18 @@ absl::Status Sender::End() { return stream_->End(); }
 template <typename Call>
 GstFlowReturn Sender::Retry(Call call) {
   for (;;) {
-    const absl::Status status = call();
+    const absl::Status status = [&] {
+      const InterruptScope scope(&unlocked_);
+      return call();
+    }();
     if (status.ok()) return GST_FLOW_OK;
-    if (!IsTransient(status)) return Fail(element_, status);
-    if (!absl::IsDeadlineExceeded(status)) {
+    if (!IsTransient(status) || (absl::IsCancelled(status) && !unlocked_.interrupted()))
+      return Fail(element_, status);
+    if (!absl::IsDeadlineExceeded(status) && !absl::IsCancelled(status)) {
       no_daemon_.Post(element_, "still waiting: " + std::string(status.message()));
-      absl::SleepFor(kWaitSlice);
+      absl::SleepFor(kRetryPause);
     }
-    if (!unlocked_) continue;
+    if (!unlocked_.interrupted()) continue;
     if (const GstFlowReturn flow = gst_base_sink_wait_preroll(sink_); flow != GST_FLOW_OK) {
       return flow;
     }
@@ -166,7 +170,7 @@ GstFlowReturn Sender::AwaitSubscribers(GstBuffer* first) {
   if (awaited_subscribers_ == 0) return GST_FLOW_OK;
   const GstFlowReturn flow = Retry([this]() -> absl::Status {
     TB_ASSIGN_OR_RETURN(const auto publisher, stream_->Open(format_.layout));
-    return publisher->WaitForSubscribers(awaited_subscribers_, kWaitSlice);
+    return publisher->WaitForSubscribers(awaited_subscribers_, absl::InfiniteDuration());
   });
   if (flow != GST_FLOW_OK) return flow;
   awaited_subscribers_ = 0;
@@ -215,7 +219,7 @@ absl::StatusOr<Sender::LoanPointer> Sender::PacketInLoan(GstBuffer* buffer) {
             ? copies_.Permit("upstream did not write into the pool that the sink offered, and this "
                              "format has no layout; put videoconvert first")
             : copies_.PermitQuietly("whatever is not raw video is always copied"));
-    TB_ASSIGN_OR_RETURN(loan, stream_->Lend(*placed_layout_, /*for_upstream=*/false, kWaitSlice));
+    TB_ASSIGN_OR_RETURN(loan, stream_->LendForPacket(*placed_layout_));
     TB_RETURN_IF_ERROR(format_.packets.CopyBytes(buffer, (*loan)->set()));
   }
   TB_RETURN_IF_ERROR(format_.packets.WriteCaps((*loan)->set()));
@@ -246,8 +250,7 @@ absl::StatusOr<Sender::LoanPointer> Sender::InPlace(GstBuffer* buffer,
 }
 
 absl::StatusOr<Sender::LoanPointer> Sender::CopyOfPicture(GstBuffer* buffer) {
-  TB_ASSIGN_OR_RETURN(LoanPointer loan,
-                      stream_->Lend(format_.layout, /*for_upstream=*/false, kWaitSlice));
+  TB_ASSIGN_OR_RETURN(LoanPointer loan, stream_->LendForCopy(format_.layout));
   TB_ASSIGN_OR_RETURN(const Ref<GstBuffer> copy, WrapSlot(loan));
   TB_RETURN_IF_ERROR(CopyPicture(buffer, *format_.picture, copy.get(), *format_.picture));
   return loan;
@@ -268,13 +271,9 @@ const absl::StatusOr<Layout>& Sender::LayoutOfPicture(GstBuffer* buffer) {
 
 absl::Status Sender::CarryMetas(GstBuffer* buffer, LoanSlot& loan) {
   const FrameMetadata metadata = carries_metas_ ? ReadMetas(buffer) : FrameMetadata();
-  const absl::Status status = metadata.size() == 0 ? absl::OkStatus() : loan.SetMetadata(metadata);
-  if (!absl::IsFailedPrecondition(status)) {
-    return Annotate(status,
-                    "its metas cannot cross; send fewer, or set metadata-bytes higher or to 0");
-  }
-  lost_metas_.Post(element_, "metas do not cross: " + std::string(status.message()));
-  return absl::OkStatus();
+  if (metadata.size() == 0) return absl::OkStatus();
+  return Annotate(loan.SetMetadata(metadata),
+                  "its metas cannot cross; send fewer, or set metadata-bytes to 0");
 }
 
 BufferHeader Sender::HeaderFor(GstBuffer* buffer) {

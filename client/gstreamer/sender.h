@@ -5,7 +5,6 @@
 
 #include <gst/base/gstbasesink.h>
 
-#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -20,7 +19,7 @@ namespace tensorbroker::gst {
 // The state of a sink between its start and its stop. Only the streaming thread calls it.
 class Sender {
  public:
-  Sender(GstBaseSink* sink, const std::atomic<bool>& unlocked, Client client);
+  Sender(GstBaseSink* sink, const Interrupter& unlocked, Client client);
   ~Sender();
 
   absl::Status SetCaps(GstCaps* caps);
@@ -57,13 +56,12 @@ class Sender {
 
   GstBaseSink* const sink_;
   GstElement* const element_;
-  const std::atomic<bool>& unlocked_;
+  const Interrupter& unlocked_;
   const std::shared_ptr<SinkStream> stream_;
   CopyPolicy copies_;
   Importer importer_;
   size_t awaited_subscribers_;
   const bool carries_metas_;
-  OneWarning lost_metas_;
   OneWarning no_daemon_;
 
   Ref<GstCaps> caps_;

@@ -17,7 +17,7 @@ constexpr guint kMostSlots = 1024;
 struct GstTensorbrokerSink {
   GstBaseSink parent;
   Sender* sender;  // While it is started.
-  std::atomic<bool> unlocked;
+  Interrupter* unlocked;
   std::atomic<bool> refused_caps;
 };
 
@@ -37,7 +37,7 @@ gboolean Succeeded(GstBaseSink* sink, const absl::Status& status) {
 gboolean StartSink(GstBaseSink* sink) {
   if (!Succeeded(sink, CheckStreamName(&sink->element))) return FALSE;
   absl::StatusOr<Client> client = Client::Connect(ConnectOptionsOf(&sink->element));
-  if (client.ok()) AsSink(sink).sender = new Sender(sink, AsSink(sink).unlocked, *client);
+  if (client.ok()) AsSink(sink).sender = new Sender(sink, *AsSink(sink).unlocked, *client);
   return Succeeded(sink, client.status());
 }
 
@@ -86,6 +86,9 @@ gboolean AnswerSinkQuery(GstBaseSink* sink, GstQuery* query) {
 }
 
 void broker_sink_init(GstTensorbrokerSink* sink) {
+  sink->unlocked = new Interrupter();
+  g_object_set_data_full(G_OBJECT(sink), "tensorbroker-unlocked", sink->unlocked,
+                         [](gpointer owned) { delete static_cast<Interrupter*>(owned); });
   gst_base_sink_set_last_sample_enabled(&sink->parent, FALSE);  // It would keep a loan.
   gst_pad_add_probe(sink->parent.sinkpad, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, ExplainRefusedCaps,
                     sink, nullptr);
@@ -102,10 +105,10 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
                                         "The tensorbroker authors");
   SetUpClass(
       &base.parent_class, GST_PAD_SINK,
-      {CountProperty(
-           "depth",
-           "How many of the newest frames subscribers can take; for packets, 32 or 256 unless set",
-           1, 6),
+      {CountProperty("depth",
+                     "How many of the newest frames subscribers can take; unless set, pictures "
+                     "that nobody wants go sooner, and packets have 32 or 256",
+                     1, 6),
        CountProperty("loans", "How many frames can be written at once; upstream gets one fewer", 2,
                      6),
        CountProperty("slots", "A fixed size for the pool; 0 sizes it by its subscribers", 0, 0),
@@ -115,8 +118,8 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
        g_param_spec_string("memory", "Memory", "The pool's kind of memory, such as shm or udmabuf",
                            nullptr, kPropertyFlags),
        g_param_spec_uint("metadata-bytes", "Metadata bytes",
-                         "Room for each frame's metas; with 0 none cross", 0, 256 << 10, 32 << 10,
-                         kPropertyFlags),
+                         "Room made in advance for each frame's metas; with 0 none cross", 0,
+                         256 << 10, 32 << 10, kPropertyFlags),
        g_param_spec_int64("reader-gid", "Reader GID", "A group that may subscribe, or -1", -1,
                           G_MAXUINT32 - 1, -1, kPropertyFlags)});
   base.start = StartSink;
@@ -137,11 +140,11 @@ void broker_sink_class_init(GstTensorbrokerSinkClass* klass) {
     return AsSink(sink).sender->Render(buffer);
   };
   base.unlock = [](GstBaseSink* sink) -> gboolean {
-    AsSink(sink).unlocked = true;
+    AsSink(sink).unlocked->Interrupt();
     return TRUE;
   };
   base.unlock_stop = [](GstBaseSink* sink) -> gboolean {
-    AsSink(sink).unlocked = false;
+    AsSink(sink).unlocked->Reset();
     return TRUE;
   };
 }

@@ -47,12 +47,12 @@ absl::Status LoanSlot::Publish(const PublishOptions& options) {
 uint32_t SinkStream::BuffersToAsk(size_t frame_bytes) const {
   // V4L2's elements have 32 at most, and copy rather than share them if more are asked for.
   constexpr uint32_t kMost = 24;
-  if (options_.depth >= kMost) return 0;
-  const uint32_t own = options_.depth + options_.loans;
+  if (depth() >= kMost) return 0;
+  const uint32_t own = depth() + options_.loans;
   const uint32_t for_subscribers = options_.slots > own      ? options_.slots - own
                                    : frame_bytes > 4'000'000 ? 4
                                                              : 8;
-  return std::min(options_.depth + for_subscribers + 1, kMost);
+  return std::min(depth() + for_subscribers + 1, kMost);
 }
 
 void SinkStream::Resize(uint32_t depth, uint32_t metadata_bytes) {
@@ -102,18 +102,41 @@ size_t SinkStream::ReleaseImports() {
   return publisher == nullptr ? 0 : publisher->ReleaseImports();
 }
 
-absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::Lend(const Layout& layout, bool for_upstream,
-                                                           absl::Duration timeout) {
+absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendToUpstream(
+    const Layout& layout, absl::FunctionRef<bool()> gives_up) {
   TB_ASSIGN_OR_RETURN(std::shared_ptr<Publisher> publisher, Open(layout));
   std::unique_lock lock(lent_mutex_);
-  if (for_upstream && !returned_.wait_for(lock, absl::ToChronoNanoseconds(timeout),
-                                          [this] { return lent_upstream_ < upstream_loans(); })) {
+  returned_.wait(lock, [&] { return lent_upstream_ < upstream_loans() || gives_up(); });
+  if (lent_upstream_ >= upstream_loans())
     return absl::DeadlineExceededError("upstream has all of its loans");
-  }
   TB_ASSIGN_OR_RETURN(Loan loan, publisher->Acquire());
-  if (for_upstream) ++lent_upstream_;
+  ++lent_upstream_;
   return std::make_shared<LoanSlot>(shared_from_this(), std::move(publisher), std::move(loan),
-                                    for_upstream);
+                                    /*for_upstream=*/true);
+}
+
+void SinkStream::WakeUpstream() {
+  const std::lock_guard lock(lent_mutex_);
+  returned_.notify_all();
+}
+
+absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendForCopy(const Layout& layout) {
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<Publisher> publisher, Open(layout));
+  TB_ASSIGN_OR_RETURN(Loan loan, publisher->Acquire());
+  return std::make_shared<LoanSlot>(shared_from_this(), std::move(publisher), std::move(loan),
+                                    /*for_upstream=*/false);
+}
+
+absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendForPacket(const Layout& layout) {
+  std::unique_lock lock(mutex_);
+  TB_RETURN_IF_ERROR(CreateOrResume(layout));
+  std::shared_ptr<Publisher> publisher = publisher_;
+  const bool imported = layout_.empty();
+  lock.unlock();
+  if (imported) return LendForCopy(layout);
+  TB_ASSIGN_OR_RETURN(Loan loan, publisher->Acquire(layout));
+  return std::make_shared<LoanSlot>(shared_from_this(), std::move(publisher), std::move(loan),
+                                    /*for_upstream=*/false);
 }
 
 void SinkStream::Return() {

@@ -16,6 +16,9 @@ namespace tensorbroker::gst {
 
 class SinkStream;
 
+// The most frames that a window has if no depth is given.
+inline constexpr uint32_t kUsualDepth = 6;
+
 // A loan as a Slot, which a GstMemory can refer to. Threads may share it.
 class LoanSlot final : public Slot {
  public:
@@ -54,7 +57,7 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   // One loan is kept for the sink's copies, or a full queue upstream would stop them for good.
   uint32_t upstream_loans() const { return options_.loans - 1; }
 
-  uint32_t depth() const { return options_.depth; }
+  uint32_t depth() const { return options_.depth != 0 ? options_.depth : kUsualDepth; }
 
   // How many extra buffers to ask upstream to allocate, for the stream to hold as imported frames.
   uint32_t BuffersToAsk(size_t frame_bytes) const;
@@ -65,9 +68,15 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   // The publisher, with this layout.
   absl::StatusOr<std::shared_ptr<Publisher>> Open(const Layout& layout);
 
-  // DEADLINE_EXCEEDED if no loan comes free within `timeout`.
-  absl::StatusOr<std::shared_ptr<LoanSlot>> Lend(const Layout& layout, bool for_upstream,
-                                                 absl::Duration timeout);
+  // These two make `layout` the stream's. The first waits for one of upstream's loans to come back,
+  // until WakeUpstream finds `gives_up` true, and then gives DEADLINE_EXCEEDED.
+  absl::StatusOr<std::shared_ptr<LoanSlot>> LendToUpstream(const Layout& layout,
+                                                           absl::FunctionRef<bool()> gives_up);
+  absl::StatusOr<std::shared_ptr<LoanSlot>> LendForCopy(const Layout& layout);
+  void WakeUpstream();
+
+  // Packets differ in size, so this has `layout` for one frame alone.
+  absl::StatusOr<std::shared_ptr<LoanSlot>> LendForPacket(const Layout& layout);
 
   // As Publisher::Import and Publisher::ReleaseImports.
   absl::StatusOr<std::shared_ptr<LoanSlot>> Import(const Layout& layout, absl::Span<const int> fds,

@@ -4,26 +4,13 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "shm/os/thread.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
 namespace {
 
-constexpr absl::Duration kSubscribeSlice = absl::Milliseconds(250);
 constexpr absl::Duration kHoardedTooLong = absl::Milliseconds(100);
 constexpr absl::Duration kStarvedTooLong = absl::Seconds(2);
-
-absl::StatusOr<Subscriber> SubscribeWhile(const std::weak_ptr<int>& wanted,
-                                          const ConnectOptions& daemon, const std::string& name,
-                                          const SubscribeOptions& options) {
-  TB_ASSIGN_OR_RETURN(const Client client, Client::Connect(daemon));
-  while (!wanted.expired()) {
-    absl::StatusOr<Subscriber> subscriber = client.Subscribe(name, options);
-    if (!absl::IsNotFound(subscriber.status())) return subscriber;
-  }
-  return absl::CancelledError();
-}
 
 }  // namespace
 
@@ -55,63 +42,70 @@ SourceStream::SourceStream(GstElement* source)
       daemon_(ConnectOptionsOf(source)),
       options_{.delivery = static_cast<Delivery>(Property<gint>(source, "delivery")),
                .max_held = Property<guint>(source, "max-held"),
-               .wait = kSubscribeSlice,
-               .keep_descriptors = true},
+               .wait = absl::InfiniteDuration(),
+               .keep_descriptors = true,
+               .backlog = Property<guint>(source, "backlog")},
       forward_eos_(Property<gboolean>(source, "forward-eos")) {}
 
 absl::StatusOr<SourceStream::Arrival> SourceStream::Next() {
-  for (absl::Duration timeout = absl::ZeroDuration(); !flushing_;) {
+  const InterruptScope scope(&interrupter_);
+  for (absl::Duration timeout = absl::ZeroDuration();;) {
+    if (interrupter_.interrupted()) interrupter_.Reset();
+    if (flushing_) return absl::CancelledError("flushing");
     if (name_changed_) FollowName();
     if (!subscriber_) {
       TB_RETURN_IF_ERROR(AwaitSubscription());
       continue;
     }
     absl::StatusOr<Frame> frame = subscriber_->Receive(timeout);
-    if (frame.ok()) {
-      starved_slices_ = 0;
-      return Arrival{*std::move(frame), timeout != absl::ZeroDuration()};
-    }
+    if (frame.ok()) return Arrival{*std::move(frame), timeout != absl::ZeroDuration()};
     if (absl::IsResourceExhausted(frame.status())) {
       AwaitRelease();
       timeout = absl::ZeroDuration();
     } else if (IsTransient(frame.status()) ||
                (absl::IsOutOfRange(frame.status()) && !forward_eos_)) {
-      timeout = kWaitSlice;
+      timeout = absl::InfiniteDuration();
     } else {
       return frame.status();
     }
   }
-  return absl::CancelledError("flushing");
+}
+
+void SourceStream::SetFlushing(bool flushing) {
+  flushing_ = flushing;
+  if (flushing) Interrupt();
+}
+
+void SourceStream::NameChanged() {
+  name_changed_ = true;
+  Interrupt();
+}
+
+void SourceStream::Interrupt() {
+  interrupter_.Interrupt();
+  const std::lock_guard pointer_lock(releases_mutex_);
+  const std::lock_guard lock(releases_->mutex);
+  releases_->happened.notify_one();
 }
 
 void SourceStream::FollowName() {
   name_changed_ = false;
   const std::string name = TextProperty(source_, "stream");
   if (std::exchange(name_, name) == name) return;
-  subscribing_ = {};
-  wanted_.reset();
   subscriber_.reset();
+  const std::lock_guard lock(releases_mutex_);
   releases_ = std::make_shared<Releases>();
 }
 
-// Waits one slice for the subscription. OK means either that subscriber_ is set, or try again.
+// OK means either that subscriber_ is set, or try again.
 absl::Status SourceStream::AwaitSubscription() {
-  if (!subscribing_.valid()) {
-    wanted_ = std::make_shared<int>();
-    const auto task = std::make_shared<std::packaged_task<absl::StatusOr<Subscriber>()>>(
-        std::bind_front(SubscribeWhile, std::weak_ptr(wanted_), daemon_, name_, options_));
-    auto result = task->get_future();
-    TB_ASSIGN_OR_RETURN(Thread thread, Thread::Start("tb-subscribe", [task] { (*task)(); }));
-    thread.Detach();
-    subscribing_ = std::move(result);
-  }
-  if (subscribing_.wait_for(absl::ToChronoNanoseconds(kWaitSlice)) != std::future_status::ready) {
-    return absl::OkStatus();
-  }
-  absl::StatusOr<Subscriber> subscriber = subscribing_.get();
+  const absl::StatusOr<Client> client = Client::Connect(daemon_);
+  absl::StatusOr<Subscriber> subscriber =
+      client.ok() ? client->Subscribe(name_, options_) : client.status();
+  if (absl::IsCancelled(subscriber.status())) return absl::OkStatus();
   if (IsTransient(subscriber.status())) {
     waiting_.Post(source_, "still waiting: " + std::string(subscriber.status().message()));
-    absl::SleepFor(kWaitSlice);
+    absl::SleepFor(kRetryPause);
     return absl::OkStatus();
   }
   TB_ASSIGN_OR_RETURN(subscriber_, std::move(subscriber));
@@ -119,18 +113,20 @@ absl::Status SourceStream::AwaitSubscription() {
 }
 
 void SourceStream::AwaitRelease() {
+  const auto over = [this] {
+    return std::exchange(releases_->any, false) || interrupter_.interrupted();
+  };
   std::unique_lock lock(releases_->mutex);
-  if (releases_->happened.wait_for(lock, absl::ToChronoNanoseconds(kWaitSlice),
-                                   [this] { return std::exchange(releases_->any, false); })) {
+  if (releases_->happened.wait_for(lock, absl::ToChronoNanoseconds(kStarvedTooLong), over) ||
+      releases_->held < options_.max_held)
     return;
-  }
   lock.unlock();
-  if (++starved_slices_ * kWaitSlice >= kStarvedTooLong) {
-    starved_.Post(source_,
-                  absl::StrFormat("no frame can be taken while downstream holds %d, which is "
-                                  "max-held; raise it if downstream needs more, as encoders may",
-                                  options_.max_held));
-  }
+  starved_.Post(source_,
+                absl::StrFormat("no frame can be taken while downstream holds %d, which is "
+                                "max-held; raise it if downstream needs more, as encoders may",
+                                options_.max_held));
+  lock.lock();
+  releases_->happened.wait(lock, over);
 }
 
 std::shared_ptr<Slot> SourceStream::Hold(Frame frame) const {

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -31,7 +30,7 @@ class SourceStream {
   // Waits for a daemon, the stream, a publisher and a frame, for as long as it takes. CANCELLED
   // while flushing; OUT_OF_RANGE at the end of the stream.
   absl::StatusOr<Arrival> Next();
-  Window window() const { return subscriber_->window(); }
+  bool HasPending() const { return subscriber_->stats().pending != 0; }
 
   // Keeps `frame`, and wakes Next when it goes.
   std::shared_ptr<Slot> Hold(Frame frame) const;
@@ -41,8 +40,8 @@ class SourceStream {
   // then be copied, or the source could take no other and both would wait for ever.
   bool DownstreamHoards();
 
-  void SetFlushing(bool flushing) { flushing_ = flushing; }
-  void NameChanged() { name_changed_ = true; }
+  void SetFlushing(bool flushing);
+  void NameChanged();
 
  private:
   struct Releases {
@@ -53,6 +52,7 @@ class SourceStream {
   };
   class FrameSlot;
 
+  void Interrupt();
   void FollowName();
   absl::Status AwaitSubscription();
   void AwaitRelease();
@@ -65,14 +65,11 @@ class SourceStream {
   std::atomic<bool> name_changed_ = true;
 
   std::string name_;
-  // A call to a stopped daemon cannot be interrupted, so a separate thread subscribes. That thread
-  // keeps trying for as long as `wanted_` exists.
-  std::future<absl::StatusOr<Subscriber>> subscribing_;
-  std::shared_ptr<int> wanted_;
+  Interrupter interrupter_;  // Ends a wait when one of those two flags is set.
   std::optional<Subscriber> subscriber_;
+  std::mutex releases_mutex_;  // Guards the pointer against Interrupt.
   std::shared_ptr<Releases> releases_ = std::make_shared<Releases>();
 
-  int64_t starved_slices_ = 0;
   bool hoarding_ = false;
   OneWarning waiting_;
   OneWarning starved_;

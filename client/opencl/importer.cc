@@ -114,8 +114,10 @@ absl::StatusOr<ClTensor> ClImporter::Import(const Tensor& tensor, MapMode mode) 
   const auto hold = std::make_shared<internal::ClHold>();
   hold->tensor = tensor;
   hold->buffer = tensor.spec().buffer;
-  return tensor.kind() == StorageKind::kBroker ? core_->ImportShared(hold, mode)
-                                               : core_->ImportOwn(hold, mode);
+  // A small frame shares its buffer with others, and so has no import of its own to keep.
+  const bool whole_buffer = tensor.kind() == StorageKind::kBroker &&
+                            !absl::IsFailedPrecondition(tensor.shared_buffer().status());
+  return whole_buffer ? core_->ImportShared(hold, mode) : core_->ImportOwn(hold, mode);
 }
 
 }  // namespace tensorbroker

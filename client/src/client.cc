@@ -11,8 +11,8 @@
 #include "client/src/patterns/caller_core.h"
 #include "client/src/patterns/server_core.h"
 #include "client/src/session/connector.h"
-#include "client/src/stream/publisher_core.h"
-#include "client/src/stream/subscription.h"
+#include "client/src/stream/publisher_control.h"
+#include "client/src/stream/subscriber_control.h"
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "proto/layout_codec.h"
@@ -220,7 +220,7 @@ absl::StatusOr<Publisher> Client::CreateStream(std::string_view name,
     TB_RETURN_IF_ERROR(wire::CheckName(name));
     TB_ASSIGN_OR_RETURN(auto core,
                         connector_->Run(options.wait, [&](Session& session, CallTimes times) {
-                          return internal::PublisherCore::Attach(session, times, name, options);
+                          return internal::PublisherControl::Attach(session, times, name, options);
                         }));
     return Publisher(std::move(core));
   });
@@ -231,12 +231,11 @@ absl::StatusOr<Subscriber> Client::Subscribe(std::string_view name,
   return internal::Guard([&]() -> absl::StatusOr<Subscriber> {
     TB_RETURN_IF_ERROR(wire::CheckName(name));
     const auto join = [&](Session& session, CallTimes times) -> absl::StatusOr<Subscriber> {
-      TB_ASSIGN_OR_RETURN(
-          auto core,
-          internal::SubscriberCore::Attach(
-              session, times, {.name = std::string(name), .options = options, .follow = true}));
+      TB_ASSIGN_OR_RETURN(auto core,
+                          internal::SubscriberControl::Attach(
+                              session, times, {.name = std::string(name), .options = options}));
       TB_RETURN_IF_ERROR(core->AwaitAdmission(std::min(times.answer, session.UsualTimes().answer)));
-      return Subscriber(internal::MakeUninheritable<internal::Subscription>(std::move(core)));
+      return Subscriber(std::move(core));
     };
     return connector_->Run(options.wait, join);
   });
@@ -249,7 +248,7 @@ absl::StatusOr<PrefixSubscriber> Client::SubscribeAll(std::string_view prefix,
     TB_ASSIGN_OR_RETURN(auto set, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
       return internal::StreamSet::Create(session, {.prefix = std::string(prefix), .seat = options});
     }));
-    set->AwaitAdmissions();
+    TB_RETURN_IF_ERROR(set->AwaitAdmissions());
     return PrefixSubscriber(std::move(set));
   });
 }

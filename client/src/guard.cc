@@ -24,7 +24,9 @@ bool IsParents(const MappedBuffer* buffer) {
   return buffer != nullptr && buffer->grant().hold.session->inherited();
 }
 
-bool IsSlot(const StorageRef& storage) { return storage->role() != Storage::Role::kPlain; }
+bool IsSlot(const StorageRef& storage) {
+  return storage->role() == Storage::Role::kLoan || storage->role() == Storage::Role::kFrame;
+}
 
 }  // namespace
 

@@ -51,7 +51,8 @@ absl::StatusOr<uint64_t> ReadKeepFree(const Located<v1::Config>& config, const M
 absl::StatusOr<uint64_t> ReadBudget(const Located<v1::Config>& config, const Machine& machine) {
   // Past its cgroup's limit the kernel would kill the daemon, not fail the allocation.
   const uint64_t room = machine.cgroup_bytes - std::min(machine.cgroup_bytes, kOwnBytes);
-  const uint64_t usual = std::min({machine.memory_bytes / 2, machine.cgroup_bytes / 4 * 3, room});
+  const uint64_t usual =
+      std::min({machine.memory_bytes / 4 * 3, machine.cgroup_bytes / 4 * 3, room});
   TB_ASSIGN_OR_RETURN(const uint64_t bytes, BudgetOf(config, usual));
   if (bytes <= room) return bytes;
   return config.Error(

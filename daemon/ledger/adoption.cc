@@ -18,51 +18,27 @@ namespace {
 
 constexpr uint64_t kAbsentHold = 1;
 
-// Whether a pool's buffers fill its slots, and are all imported or all the daemon's.
-bool FillsItsSlots(const v1::Geometry& geometry, const v1::Pool& pool, size_t each) {
-  const size_t slots = pool.slots().empty() ? geometry.slots() : pool.slots_size();
-  const auto imported = [](const v1::Buffer& buffer) { return buffer.backing().imported() != 0; };
-  return IsWellFormed(geometry, pool.slots(), pool.buffers_size()) &&
-         std::cmp_equal(pool.buffers_size(), each * (geometry.packed() ? 1 : slots)) &&
-         (absl::c_all_of(pool.buffers(), imported) || absl::c_none_of(pool.buffers(), imported));
-}
-
-// Whether the pools follow each other, and share only whole slots, in one place of one layout.
-bool AreWellFormed(const v1::AdoptStreamRequest& request, absl::Span<const Layout> layouts) {
-  // For each distinct slot, by the id of its first buffer: its origin, number and kind.
-  std::map<uint64_t, std::tuple<size_t, uint32_t, bool>> places;
-  uint64_t next_id = 0;
-  size_t origins = 0;
-  uint32_t last_generation = 0;
-  for (int number = 0; number < request.pools_size(); ++number) {
-    const v1::Pool& pool = request.pools(number);
-    const int each = static_cast<int>(layouts[number].buffers().size());
-    origins += number == 0 || layouts[number] != layouts[number - 1];
-    if (!FillsItsSlots(request.stream().geometry(), pool, each) ||
-        pool.first_generation() <= std::exchange(last_generation, pool.generation()) ||
-        pool.first_generation() > pool.generation()) {
+// Whether the blocks are on the board, and no slot has two active ones.
+bool AreWellPlaced(const v1::AdoptStreamRequest& request) {
+  std::vector<bool> taken(request.stream().geometry().slots());
+  uint64_t last_id = 0;
+  for (const v1::Block& block : request.blocks()) {
+    if (block.id() <= std::exchange(last_id, block.id()) || !v1::BlockUse_IsValid(block.use()) ||
+        block.count() == 0 || uint64_t{block.first_slot()} + block.count() > taken.size()) {
       return false;
     }
-    for (int listed = 0; listed * each < pool.buffers_size(); ++listed) {
-      const auto slot = pool.buffers().begin() + static_cast<ptrdiff_t>(listed) * each;
-      const std::tuple place(
-          origins, pool.slots().empty() ? static_cast<uint32_t>(listed) : pool.slots(listed),
-          slot->backing().imported() != 0);
-      if (slot->id() == next_id) places.emplace(std::exchange(next_id, next_id + each), place);
-      const auto* const known = Find(places, slot->id());
-      if (known == nullptr || *known != place) return false;
-      for (int index = 1; index < each; ++index) {
-        if (slot[index].id() != slot->id() + index) return false;
-      }
+    if (block.retired() || block.use() != v1::BLOCK_REGULAR) continue;
+    for (uint32_t slot = block.first_slot(); slot < block.first_slot() + block.count(); ++slot) {
+      if (taken[slot]) return false;
+      taken[slot] = true;
     }
   }
-  return origins <= kMaxOrigins && request.pools_size() <= kMaxPools;
+  return true;
 }
 
 }  // namespace
 
-absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request,
-                                   absl::Span<const Layout> layouts) const {
+absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request) const {
   const v1::CreateStreamRequest& stream = request.stream();
   if (stream.hold() != request.hold()) return absl::InvalidArgumentError("the holds differ");
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, stream));
@@ -76,67 +52,62 @@ absl::Status Ledger::CheckAdoption(ClientId client, const v1::AdoptStreamRequest
   if (request.id() == 0 || request.id() >= first_id_) {
     return absl::InvalidArgumentError("the stream's id is not an earlier daemon's");
   }
-  if (request.pools().empty() ||
-      request.pools().rbegin()->generation() > UINT32_MAX - wire::kGenerationsSkipped ||
-      !(AsksForNewPool(request) || AreWellFormed(request, layouts))) {
-    return absl::InvalidArgumentError("the pools do not match their layouts and geometry");
+  if (std::cmp_greater(request.blocks_size(), kMaxBlockRecords) || !AreWellPlaced(request) ||
+      (!request.blocks().empty() && request.blocks().rbegin()->id() >= first_id_)) {
+    return absl::InvalidArgumentError("the blocks do not match the stream's geometry");
   }
+  uint64_t room = 0;
   for (const v1::Seat& seat : request.seats()) {
-    TB_RETURN_IF_ERROR(stream::CheckMaxHeld(seat.max_held()));
+    TB_RETURN_IF_ERROR(stream::CheckSeat(seat.room(), seat.backlog()));
     if (!v1::Delivery_IsValid(seat.delivery())) {
       return absl::InvalidArgumentError("a seat's delivery is unknown");
     }
+    room += seat.room();
   }
-  const v1::Pool& newest = *request.pools().rbegin();
-  const size_t listed = newest.slots_size();
-  // An imported pool has only the slots that its driver has filled so far.
-  const bool all =
-      listed == 0 || AsksForNewPool(request) || newest.buffers(0).backing().imported() != 0;
-  if (SlotsToAdopt(request) > (all ? stream.geometry().slots() : listed))
+  if (room >= stream.geometry().slots())
     return absl::InvalidArgumentError("the pool has no room for the seats");
-  return absl::OkStatus();
-}
-
-absl::Status Ledger::AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,
-                                absl::Span<const Layout> layouts, NewObjects buffers) {
-  const uint32_t newest = request.pools().rbegin()->generation() + wire::kGenerationsSkipped;
-  if (AsksForNewPool(request))
-    return AppendPool(stream, newest, stream.owner(), layouts[0], buffers);
-
-  std::vector<v1::ViewRecord> views;
-  uint64_t layout_bytes = 0;
-  for (const Layout& layout : layouts) {
-    TB_ASSIGN_OR_RETURN(views.emplace_back(), DraftView(stream.owner(), layout));
-    layout_bytes += views.back().layout().size();
-  }
-  TB_RETURN_IF_ERROR(CheckLayoutRoom(stream.owner(), layout_bytes));
-  PutObjects(buffers);
-  uint32_t origin = 0;
-  for (int number = 0; number < request.pools_size(); ++number) {
-    const v1::Pool& offered = request.pools(number);
-    for (const v1::Buffer& buffer : offered.buffers())
-      views[number].add_buffers(buffers[buffer.id()].id());
-    PoolRecord& pool = *stream.add_pools();
-    pool.set_view(PutView(std::move(views[number]), {}));
-    pool.set_first_generation(offered.first_generation());
-    pool.set_generation(number + 1 == request.pools_size() ? newest : offered.generation());
-    if (number == 0 || layouts[number] != layouts[number - 1]) origin = pool.generation();
-    pool.set_origin(origin);
-    *pool.mutable_slots() = offered.slots();
-  }
-  stream.set_pools_version(1);
   return absl::OkStatus();
 }
 
 absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& request,
                                  absl::Span<const Layout> layouts, NewObjects objects) {
-  TB_RETURN_IF_ERROR(CheckAdoption(client, request, layouts));
-  v1::StreamRecord stream = DraftStream(client, request.stream());
-  TB_RETURN_IF_ERROR(
-      AdoptPools(stream, request, layouts, objects.subspan(1 + 2 * request.seats().size())));
+  TB_RETURN_IF_ERROR(CheckAdoption(client, request));
+  TB_ASSIGN_OR_RETURN(v1::StreamRecord stream,
+                      NewStream(client, request.stream(), layouts.front()));
+  std::vector<v1::ViewRecord> views;
+  uint64_t layout_bytes = 0;
+  for (const Layout& layout : layouts.subspan(1)) {
+    TB_ASSIGN_OR_RETURN(views.emplace_back(), DraftView(stream.payer(), layout));
+    layout_bytes += views.back().layout().size();
+  }
+  TB_RETURN_IF_ERROR(CheckLayoutRoom(stream.payer(), layout_bytes));
+
+  stream = Revise(std::move(stream));
   stream.set_id(request.id());
   stream.set_board(objects.front().id());
-  PutObjects(objects);
+  stream.set_epoch(request.epoch());
+  stream.set_imported(request.imported());
+  stream.set_sparse(request.sparse());
+  stream.set_since(std::clamp<int64_t>(request.since(), 0, Now()));
+  stream.set_mappings_version(stream.version());
+  NewObjects buffers = objects.subspan(1 + 2 * request.seats().size());
+  PutObjects(objects.first(objects.size() - buffers.size()));
+  auto view = views.begin();
+  for (const v1::Block& offered : request.blocks()) {
+    v1::BlockRecord block;
+    block.set_stream(stream.id());
+    block.set_id(offered.id());
+    if (!offered.buffers().empty())
+      block.set_view(PutView(std::move(*view++), buffers.first(offered.buffers_size())));
+    buffers.remove_prefix(offered.buffers_size());
+    block.set_first_slot(offered.first_slot());
+    block.set_count(offered.count());
+    block.set_use(offered.use());
+    block.set_epoch(stream.epoch());
+    block.set_retired(offered.retired() || offered.buffers().empty());
+    block.set_version(stream.version());
+    Put(std::move(block));
+  }
   Put(std::move(stream));
   PutPublisher({client, request.hold()}, request.stream().name());
 
@@ -154,7 +125,9 @@ absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& 
     subscriber.set_seat(objects[0].id());
     subscriber.set_doorbell(objects[1].id());
     subscriber.set_delivery(seat.delivery());
-    subscriber.set_max_held(seat.max_held());
+    subscriber.set_room(seat.room());
+    subscriber.set_backlog(seat.backlog());
+    subscriber.set_epoch(request.epoch());
     Put(std::move(absent));
     Put(std::move(hold));
     objects.remove_prefix(2);

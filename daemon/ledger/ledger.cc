@@ -120,7 +120,6 @@ void Ledger::DropHold(HoldKey key) {
 
 void Ledger::PutObjects(NewObjects objects) {
   for (v1::ObjectRecord object : objects) {
-    if (tables().objects.contains(object.id())) continue;  // A slot that a new pool keeps.
     object.set_since(Now());
     Put(std::move(object));
   }
@@ -161,9 +160,11 @@ ViewId Ledger::PutView(v1::ViewRecord view, NewObjects buffers) {
   return id;
 }
 
-absl::Status Ledger::Allocate(HoldKey hold, const Layout& layout, NewObjects buffers) {
+absl::Status Ledger::Allocate(HoldKey hold, const Layout& layout, NewObjects buffers,
+                              bool pass_on_read_only) {
   TB_RETURN_IF_ERROR(CheckNewHold(hold));
   TB_ASSIGN_OR_RETURN(v1::ViewRecord view, NewView(ProcessOf(hold.client).uid(), layout));
+  if (pass_on_read_only) view.set_read_only(true);
   PutHandle(hold, PutView(std::move(view), buffers), v1::ACCESS_READ_WRITE, 0);
   return absl::OkStatus();
 }

@@ -2,7 +2,7 @@
 // the records and notes the changes. Its caller takes them, saves them and acts on them. A call
 // that fails changes nothing.
 //
-//   hold, ticket, name, stream  ->  view (a layout over buffers)  ->  object (a descriptor)
+//   hold, ticket, name, block  ->  view (a layout over buffers)  ->  object (a descriptor)
 //
 // A view or an object goes in the same transaction as the last record that names it.
 
@@ -15,10 +15,11 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "daemon/ledger/pools.h"
+#include "daemon/ledger/blocks.h"
 #include "daemon/ledger/records.h"
 #include "daemon/ledger/rights.h"
 #include "daemon/limits.h"
@@ -28,8 +29,12 @@
 
 namespace tensorbroker::daemon {
 
-// Objects that have been made and that no record names yet.
-using NewObjects = absl::Span<const v1::ObjectRecord>;
+// A stream as a call to create it would leave it.
+struct StreamDraft {
+  v1::StreamRecord stream;
+  std::vector<HoldKey> seats = {};  // The subscribers that may stay.
+  bool needs_board = true;  // And a pool. Otherwise the call takes over those that there are.
+};
 
 // Not thread-safe. A ClientId, also in a HoldKey, must be that of a connected client.
 class Ledger {
@@ -64,7 +69,8 @@ class Ledger {
   void Disconnect(ClientId client);
   // Whether `hold`, which does not exist, may be taken. Every call that takes one checks this.
   absl::Status CheckNewHold(HoldKey hold) const;
-  absl::Status Allocate(HoldKey hold, const Layout& layout, NewObjects buffers);
+  absl::Status Allocate(HoldKey hold, const Layout& layout, NewObjects buffers,
+                        bool pass_on_read_only = false);
   absl::Status Release(ClientId client, const v1::ReleaseRequest& request);
   absl::StatusOr<const v1::HoldRecord::Handle*> HandleOf(HoldKey hold) const;
   // What `hold` lets its client do with an object's descriptor.
@@ -85,46 +91,71 @@ class Ledger {
 
   // Whether `request` makes sense, whatever streams there are.
   absl::Status CheckStreamRequest(ClientId client, const v1::CreateStreamRequest& request) const;
-  // For a stream that does not exist. `objects` is the board, then the pool slot by slot.
-  absl::Status CreateStream(ClientId client, const v1::CreateStreamRequest& request,
-                            const Layout& layout, NewObjects objects);
-  // For a stream that exists; ALREADY_EXISTS while it has a publisher.
-  absl::Status TakeOver(ClientId client, const v1::CreateStreamRequest& request);
-  // NOT_FOUND until the stream exists. This check and CheckKeepFrame give the number of new slots
-  // that the change needs, and the caller passes their `buffers`.
-  absl::StatusOr<uint32_t> CheckSubscriber(ClientId client,
-                                           const v1::SubscribeRequest& request) const;
-  // `objects` is the seat and both ends of its doorbell.
+  // What `request` would make of its stream, which may exist. ALREADY_EXISTS while that has a
+  // publisher.
+  absl::StatusOr<StreamDraft> DraftStream(ClientId client, const v1::CreateStreamRequest& request,
+                                          const Layout& layout) const;
+  // `board` and `blocks` are given if the draft needs a board.
+  absl::Status CreateStream(HoldKey hold, StreamDraft draft, NewObjects board = {},
+                            const BlockPlan& blocks = {});
+  // The stream to join. NOT_FOUND until it exists.
+  absl::StatusOr<const v1::StreamRecord*> CheckSubscriber(
+      ClientId client, const v1::SubscribeRequest& request) const;
+  // It follows that check. `objects` is the seat and both ends of its doorbell.
   absl::Status Subscribe(ClientId client, const v1::SubscribeRequest& request, NewObjects objects,
-                         NewObjects buffers = {});
+                         const BlockPlan& blocks);
+  // The room that a subscriber gets for its request, if the pool can get the slots for it.
+  absl::StatusOr<uint32_t> RoomFor(ClientId client, const v1::UpdateSeatRequest& request,
+                                   uint64_t slot_bytes) const;
+  absl::Status UpdateSeat(ClientId client, const v1::UpdateSeatRequest& request, uint32_t room,
+                          const BlockPlan& blocks);
   // The stream that `hold` is attached to, or that it publishes.
   absl::StatusOr<const v1::StreamRecord*> AttachedStream(HoldKey hold) const;
   absl::StatusOr<const v1::StreamRecord*> PublishedStream(HoldKey hold) const;
 
-  // Pools: pools.cc.
-  // The slots that a stream's window, loans and seats need.
-  uint64_t NeededSlots(const v1::StreamRecord& stream) const;
-  // Who should pay for each slot of a new elastic pool.
-  std::vector<uid_t> PayersOfSlots(const v1::StreamRecord& stream, uid_t publisher,
-                                   uint64_t frame_bytes) const;
-  absl::Status CheckNewPool(HoldKey hold) const;
-  // `buffers` fill the first slots. `serial` is that of the publisher's request.
-  absl::Status AddPool(HoldKey hold, const Layout& layout, NewObjects buffers, uint64_t serial);
-  // Adds a generation with `buffers` in one slot; see ReplacePoolRequest.Import.
-  absl::Status ImportSlot(HoldKey hold, const v1::ReplacePoolRequest& request, const Layout& layout,
-                          NewObjects buffers);
-  // Adds a generation in which the `renewed` slots, which must have buffers, get new ones.
-  void RenewSlots(const std::string& name, const std::set<uint32_t>& renewed, NewObjects buffers,
-                  uint64_t serial);
-  absl::StatusOr<uint32_t> CheckKeepFrame(ClientId client,
-                                          const v1::KeepFrameRequest& request) const;
-  absl::Status KeepFrame(ClientId client, const v1::KeepFrameRequest& request, NewObjects buffers);
-  // How many slots ShrinkPool would take the buffers from.
-  uint32_t SpareSlots(const v1::StreamRecord& stream) const;
-  void ShrinkPool(const std::string& name, const PoolUse& use);
-  // Drops the generations that are out of use, and merges one into the next if that has all the
-  // buffers which it still needs.
-  void TrimPools(const std::string& name, const PoolUse& use);
+  // How many slots a pool needs, and who pays for them: pool_size.cc. A plan says which blocks to
+  // make. Its caller gets their buffers, and passes it on in the same transaction.
+  std::vector<HoldKey> SeatsOf(const v1::StreamRecord& stream) const;
+  uint64_t NeededSlots(const v1::StreamRecord& stream) const {
+    return NeededSlots(stream, SeatsOf(stream));
+  }
+  // How many blocks of a sparse pool stay committed.
+  uint64_t WarmSlots(const v1::StreamRecord& stream) const;
+  // A whole pool, for a stream with these seats.
+  absl::StatusOr<BlockPlan> PlanPool(const v1::StreamRecord& stream,
+                                     absl::Span<const HoldKey> seats, PoolShape shape) const;
+  // What the pool lacks once it needs `added` more slots, for a seat whose share is then `share`.
+  absl::StatusOr<BlockPlan> PlanGrowth(const v1::StreamRecord& stream, PoolShape shape, uid_t payer,
+                                       uint32_t added, uint32_t share) const;
+  // Whether SettlePool may have something to do.
+  bool IsUnsettled(const v1::StreamRecord& stream) const;
+  // Retires the blocks that nobody needs, drops those that have no publisher to do that, and has
+  // each user pay for their own share. `busy` are the blocks that frames are in.
+  void SettlePool(const std::string& name, const absl::flat_hash_set<uint64_t>& busy);
+
+  // Changes to blocks: blocks.cc. Each `stream` is a record of the tables.
+  const v1::BlockRecord* FindBlock(const v1::StreamRecord& stream, uint64_t id) const {
+    return Find(tables().blocks, std::pair(stream.id(), id));
+  }
+  void RetireAndDrop(const v1::StreamRecord& stream, const v1::UpdateTableRequest& request);
+  // Each of `blocks` has the stream's layout, and retires any regular block that starts at its
+  // slot.
+  absl::Status AddBlocks(const v1::StreamRecord& stream, const BlockPlan& blocks);
+  absl::Status Resize(const v1::StreamRecord& stream, const Layout& layout, PoolShape shape,
+                      const BlockPlan& blocks);
+  // See UpdateTableRequest.NewBlock.
+  absl::StatusOr<BlockPlan> PlanBlock(const v1::StreamRecord& stream,
+                                      const v1::UpdateTableRequest::NewBlock& wanted) const;
+  absl::Status AddBlock(const v1::StreamRecord& stream, const Layout& layout,
+                        const BlockPlan& block);
+  // `buffers` are the new records of some that were sparse.
+  void NoteCommitted(const v1::StreamRecord& stream, absl::Span<const uint64_t> blocks,
+                     NewObjects buffers);
+  // The frame's block. If it is active, KeepFrame needs a replacement for it.
+  absl::StatusOr<const v1::BlockRecord*> CheckKeepFrame(ClientId client,
+                                                        const v1::KeepFrameRequest& request) const;
+  absl::Status KeepFrame(ClientId client, const v1::KeepFrameRequest& request,
+                         const BlockPlan& replacement);
 
   // Who may use a stream, and the rules of services: stream_rights.cc.
   std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const;
@@ -133,10 +164,9 @@ class Ledger {
   uid_t PayerFor(ClientId client, const std::string& peer) const;
 
   // Streams that an earlier daemon had: adoption.cc.
-  // `layouts` are those of the request's pools.
-  absl::Status CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request,
-                             absl::Span<const Layout> layouts) const;
-  // `objects` are in the order of the request's offer, and then a new pool's, if it asks for one.
+  absl::Status CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request) const;
+  // `layouts` are those of the stream and then of each block that has buffers. `objects` are in the
+  // order of the offer.
   absl::Status AdoptStream(ClientId client, const v1::AdoptStreamRequest& request,
                            absl::Span<const Layout> layouts, NewObjects objects);
   // `key_of` reads the key in a seat.
@@ -193,31 +223,37 @@ class Ledger {
   };
   absl::StatusOr<Selected> Select(ClientId client, const v1::Selection& selection) const;
 
-  void PutPublisher(HoldKey key, const std::string& stream);
-  v1::StreamRecord DraftStream(ClientId client, const v1::CreateStreamRequest& request) const;
+  void PutPublisher(HoldKey key, const std::string& stream, bool took_over = false);
+  absl::StatusOr<v1::StreamRecord> NewStream(ClientId client,
+                                             const v1::CreateStreamRequest& request,
+                                             const Layout& layout) const;
+  absl::StatusOr<StreamDraft> DraftTakeover(ClientId client, const v1::StreamRecord& old,
+                                            v1::StreamRecord wanted) const;
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
-  absl::Status CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const;
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
 
-  // Whether another generation with the newest one's layout is within every limit.
-  absl::Status CheckDerivable(const v1::StreamRecord& stream) const;
-  // How many slots must be added to the newest pool for it to have `wanted`.
-  absl::StatusOr<uint32_t> MissingSlots(const v1::StreamRecord& stream, uint32_t wanted) const;
-  // Adds a pool of all new buffers to a record that the caller then puts.
-  absl::Status AppendPool(v1::StreamRecord& stream, uint32_t generation, uid_t payer,
-                          const Layout& layout, NewObjects buffers);
-  // Adds the next generation. `view` has its layout, and no buffers yet.
-  void PutNextPool(v1::StreamRecord stream, v1::ViewRecord view, const Slots& slots,
-                   uint32_t origin);
-  // The same, with the layout of the last.
-  void DerivePool(const std::string& name, const Slots& slots);
-  void GrowPool(const v1::StreamRecord& stream, NewObjects buffers);
-  absl::Status AdoptPools(v1::StreamRecord& stream, const v1::AdoptStreamRequest& request,
-                          absl::Span<const Layout> layouts, NewObjects buffers);
+  uint64_t NeededSlots(const v1::StreamRecord& stream, absl::Span<const HoldKey> seats) const;
+  // By user, how many more slots they pay for than their share.
+  std::map<uid_t, int64_t> Surpluses(const v1::StreamRecord& stream) const;
+
+  // A change to a stream's table goes through a copy of its record, which Revise gives a new
+  // version. The caller puts that after its last PutBlock.
+  v1::StreamRecord Revise(v1::StreamRecord stream);
+  // Whether new blocks with this encoded layout are within the limits. It gives their view.
+  absl::StatusOr<v1::ViewRecord> CheckBlocks(const v1::StreamRecord& stream,
+                                             const std::string& layout,
+                                             const BlockPlan& blocks) const;
+  void PutBlocks(v1::StreamRecord& stream, const v1::ViewRecord& view, const BlockPlan& blocks);
+  void RetireIf(const v1::StreamRecord& stream,
+                absl::FunctionRef<bool(const v1::BlockRecord&)> which);
+  void DropIf(v1::StreamRecord& stream, absl::FunctionRef<bool(const v1::BlockRecord&)> which);
+  // Drops the old boards that no subscriber needs, or that are past the limit, with their blocks.
+  void DropOldBoards(v1::StreamRecord& stream);
+  void SetPayer(const v1::BlockRecord& block, uid_t payer);
   void SetPayer(ObjectId id, uid_t payer);
   // Turns each attachment into a plain hold on all the stream's buffers, and frees its name.
   void DissolveStream(const v1::StreamRecord& stream);

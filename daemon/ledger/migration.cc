@@ -22,16 +22,18 @@ void Ledger::MigrateFromVersion1() {
     if (client.release().empty()) client.set_release("0.1.0");  // The only one that saved none.
     Put(std::move(client));
   }
-  for (const auto& [name, stream] : std::map(tables().streams)) DissolveStream(stream);
+  for (const auto& [name, stream] : std::map(tables().streams)) {
+    if (!stream.version1_pools().empty()) DissolveStream(stream);
+  }
 }
 
 void Ledger::DissolveStream(const v1::StreamRecord& stream) {
   std::set<ObjectId> buffers;
-  for (const PoolRecord& pool : stream.pools()) {
+  for (const auto& pool : stream.version1_pools()) {
     const auto& ids = tables().views.at(pool.view()).buffers();
     buffers.insert(ids.begin(), ids.end());
   }
-  v1::ViewRecord whole = tables().views.at(NewestPool(stream).view());
+  v1::ViewRecord whole = tables().views.at(stream.version1_pools().rbegin()->view());
   whole.clear_id();
   *whole.mutable_buffers() = {buffers.begin(), buffers.end()};
   const ViewId view = PutView(std::move(whole), {});

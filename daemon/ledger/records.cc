@@ -22,6 +22,7 @@ v1::Change ChangeOf(v1::HoldRecord record) { return Wrap(record, &v1::Change::mu
 v1::Change ChangeOf(v1::TicketRecord record) { return Wrap(record, &v1::Change::mutable_ticket); }
 v1::Change ChangeOf(v1::NameRecord record) { return Wrap(record, &v1::Change::mutable_name); }
 v1::Change ChangeOf(v1::StreamRecord record) { return Wrap(record, &v1::Change::mutable_stream); }
+v1::Change ChangeOf(v1::BlockRecord record) { return Wrap(record, &v1::Change::mutable_block); }
 
 const std::string& StreamOf(const v1::HoldRecord& hold) {
   return hold.has_publisher() ? hold.publisher().stream() : hold.subscriber().stream();
@@ -66,6 +67,9 @@ void Records::Apply(const v1::Change& change) {
       return Update(tables_.names, change.name().name(), change.name(), erase);
     case v1::Change::kStream:
       return Update(tables_.streams, change.stream().name(), change.stream(), erase);
+    case v1::Change::kBlock:
+      return Update(tables_.blocks, {change.block().stream(), change.block().id()}, change.block(),
+                    erase);
     case v1::Change::RECORD_NOT_SET:
       return;
   }
@@ -80,7 +84,7 @@ v1::ChangeSet Records::Snapshot() const {
     (add_table(tables), ...);
   };
   add(tables_.clients, tables_.watermarks, tables_.objects, tables_.views, tables_.streams,
-      tables_.holds, tables_.tickets, tables_.names);
+      tables_.blocks, tables_.holds, tables_.tickets, tables_.names);
   return all;
 }
 
@@ -144,7 +148,7 @@ void Records::Index(const v1::HoldRecord& hold, int sign) {
   IndexAttachment(hold, sign);
   if (!hold.has_subscriber()) return;
   const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
-  for (const ObjectId id : {subscriber.seat(), subscriber.doorbell(), subscriber.doorbell_ear()}) {
+  for (const ObjectId id : {subscriber.seat(), subscriber.doorbell(), subscriber.doorbell_read()}) {
     if (id != 0) Refer(id, sign);
   }
 }
@@ -181,7 +185,12 @@ void Records::Index(const v1::NameRecord& name, int sign) {
 
 void Records::Index(const v1::StreamRecord& stream, int sign) {
   Refer(stream.board(), sign);
-  for (const auto& pool : stream.pools()) Refer(pool.view(), sign);
+  for (const auto& board : stream.old_boards()) Refer(board.id(), sign);
+  for (const auto& pool : stream.version1_pools()) Refer(pool.view(), sign);
+}
+
+void Records::Index(const v1::BlockRecord& block, int sign) {
+  if (block.view() != 0) Refer(block.view(), sign);
 }
 
 }  // namespace tensorbroker::daemon

@@ -52,6 +52,7 @@ v1::Change ChangeOf(v1::HoldRecord record);
 v1::Change ChangeOf(v1::TicketRecord record);
 v1::Change ChangeOf(v1::NameRecord record);
 v1::Change ChangeOf(v1::StreamRecord record);
+v1::Change ChangeOf(v1::BlockRecord record);
 
 struct Tables {
   std::map<ClientId, v1::ClientRecord> clients;
@@ -62,6 +63,7 @@ struct Tables {
   std::map<std::string, v1::TicketRecord> tickets;
   std::map<std::string, v1::NameRecord> names;
   std::map<std::string, v1::StreamRecord> streams;
+  std::map<std::pair<uint64_t, uint64_t>, v1::BlockRecord> blocks;  // By stream and id.
 };
 
 // Who is attached to a stream.
@@ -111,6 +113,7 @@ class Records {
   void Index(const v1::TicketRecord& ticket, int sign);
   void Index(const v1::NameRecord& name, int sign);
   void Index(const v1::StreamRecord& stream, int sign);
+  void Index(const v1::BlockRecord& block, int sign);
   void IndexAttachment(const v1::HoldRecord& hold, int sign);
   void Refer(uint64_t id, int sign);
 

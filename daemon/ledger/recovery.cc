@@ -32,12 +32,12 @@ struct Soundness {
 
   bool Of(const v1::StreamRecord& stream) const {
     return wire::CheckName(stream.name()).ok() && wire::ToGeometry(stream.geometry()).ok() &&
-           Has(stream.board(), v1::ObjectRecord::BOARD) && !stream.pools().empty() &&
-           absl::c_all_of(stream.pools(), [&](const PoolRecord& pool) {
-             const v1::ViewRecord* view = Find(tables.views, pool.view());
-             return view != nullptr &&
-                    IsWellFormed(stream.geometry(), pool.slots(), view->buffers_size());
-           });
+           Has(stream.board(), v1::ObjectRecord::BOARD) &&
+           absl::c_all_of(
+               stream.old_boards(),
+               [this](const auto& board) { return Has(board.id(), v1::ObjectRecord::BOARD); }) &&
+           absl::c_all_of(stream.version1_pools(),
+                          [this](const auto& pool) { return tables.views.contains(pool.view()); });
   }
 
   bool Of(const v1::HoldRecord& hold) const {
@@ -50,11 +50,11 @@ struct Soundness {
              records.AttachedTo(StreamOf(hold)).publisher == HoldKey{hold.client(), hold.id()};
     }
     const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
-    return stream::CheckMaxHeld(subscriber.max_held()).ok() &&
+    return stream::CheckSeat(subscriber.room(), subscriber.backlog()).ok() &&
            Has(subscriber.seat(), v1::ObjectRecord::SEAT) &&
            Has(subscriber.doorbell(), v1::ObjectRecord::DOORBELL) &&
-           (subscriber.doorbell_ear() == 0 ||
-            Has(subscriber.doorbell_ear(), v1::ObjectRecord::DOORBELL));
+           (subscriber.doorbell_read() == 0 ||
+            Has(subscriber.doorbell_read(), v1::ObjectRecord::DOORBELL));
   }
 
   const Records& records;
@@ -89,6 +89,12 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   EraseIf(tables().streams, [this](const v1::StreamRecord& stream) {
     const Attached& attached = records_.AttachedTo(stream.name());
     return !attached.publisher && attached.subscribers.empty();
+  });
+  std::set<uint64_t> streams;
+  for (const auto& [name, stream] : tables().streams) streams.insert(stream.id());
+  EraseIf(tables().blocks, [&](const v1::BlockRecord& block) {
+    return !streams.contains(block.stream()) ||
+           !(tables().views.contains(block.view()) || (block.view() == 0 && block.retired()));
   });
   EraseIf(tables().clients, [this](const v1::ClientRecord& client) {
     return client.absent() && records_.HoldsOf(client.id()).empty();

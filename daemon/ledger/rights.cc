@@ -35,11 +35,11 @@ bool SamePrincipals(const v1::Principals& a, const v1::Principals& b) {
          absl::c_is_permutation(a.groups(), b.groups());
 }
 
+}  // namespace
+
 bool SamePermissions(const v1::Permissions& a, const v1::Permissions& b) {
   return SamePrincipals(a.readers(), b.readers()) && SamePrincipals(a.writers(), b.writers());
 }
-
-}  // namespace
 
 bool Rights::IsOwnedBy(const v1::Process& process) const {
   if (rule_.writers != nullptr) return Includes(*rule_.writers, process);
@@ -83,6 +83,16 @@ absl::StatusOr<v1::Permissions> Rights::Updated(const v1::Process& process,
   return absl::PermissionDeniedError(
       absl::StrFormat("only uid %d may change the permissions of %s; give none to keep them",
                       owner_, Quote(name_)));
+}
+
+absl::StatusOr<v1::Permissions> Rights::Replaced(const v1::Process& process,
+                                                 const v1::Permissions& wanted) const {
+  if (IsOwnedBy(process)) return wanted;
+  v1::Permissions replaced = permissions_;
+  *replaced.mutable_readers() = wanted.readers();
+  if (SamePrincipals(wanted.writers(), {}) || SamePermissions(wanted, replaced)) return replaced;
+  return absl::PermissionDeniedError(absl::StrFormat(
+      "only uid %d may change the writers of %s; give none to keep them", owner_, Quote(name_)));
 }
 
 absl::Status RequireCreator(Rule rule, const v1::Process& process, const std::string& name) {

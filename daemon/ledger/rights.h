@@ -38,6 +38,11 @@ class Rights {
   absl::StatusOr<v1::Permissions> Updated(const v1::Process& process,
                                           const v1::Permissions& wanted) const;
 
+  // The same for a publisher that takes a stream over. Only the readers that it lists see its
+  // frames, and the writers are for the owner to say.
+  absl::StatusOr<v1::Permissions> Replaced(const v1::Process& process,
+                                           const v1::Permissions& wanted) const;
+
  private:
   // Where the rule has writers, they take the owner's place.
   bool IsOwnedBy(const v1::Process& process) const;
@@ -59,6 +64,8 @@ absl::Status CheckPermissions(const v1::Permissions& permissions);
 
 // For errors and logs: `"camera" (pid 12, uid 1000)`.
 std::string Describe(const v1::Process& process);
+
+bool SamePermissions(const v1::Permissions& a, const v1::Permissions& b);
 
 }  // namespace tensorbroker::daemon
 

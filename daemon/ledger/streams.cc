@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/ledger/rights.h"
+#include "proto/layout_codec.h"
 #include "proto/wire.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -13,28 +14,21 @@
 namespace tensorbroker::daemon {
 namespace {
 
-std::string DescribeGeometry(const v1::Geometry& geometry) {
-  return absl::StrFormat("depth %d, %d loans, %d slots, lossless %s", geometry.depth(),
-                         geometry.loans(), geometry.slots(),
-                         geometry.allow_lossless() ? "allowed" : "not allowed");
+// For subscribers that are slow to move on, while their publishers keep changing their options.
+constexpr int kMaxOldBoards = 8;
+
+bool IsSameBoard(v1::Geometry first, const v1::Geometry& second) {
+  first.set_metadata_bytes(second.metadata_bytes());
+  return first.SerializeAsString() == second.SerializeAsString();
 }
 
-absl::Status CheckSameGeometry(const v1::StreamRecord& stream,
-                               const v1::CreateStreamRequest& request) {
-  const v1::Geometry& has = stream.geometry();
-  v1::Geometry wanted = request.geometry();
-  if (request.offer() != 0 && (has.elastic() || has.packed())) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "stream %s sizes its own pool, so an imported one cannot take it over; end its subscribers "
-        "first, or give its other publishers slots = %d",
-        Quote(stream.name()), wanted.slots()));
-  }
-  // A count binds only a pool that has one.
-  if (wanted.elastic() || wanted.packed() || has.elastic()) wanted.set_slots(has.slots());
-  if (DescribeGeometry(has) == DescribeGeometry(wanted)) return absl::OkStatus();
+absl::Status CheckDelivery(const v1::StreamRecord& stream, v1::Delivery delivery) {
+  if (delivery != v1::DELIVERY_LOSSLESS || stream.geometry().allow_lossless())
+    return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
-      "stream %s has %s, and this asks for %s; ask for the same, or end its subscribers first",
-      Quote(stream.name()), DescribeGeometry(has), DescribeGeometry(wanted)));
+      "stream %s does not allow lossless delivery, which could stall its publisher; create it "
+      "with allow_lossless",
+      Quote(stream.name())));
 }
 
 }  // namespace
@@ -45,27 +39,36 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
   TB_RETURN_IF_ERROR(CheckPermissions(request.permissions()));
   const v1::Geometry& geometry = request.geometry();
-  if (geometry.elastic() + geometry.packed() + (request.offer() != 0) > 1) {
-    return absl::InvalidArgumentError("a pool can be only one of elastic, packed and imported");
+  if (geometry.metadata_bytes() > stream::kMaxMetadataBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat("metadata_bytes is %d; the limit is %d",
+                                                      geometry.metadata_bytes(),
+                                                      stream::kMaxMetadataBytes));
   }
   TB_RETURN_IF_ERROR(RequireStreamCreator(client, request));
   TB_RETURN_IF_ERROR(CheckServiceStream(client, request));
   return wire::ToGeometry(geometry).status();
 }
 
-void Ledger::PutPublisher(HoldKey key, const std::string& stream) {
+void Ledger::PutPublisher(HoldKey key, const std::string& stream, bool took_over) {
   v1::HoldRecord hold = NewHold(key);
   hold.mutable_publisher()->set_stream(stream);
+  hold.mutable_publisher()->set_took_over(took_over);
   Put(std::move(hold));
 }
 
-v1::StreamRecord Ledger::DraftStream(ClientId client,
-                                     const v1::CreateStreamRequest& request) const {
+absl::StatusOr<v1::StreamRecord> Ledger::NewStream(ClientId client,
+                                                   const v1::CreateStreamRequest& request,
+                                                   const Layout& layout) const {
   v1::StreamRecord stream;
   stream.set_name(request.name());
   stream.set_owner(ProcessOf(client).uid());
+  stream.set_payer(PayerFor(client, request.peer()));
   *stream.mutable_permissions() = request.permissions();
   *stream.mutable_geometry() = request.geometry();
+  *stream.mutable_memory() = request.memory();
+  stream.set_layout(ToProto(layout).SerializeAsString());
+  TB_RETURN_IF_ERROR(CheckEncodedSize(stream.layout().size()));
+  stream.set_imported(request.offer() != 0);
   stream.set_since(Now());
   stream.set_service(request.service());
   stream.set_peer(request.peer());
@@ -73,63 +76,107 @@ v1::StreamRecord Ledger::DraftStream(ClientId client,
   return stream;
 }
 
-absl::Status Ledger::CreateStream(ClientId client, const v1::CreateStreamRequest& request,
-                                  const Layout& layout, NewObjects objects) {
+absl::StatusOr<StreamDraft> Ledger::DraftStream(ClientId client,
+                                                const v1::CreateStreamRequest& request,
+                                                const Layout& layout) const {
   TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
-  v1::StreamRecord stream = DraftStream(client, request);
-  TB_RETURN_IF_ERROR(AppendPool(stream, 1, stream.owner(), layout, objects.subspan(1)));
-  stream.set_id(NewId());
-  stream.set_board(objects.front().id());
-  PutObjects(objects.first(1));
-  Put(std::move(stream));
-  PutPublisher({client, request.hold()}, request.name());
-  return absl::OkStatus();
+  TB_ASSIGN_OR_RETURN(v1::StreamRecord stream, NewStream(client, request, layout));
+  if (const absl::Status room = CheckSlots(stream, NeededSlots(stream, {}) + 1); !room.ok()) {
+    return absl::InvalidArgumentError(room.message());
+  }
+  const v1::StreamRecord* const old = Find(tables().streams, request.name());
+  if (old == nullptr) return StreamDraft{std::move(stream)};
+  return DraftTakeover(client, *old, std::move(stream));
 }
 
-absl::Status Ledger::TakeOver(ClientId client, const v1::CreateStreamRequest& request) {
-  TB_RETURN_IF_ERROR(CheckStreamRequest(client, request));
-  const v1::StreamRecord& stream = tables().streams.at(request.name());
-  const Rights rights = RightsOf(stream);
-  TB_RETURN_IF_ERROR(rights.Require(ProcessOf(client), v1::ACCESS_READ_WRITE, "publish to"));
-  if (!stream.service().empty() || !request.service().empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("stream %s exists, and the streams of a service are never taken over",
-                        Quote(stream.name())));
+absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::StreamRecord& old,
+                                                  v1::StreamRecord wanted) const {
+  const Rights rights = RightsOf(old);
+  const v1::Process& process = ProcessOf(client);
+  TB_RETURN_IF_ERROR(rights.Require(process, v1::ACCESS_READ_WRITE, "publish to"));
+  if (!old.service().empty() || !wanted.service().empty()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "stream %s exists, and the streams of a service are never taken over", Quote(old.name())));
   }
-  if (const std::optional<HoldKey> publisher = records_.AttachedTo(stream.name()).publisher) {
+  if (const std::optional<HoldKey> publisher = records_.AttachedTo(old.name()).publisher) {
     return absl::AlreadyExistsError(absl::StrFormat("stream %s has a publisher already: %s",
-                                                    Quote(stream.name()),
+                                                    Quote(old.name()),
                                                     Describe(ProcessOf(publisher->client))));
   }
-  TB_RETURN_IF_ERROR(CheckSameGeometry(stream, request));
-  v1::StreamRecord taken = stream;
-  TB_ASSIGN_OR_RETURN(*taken.mutable_permissions(),
-                      rights.Updated(ProcessOf(client), request.permissions()));
-  taken.clear_pool_serial();
-  Put(std::move(taken));
-  PutPublisher({client, request.hold()}, request.name());
+
+  StreamDraft draft{old};
+  v1::StreamRecord& stream = draft.stream;
+  TB_ASSIGN_OR_RETURN(*stream.mutable_permissions(),
+                      rights.Replaced(process, wanted.permissions()));
+  *stream.mutable_geometry() = wanted.geometry();
+  *stream.mutable_memory() = wanted.memory();
+  stream.set_payer(wanted.payer());
+  // Whoever has the old board and blocks mapped could go on reading them, so they must not be used
+  // again.
+  draft.needs_board = !IsSameBoard(old.geometry(), stream.geometry()) ||
+                      !SamePermissions(old.permissions(), stream.permissions());
+  if (draft.needs_board) {
+    stream.set_layout(wanted.layout());
+    stream.set_imported(wanted.imported());
+  }
+  for (const HoldKey key : SeatsOf(old)) {
+    draft.seats.push_back(key);
+    const bool may_follow =
+        RequireReader(stream, key.client).ok() &&
+        CheckDelivery(stream, tables().holds.at(key).subscriber().delivery()).ok() &&
+        CheckSlots(stream, NeededSlots(stream, draft.seats)).ok();
+    if (draft.needs_board && !may_follow) draft.seats.pop_back();
+  }
+  return draft;
+}
+
+absl::Status Ledger::CreateStream(HoldKey hold, StreamDraft draft, NewObjects board,
+                                  const BlockPlan& blocks) {
+  TB_ASSIGN_OR_RETURN(const v1::ViewRecord view,
+                      CheckBlocks(draft.stream, draft.stream.layout(), blocks));
+  v1::StreamRecord stream = Revise(std::move(draft.stream));
+  const v1::StreamRecord* const old = Find(tables().streams, stream.name());
+  if (old == nullptr) stream.set_id(NewId());
+  RetireIf(stream,
+           [&](const v1::BlockRecord& block) { return draft.needs_board || !IsActive(block); });
+  for (const HoldKey key : SeatsOf(stream)) {
+    if (!absl::c_linear_search(draft.seats, key)) Erase(tables().holds.at(key));
+  }
+  if (draft.needs_board && old != nullptr) {
+    *stream.add_old_boards() = BoardsOf(*old).back();
+    stream.set_epoch(old->epoch() + 1);
+    DropOldBoards(stream);
+  }
+  if (draft.needs_board) {
+    stream.set_board(board.front().id());
+    PutObjects(board);
+    PutBlocks(stream, view, blocks);
+  }
+  SetPayer(stream.board(), stream.payer());
+  const std::string name = stream.name();
+  Put(std::move(stream));
+  PutPublisher(hold, name, !draft.needs_board);
   return absl::OkStatus();
 }
 
-absl::Status Ledger::CheckRoom(const v1::StreamRecord& stream, uint32_t max_held) const {
-  const v1::Geometry& geometry = stream.geometry();
-  const uint64_t needed = NeededSlots(stream) + max_held;
-  if (needed <= geometry.slots()) return absl::OkStatus();
-  const bool sizes_itself = geometry.elastic() || geometry.packed();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "stream %s has %d slots and needs %d (depth %d + %d on loan + %d held by subscribers); lower "
-      "max_held, or %s",
-      Quote(stream.name()), geometry.slots(), needed, geometry.depth(), geometry.loans(),
-      needed - geometry.depth() - geometry.loans(),
-      sizes_itself ? "end a subscriber, since that is as far as a pool grows by itself"
-                   : "create it with more slots"));
+void Ledger::DropOldBoards(v1::StreamRecord& stream) {
+  uint32_t oldest = stream.epoch();
+  for (const HoldKey key : SeatsOf(stream))
+    oldest = std::min(oldest, tables().holds.at(key).subscriber().epoch());
+  auto& boards = *stream.mutable_old_boards();
+  while (!boards.empty() && (boards.begin()->epoch() < oldest || boards.size() > kMaxOldBoards)) {
+    DropIf(stream, [epoch = boards.begin()->epoch()](const v1::BlockRecord& block) {
+      return block.epoch() == epoch;
+    });
+    boards.erase(boards.begin());
+  }
 }
 
-absl::StatusOr<uint32_t> Ledger::CheckSubscriber(ClientId client,
-                                                 const v1::SubscribeRequest& request) const {
+absl::StatusOr<const v1::StreamRecord*> Ledger::CheckSubscriber(
+    ClientId client, const v1::SubscribeRequest& request) const {
   TB_RETURN_IF_ERROR(CheckNewHold({client, request.hold()}));
   TB_RETURN_IF_ERROR(wire::CheckName(request.name()));
-  TB_RETURN_IF_ERROR(stream::CheckMaxHeld(request.max_held()));
+  TB_RETURN_IF_ERROR(stream::CheckSeat(request.room(), request.backlog()));
   if (!v1::Delivery_IsValid(request.delivery())) {
     return absl::InvalidArgumentError(
         absl::StrFormat("delivery %d is unknown", request.delivery()));
@@ -139,39 +186,80 @@ absl::StatusOr<uint32_t> Ledger::CheckSubscriber(ClientId client,
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
   TB_RETURN_IF_ERROR(RequireReader(*stream, client));
-  if (request.delivery() == v1::DELIVERY_LOSSLESS && !stream->geometry().allow_lossless()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "stream %s does not allow lossless delivery, which could stall its publisher; create it "
-        "with allow_lossless",
-        Quote(stream->name())));
-  }
-  TB_RETURN_IF_ERROR(CheckRoom(*stream, request.max_held()));
-  return MissingSlots(*stream, NeededSlots(*stream) + request.max_held());
+  TB_RETURN_IF_ERROR(CheckDelivery(*stream, request.delivery()));
+  return stream;
 }
 
 absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& request,
-                               NewObjects objects, NewObjects buffers) {
-  TB_RETURN_IF_ERROR(CheckSubscriber(client, request).status());
-  GrowPool(tables().streams.at(request.name()), buffers);
+                               NewObjects objects, const BlockPlan& blocks) {
+  const v1::StreamRecord& stream = tables().streams.at(request.name());
+  TB_RETURN_IF_ERROR(AddBlocks(stream, blocks));
   PutObjects(objects);
   v1::HoldRecord hold = NewHold({client, request.hold()});
   v1::HoldRecord::Subscriber& subscriber = *hold.mutable_subscriber();
   subscriber.set_stream(request.name());
   subscriber.set_seat(objects[0].id());
   subscriber.set_doorbell(objects[1].id());
-  subscriber.set_doorbell_ear(objects[2].id());
+  subscriber.set_doorbell_read(objects[2].id());
   subscriber.set_delivery(request.delivery());
-  subscriber.set_max_held(request.max_held());
+  subscriber.set_room(request.room());
+  subscriber.set_backlog(request.backlog());
+  subscriber.set_epoch(stream.epoch());
   Put(std::move(hold));
   AttachmentsChanged(request.name());
   return absl::OkStatus();
 }
 
+absl::StatusOr<uint32_t> Ledger::RoomFor(ClientId client, const v1::UpdateSeatRequest& request,
+                                         uint64_t slot_bytes) const {
+  const HoldKey hold{client, request.hold()};
+  const uint32_t wanted = request.room();
+  TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, AttachedStream(hold));
+  const v1::HoldRecord& record = tables().holds.at(hold);
+  if (!record.has_subscriber())
+    return absl::PermissionDeniedError(absl::StrFormat("hold %d is a publisher's", hold.id));
+  TB_RETURN_IF_ERROR(stream::CheckSeat(wanted, 0));
+  const uint32_t room = record.subscriber().room();
+  // A call that timed out may arrive after a later one, whose room the subscriber is using by now.
+  if (wanted <= room) return request.since() < record.subscriber().room_version() ? room : wanted;
+  if (!stream->geometry().elastic() || stream->imported()) {
+    return absl::ResourceExhaustedError("its pool is fixed or imported, and so cannot grow");
+  }
+  const uint64_t quarter =
+      std::min(limits_.bytes, limits_.Of(ProcessOf(hold.client).uid()).bytes) / 4;
+  const uint64_t affordable = quarter / std::max<uint64_t>(slot_bytes, 1);
+  if (affordable > room) return std::min<uint64_t>(wanted, affordable);
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "more would pass %s, which is a quarter of its budget", FormatBytes(quarter)));
+}
+
+absl::Status Ledger::UpdateSeat(ClientId client, const v1::UpdateSeatRequest& request,
+                                uint32_t room, const BlockPlan& blocks) {
+  v1::HoldRecord record = tables().holds.at({client, request.hold()});
+  v1::HoldRecord::Subscriber& seat = *record.mutable_subscriber();
+  const v1::StreamRecord& stream = tables().streams.at(seat.stream());
+  const uint32_t epoch = std::max(seat.epoch(), std::min(request.epoch(), stream.epoch()));
+  if (room == seat.room() && epoch == seat.epoch() && !request.released_retired())
+    return absl::OkStatus();
+  TB_RETURN_IF_ERROR(AddBlocks(stream, blocks));
+  if (room != seat.room()) seat.set_room_version(NewId());
+  seat.set_room(room);
+  seat.set_epoch(epoch);
+  v1::Change change = ChangeOf(std::move(record));
+  change.set_update(true);
+  Note(std::move(change));
+  AttachmentsChanged(std::string(stream.name()));
+  return absl::OkStatus();
+}
+
 void Ledger::AttachmentsChanged(const std::string& stream) {
-  v1::StreamRecord record = tables().streams.at(stream);
+  v1::StreamRecord record = Revise(tables().streams.at(stream));
   const Attached& attached = records_.AttachedTo(stream);
-  if (!attached.publisher && attached.subscribers.empty()) return Erase(std::move(record));
-  record.set_seats_version(record.seats_version() + 1);
+  if (!attached.publisher && attached.subscribers.empty()) {
+    DropIf(record, [](const v1::BlockRecord&) { return true; });
+    return Erase(std::move(record));
+  }
+  DropOldBoards(record);
   Put(std::move(record));
 }
 
@@ -192,10 +280,15 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::PublishedStream(HoldKey hold) co
 absl::StatusOr<v1::Access> Ledger::AuthorizeAttachment(const v1::HoldRecord& hold,
                                                        ObjectId object) const {
   const v1::StreamRecord& stream = tables().streams.at(StreamOf(hold));
-  const auto has_object = [&](const v1::StreamRecord::Pool& pool) {
-    return absl::c_linear_search(tables().views.at(pool.view()).buffers(), object);
+  const uint32_t oldest = OldestEpochOf(stream, hold);
+  const auto is_board = [&](const v1::StreamRecord::Board& board) {
+    return board.id() == object && board.epoch() >= oldest;
   };
-  if (object == stream.board() || absl::c_any_of(stream.pools(), has_object)) {
+  const auto has_buffer = [&](const v1::BlockRecord& block) {
+    return block.epoch() >= oldest && absl::c_linear_search(BuffersOf(tables(), block), object);
+  };
+  if (object == stream.board() || absl::c_any_of(stream.old_boards(), is_board) ||
+      std::ranges::any_of(BlocksOf(tables(), stream), has_buffer)) {
     return hold.has_publisher() ? v1::ACCESS_READ_WRITE : v1::ACCESS_READ;
   }
   for (const HoldKey key : records_.AttachedTo(stream.name()).subscribers) {
@@ -203,7 +296,7 @@ absl::StatusOr<v1::Access> Ledger::AuthorizeAttachment(const v1::HoldRecord& hol
     if (!own && !hold.has_publisher()) continue;
     const v1::HoldRecord::Subscriber& subscriber = tables().holds.at(key).subscriber();
     if (object == subscriber.seat() || object == subscriber.doorbell() ||
-        (own && object != 0 && object == subscriber.doorbell_ear())) {
+        (own && object != 0 && object == subscriber.doorbell_read())) {
       return v1::ACCESS_READ_WRITE;
     }
   }

@@ -23,6 +23,7 @@ struct Wanted {
   // How many bytes, from the start, may be in huge pages. This may exceed `size`, but the memory
   // grows to it only if all of it can be in huge pages.
   uint64_t huge_page_bytes = 0;
+  bool sparse = false;  // Shared memory may be left with no pages; see Backing.sparse.
 };
 
 // A descriptor, and what its users must know of it.
@@ -48,7 +49,7 @@ class Allocator {
   // Whether it comes out of the memory that the kernel gives to processes.
   virtual bool TakesHostMemory(const std::string& kind) { return GpuSize(kind) == 0; }
 
-  // Makes a zeroed, fully committed buffer. It may take long.
+  // Makes a zeroed buffer, and commits it unless it may be sparse. It may take long.
   virtual absl::StatusOr<Memory> Allocate(const Wanted& wanted) = 0;
 
   // A descriptor to give to a client. Only a memfd's can be made read-only.

@@ -28,6 +28,7 @@ class Allocators {
         heaps_(stored),
         udmabuf_(stored) {}
 
+  MemfdAllocator& shared_memory() { return memfd_; }
   const HugePages& huge_pages() const { return huge_pages_; }
 
   // Whether `kind` could name a kind of memory, on this machine or another.

@@ -33,6 +33,11 @@ absl::StatusOr<Registration> Headroom::Claim(uint64_t bytes) {
   });
 }
 
+Registration Headroom::Promise(uint64_t bytes) {
+  promised_ += bytes;
+  return Registration([this, bytes] { promised_ -= bytes; });
+}
+
 absl::Status Headroom::ClaimForDaemon(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   return Take(bytes, {std::min(keep_free_bytes_, kLastReserve), kLastReserve}, kTrustForDaemon);
@@ -67,7 +72,8 @@ absl::Status Headroom::Take(uint64_t bytes, FreeMemory reserve, absl::Duration t
 void Headroom::Measure() {
   const FreeMemory now = measure_();
   for (const auto part : {&FreeMemory::machine_bytes, &FreeMemory::cgroup_bytes}) {
-    free_.*part = std::clamp(free_.*part, Less(now.*part, uncommitted_), now.*part);
+    const uint64_t unpromised = Less(now.*part, promised_);
+    free_.*part = std::clamp(free_.*part, Less(unpromised, uncommitted_), unpromised);
   }
   measured_at_ = NowNanos();
   taken_ = 0;

@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_DAEMON_MEMORY_HEADROOM_H_
 #define TENSORBROKER_DAEMON_MEMORY_HEADROOM_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -27,6 +28,10 @@ class Headroom {
   // Room for buffers. Keep the claim until they are committed, and so show in a measurement.
   absl::StatusOr<Registration> Claim(uint64_t bytes);
 
+  // Counts sparse buffers as taken while the result lives, since no measurement shows them. Make it
+  // before their claim ends.
+  Registration Promise(uint64_t bytes);
+
   // Room for the daemon's own use. It may take some of what buffers must leave, so that programs
   // can still connect and open what exists when nothing new can be allocated.
   absl::Status ClaimForDaemon(uint64_t bytes);
@@ -43,6 +48,7 @@ class Headroom {
   int64_t measured_at_ = NowNanos();
   uint64_t taken_ = 0;  // Since then.
   uint64_t uncommitted_ = 0;
+  std::atomic<uint64_t> promised_ = 0;
 };
 
 }  // namespace tensorbroker::daemon

@@ -11,8 +11,10 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr int kMadviseCollapse = 25;  // glibc names it only from 2.37.
-constexpr int kMostTries = 3;         // For a page that is busy for a moment.
+// glibc names these only from 2.35 and 2.37.
+constexpr int kMadvisePopulateRead = 22;
+constexpr int kMadviseCollapse = 25;
+constexpr int kMostTries = 3;  // For a page that is busy for a moment.
 
 // The kernel may compact memory for each huge page. Zeroing one is far faster than this pace, so a
 // buffer that falls behind it is waiting for that.
@@ -36,6 +38,8 @@ absl::StatusOr<uint64_t> FindSize(bool enabled) {
 }
 
 bool Collapse(std::byte* start, uint64_t size) {
+  // The kernel leaves a range alone unless it has a page. Reading a hole makes one.
+  if (madvise(start, 1, kMadvisePopulateRead) != 0) return false;
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (madvise(start, size, kMadviseCollapse) == 0) return true;
     if (errno != EAGAIN) break;
@@ -56,11 +60,6 @@ uint64_t HugePages::Commit(int memfd, uint64_t bytes) {
   if (!size_.ok() || bytes < *size_ || !resting_until_.load().passed()) return 0;
   const uint64_t page = *size_;
   const uint64_t whole = bytes / page * page;
-  if (ftruncate(memfd, static_cast<off_t>(bytes)) != 0) return 0;
-  // The kernel leaves a range alone unless it has a page.
-  for (uint64_t offset = 0; offset < whole; offset += page) {
-    if (pwrite(memfd, "", 1, static_cast<off_t>(offset)) != 1) return 0;
-  }
   const absl::StatusOr<Region> region = Region::Map(memfd, whole, {.alignment = page});
   if (!region.ok()) return 0;
 

@@ -23,8 +23,9 @@ class HugePages {
   // `bytes` in whole huge pages, if that wastes less than an eighth of them, and else `bytes`.
   uint64_t RoundUp(uint64_t bytes) const;
 
-  // Makes an empty memfd `bytes` long, and commits huge pages from its start for as long as the
-  // kernel finds them quickly. Gives how many bytes they hold. The rest is not committed.
+  // Commits huge pages from the start of a memfd that has `bytes`, for as long as the kernel finds
+  // them quickly. It keeps the contents. Gives how many bytes they hold. The rest is left as it
+  // was.
   uint64_t Commit(int memfd, uint64_t bytes);
 
  private:

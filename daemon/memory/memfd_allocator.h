@@ -22,6 +22,10 @@ class MemfdAllocator final : public Allocator {
   absl::StatusOr<UniqueFd> Export(int fd, bool writable) override;
   bool InUse(int fd) override;
 
+  // Gives a sparse memfd all its pages, and updates `backing`. It keeps the bytes, even while
+  // another process writes them.
+  absl::Status Commit(int fd, uint64_t size, v1::Backing& backing);
+
  private:
   HugePages* const huge_pages_;
 };

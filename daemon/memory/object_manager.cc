@@ -1,6 +1,7 @@
 #include "daemon/memory/object_manager.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -87,6 +88,8 @@ Demand ObjectManager::LikelyDemandOf(const Order& order) {
 
 absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
     const std::vector<Order>& orders) {
+  if (orders.front().commit) return Commit(orders);
+
   // Refuse a pool that cannot fit before allocating any of it.
   Demand whole{.uid = orders.front().record.payer()};
   Demand rounded{.uid = whole.uid, .memory = kSharedMemory};
@@ -168,13 +171,32 @@ absl::Status ObjectManager::MakeMemoryOfKind(const Order& order, bool round_up,
                                            .size = demand.bytes,
                                            .label = absl::StrCat("tensorbroker:", record.id()),
                                            .gpu = order.gpu,
-                                           .huge_page_bytes = is_buffer ? charge->bytes : 0}));
+                                           .huge_page_bytes = is_buffer ? charge->bytes : 0,
+                                           .sparse = order.sparse}));
   *record.mutable_backing() = std::move(memory.backing);
   quota_.Lower(charge, DemandOf(record).bytes);
   TB_RETURN_IF_ERROR(Keep(record, std::move(memory.fd), std::move(charge)));
   const std::lock_guard lock(mutex_);
   objects_.at(record.id()).lease = std::move(memory.lease);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Commit(
+    const std::vector<Order>& orders) {
+  std::vector<v1::ObjectRecord> committed;
+  for (const Order& order : orders) {
+    v1::ObjectRecord record = order.record;
+    std::unique_lock lock(mutex_);
+    if (!objects_.contains(record.id())) continue;
+    const ObjectStore::Entry fd = objects_.at(record.id()).fd;
+    lock.unlock();
+    TB_RETURN_IF_ERROR(
+        allocators_.shared_memory().Commit(fd->get(), record.size(), *record.mutable_backing()));
+    lock.lock();
+    if (objects_.contains(record.id())) objects_.at(record.id()).promise = {};
+    committed.push_back(std::move(record));
+  }
+  return committed;
 }
 
 absl::Status ObjectManager::Import(const OfferedFd& offered, v1::ObjectRecord& record) {
@@ -224,6 +246,7 @@ ObjectManager::Object ObjectManager::ObjectOf(const v1::ObjectRecord& record, Ob
                 allocators_.Of(record.memory()).value_or(nullptr)};
   if (record.backing().imported() != 0) object.imported = record.backing().type();
   object.adopted = record.adopted();
+  if (record.backing().sparse()) object.promise = headroom_.Promise(object.charge->bytes);
   return object;
 }
 
@@ -271,6 +294,7 @@ bool ObjectManager::TryClose(Object& object) {
       (object.allocator->InUse(object.fd->get()) || imported_back())) {
     return false;
   }
+  object.promise = {};
   // The refund comes first, so that whoever released this can allocate again at once.
   object.charge.reset();
   workers_.DiscardMemory(std::move(object.fd));
@@ -279,6 +303,13 @@ bool ObjectManager::TryClose(Object& object) {
 
 void ObjectManager::Sweep() {
   lingering_.remove_if([this](Object& object) { return TryClose(object); });
+}
+
+uint64_t ObjectManager::AbsentBytes(const v1::ObjectRecord& record) const {
+  constexpr uint64_t kStatBlockBytes = 512;
+  struct stat file{};
+  if (!record.backing().sparse() || fstat(Borrow(record.id()), &file) != 0) return 0;
+  return record.size() - std::min<uint64_t>(record.size(), file.st_blocks * kStatBlockBytes);
 }
 
 uint64_t ObjectManager::lingering_bytes() {

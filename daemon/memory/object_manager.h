@@ -30,6 +30,8 @@ struct Order {
   uint32_t gpu = 0;                       // Whose memory, if it is a GPU's.
   std::optional<OfferedFd> offered = {};  // To import instead, or to adopt if the record says so.
   std::optional<uid_t> first_payer = {};  // Pays instead of the record's payer, if it has the room.
+  bool sparse = false;                    // As in Wanted.
+  bool commit = false;  // The record is that of a sparse object, which is to get its pages.
 };
 
 // Thread-safe.
@@ -69,6 +71,9 @@ class ObjectManager {
 
   uint64_t lingering_bytes();
 
+  // How many bytes of a sparse object have no pages yet, or 0.
+  uint64_t AbsentBytes(const v1::ObjectRecord& record) const;
+
  private:
   struct Object {
     ObjectStore::Entry fd;
@@ -77,6 +82,7 @@ class ObjectManager {
     std::optional<v1::Backing::Type> imported = {};
     bool adopted = false;
     std::shared_ptr<void> lease = nullptr;
+    Registration promise = {};  // Of its pages, while it is sparse.
   };
 
   absl::StatusOr<Charge> Reserve(const Demand& demand);
@@ -87,6 +93,7 @@ class ObjectManager {
   Demand LikelyDemandOf(const Order& order);
   absl::Status MakeMemory(const Order& order, bool round_up, v1::ObjectRecord& record);
   absl::Status MakeMemoryOfKind(const Order& order, bool round_up, v1::ObjectRecord& record);
+  absl::StatusOr<std::vector<v1::ObjectRecord>> Commit(const std::vector<Order>& orders);
   absl::Status Import(const OfferedFd& offered, v1::ObjectRecord& record);
   absl::Status MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end);
   absl::Status Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge);

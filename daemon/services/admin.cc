@@ -140,9 +140,13 @@ absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
   stats.set_tickets(tables.tickets.size());
   stats.set_holds(tables.holds.size());
   stats.set_lingering_bytes(object_manager_.lingering_bytes());
+  uint64_t absent_bytes = 0;
+  for (const auto& [id, object] : transaction.ledger().tables().objects)
+    absent_bytes += object_manager_.AbsentBytes(object);
   const Limits& limits = quota_.limits();
   const Quota::Accounts spent = quota_.spent();
   stats.set_charged_bytes(spent.total.bytes);
+  stats.set_resident_bytes(spent.total.bytes - std::min(spent.total.bytes, absent_bytes));
   stats.set_budget_bytes(limits.bytes);
   for (const auto& [uid, user] : spent.by_user) {
     AddUsage(*stats.mutable_by_user(), absl::StrCat(uid), user.bytes,

@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "daemon/ledger/rights.h"
+#include "shm/os/clock.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -13,12 +14,10 @@ namespace {
 
 constexpr int kListPage = 1000;
 
-// `answer` is a Grant or a Pool.
+// `answer` is a Grant or a Block.
 template <typename Answer>
-void AddView(const Tables& tables, ViewId id, Answer& answer) {
-  const v1::ViewRecord& view = tables.views.at(id);
-  std::ignore = answer.mutable_layout()->ParseFromString(view.layout());  // It was validated.
-  for (const ObjectId object : view.buffers()) {
+void AddBuffers(const Tables& tables, absl::Span<const ObjectId> ids, Answer& answer) {
+  for (const ObjectId object : ids) {
     const v1::ObjectRecord& record = tables.objects.at(object);
     v1::Buffer& buffer = *answer.add_buffers();
     buffer.set_id(object);
@@ -28,23 +27,27 @@ void AddView(const Tables& tables, ViewId id, Answer& answer) {
   }
 }
 
-v1::Pool PoolFrom(const Ledger& ledger, const v1::StreamRecord& stream, const PoolRecord& record) {
-  v1::Pool pool;
-  pool.set_first_generation(FirstGenerationOf(record));
-  pool.set_generation(record.generation());
-  AddView(ledger.tables(), record.view(), pool);
-  *pool.mutable_slots() = record.slots();
-  for (const PoolRecord& kept : stream.pools()) pool.add_kept(kept.generation());
-  return pool;
+v1::Block BlockFrom(const Tables& tables, const v1::BlockRecord& record) {
+  v1::Block block;
+  block.set_id(record.id());
+  if (record.view() != 0) block.set_layout(tables.views.at(record.view()).layout());
+  AddBuffers(tables, BuffersOf(tables, record), block);
+  block.set_first_slot(record.first_slot());
+  block.set_count(record.count());
+  block.set_use(record.use());
+  block.set_epoch(record.epoch());
+  block.set_retired(record.retired());
+  return block;
 }
 
 v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   v1::Seat seat;
   seat.set_id(hold.subscriber().seat());
   seat.set_doorbell(hold.subscriber().doorbell());
-  seat.set_doorbell_ear(hold.subscriber().doorbell_ear());
+  seat.set_doorbell_read(hold.subscriber().doorbell_read());
   seat.set_delivery(hold.subscriber().delivery());
-  seat.set_max_held(hold.subscriber().max_held());
+  seat.set_room(hold.subscriber().room());
+  seat.set_backlog(hold.subscriber().backlog());
   seat.set_process(Describe(ledger.ProcessOf(hold.client())));
   return seat;
 }
@@ -53,6 +56,7 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
 template <typename Table, typename Describe>
 v1::ListResponse ListTable(const Table& table, const v1::ListRequest& request, Describe describe) {
   v1::ListResponse list;
+  list.set_now(NowNanos());
   auto next = request.after() < request.prefix() ? table.lower_bound(request.prefix())
                                                  : table.upper_bound(request.after());
   for (; next != table.end() && next->first.starts_with(request.prefix()); ++next) {
@@ -73,7 +77,9 @@ v1::ListResponse ListTable(const Table& table, const v1::ListRequest& request, D
 absl::StatusOr<v1::Grant> GrantOf(const Ledger& ledger, HoldKey hold) {
   TB_ASSIGN_OR_RETURN(const v1::HoldRecord::Handle* handle, ledger.HandleOf(hold));
   v1::Grant grant;
-  AddView(ledger.tables(), handle->view(), grant);
+  const v1::ViewRecord& view = ledger.tables().views.at(handle->view());
+  std::ignore = grant.mutable_layout()->ParseFromString(view.layout());  // It was validated.
+  AddBuffers(ledger.tables(), view.buffers(), grant);
   grant.set_access(handle->access());
   grant.set_generation(handle->generation());
   return grant;
@@ -83,12 +89,10 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.AttachedStream(hold));
   v1::Attachment attachment;
   attachment.set_stream(stream->id());
-  *attachment.mutable_geometry() = stream->geometry();
-  attachment.set_board(stream->board());
-  *attachment.mutable_pool() = PoolFrom(ledger, *stream, NewestPool(*stream));
-  const v1::HoldRecord& record = ledger.tables().holds.at(hold);
-  if (record.has_subscriber()) *attachment.mutable_seat() = SeatFrom(ledger, record);
-  if (record.has_publisher()) {
+  attachment.set_since(stream->since());
+  *attachment.mutable_table() = *TableOf(ledger, hold, /*since=*/0);
+  if (const v1::HoldRecord& record = ledger.tables().holds.at(hold); record.has_publisher()) {
+    attachment.set_took_over(record.publisher().took_over());
     v1::Permissions& permissions = *attachment.mutable_permissions() = stream->permissions();
     if (stream->owner() != ledger.ProcessOf(hold.client).uid() &&
         !absl::c_linear_search(permissions.writers().users(), stream->owner())) {
@@ -98,25 +102,32 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   return attachment;
 }
 
-absl::StatusOr<v1::Pool> PoolOf(const Ledger& ledger, HoldKey hold, uint32_t generation) {
+absl::StatusOr<v1::Table> TableOf(const Ledger& ledger, HoldKey hold, uint64_t since) {
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.AttachedStream(hold));
-  if (const PoolRecord* record =
-          generation == 0 ? &NewestPool(*stream) : PoolServing(*stream, generation)) {
-    return PoolFrom(ledger, *stream, *record);
+  const v1::HoldRecord& record = ledger.tables().holds.at(hold);
+  const uint32_t oldest = OldestEpochOf(*stream, record);
+  v1::Table table;
+  table.set_version(stream->version());
+  for (const v1::StreamRecord::Board& each : BoardsOf(*stream)) {
+    if (each.epoch() < oldest) continue;
+    v1::Table::Board& board = *table.add_boards();
+    board.set_epoch(each.epoch());
+    board.set_id(each.id());
+    *board.mutable_geometry() = each.geometry();
   }
-  return absl::NotFoundError(absl::StrFormat("stream %s has no generation %d of its pool",
-                                             Quote(stream->name()), generation));
-}
-
-absl::StatusOr<v1::SeatList> SeatsOf(const Ledger& ledger, HoldKey hold) {
-  TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.PublishedStream(hold));
-  v1::SeatList list;
-  list.set_version(stream->seats_version());
-  for (const PoolRecord& pool : stream->pools()) list.add_kept(pool.generation());
-  for (const HoldKey key : ledger.records().AttachedTo(stream->name()).subscribers) {
-    *list.add_seats() = SeatFrom(ledger, ledger.tables().holds.at(key));
+  for (const v1::BlockRecord& block : BlocksOf(ledger.tables(), *stream)) {
+    if (block.epoch() < oldest) continue;
+    table.add_block_ids(block.id());
+    if (block.version() > since) *table.add_blocks() = BlockFrom(ledger.tables(), block);
   }
-  return list;
+  for (const HoldKey key : record.has_publisher() ? ledger.SeatsOf(*stream) : std::vector{hold}) {
+    *table.add_seats() = SeatFrom(ledger, ledger.tables().holds.at(key));
+  }
+  table.set_layout(stream->layout());
+  table.set_imported(stream->imported());
+  table.set_needed_slots(ledger.NeededSlots(*stream));
+  table.set_warm_slots(stream->sparse() ? ledger.WarmSlots(*stream) : 0);
+  return table;
 }
 
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request) {
@@ -135,6 +146,7 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
     if (request.describe() && stream.name() != request.prefix()) return false;
     entry.set_generation(stream.id());
     entry.set_access(*most);
+    entry.set_since(stream.since());
     entry.set_peer(stream.peer_id());
     if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
       entry.set_published(true);
@@ -142,7 +154,7 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
     }
     if (request.describe()) {
       *entry.mutable_geometry() = stream.geometry();
-      entry.set_layout(ledger.tables().views.at(NewestPool(stream).view()).layout());
+      entry.set_layout(stream.layout());
     }
     return true;
   };

@@ -14,8 +14,7 @@ namespace tensorbroker::daemon {
 // Each fails if the hold is of another kind.
 absl::StatusOr<v1::Grant> GrantOf(const Ledger& ledger, HoldKey hold);
 absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold);
-absl::StatusOr<v1::Pool> PoolOf(const Ledger& ledger, HoldKey hold, uint32_t generation);
-absl::StatusOr<v1::SeatList> SeatsOf(const Ledger& ledger, HoldKey hold);
+absl::StatusOr<v1::Table> TableOf(const Ledger& ledger, HoldKey hold, uint64_t since);
 
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request);
 

@@ -32,10 +32,11 @@ void Broker::Allocate(Transaction& transaction, ClientId client, const v1::Alloc
   const auto attempt = [this, hold, &request, layout = LayoutToAllocate(request.layout())](
                            Ledger& ledger, NewObjects buffers) -> Step {
     if (!layout.ok()) return layout.status();
-    if (!buffers.empty()) return ledger.Allocate(hold, *layout, buffers);
-    TB_ASSIGN_OR_RETURN(const Recipe recipe,
-                        Recipe::Of(object_manager_.allocators(), *layout, request.memory()));
-    std::vector<Order> orders = recipe.Orders(ledger, ledger.ProcessOf(hold.client).uid(), 1);
+    if (!buffers.empty())
+      return ledger.Allocate(hold, *layout, buffers, request.pass_on_read_only());
+    TB_ASSIGN_OR_RETURN(const SlotSpec spec,
+                        SlotSpec::Of(object_manager_.allocators(), *layout, request.memory()));
+    std::vector<Order> orders = spec.Orders(ledger, ledger.ProcessOf(hold.client).uid());
     TakeFromOffer(hold.client, request.offer(), orders);
     return Step::Make(std::move(orders));
   };
@@ -96,16 +97,6 @@ absl::StatusOr<v1::ListResponse> Broker::List(const Ledger& ledger, ClientId cli
     TB_RETURN_IF_ERROR(links_.Of(ledger, client).WatchStreams(request.watch(), request.prefix()));
   }
   return ListFor(ledger, client, request);
-}
-
-absl::StatusOr<v1::SeatList> Broker::GetSeats(const Ledger& ledger, ClientId client,
-                                              const v1::GetSeatsRequest& request) {
-  return SeatsOf(ledger, {client, request.hold()});
-}
-
-absl::StatusOr<v1::Pool> Broker::GetPool(const Ledger& ledger, ClientId client,
-                                         const v1::GetPoolRequest& request) {
-  return PoolOf(ledger, {client, request.hold()}, request.generation());
 }
 
 }  // namespace tensorbroker::daemon

@@ -38,11 +38,14 @@ class Broker {
                     const v1::CreateStreamRequest& request, const Reply<v1::Attachment>& reply);
   void Subscribe(Transaction& transaction, ClientId client, const v1::SubscribeRequest& request,
                  const Reply<v1::Attachment>& reply);
-  void ReplacePool(Transaction& transaction, ClientId client, const v1::ReplacePoolRequest& request,
-                   const Reply<v1::Pool>& reply);
-
+  void UpdateTable(Transaction& transaction, ClientId client, const v1::UpdateTableRequest& request,
+                   const Reply<v1::Table>& reply);
+  void UpdateSeat(Transaction& transaction, ClientId client, const v1::UpdateSeatRequest& request,
+                  const Reply<v1::Table>& reply);
   void KeepFrame(Transaction& transaction, ClientId client, const v1::KeepFrameRequest& request,
                  const Reply<v1::Grant>& reply);
+
+  // Healing: broker_adoption.cc.
   void AdoptStream(Transaction& transaction, ClientId client, const v1::AdoptStreamRequest& request,
                    const Reply<v1::Attachment>& reply);
   void ReclaimSeat(Transaction& transaction, ClientId client, const v1::ReclaimSeatRequest& request,
@@ -59,10 +62,6 @@ class Broker {
                                             const v1::UnbindRequest& request);
   absl::StatusOr<v1::ListResponse> List(const Ledger& ledger, ClientId client,
                                         const v1::ListRequest& request);
-  absl::StatusOr<v1::SeatList> GetSeats(const Ledger& ledger, ClientId client,
-                                        const v1::GetSeatsRequest& request);
-  absl::StatusOr<v1::Pool> GetPool(const Ledger& ledger, ClientId client,
-                                   const v1::GetPoolRequest& request);
 
  private:
   // Runs a call that takes `hold`, and answers with `describe`. If the hold exists, the client has
@@ -77,17 +76,11 @@ class Broker {
   void TakeBuffers(Transaction& transaction, ClientId client, const Request& request,
                    PendingCall call, const Reply<v1::Grant>& reply);
 
-  // For one slot of a new pool, or for all of a packed one.
-  absl::StatusOr<Recipe> PoolRecipe(
-      const v1::Geometry& geometry, const Layout& layout,
-      const google::protobuf::RepeatedPtrField<std::string>& memory) const;
-  absl::StatusOr<std::vector<Order>> OrderFirstPool(Ledger& ledger, ClientId client,
-                                                    const v1::CreateStreamRequest& request,
-                                                    const Layout& layout, uint32_t needed_slots);
-  Step OrderStream(Ledger& ledger, ClientId client, const v1::CreateStreamRequest& request,
-                   const Layout& layout);
-  Step AttemptNewPool(Ledger& ledger, HoldKey hold, const v1::ReplacePoolRequest& request,
-                      const Layout& layout, SlotStock& stock, NewObjects made);
+  // Runs a call that answers with the table of the stream that its hold is on.
+  template <typename Request>
+  void AnswerWithTable(Transaction& transaction, ClientId client, const Request& request,
+                       std::function<Step(Ledger&, NewObjects)> attempt,
+                       const Reply<v1::Table>& reply);
 
   ObjectManager& object_manager_;
   PendingCalls& pending_calls_;

@@ -21,6 +21,7 @@ namespace {
 constexpr int kPacketsAtOnce = 8;
 // Batches of one user's descriptors that may wait to be closed.
 constexpr size_t kMostUnclosed = 256;
+constexpr size_t kMostStaleNotices = 2048;
 constexpr size_t kMaxWatches = 256;
 
 bool IsPidfd(int fd) {
@@ -206,10 +207,13 @@ void Link::Break(const absl::Status& why) {
 }
 
 void Link::HoldChanged(const Ledger& ledger, uint64_t hold) {
-  // Those of streams that it has since let go would pile up for a client that never reads.
-  std::erase_if(changed_holds_, [&](uint64_t old) {
-    return !ledger.tables().holds.contains({parts_.client, old}) && !watches_.contains(old);
-  });
+  // Those of streams that it has since let go would pile up for a client that never reads. A few
+  // may be seats that a takeover has shut out, which it must hear of.
+  if (changed_holds_.size() > kMostStaleNotices) {
+    std::erase_if(changed_holds_, [&](uint64_t old) {
+      return !ledger.tables().holds.contains({parts_.client, old}) && !watches_.contains(old);
+    });
+  }
   changed_holds_.insert(hold);
   Flush(ledger);
 }

@@ -110,6 +110,13 @@ void LinkServer::TellClients(const Ledger& ledger, const v1::ChangeSet& change_s
       told_.erase(change.stream().id());
     }
   }
+  for (const v1::Change& change : change_set.changes()) {  // Those that a takeover has shut out.
+    const v1::HoldRecord& hold = change.hold();
+    if (change.erase() && hold.has_subscriber() && relisted.contains(StreamOf(hold)) &&
+        links_.contains(hold.client()) && ledger.records().AttachedTo(StreamOf(hold)).publisher) {
+      Of(ledger, hold.client()).HoldChanged(ledger, hold.id());
+    }
+  }
   for (const std::string& name : ChangedStreams(change_set)) {
     if (const v1::StreamRecord* stream = Find(ledger.tables().streams, name))
       TellAttached(ledger, *stream);
@@ -123,7 +130,8 @@ void LinkServer::TellAttached(const Ledger& ledger, const v1::StreamRecord& stre
   const Attached& attached = ledger.records().AttachedTo(stream.name());
   if (attached.publisher)
     Of(ledger, attached.publisher->client).HoldChanged(ledger, attached.publisher->id);
-  if (std::exchange(told_[stream.id()], stream.pools_version()) == stream.pools_version()) return;
+  if (std::exchange(told_[stream.id()], stream.mappings_version()) == stream.mappings_version())
+    return;
   for (const HoldKey key : attached.subscribers) {
     if (links_.contains(key.client)) Of(ledger, key.client).HoldChanged(ledger, key.id);
   }

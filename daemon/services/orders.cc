@@ -2,17 +2,16 @@
 
 #include "absl/algorithm/container.h"
 #include "proto/layout_codec.h"
+#include "proto/wire.h"
 #include "shm/status_macros.h"
+#include "shm/stream/board.h"
 #include "shm/stream/geometry.h"
 
 namespace tensorbroker::daemon {
 namespace {
 
-Order BufferOrder(const BufferSpec& buffer, std::vector<std::string> kinds) {
-  Order order{.kinds = std::move(kinds)};
-  order.record.set_size(buffer.size);
-  if (buffer.device.type == DeviceType::kGpu) order.gpu = buffer.device.index;
-  return order;
+uint32_t GpuOf(const BufferSpec& buffer) {
+  return buffer.device.type == DeviceType::kGpu ? buffer.device.index : 0;
 }
 
 }  // namespace
@@ -32,51 +31,75 @@ absl::StatusOr<Layout> LayoutToAllocate(const v1::Layout& message) {
   return layout;
 }
 
-absl::StatusOr<Recipe> Recipe::Of(const Allocators& allocators, const Layout& layout,
-                                  const google::protobuf::RepeatedPtrField<std::string>& memory) {
-  Recipe recipe;
+Order OrderBoard(Ledger& ledger, uid_t payer, const v1::Geometry& geometry) {
+  Order order = OrderOne(ledger, payer, v1::ObjectRecord::BOARD,
+                         stream::Board::SizeFor(*wire::ToGeometry(geometry)));
+  order.sparse = geometry.elastic();
+  return order;
+}
+
+absl::StatusOr<SlotSpec> SlotSpec::Of(
+    const Allocators& allocators, const Layout& layout,
+    const google::protobuf::RepeatedPtrField<std::string>& memory) {
+  SlotSpec spec;
+  spec.layout_ = layout;
   for (const BufferSpec& buffer : layout.buffers()) {
-    TB_ASSIGN_OR_RETURN(auto kinds, allocators.Place(buffer, {memory.begin(), memory.end()}));
-    recipe.orders_.push_back(BufferOrder(buffer, std::move(kinds)));
+    TB_ASSIGN_OR_RETURN(spec.kinds_.emplace_back(),
+                        allocators.Place(buffer, {memory.begin(), memory.end()}));
   }
-  return recipe;
+  return spec;
 }
 
-absl::StatusOr<Recipe> Recipe::Of(const Tables& tables, const v1::StreamRecord& stream) {
-  const PoolRecord& pool = NewestPool(stream);
-  TB_ASSIGN_OR_RETURN(const Layout layout, ParseLayout(tables.views.at(pool.view()).layout()));
-  const std::vector<ObjectId> model = SlotsOf(tables, stream, pool).begin()->second;
-  if (model.size() != layout.buffers().size()) {
-    return absl::DataLossError("the stream's pool does not match its layout");
-  }
-  Recipe recipe;
-  for (size_t index = 0; index < model.size(); ++index) {
-    recipe.orders_.push_back(
-        BufferOrder(layout.buffers()[index], {tables.objects.at(model[index]).memory()}));
-  }
-  return recipe;
+absl::StatusOr<SlotSpec> SlotSpec::Of(const Allocators& allocators, const Tables& tables,
+                                      const v1::StreamRecord& stream) {
+  TB_ASSIGN_OR_RETURN(const Layout layout, ParseLayout(stream.layout()));
+  TB_ASSIGN_OR_RETURN(SlotSpec spec, Of(allocators, layout, stream.memory()));
+  const auto blocks = BlocksOf(tables, stream);
+  const auto model = std::ranges::find_if(blocks, IsActive);
+  if (model == blocks.end() || !spec.Allows(tables, *model)) return spec;
+  auto kinds = spec.kinds_.begin();
+  for (const ObjectId id : BuffersOf(tables, *model)) *kinds++ = {tables.objects.at(id).memory()};
+  return spec;
 }
 
-absl::Status Recipe::Pack(const Layout& layout, uint32_t slots) {
-  for (size_t index = 0; index < orders_.size(); ++index) {
-    const BufferSpec& buffer = layout.buffers()[index];
-    Order& order = orders_[index];
-    if (!absl::c_linear_search(order.kinds, kSharedMemory)) {
-      return absl::InvalidArgumentError(
-          "a stream of more than 1,024 slots can be only in \"shm\" memory; lower its depth");
-    }
-    order.kinds = {kSharedMemory};
-    order.record.set_size(stream::PackedStride(buffer.size, buffer.alignment) * slots);
-  }
-  return absl::OkStatus();
+PoolShape SlotSpec::ShapeFor(const v1::Geometry& geometry, bool imported) const {
+  PoolShape shape{.imported = imported};
+  for (const BufferSpec& buffer : layout_.buffers())
+    shape.slot_bytes += stream::PackedStride(buffer.size, buffer.alignment);
+  // A pool that is too deep for a block in each slot takes shared memory even as a second choice.
+  const bool deep = geometry.depth() + geometry.loans() > stream::kMaxBlocks - stream::kMaxHeld / 2;
+  const bool small = shape.slot_bytes <= stream::kSmallFrameBytes;
+  const bool shared = absl::c_all_of(kinds_, [&](const std::vector<std::string>& kinds) {
+    return kinds.front() == kSharedMemory ||
+           (deep && small && absl::c_linear_search(kinds, kSharedMemory));
+  });
+  if (geometry.elastic() && shared && !imported) (small ? shape.packed : shape.sparse) = true;
+  return shape;
 }
 
-std::vector<Order> Recipe::Orders(Ledger& ledger, uid_t payer, size_t copies) const {
+bool SlotSpec::Allows(const Tables& tables, const v1::BlockRecord& block) const {
+  const absl::Span<const ObjectId> ids = BuffersOf(tables, block);
+  if (ids.size() != kinds_.size()) return false;
+  for (size_t index = 0; index < ids.size(); ++index) {
+    const auto is_its_kind = [&](const std::string& kind) {
+      return Allocators::Canonical(kind, GpuOf(layout_.buffers()[index])) ==
+             tables.objects.at(ids[index]).memory();
+    };
+    if (absl::c_none_of(kinds_[index], is_its_kind)) return false;
+  }
+  return true;
+}
+
+std::vector<Order> SlotSpec::Orders(Ledger& ledger, uid_t payer, const PlannedBlock& block) const {
   std::vector<Order> orders;
-  while (orders.size() < copies * buffers()) {
-    Order& order = orders.emplace_back(orders_[orders.size() % buffers()]);
-    order.record.set_id(ledger.NewId());
-    order.record.set_payer(payer);
+  for (const BufferSpec& buffer : layout_.buffers()) {
+    Order order = OrderOne(ledger, payer, v1::ObjectRecord::BUFFER,
+                           stream::BlockBytes(buffer.size, buffer.alignment, block.count));
+    if (block.count == 1 && block.use != v1::BLOCK_ANNEX) order.kinds = kinds_[orders.size()];
+    order.gpu = GpuOf(buffer);
+    order.sparse = block.sparse;
+    if (block.payer != payer) order.first_payer = block.payer;
+    orders.push_back(std::move(order));
   }
   return orders;
 }
@@ -87,19 +110,22 @@ void TakeFromOffer(ClientId client, uint64_t offer, std::vector<Order>& orders) 
   }
 }
 
-Step SlotStock::With(Ledger& ledger, uid_t payer, const Recipe& recipe, Purpose purpose,
-                     size_t count, NewObjects made, absl::FunctionRef<Step(NewObjects)> use) {
-  if (std::exchange(purpose_, purpose) != purpose) start_ = made.size();
-  const size_t ready = (made.size() - start_) / recipe.buffers();
-  if (ready < count) return Step::Make(recipe.Orders(ledger, payer, count - ready));
-  return use(made.subspan(start_, count * recipe.buffers()));
-}
-
-Step SlotStock::With(Ledger& ledger, uid_t payer, const v1::StreamRecord& stream, size_t count,
-                     NewObjects made, absl::FunctionRef<Step(NewObjects)> use) {
-  if (count == 0) return use({});
-  TB_ASSIGN_OR_RETURN(const Recipe recipe, Recipe::Of(ledger.tables(), stream));
-  return With(ledger, payer, recipe, {stream.id(), OriginOf(NewestPool(stream))}, count, made, use);
+std::vector<Order> PendingBlockAllocations::Supply(Ledger& ledger, uid_t payer,
+                                                   const SlotSpec& spec, NewObjects made,
+                                                   BlockPlan& plan) {
+  if (std::exchange(spec_, spec) != spec) ordered_.clear();
+  std::multimap<Kind, size_t> unused = ordered_;
+  std::vector<Order> orders;
+  for (PlannedBlock& block : plan) {
+    const Kind kind(block.count, block.payer, block.sparse);
+    if (const auto ready = unused.extract(kind)) {
+      block.buffers = made.subspan(ready.mapped(), spec.layout().buffers().size());
+    } else {
+      ordered_.emplace(kind, made.size() + orders.size());
+      absl::c_move(spec.Orders(ledger, payer, block), std::back_inserter(orders));
+    }
+  }
+  return orders;
 }
 
 }  // namespace tensorbroker::daemon

@@ -3,8 +3,10 @@
 #ifndef TENSORBROKER_DAEMON_SERVICES_ORDERS_H_
 #define TENSORBROKER_DAEMON_SERVICES_ORDERS_H_
 
+#include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "daemon/ledger/ledger.h"
@@ -19,48 +21,57 @@ Order OrderOne(Ledger& ledger, uid_t payer, v1::ObjectRecord::Role role, uint64_
 // The layout of a request that allocates.
 absl::StatusOr<Layout> LayoutToAllocate(const v1::Layout& message);
 
+// An order for a stream's board.
+Order OrderBoard(Ledger& ledger, uid_t payer, const v1::Geometry& geometry);
+
 // What the buffers of one set, or of one slot, are made from.
-class Recipe {
+class SlotSpec {
  public:
   // `memory` is the kinds that the caller accepts.
-  static absl::StatusOr<Recipe> Of(const Allocators& allocators, const Layout& layout,
-                                   const google::protobuf::RepeatedPtrField<std::string>& memory);
-  // For another slot of a stream's newest pool.
-  static absl::StatusOr<Recipe> Of(const Tables& tables, const v1::StreamRecord& stream);
+  static absl::StatusOr<SlotSpec> Of(const Allocators& allocators, const Layout& layout,
+                                     const google::protobuf::RepeatedPtrField<std::string>& memory);
 
-  // Makes each buffer big enough for all the slots of a packed pool.
-  absl::Status Pack(const Layout& layout, uint32_t slots);
+  // For another slot of a stream's pool, in the kinds of memory that it has.
+  static absl::StatusOr<SlotSpec> Of(const Allocators& allocators, const Tables& tables,
+                                     const v1::StreamRecord& stream);
 
-  size_t buffers() const { return orders_.size(); }
-  std::vector<Order> Orders(Ledger& ledger, uid_t payer, size_t copies) const;
+  const Layout& layout() const { return layout_; }
+  PoolShape ShapeFor(const v1::Geometry& geometry, bool imported = false) const;
+
+  // Whether each buffer of a block is in a kind of memory that this allows.
+  bool Allows(const Tables& tables, const v1::BlockRecord& block) const;
+
+  // For one block. A block of several slots is in shared memory.
+  std::vector<Order> Orders(Ledger& ledger, uid_t payer, const PlannedBlock& block) const;
+  std::vector<Order> Orders(Ledger& ledger, uid_t payer) const {
+    return Orders(ledger, payer, {.payer = payer});
+  }
+
+  friend bool operator==(const SlotSpec&, const SlotSpec&) = default;
 
  private:
-  std::vector<Order> orders_;  // With no id or payer.
+  Layout layout_;
+  std::vector<std::vector<std::string>> kinds_;  // For each buffer, best first.
 };
 
 // Makes `orders` import the descriptors of a client's offer, if there is one.
 void TakeFromOffer(ClientId client, uint64_t offer, std::vector<Order>& orders);
 
-// Keeps track of the buffers that one pending call has ordered for new slots. They are made outside
-// the lock, so meanwhile the pool may come to need more, or be replaced by one that they do not
-// suit.
-class SlotStock {
+// The buffers that one pending call has ordered for new blocks. They are made outside the lock, so
+// the plan of its next attempt may be another, and they may suit only some of its blocks.
+class PendingBlockAllocations {
  public:
-  // The pool that buffers were ordered for: its stream's id and its origin, or zeros for a new
-  // pool.
-  using Purpose = std::pair<uint64_t, uint32_t>;
-  // If `made` has the buffers of `count` slots, gives the result of `use` on them. Otherwise orders
-  // the rest. Buffers that were ordered for another `purpose` do not count.
-  Step With(Ledger& ledger, uid_t payer, const Recipe& recipe, Purpose purpose, size_t count,
-            NewObjects made, absl::FunctionRef<Step(NewObjects)> use);
-
-  // The same, for slots like those of the stream's newest pool.
-  Step With(Ledger& ledger, uid_t payer, const v1::StreamRecord& stream, size_t count,
-            NewObjects made, absl::FunctionRef<Step(NewObjects)> use);
+  // Gives each block of `plan` its buffers, from `made`. If some lack them, it gives the orders for
+  // those, which the call must place. `payer` pays where a block's own payer cannot.
+  std::vector<Order> Supply(Ledger& ledger, uid_t payer, const SlotSpec& spec, NewObjects made,
+                            BlockPlan& plan);
 
  private:
-  std::optional<Purpose> purpose_;
-  size_t start_ = 0;  // In `made`, of the first buffer for that purpose.
+  using Kind = std::tuple<uint32_t, uid_t, bool>;  // A block's count, payer and sparseness.
+
+  SlotSpec spec_;
+  std::multimap<Kind, size_t>
+      ordered_;  // For that spec: where each block's buffers start in `made`.
 };
 
 }  // namespace tensorbroker::daemon

@@ -42,14 +42,6 @@ void PendingCalls::Run(Transaction& transaction, PendingCall call) {
   Attempt(transaction, running);
 }
 
-uint32_t PendingCalls::AwaitedRoom(const std::string& stream) const {
-  uint32_t room = 0;
-  for (const auto& [deadline, running] : waiting_) {
-    if (running->call.topic == stream) room += running->call.room;
-  }
-  return room;
-}
-
 void PendingCalls::Stop(Transaction& transaction) {
   stopped_ = true;
   RetryIf(transaction, [](const PendingCall&) { return true; });

@@ -44,7 +44,6 @@ struct PendingCall {
   ClientId client = 0;
   size_t bytes = 0;        // Of its request.
   std::string topic = {};  // The name or stream whose changes it waits for.
-  uint32_t room = 0;       // The slots that it will need of that stream.
   Deadline deadline = Deadline::At(0);
   // Both run in a transaction, and `attempt` only while the client is connected. `attempt` gets
   // every object that its earlier attempts ordered, in order. Those that the ledger has not taken
@@ -71,9 +70,6 @@ class PendingCalls {
   absl::Status Start(EventLoop& loop);
 
   void Run(Transaction& transaction, PendingCall call);
-
-  // The slots that calls which wait for a stream will need.
-  uint32_t AwaitedRoom(const std::string& stream) const;
 
   // Fails every call, now and from now on.
   void Stop(Transaction& transaction);

@@ -80,7 +80,9 @@ std::vector<std::string> LargestHolders(const Ledger& ledger, ClientId client,
       return stream.service().empty() ? "stream " + Quote(stream.name())
                                       : "service " + Quote(stream.service());
     };
-    for (const PoolRecord& pool : stream.pools()) tally.Add(pool.view(), holder);
+    for (const v1::BlockRecord& block : BlocksOf(tables, stream)) {
+      if (block.view() != 0) tally.Add(block.view(), holder);
+    }
   }
   for (const auto& entry : tables.names) {
     const v1::NameRecord& name = entry.second;

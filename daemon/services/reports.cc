@@ -24,8 +24,9 @@ class HolderWalk {
       Add(name.view(), v1::Holder::NAME, key, Owner(name), name.access(), name.since());
     }
     for (const auto& [key, stream] : tables_.streams) {
-      for (const auto& pool : stream.pools()) {
-        Add(pool.view(), v1::Holder::STREAM, key, Owner(stream), v1::ACCESS_READ_WRITE,
+      for (const v1::BlockRecord& block : BlocksOf(tables_, stream)) {
+        if (block.view() == 0) continue;
+        Add(block.view(), v1::Holder::STREAM, key, Owner(stream), v1::ACCESS_READ_WRITE,
             stream.since());
       }
     }
@@ -89,7 +90,8 @@ uint64_t TotalBytes(const Tables& tables, const Ids& buffers) {
 }  // namespace
 
 uint64_t HugePageBytes(const v1::ObjectRecord& object) {
-  return std::min(object.backing().huge_page_bytes(), object.size());
+  return object.backing().sparse() ? 0
+                                   : std::min(object.backing().huge_page_bytes(), object.size());
 }
 
 std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,

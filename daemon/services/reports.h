@@ -41,8 +41,9 @@ class StreamReporter {
     double rate = 0;
   };
 
-  // `counter` is the board or seat that `count` was read from.
-  double Rate(const Ledger& ledger, ObjectId counter, uint64_t count);
+  // `counter` is the board or seat that `count` was read from, and `first_count` what it began
+  // with.
+  double Rate(const Ledger& ledger, ObjectId counter, uint64_t first_count, uint64_t count);
 
   const ObjectManager& object_manager_;
   std::map<ObjectId, Sample> samples_;

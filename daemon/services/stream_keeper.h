@@ -10,29 +10,27 @@
 
 #include "daemon/core.h"
 #include "shm/stream/board.h"
-#include "shm/stream/seat.h"
+#include "shm/stream/writer.h"
 
 namespace tensorbroker::daemon {
 
+absl::StatusOr<stream::Board> MapBoard(const ObjectManager& object_manager, ObjectId id,
+                                       const v1::Geometry& geometry);
+
 // Good for one transaction.
 struct MappedStream {
-  struct Subscriber {
-    const v1::HoldRecord* hold;
-    stream::Seat seat;
-  };
-
   static absl::StatusOr<MappedStream> Map(const Ledger& ledger, const ObjectManager& object_manager,
                                           const v1::StreamRecord& record);
 
-  // Which slots of which pools may still be in use.
-  PoolUse UseOfPools() const;
+  const stream::Board& board() const { return boards.rbegin()->second; }
 
-  stream::Board board;
-  std::vector<Subscriber> subscribers = {};
+  std::map<uint32_t, stream::Board> boards;  // By epoch.
+  std::vector<stream::SubscriberEntry> subscribers;
+  std::vector<const v1::HoldRecord*> holds;  // One for each of those.
 };
 
-// Stands in for a missing publisher, shrinks pools and frees those that no frame is in any more,
-// and drops the seats of absent subscribers that have gone.
+// Acts for a missing publisher, sets up a board that supersedes another, shrinks pools, and drops
+// the seats of absent subscribers that have gone. It works only when a stream's record has changed.
 class StreamKeeper {
  public:
   explicit StreamKeeper(Core& core) : core_(core) {}
@@ -41,18 +39,14 @@ class StreamKeeper {
   absl::Status Start(EventLoop& loop);
 
  private:
-  void Tend(Ledger& ledger, const std::string& name);
-  // Whether there is more to do later.
-  bool TendPools(Ledger& ledger, const v1::StreamRecord& record);
-  bool TendAbsent(Ledger& ledger, const std::string& name);
-  bool HasBeenQuiet(const v1::StreamRecord& record);
-  void StandIn(const v1::StreamRecord& record, const MappedStream& mapped);
+  void Reconcile(Ledger& ledger, const std::string& name);
+  // Whether some remain.
+  bool DropDeadAbsentees(Ledger& ledger, const std::string& name);
+  absl::Status ReconcileMemory(Ledger& ledger, const v1::StreamRecord& record);
 
   Core& core_;
-  // Nothing tells the daemon when a frame is let go, so it looks at these again and again.
+  // To look at again: they have absent subscribers, or could not be mapped.
   std::set<std::string> unsettled_;
-  // For each pool that has slots to spare, its stream's seats_version and when it may shrink.
-  std::map<std::string, std::pair<uint64_t, Deadline>> shrinking_;
   Timer timer_;
   Registration observer_;
 };

@@ -4,6 +4,7 @@
 
 #include "daemon/services/reports.h"
 #include "daemon/services/stream_keeper.h"
+#include "proto/layout_codec.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::daemon {
@@ -12,111 +13,91 @@ namespace {
 // Over a shorter time, a rate would mostly be noise.
 constexpr double kLeastSampleSeconds = 0.5;
 
-void DescribePools(const Tables& tables, const v1::StreamRecord& stream, v1::StreamInfo& info) {
-  std::set<ObjectId> counted;
-  for (auto pool = stream.pools().rbegin(); pool != stream.pools().rend(); ++pool) {
-    v1::PoolInfo& added = *info.add_pools();
-    added.set_generation(pool->generation());
-    added.set_slots(pool->slots().empty() ? stream.geometry().slots() : pool->slots_size());
-    for (const ObjectId id : tables.views.at(pool->view()).buffers()) {
-      if (!counted.insert(id).second) continue;
+void DescribePool(const Tables& tables, const ObjectManager& object_manager,
+                  const v1::StreamRecord& stream, v1::StreamInfo& info) {
+  info.set_description(ParseLayout(stream.layout()).value_or(Layout()).ToString());
+  for (const v1::BlockRecord& block : BlocksOf(tables, stream)) {
+    if (IsActive(block)) {
+      info.set_slots(info.slots() + block.count());
+      info.set_memory(FirstBufferOf(tables, block).memory());
+    }
+    for (const ObjectId id : BuffersOf(tables, block)) {
       const v1::ObjectRecord& buffer = tables.objects.at(id);
-      added.set_bytes(added.bytes() + buffer.size());
+      info.set_bytes(info.bytes() + buffer.size());
+      info.set_resident_bytes(info.resident_bytes() + buffer.size() -
+                              object_manager.AbsentBytes(buffer));
       info.set_huge_page_bytes(info.huge_page_bytes() + HugePageBytes(buffer));
+      if (block.retired()) info.set_retired_bytes(info.retired_bytes() + buffer.size());
     }
-    info.set_bytes(info.bytes() + added.bytes());
-  }
-  std::ranges::reverse(*info.mutable_pools());
-  const v1::ViewRecord& newest = tables.views.at(NewestPool(stream).view());
-  info.set_generation(NewestPool(stream).generation());
-  info.set_description(newest.description());
-  info.set_memory(tables.objects.at(newest.buffers(0)).memory());
-}
-
-// The description of the pool that has the frames of `generation`, or null.
-v1::PoolInfo* PoolInfoOf(const v1::StreamRecord& stream, uint32_t generation,
-                         v1::StreamInfo& info) {
-  const PoolRecord* pool = PoolServing(stream, generation);
-  if (pool == nullptr) return nullptr;
-  return &*std::ranges::find(*info.mutable_pools(), pool->generation(), &v1::PoolInfo::generation);
-}
-
-void DescribePins(const Ledger& ledger, const v1::StreamRecord& stream, const MappedStream& mapped,
-                  v1::StreamInfo& info) {
-  const stream::Board& board = mapped.board;
-  const auto pool_of = [&](uint32_t slot) {
-    return PoolInfoOf(stream, board.header(slot).generation.load(), info);
-  };
-  const auto name_holder = [](std::set<v1::PoolInfo*> pools, const v1::Process& process) {
-    pools.erase(nullptr);
-    for (v1::PoolInfo* pool : pools) *pool->add_holders() = process;
-  };
-  board.ForEachInWindow(info.published(), [&](uint32_t slot) {
-    if (v1::PoolInfo* pool = pool_of(slot)) pool->set_in_window(true);
-  });
-  if (info.has_publisher()) {
-    std::set pools = {PoolInfoOf(stream, board.generation().load(), info)};
-    for (uint32_t slot = 0; slot < board.geometry().slots(); ++slot) {
-      pools.insert(PoolInfoOf(stream, board.loan_mark(slot).load(), info));
-    }
-    name_holder(std::move(pools), info.publisher());
-  }
-  for (const auto& [hold, seat] : mapped.subscribers) {
-    std::set<v1::PoolInfo*> pools;
-    seat.ForEachClaim(board.geometry().slots(),
-                      [&](uint32_t slot) { pools.insert(pool_of(slot)); });
-    name_holder(std::move(pools), ledger.ProcessOf(hold->client()));
   }
 }
 
 void DescribeFrames(const Ledger& ledger, const v1::StreamRecord& stream,
                     const MappedStream& mapped, v1::StreamInfo& info) {
-  const stream::Board& board = mapped.board;
+  const stream::Board& board = mapped.board();
   const uint32_t slots = board.geometry().slots();
+  const auto block_in = [&](uint32_t slot) {
+    return ledger.FindBlock(stream, board.header(slot).block.load());
+  };
   std::map<uint32_t, v1::FrameInfo> frames;
-  board.ForEachInWindow(info.published(), [&](uint32_t slot) { frames[slot].set_in_window(true); });
-  for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
-    subscriber.seat.ForEachClaim(slots, [&](uint32_t slot) {
-      *frames[slot].add_holders() = ledger.ProcessOf(subscriber.hold->client());
+  for (size_t index = 0; index < mapped.holds.size(); ++index) {
+    const stream::SubscriberEntry& entry = mapped.subscribers[index];
+    entry.link->seat.ForEachClaim(entry.room, slots, [&](uint32_t slot) {
+      *frames[slot].add_holders() = ledger.ProcessOf(mapped.holds[index]->client());
     });
   }
-  const bool packed = board.geometry().packed();
-  std::map<const PoolRecord*, Slots> buffers;
-  for (const PoolRecord& pool : stream.pools())
-    buffers[&pool] = SlotsOf(ledger.tables(), stream, pool);
-  for (uint32_t slot = 0; slot < slots; ++slot) {
-    const uint32_t loaned = info.has_publisher() ? board.loan_mark(slot).load() : 0;
-    const bool published = frames.contains(slot);
-    if (loaned == 0 && (!published || (packed && frames[slot].holders().empty()))) continue;
-    v1::FrameInfo& frame = *info.add_frames() = std::move(frames[slot]);
+  board.ForEachInWindow([&](uint32_t slot, uint64_t /*sequence*/) {
+    const v1::BlockRecord* const block = block_in(slot);
+    if (frames.contains(slot) || (block != nullptr && block->count() == 1))
+      frames[slot].set_in_window(true);
+  });
+  for (auto& [slot, frame] : frames) {
     const stream::FrameHeader& header = board.header(slot);
+    frame.set_sequence(header.sequence.load());
+    if (const int64_t stamp = header.timestamp_ns.load(); stamp > 0)
+      frame.set_age_seconds(SecondsSince(stamp));
+    if (const v1::BlockRecord* const block = block_in(slot)) {
+      for (const ObjectId id : BuffersOf(ledger.tables(), *block)) frame.add_buffers(id);
+      frame.set_retired(block->retired());
+    }
+  }
+  for (uint32_t slot = 0; slot < slots && info.has_publisher(); ++slot) {
+    if (board.loan_mark(slot).load() != 0) frames[slot].set_on_loan(true);
+  }
+  for (auto& [slot, frame] : frames) {
     frame.set_slot(slot);
-    frame.set_on_loan(loaned != 0);
-    frame.set_sequence(published ? header.sequence.load() : 0);
-    const int64_t stamp = published ? header.timestamp_ns.load() : 0;
-    if (stamp > 0) frame.set_age_seconds(SecondsSince(stamp));
-    const PoolRecord* pool = PoolServing(stream, published ? header.generation.load() : loaned);
-    for (const ObjectId id : buffers[pool][packed ? 0 : slot]) frame.add_buffers(id);
+    *info.add_frames() = std::move(frame);
   }
 }
 
-v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const stream::Board& board,
-                                      const MappedStream::Subscriber& subscriber, uint64_t head) {
-  const auto& [hold, seat] = subscriber;
-  const stream::Tally tally = seat.Count(head, board.geometry());
+v1::SubscriberInfo DescribeSubscriber(const Ledger& ledger, const MappedStream& mapped,
+                                      size_t index) {
+  const v1::HoldRecord& hold = *mapped.holds[index];
+  const v1::HoldRecord::Subscriber& record = hold.subscriber();
+  const stream::Seat& seat = mapped.subscribers[index].link->seat;
   v1::SubscriberInfo info;
-  info.set_id(hold->subscriber().seat());
-  *info.mutable_process() = ledger.ProcessOf(hold->client());
-  info.set_delivery(hold->subscriber().delivery());
-  info.set_max_held(seat.max_held());
+  uint64_t pending = 0;
+  stream::Window window;
+  for (const auto& [epoch, board] : mapped.boards) {
+    info.set_backlog(record.backlog() != 0 ? record.backlog() : board.geometry().depth());
+    window = board.window();
+    if (epoch >= record.epoch()) pending += seat.Pending(window.Last(info.backlog()));
+  }
+  const stream::Tally tally = seat.Count(window.head, pending);
+  info.set_id(record.seat());
+  *info.mutable_process() = ledger.ProcessOf(hold.client());
+  info.set_delivery(record.delivery());
+  info.set_max_held(record.room());
   info.set_admitted(seat.words().admitted.load() != 0);
   info.set_delivered(tally.delivered);
   info.set_dropped(tally.dropped);
   info.set_pending(tally.pending);
-  seat.ForEachClaim(board.geometry().slots(),
+  const stream::Board& board = mapped.board();
+  seat.ForEachClaim(record.room(), board.geometry().slots(),
                     [&](uint32_t slot) { info.add_held(board.header(slot).sequence.load()); });
-  info.set_age_seconds(SecondsSince(hold->since()));
-  info.set_release(ledger.tables().clients.at(hold->client()).release());
+  std::ranges::sort(*info.mutable_held());
+  info.set_age_seconds(SecondsSince(hold.since()));
+  info.set_release(ledger.tables().clients.at(hold.client()).release());
   return info;
 }
 
@@ -139,29 +120,30 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
   } else {
     info.set_state(v1::StreamInfo::NO_PUBLISHER);
   }
-  if (mapped.board.presence().ended()) info.set_state(v1::StreamInfo::ENDED);
-  info.set_published(mapped.board.head().load());
-  info.set_frames_per_second(Rate(ledger, stream.board(), info.published()));
-  DescribePools(ledger.tables(), stream, info);
-  DescribePins(ledger, stream, mapped, info);
+  if (mapped.board().presence().ended()) info.set_state(v1::StreamInfo::ENDED);
+  info.set_published(mapped.board().window().head);
+  info.set_frames_per_second(
+      Rate(ledger, stream.board(), stream.inherited_head(), info.published()));
+  DescribePool(ledger.tables(), object_manager_, stream, info);
   DescribeFrames(ledger, stream, mapped, info);
-  for (const MappedStream::Subscriber& subscriber : mapped.subscribers) {
-    v1::SubscriberInfo& added = *info.add_subscribers() =
-        DescribeSubscriber(ledger, mapped.board, subscriber, info.published());
-    added.set_frames_per_second(
-        Rate(ledger, subscriber.hold->subscriber().seat(), added.delivered()));
+  for (size_t index = 0; index < mapped.holds.size(); ++index) {
+    v1::SubscriberInfo& added = *info.add_subscribers() = DescribeSubscriber(ledger, mapped, index);
+    added.set_frames_per_second(Rate(ledger, added.id(), 0, added.delivered()));
   }
   return info;
 }
 
-double StreamReporter::Rate(const Ledger& ledger, ObjectId counter, uint64_t count) {
-  const int64_t made = ledger.tables().objects.at(counter).since();
-  Sample& sample = samples_.try_emplace(counter, Sample{.time = made}).first->second;
+double StreamReporter::Rate(const Ledger& ledger, ObjectId counter, uint64_t first_count,
+                            uint64_t count) {
+  const v1::ObjectRecord& object = ledger.tables().objects.at(counter);
+  const Sample first{.time = object.since(),
+                     .count = std::max(first_count, object.count_at_adoption())};
+  Sample& sample = samples_.try_emplace(counter, first).first->second;
   const double seconds = SecondsSince(sample.time);
   const double rate =
       count < sample.count ? 0 : static_cast<double>(count - sample.count) / seconds;
   if (seconds >= kLeastSampleSeconds) sample = {NowNanos(), count, rate};
-  return sample.time == made ? rate : sample.rate;
+  return sample.time == first.time ? rate : sample.rate;
 }
 
 void StreamReporter::Prune(const Ledger& ledger) {

@@ -51,7 +51,8 @@ class Narrator {
       event.set_name(change.name().name());
       AddBuffers(change.name().view(), event);
     } else if (change.has_stream() &&
-               (change.erase() || new_objects_.contains(change.stream().board()))) {
+               (change.erase() || (new_objects_.contains(change.stream().board()) &&
+                                   change.stream().old_boards().empty()))) {
       event = begin(v1::Event::STREAM_CREATED, v1::Event::STREAM_REMOVED);
       event.set_name(change.stream().name());
     } else if (change.has_hold()) {

@@ -17,16 +17,13 @@ namespace tensorbroker {
 namespace {
 
 absl::Status AwaitSignal(pollfd fenced, Deadline deadline) {
-  while (true) {
-    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
-    const int ready = ppoll(&fenced, 1, &wait, nullptr);
-    if (ready > 0) return absl::OkStatus();
-    if (ready == 0 && deadline.passed()) {
+  while (!InterruptiblePoll({&fenced, 1}, deadline)) {
+    if (deadline.passed()) {
       return absl::DeadlineExceededError("a device is still using the memory: its fence is late");
     }
-    if (ready < 0 && errno != EINTR) return SystemError("waiting for a fence");
     TB_RETURN_IF_ERROR(CheckInterruption());
   }
+  return absl::OkStatus();
 }
 
 uint32_t FenceUsage(bool writing) { return writing ? DMA_BUF_SYNC_WRITE : DMA_BUF_SYNC_READ; }

@@ -7,7 +7,10 @@
 #include <atomic>
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "shm/os/futex.h"
+#include "shm/os/interruption.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker {
 
@@ -19,19 +22,22 @@ class EventCount {
     ++waiters_;
     const uint32_t seen = count_;
     lock.unlock();
-    FutexWait(count_, seen, deadline);
+    InterruptibleWait(count_, seen, deadline);
     --waiters_;
     lock.lock();
   }
 
-  // Waits until `done`, and gives its last answer.
+  // Waits until `done` or the deadline; the caller looks which. It fails only if it is interrupted.
   template <typename Lock, typename Predicate>
-  bool WaitUntil(Lock& lock, Deadline deadline, Predicate done) {
-    while (!done()) {
-      if (deadline.passed()) return false;
-      Wait(lock, deadline);
+  absl::Status WaitUntil(Lock& lock, Deadline deadline, Predicate done) {
+    while (!done() && !deadline.passed()) {
+      if (InterruptionDue()) {
+        TB_RETURN_IF_ERROR(CheckInterruption(lock));
+      } else {
+        Wait(lock, deadline);
+      }
     }
-    return true;
+    return absl::OkStatus();
   }
 
   // After a change that was made under the lock. It is a system call only if a thread waits.

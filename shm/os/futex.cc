@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <climits>
 #include <thread>
@@ -24,11 +25,14 @@ constexpr auto kFutexCall = SYS_futex;
 
 }  // namespace
 
-void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) {
+int FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) {
   // FUTEX_WAIT_BITSET takes an absolute time of CLOCK_MONOTONIC.
   const timespec until = deadline.as_timespec();
-  syscall(kFutexCall, &word, FUTEX_WAIT_BITSET, seen,
-          deadline == Deadline::Never() ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
+  const timespec* const limit = deadline == Deadline::Never() ? nullptr : &until;
+  return syscall(kFutexCall, &word, FUTEX_WAIT_BITSET, seen, limit, nullptr,
+                 FUTEX_BITSET_MATCH_ANY) == 0
+             ? 0
+             : errno;
 }
 
 void FutexWake(std::atomic<uint32_t>& word, int sleepers) {

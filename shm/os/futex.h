@@ -11,8 +11,9 @@
 
 namespace tensorbroker {
 
-// Sleeps while `word` is `seen`. It may return early, so check the condition again.
-void FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
+// Sleeps while `word` is `seen`. It may return early, so check the condition again. It
+// gives 0 or the errno, which is EINTR after a signal's handler.
+int FutexWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
 
 void FutexWake(std::atomic<uint32_t>& word, int sleepers);
 

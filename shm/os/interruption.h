@@ -1,24 +1,46 @@
-// How a long wait learns that its thread has been asked to give up; see tensorbroker/interrupt.h.
-// Such a wait sleeps until NextLook, calls CheckInterruption, and goes round again.
+// Waits that the program can end; see tensorbroker/interrupt.h. Such a wait calls
+// CheckInterruption, sleeps in one of the two ways here, and goes round again.
 
 #ifndef TENSORBROKER_SHM_OS_INTERRUPTION_H_
 #define TENSORBROKER_SHM_OS_INTERRUPTION_H_
 
-#include <mutex>
+#include <poll.h>
+
+#include <atomic>
+#include <boost/intrusive/list.hpp>
+#include <cstdint>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "shm/os/clock.h"
+#include "shm/os/light_mutex.h"
+#include "shm/os/per_process.h"
+#include "shm/os/unique_fd.h"
 #include "tensorbroker/interrupt.h"
 
 namespace tensorbroker {
 
 extern constinit thread_local InterruptScope* innermost_scope;
 
-// `deadline`, or sooner if this thread has an InterruptScope.
-Deadline NextLook(Deadline deadline);
+struct Interrupter::State : internal::Uninheritable {
+  struct Sleeper : boost::intrusive::list_base_hook<
+                       boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+    std::atomic<uint32_t>* futex = nullptr;
+  };
 
-// Whether CheckInterruption would ask the program now, or has been told to give up.
+  std::atomic<bool> interrupted = false;
+  LightMutex mutex;  // Guards the rest.
+  boost::intrusive::list<Sleeper> sleepers;
+  UniqueFd event;  // For sleeps in poll. The first of them makes it.
+};
+
+// Like FutexWait. An interruption raises `word`, so its other users must allow for that.
+void InterruptibleWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline);
+
+// Like poll. It gives whether one of `fds` is ready, and may return early.
+bool InterruptiblePoll(absl::Span<pollfd> fds, Deadline deadline);
+
+// Whether CheckInterruption would ask the program now, or give CANCELLED.
 bool InterruptionDue();
 
 // CANCELLED if the thread is to give up. It runs the program's code, so hold no lock that a
@@ -35,8 +57,8 @@ absl::Status CheckInterruption(Lock& lock) {
   return status;
 }
 
-// For a mutex that is held during calls to the daemon.
-absl::StatusOr<std::unique_lock<std::mutex>> LockUnlessInterrupted(std::mutex& mutex);
+// Sleeps until `deadline`, or gives CANCELLED.
+absl::Status InterruptibleSleep(Deadline deadline);
 
 }  // namespace tensorbroker
 

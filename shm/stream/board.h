@@ -1,14 +1,15 @@
 // A stream's board: the memory in which the publisher tells subscribers what is where.
 //
-//   Notices                      changes rarely
-//   head, ring[depth + 1]        together, so that with the default depth a frame costs one line
-//   loan marks[slots]            read by the daemon alone
-//   headers[slots]               a FrameHeader, then 8 KiB for a layout unless the pool is packed
-//   LayoutNotice                 the layout of the next loan
-//   metadata[slots]              Geometry::metadata_bytes each
+//   Notices                  changes rarely
+//   head, near ring[7]       one cache line, which is all that a subscriber who keeps up reads
+//   loan marks[slots]        read by the daemon and the next publisher
+//   far ring                 the same entries, for as long a window as there can be
+//   headers[slots]           a FrameHeader each
+//   extras[slots]            user data and short notes
+//   the posted layout        that of the next loan
 //
-// The parts that frames change start on lines of their own. Subscribers map it read-only, and trust
-// none of it.
+// The parts that frames change start on lines of their own. Most of it never gets pages.
+// Subscribers map it read-only, and trust none of it.
 
 #ifndef TENSORBROKER_SHM_STREAM_BOARD_H_
 #define TENSORBROKER_SHM_STREAM_BOARD_H_
@@ -18,12 +19,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "shm/os/region.h"
 #include "shm/stream/geometry.h"
 
@@ -32,29 +31,49 @@ namespace tensorbroker::stream {
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a private lock guards nothing shared");
 
 inline constexpr size_t kUserBytes = 256;
+inline constexpr size_t kInlineNotesBytes = 128;
 inline constexpr size_t kLayoutBytes = 8192;
 
 // The publisher writes it while the slot is on loan.
+//
+// A frame's "notes" are its encoded FrameMetadata, and then its encoded Layout. Notes that are too
+// long for its FrameExtras are in the slot's part of another block, the "annex".
 struct FrameHeader {
   std::atomic<uint64_t> sequence;
   std::atomic<int64_t> timestamp_ns;
   std::atomic<uint64_t> source_stream;
   std::atomic<uint64_t> source_sequence;
-  std::atomic<uint32_t> generation;   // Of the pool that has this frame's bytes.
-  std::atomic<uint32_t> layout_size;  // 0: the frame has that pool's layout.
+  std::atomic<uint64_t> block;  // The id of the block that has the frame's bytes.
   std::atomic<uint32_t> user_size;
-  // Only a frame that has metadata writes these two, so they are valid only if `metadata_sequence`
-  // equals `sequence`.
-  std::atomic<uint32_t> metadata_size;
-  std::atomic<uint64_t> metadata_sequence;
-  alignas(64) std::array<char, kUserBytes> user;
+  std::atomic<uint32_t> notes_size;           // If it is 0, the next two mean nothing.
+  std::atomic<uint64_t> annex;                // A block's id, or 0.
+  std::atomic<uint32_t> metadata_size;        // With no layout after it, the frame has its block's.
+  alignas(64) std::array<char, 64> reserved;  // For a service's fields, and the time of publishing.
 };
-static_assert(offsetof(FrameHeader, user) == 64 && sizeof(FrameHeader) == 320);
+static_assert(offsetof(FrameHeader, reserved) == 64 && sizeof(FrameHeader) == 128);
+
+// These are apart from the headers, so that they get pages only in a stream that uses them.
+struct FrameExtras {
+  std::array<char, kUserBytes> user;
+  std::array<char, kInlineNotesBytes> notes;
+};
+
+// The frames that can be taken: the last `length` up to `head`. Neither end ever moves back.
+struct Window {
+  uint64_t head = 0;  // The sequence number of the newest frame, or 0.
+  uint32_t length = 0;
+
+  // The oldest frame; past `head` if there is none.
+  uint64_t tail() const { return head + 1 - std::min<uint64_t>(length, head); }
+  bool Has(uint64_t sequence) const { return sequence != 0 && head - sequence < length; }
+  Window Last(uint32_t count) const { return {head, std::min(length, count)}; }
+};
 
 // Whether frames can be expected. Two values are equal only if nothing happened between them.
 class Presence {
  public:
-  enum State : uint32_t { kGone, kLive, kEnded };
+  // kSuperseded: the stream goes on, on a board that a later publisher has.
+  enum State : uint32_t { kGone, kLive, kEnded, kSuperseded };
 
   Presence() = default;
   explicit constexpr Presence(uint32_t word) : word_(word) {}
@@ -62,6 +81,7 @@ class Presence {
   uint32_t word() const { return word_; }
   bool live() const { return (word_ & kStateMask) == kLive; }
   bool ended() const { return (word_ & kStateMask) == kEnded; }
+  bool superseded() const { return (word_ & kStateMask) == kSuperseded; }
   Presence Then(State state) const { return Presence((word_ | kStateMask) + 1 + state); }
 
   friend bool operator==(Presence, Presence) = default;
@@ -75,37 +95,27 @@ class Presence {
 class Board {
  public:
   static size_t SizeFor(Geometry geometry);
-  static absl::StatusOr<Board> Map(int fd, Geometry geometry, bool writable);
+  // `populate` maps its pages at once, and so gives a sparse board all of them.
+  static absl::StatusOr<Board> Map(int fd, Geometry geometry, bool writable, bool populate = false);
 
   const Geometry& geometry() const { return geometry_; }
 
+  // Both ends of the window are in one word, so one load gives a pair that was true at one time.
+  Window window() const {
+    const uint64_t word = head_word().load(std::memory_order_acquire);  // [publish]
+    return {word >> kLowBits, static_cast<uint16_t>(word)};
+  }
+  void SetWindow(Window window) const {
+    head_word().store(window.head << kLowBits | window.length, std::memory_order_release);
+  }
+  std::atomic<uint64_t>& head_word() const { return near_ring_[-1]; }
+
   // The publisher writes these. A slot number must be below geometry().slots().
-  std::atomic<uint64_t>& head() const { return ring_[-1]; }
-  FrameHeader& header(uint32_t slot) const {
-    return *reinterpret_cast<FrameHeader*>(headers_ + slot * header_stride_);
+  FrameHeader& header(uint32_t slot) const { return headers_[slot]; }
+  FrameExtras& extras(uint32_t slot) const {
+    return reinterpret_cast<FrameExtras*>(headers_ + geometry_.slots())[slot];
   }
-  // Where a frame's encoded tensorbroker.v1.Layout is, whose `size` is at most layout_room(). In a
-  // short header it takes the last of the user bytes.
-  char* layout_bytes(uint32_t slot, size_t size) const {
-    return reinterpret_cast<char*>(&header(slot) + 1) - (geometry_.packed() ? size : 0);
-  }
-  size_t layout_room() const { return geometry_.packed() ? kUserBytes : kLayoutBytes; }
-  // The layout that a slot's header has now. It is untrusted, and may be malformed.
-  std::string_view EncodedLayout(uint32_t slot) const {
-    const size_t said = header(slot).layout_size.load(std::memory_order_relaxed);
-    if (said == 0) return {};
-    const size_t size = std::min(said, layout_room());
-    return {layout_bytes(slot, size), size};
-  }
-  // The room for a slot's encoded tensorbroker.v1.FrameMetadata.
-  absl::Span<char> metadata(uint32_t slot) const {
-    const size_t room = geometry_.metadata_bytes();
-    return {reinterpret_cast<char*>(layout_notice_ + 1) + slot * room, room};
-  }
-  // The pool generation that a slot is on loan in, or 0.
-  std::atomic<uint32_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
-  // The pool generation that the next loan will be in.
-  std::atomic<uint32_t>& generation() const { return notices_->generation; }
+  std::atomic<uint8_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
   // Not 0 once a publisher has let a GPU write its loans of shared memory.
   std::atomic<uint32_t>& device_writes() const { return notices_->device_writes; }
 
@@ -115,71 +125,79 @@ class Board {
     notices_->presence.store(presence().Then(state).word(), std::memory_order_release);
   }
 
-  // The encoded layout of the next loan. Post it after storing generation(). Reading gives nothing
-  // if the publisher has posted none, or is changing it.
+  // The encoded layout of the next loan, or nothing if that is its block's. Reading also gives
+  // nothing while the publisher is changing it.
   void PostLayout(std::string_view encoded) const;
-  std::optional<std::string> PostedLayout() const;
+  std::string PostedLayout() const;
 
-  // The ring maps sequence numbers to slots. It has one more entry than the window has frames, so
-  // that writing the next frame's entry disturbs none of theirs.
+  // The rings map sequence numbers to slots. Each has more entries than the frames that it serves,
+  // so that writing the next frame's entry disturbs none of theirs.
   using Entry = std::atomic<uint64_t>;
-  Entry* EntryOf(uint64_t sequence) const { return ring_ + sequence % (geometry_.depth() + 1); }
-  Entry* EntryAfter(Entry* entry) const { return entry == last_entry_ ? ring_ : entry + 1; }
-  static void WriteEntry(Entry* entry, uint64_t sequence, uint32_t slot) {
-    entry->store(sequence << kSlotBits | slot, std::memory_order_release);
+  static constexpr uint32_t kNearFrames = 6;
+  Entry* NearEntry(uint64_t sequence) const { return near_ring_ + sequence % (kNearFrames + 1); }
+  Entry* NearEntryAfter(Entry* entry) const {
+    return entry == near_ring_ + kNearFrames ? near_ring_ : entry + 1;
   }
-
-  // Only a hint, for a frame that may be yet to come.
-  uint32_t LikelySlotOf(uint64_t sequence) const {
-    const auto slot = static_cast<uint16_t>(SlotOf(sequence));
-    return IsSlot(slot) ? slot : 0;
+  Entry* FarEntry(uint64_t sequence) const { return far_ring_ + (sequence & far_mask_); }
+  static void WriteEntry(Entry* entry, uint64_t sequence, uint32_t slot) {
+    entry->store(sequence << kLowBits | slot, std::memory_order_release);
   }
 
   // A frame's slot. Check it with IsSlot, which fails if the entry has been reused for another
   // frame or is corrupt.
-  uint64_t SlotOf(uint64_t sequence) const { return SlotIn(EntryOf(sequence), sequence); }
-  static uint64_t SlotIn(const Entry* entry, uint64_t sequence) {
-    return entry->load(std::memory_order_relaxed) ^ sequence << kSlotBits;
+  uint64_t SlotOf(uint64_t sequence) const { return SlotOf(sequence, NearEntry(sequence)); }
+  uint64_t SlotOf(uint64_t sequence, const Entry* near_entry) const {
+    const uint64_t slot = SlotIn(near_entry, sequence);
+    return IsSlot(slot) ? slot : SlotIn(FarEntry(sequence), sequence);
   }
   bool IsSlot(uint64_t number) const { return number < geometry_.slots(); }
 
-  // Calls `visit(slot)` for each frame of the window that ends at `newest`.
+  // Only a hint, for a frame that may be yet to come.
+  uint32_t LikelySlotOf(uint64_t sequence) const {
+    const auto slot = static_cast<uint16_t>(SlotIn(NearEntry(sequence), sequence));
+    return IsSlot(slot) ? slot : 0;
+  }
+
+  // Calls `visit(slot, sequence)` for each frame of the window, oldest first.
   template <typename Visit>
-  void ForEachInWindow(uint64_t newest, Visit visit) const {
-    for (uint64_t age = 0; age < geometry_.depth() && age < newest; ++age) {
-      if (const uint64_t slot = SlotOf(newest - age); IsSlot(slot))
-        visit(static_cast<uint32_t>(slot));
+  void ForEachInWindow(Visit visit) const {
+    const Window frames = window().Last(far_mask_);
+    for (uint64_t sequence = frames.tail(); sequence <= frames.head; ++sequence) {
+      if (const uint64_t slot = SlotOf(sequence); IsSlot(slot))
+        visit(static_cast<uint32_t>(slot), sequence);
     }
   }
+
+  // Whether this process has locked it in memory, as mlockall does.
+  bool IsLocked() const;
 
  private:
   struct alignas(kLine) Notices {
     std::atomic<uint32_t> presence;
-    std::atomic<uint32_t> generation;
     std::atomic<uint32_t> device_writes;
+    std::atomic<uint32_t> layout_version;  // Odd while the posted layout changes.
+    std::atomic<uint32_t> layout_size;
   };
 
-  struct LayoutNotice {
-    std::atomic<uint32_t> version;  // Odd while it changes.
-    std::atomic<uint32_t> generation;
-    std::atomic<uint32_t> size;
-    std::array<char, kLayoutBytes> bytes;
-  };
+  // The head and each entry have a sequence number, and under it a length or a slot.
+  static constexpr int kLowBits = 16;
 
-  // An entry is the low 48 bits of a sequence number, then its slot.
-  static constexpr int kSlotBits = 16;
+  static uint64_t SlotIn(const Entry* entry, uint64_t sequence) {
+    return entry->load(std::memory_order_relaxed) ^ sequence << kLowBits;
+  }
 
   Board(Region region, Geometry geometry);
+
+  char* posted_layout() const { return reinterpret_cast<char*>(&extras(0) + geometry_.slots()); }
 
   Region region_;
   Geometry geometry_;
   Notices* notices_;
-  Entry* ring_;
-  Entry* last_entry_;
-  std::atomic<uint32_t>* loan_marks_;
-  std::byte* headers_;
-  size_t header_stride_;
-  LayoutNotice* layout_notice_;
+  Entry* near_ring_;
+  std::atomic<uint8_t>* loan_marks_;
+  Entry* far_ring_;
+  uint32_t far_mask_;
+  FrameHeader* headers_;
 };
 
 }  // namespace tensorbroker::stream

@@ -13,54 +13,49 @@ namespace tensorbroker::stream {
 // Rises when a board or a seat changes in any way. Only peers with equal numbers work together.
 inline constexpr uint32_t kLayoutVersion = 2;
 
-inline constexpr uint32_t kMaxSlots = 1024;
-inline constexpr uint32_t kMaxPackedSlots = 65535;
+inline constexpr uint32_t kMaxSlots = 65535;
+// Slots that have buffers of their own, as all do unless they are packed.
+inline constexpr uint32_t kMaxBlocks = 1024;
+// What a pool that sizes itself can add for all its subscribers.
+inline constexpr uint32_t kMaxSharedRoom = 2048;
 inline constexpr uint32_t kMaxHeld = 256;
+inline constexpr uint32_t kMaxBacklog = 1000;
 inline constexpr uint32_t kMaxMetadataBytes = 256 << 10;
+
+// Frames of at most this size are "small": they share buffers, and the library may copy them.
+inline constexpr uint64_t kSmallFrameBytes = 64 << 10;
 
 // Words with different writers stand this far apart: cores fetch 64-byte lines in pairs.
 inline constexpr size_t kLine = 128;
 
-// Exists only if a publisher and one subscriber have room.
+// Exists only if a board can be laid out for it.
 class Geometry {
  public:
-  static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots,
-                                         bool packed = false, uint32_t metadata_bytes = 0);
+  static absl::StatusOr<Geometry> Create(uint32_t depth, uint32_t loans, uint32_t slots);
 
   uint32_t depth() const { return depth_; }
   uint32_t loans() const { return loans_; }
-  uint32_t slots() const { return slots_; }
-  // Whether all slots share their buffers, and have short headers.
-  bool packed() const { return packed_; }
-  uint32_t metadata_bytes() const { return metadata_bytes_; }  // For each slot.
-
-  // Whether frame `sequence` is one of the last `depth` up to `head`.
-  bool InWindow(uint64_t sequence, uint64_t head) const {
-    return sequence != 0 && sequence <= head && head - sequence < depth_;
-  }
-
-  // The first frame of the window; past `head` if nothing has been published.
-  uint64_t Oldest(uint64_t head) const { return head < depth_ ? 1 : head - depth_ + 1; }
+  uint32_t slots() const { return slots_; }  // On the board. Not all need have buffers.
 
  private:
-  Geometry(uint32_t depth, uint32_t loans, uint32_t slots, bool packed, uint32_t metadata_bytes)
-      : depth_(depth),
-        loans_(loans),
-        slots_(slots),
-        packed_(packed),
-        metadata_bytes_(metadata_bytes) {}
+  Geometry(uint32_t depth, uint32_t loans, uint32_t slots)
+      : depth_(depth), loans_(loans), slots_(slots) {}
 
   uint32_t depth_;
   uint32_t loans_;
   uint32_t slots_;
-  bool packed_;
-  uint32_t metadata_bytes_;
 };
 
-absl::Status CheckMaxHeld(uint32_t max_held);
+// `room` is how many frames a subscriber can hold now. A `backlog` of 0 stands for the depth.
+absl::Status CheckSeat(uint32_t room, uint32_t backlog);
 
-// How far apart a packed pool's slots are, in a buffer of which each takes `size` bytes.
+// How far apart the slots of one block are, in a buffer of which each takes `size` bytes.
 uint64_t PackedStride(uint64_t size, uint64_t alignment);
+
+// The size of that buffer, in a block of `count` slots.
+inline uint64_t BlockBytes(uint64_t size, uint64_t alignment, uint32_t count) {
+  return count == 1 ? size : PackedStride(size, alignment) * count;
+}
 
 }  // namespace tensorbroker::stream
 

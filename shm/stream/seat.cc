@@ -1,5 +1,6 @@
 #include "shm/stream/seat.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -10,19 +11,19 @@
 
 namespace tensorbroker::stream {
 
-absl::StatusOr<Seat> Seat::Map(int fd, uint32_t max_held) {
-  TB_RETURN_IF_ERROR(CheckMaxHeld(max_held));
+absl::StatusOr<Seat> Seat::Map(int fd) {
   TB_ASSIGN_OR_RETURN(
       Region region,
       Region::Map(fd, sizeof(SeatWords), {.writable = true, .populate = true, .dont_fork = true}));
-  return Seat(std::move(region), max_held);
+  return Seat(std::move(region));
 }
 
-void Seat::Admit(uint64_t head) const {
+bool Seat::Admit(uint64_t head, uint64_t version, uint32_t room) const {
+  words().room = room;
   uint64_t waiting = 0;
-  std::atomic<uint64_t>& admitted = words().admitted;
-  if (admitted.load(std::memory_order_relaxed) == 0)
-    admitted.compare_exchange_strong(waiting, head + 1);
+  words().admitted.compare_exchange_strong(waiting, head + 1);
+  const uint64_t before = words().applied.exchange(version);
+  return waiting == 0 || words().awaited.load() > before;
 }
 
 void Seat::Ring(int doorbell) const {
@@ -37,12 +38,16 @@ uint64_t Seat::First() const {
   return first != 0 ? first : words().admitted.load(std::memory_order_relaxed);
 }
 
-Tally Seat::Count(uint64_t head, Geometry geometry, uint64_t taken_ahead) const {
+uint64_t Seat::Pending(Window window) const {
+  const uint64_t next = std::max(Cursor(), window.tail());
+  return next > window.head ? 0 : window.head - next + 1;
+}
+
+Tally Seat::Count(uint64_t head, uint64_t pending, uint64_t taken_ahead) const {
   const uint64_t first = First();
   if (first == 0 || first > head) return {};
   const uint64_t owed = head - first + 1;
-  const uint64_t next = std::max({Cursor(), first, geometry.Oldest(head)});
-  const uint64_t pending = next > head ? 0 : head - next + 1;
+  pending = std::min(pending, owed);
   const uint64_t delivered =
       std::min(words().delivered.load(std::memory_order_relaxed) - taken_ahead, owed - pending);
   return {.delivered = delivered, .dropped = owed - pending - delivered, .pending = pending};
@@ -56,6 +61,18 @@ void RingDoorbell(int doorbell) {
 bool HasHungUp(int doorbell) {
   pollfd end{doorbell, 0, 0};
   return poll(&end, 1, 0) == 1 && (end.revents & POLLHUP) != 0;
+}
+
+void MarkAttended(int seat_fd) {
+  struct flock whole{};
+  whole.l_type = F_RDLCK;
+  fcntl(seat_fd, F_OFD_SETLK, &whole);  // Only the seat's own subscriber could make it fail.
+}
+
+bool IsAttended(int seat_fd) {
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  return fcntl(seat_fd, F_OFD_GETLK, &whole) != 0 || whole.l_type != F_UNLCK;
 }
 
 }  // namespace tensorbroker::stream

@@ -4,6 +4,7 @@
 #ifndef TENSORBROKER_SHM_STREAM_SEAT_H_
 #define TENSORBROKER_SHM_STREAM_SEAT_H_
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -12,7 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "shm/os/region.h"
-#include "shm/stream/geometry.h"
+#include "shm/stream/board.h"
 
 namespace tensorbroker::stream {
 
@@ -21,6 +22,7 @@ struct SeatWords {
   alignas(kLine) std::atomic<uint32_t> asleep;  // How many threads wait on `bell`.
   std::atomic<uint32_t> armed;                  // Raised to have the doorbell rung once.
   std::atomic<uint64_t> naps;                   // Raised for each wait.
+  std::atomic<uint64_t> awaited;                // The value of `applied` that it waits for.
 
   // The publisher writes, or the daemon when there is none.
   alignas(kLine) std::atomic<uint64_t> admitted;  // 0, then the first sequence that it is owed.
@@ -28,11 +30,14 @@ struct SeatWords {
   std::atomic<uint32_t> stalled;                  // How many threads wait on `progress`.
   std::atomic<uint32_t> progress;                 // The publisher's futex; both sides raise it.
   std::atomic<uint64_t> stalls;                   // As `naps`, for the publisher's waits.
+  std::atomic<uint64_t> applied;                  // The version of the table that is in force.
+  std::atomic<uint32_t> room;                     // The claim words that count, in that version.
 
   // The subscriber writes them for every frame. The publisher reads them only when it must.
   alignas(kLine) std::atomic<uint64_t> cursor;  // The next sequence that it wants; 0 at first.
   std::atomic<uint64_t> delivered;
-  std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only max_held count.
+  std::atomic<uint32_t> forward_only;  // Not 0: it wants no frame that is behind its cursor.
+  std::array<std::atomic<uint32_t>, kMaxHeld> claims;  // A slot plus 1, or 0. Only `room` count.
 
   // The subscriber writes them once.
   std::atomic<uint64_t> first;  // Where it began, if it asked for frames from before `admitted`.
@@ -40,7 +45,7 @@ struct SeatWords {
 };
 static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
 static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, stalls) == 152);
-static_assert(offsetof(SeatWords, claims) == 272 && offsetof(SeatWords, first) == 1296);
+static_assert(offsetof(SeatWords, claims) == 276 && offsetof(SeatWords, first) == 1304);
 
 struct Tally {
   uint64_t delivered = 0;
@@ -50,10 +55,9 @@ struct Tally {
 
 class Seat {
  public:
-  static absl::StatusOr<Seat> Map(int fd, uint32_t max_held);
+  static absl::StatusOr<Seat> Map(int fd);
 
   SeatWords& words() const { return *reinterpret_cast<SeatWords*>(region_.data()); }
-  uint32_t max_held() const { return max_held_; }
 
   // The next sequence that the subscriber wants.
   uint64_t Cursor() const {
@@ -61,17 +65,19 @@ class Seat {
     return cursor != 0 ? cursor : words().admitted.load(std::memory_order_relaxed);
   }
 
-  // Calls `visit(slot)` for each claim on a slot below `slots`.
+  // Calls `visit(slot)` for each claim on a slot below `slots`, in the first `room` words. [move]
   template <typename Visit>
-  void ForEachClaim(uint32_t slots, Visit visit) const {
-    for (uint32_t index = 0; index < max_held_; ++index) {
+  void ForEachClaim(uint32_t room, uint32_t slots, Visit visit) const {
+    for (uint32_t index = std::min(room, kMaxHeld); index-- > 0;) {
       const uint32_t slot = words().claims[index].load(std::memory_order_acquire) - 1;
       if (slot < slots) visit(slot);
     }
   }
 
-  // Lets the subscriber take frames, if it could not yet. Ring it afterwards.
-  void Admit(uint64_t head) const;
+  // Lets the subscriber take frames, if it could not yet, and tells it that this version of the
+  // table is in force. It gives whether the subscriber may be waiting for either, and so needs a
+  // ring.
+  bool Admit(uint64_t head, uint64_t version, uint32_t room) const;
 
   // Wakes the subscriber, however it waits, for a change that was stored before the call.
   void Ring(int doorbell) const;
@@ -79,15 +85,17 @@ class Seat {
   // The first frame that the subscriber is owed, or 0 before admission.
   uint64_t First() const;
 
-  // Adds up to the frames published since that one. `taken_ahead` is how many of the pending frames
-  // the subscriber has taken by number, and so has counted as delivered too soon.
-  Tally Count(uint64_t head, Geometry geometry, uint64_t taken_ahead = 0) const;
+  // How many of these frames it has yet to get.
+  uint64_t Pending(Window window) const;
+
+  // Adds up to the frames published since the first. `taken_ahead` is how many of the pending
+  // frames the subscriber has taken by number, and so has counted as delivered too soon.
+  Tally Count(uint64_t head, uint64_t pending, uint64_t taken_ahead = 0) const;
 
  private:
-  Seat(Region region, uint32_t max_held) : region_(std::move(region)), max_held_(max_held) {}
+  explicit Seat(Region region) : region_(std::move(region)) {}
 
   Region region_;
-  uint32_t max_held_;
 };
 
 // Whether a wait has begun since the count in `answered`, which this updates. Each wait is woken
@@ -103,6 +111,11 @@ void RingDoorbell(int doorbell);
 
 // Whether every copy of that other end has been closed.
 bool HasHungUp(int doorbell);
+
+// A publisher takes a lock on each seat's file, which the kernel keeps for as long as it maps that
+// seat. With no daemon to say so, this is how a subscriber can tell that its publisher has gone.
+void MarkAttended(int seat_fd);
+bool IsAttended(int seat_fd);
 
 }  // namespace tensorbroker::stream
 

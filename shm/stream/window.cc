@@ -10,10 +10,11 @@ constexpr int kMostTries = 64;  // A broken publisher could keep the loop going.
 
 std::optional<std::pair<Stamp, Stamp>> EndsOfWindow(const Reader& reader) {
   for (int tries = 0; tries < kMostTries; ++tries) {
-    const uint64_t newest = reader.head();
-    if (newest == 0) break;
+    const Window frames = reader.window();
+    const uint64_t newest = frames.head;
+    if (!frames.Has(newest)) break;
     // A publisher that outruns us would do so for good at the window's edge.
-    const uint64_t edge = reader.board().geometry().Oldest(newest);
+    const uint64_t edge = frames.tail();
     const uint64_t oldest = tries < kMostTries / 2 ? edge : edge + (newest - edge) / 2;
     const std::optional<int64_t> first = reader.TimestampOf(oldest);
     const std::optional<int64_t> last = reader.TimestampOf(newest);

@@ -1,138 +1,161 @@
 #include "shm/stream/writer.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "shm/os/futex.h"
+#include "shm/os/interruption.h"
 
 namespace tensorbroker::stream {
 
-namespace {
-
-// From this size, it matters which slots the caches still have.
-constexpr uint64_t kLargeSlotBytes = 256 << 10;
-
-}  // namespace
-
-void SubscriberEntry::AwaitCursor(uint64_t wanted, Deadline deadline) const {
+void SeatLink::AwaitCursor(uint64_t wanted, Deadline deadline) const {
   SeatWords& words = seat.words();
   const uint32_t progress = words.progress.load(std::memory_order_acquire);
   words.stalls.fetch_add(1, std::memory_order_release);  // [nap]
   words.stalled.fetch_add(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]
-  if (!gone && seat.Cursor() < wanted) FutexWait(words.progress, progress, deadline);
+  if (!gone && seat.Cursor() < wanted) InterruptibleWait(words.progress, progress, deadline);
   words.stalled.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void WakeChanged(const SubscriberEntries& before, const SubscriberEntries& after) {
-  for (const auto& entry : after) {
-    if (std::ranges::count(before, entry) == 0) entry->seat.Ring(entry->doorbell.get());
-  }
-  for (const auto& entry : before) {
-    if (std::ranges::count(after, entry) != 0) continue;
-    entry->gone = true;
-    FutexBump(entry->seat.words().progress);
-  }
+void SeatLink::Dismiss() {
+  gone = true;
+  FutexBump(seat.words().progress);
 }
 
 Writer::Writer(Board board)
     : board_(std::move(board)),
-      head_(board_.head().load(std::memory_order_acquire)),
-      next_entry_(board_.EntryOf(head_ + 1)),
-      usable_(board_.geometry().slots()),
-      uses_(usable_.size()),
-      free_(usable_.size()) {
-  std::iota(usable_.rbegin(), usable_.rend(), 0);
-  for (const uint32_t slot : usable_) {
-    Return(slot);
-    // A publisher may have died halfway through a frame, whose number is now used again.
-    std::atomic<uint64_t>& described = board_.header(slot).metadata_sequence;
-    if (described.load(std::memory_order_relaxed) > head_)
-      described.store(0, std::memory_order_relaxed);
-  }
-  // An earlier publisher's frames are still in the window.
-  const Geometry& geometry = board_.geometry();
-  for (uint64_t age = std::min<uint64_t>(geometry.depth(), head_); age-- > 0;) {
-    const uint64_t slot = board_.SlotOf(head_ - age);
-    if (board_.IsSlot(slot)) uses_[slot].busy_until = head_ - age + geometry.depth();
-  }
+      window_(board_.window()),
+      least_window_(board_.geometry().depth()),
+      longest_window_(least_window_),
+      next_entry_(board_.NearEntry(window_.head + 1)),
+      uses_(board_.geometry().slots()),
+      free_(std::min(uses_.size(), kMostFound)) {
+  window_.length = window_.head + 1 - window_.tail();
+  board_.ForEachInWindow(
+      [this](uint32_t slot, uint64_t sequence) { uses_[slot].sequence = sequence; });
   // [claim] The last publisher may have died between its store and its fence.
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-void Writer::SwapSubscribers(SubscriberEntries& subscribers) {
+void Writer::SwapSubscribers(std::vector<SubscriberEntry>& subscribers) {
   subscribers_.swap(subscribers);
   unblocked_until_ = 0;
-  for (const auto& entry : subscribers_) {
+  longest_window_ = board_.geometry().depth();
+  for (const SubscriberEntry& entry : subscribers_) {
+    longest_window_ = std::max(longest_window_, entry.backlog);
     // A dead publisher may have left its wait there.
-    if (!has_list_) entry->seat.words().stalled.store(0, std::memory_order_relaxed);
-    entry->seat.Admit(head_);
+    if (!has_list_) entry.link->seat.words().stalled.store(0, std::memory_order_relaxed);
   }
   has_list_ = true;
 }
 
-void Writer::UseSlots(absl::Span<const uint32_t> slots, uint64_t bytes) {
-  large_slots_ = bytes >= kLargeSlotBytes;
-  usable_.assign(slots.rbegin(), slots.rend());
-  free_count_ = 0;
+void Writer::Trim() {
+  uint64_t wanted = least_window_;
+  for (const SubscriberEntry& entry : subscribers_) {
+    if (wanted >= window_.length) return;
+    const Seat& seat = entry.link->seat;
+    if (seat.words().forward_only.load(std::memory_order_relaxed) == 0) {
+      wanted = std::max<uint64_t>(wanted, entry.backlog);
+    } else if (!entry.latest) {
+      wanted = std::max(wanted, seat.Pending(window_.Last(entry.backlog)));
+    }
+  }
+  if (wanted < window_.length) Shorten(wanted);
 }
 
-void Writer::FindFreeSlots() {
-  const uint64_t search = ++searches_;
-  const uint32_t slots = board_.geometry().slots();
-  const auto mark = [&](uint32_t slot) { uses_[slot].held = std::max(uses_[slot].held, search); };
-  for (const auto& entry : subscribers_) entry->seat.ForEachClaim(slots, mark);  // [release]
-  const auto is_free = [search, head = head_, uses = uses_.data()](uint32_t slot) {
-    return uses[slot].busy_until <= head && uses[slot].held < search;
+bool Writer::YieldFrame() {
+  const auto needs_oldest = [this](const SubscriberEntry& entry) {
+    return entry.lossless &&
+           entry.link->seat.Pending(window_.Last(entry.backlog)) == window_.length;
   };
-  free_count_ = std::ranges::copy_if(usable_, free_.begin(), is_free).out - free_.begin();
+  if (window_.length <= 1 || std::ranges::any_of(subscribers_, needs_oldest)) return false;
+  Shorten(window_.length - 1);
+  return true;
+}
+
+void Writer::Shorten(uint32_t length) {
+  window_.length = length;
+  board_.SetWindow(window_);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
+}
+
+void Writer::Survey() {
+  Trim();
+  const uint64_t search = ++searches_;
+  const auto mark = [&](uint32_t slot) { uses_[slot].held = std::max(uses_[slot].held, search); };
+  for (const SubscriberEntry& entry : subscribers_) {
+    entry.link->seat.ForEachClaim(entry.room, uses_.size(), mark);  // [release]
+  }
+}
+
+void Writer::SearchBatch() {
+  Survey();
+  woke_subscriber_ = false;
+  size_t count = 0;
+  for (size_t place = order_.batch; place-- > 0 && count < free_.size();) {
+    if (IsFree(order_.slots[place])) free_[count++] = order_.slots[place];
+  }
+  free_count_ = count;
   if (KnowsFreeSlot()) Announce();
 }
 
-std::vector<bool> Writer::BusySlots() const {
-  std::vector<bool> busy;
-  busy.reserve(uses_.size());
-  for (const SlotUse& use : uses_) busy.push_back(use.busy_until > head_ || use.held == kOnLoan);
-  const auto mark = [&busy](uint32_t slot) { busy[slot] = true; };
-  for (const auto& entry : subscribers_) entry->seat.ForEachClaim(busy.size(), mark);  // [release]
-  return busy;
-}
-
-bool Writer::HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable) {
-  const auto skip_unusable = [&] {
-    while (KnowsFreeSlot() && !usable(free_slot())) --free_count_;
-    return KnowsFreeSlot();
-  };
-  if (skip_unusable()) return true;
-  FindFreeSlots();
-  return skip_unusable();
-}
-
-std::shared_ptr<SubscriberEntry> Writer::Blocker() {
-  uint64_t slowest = UINT64_MAX;
-  for (const auto& entry : subscribers_) {
-    if (entry->lossless) slowest = std::min(slowest, entry->seat.Cursor());
-    if (slowest < WantedCursor()) return entry;
+void Writer::FindFreeSlots(absl::FunctionRef<bool(uint32_t)> usable) {
+  while (KnowsFreeSlot() && !usable(free_slot())) --free_count_;
+  if (KnowsFreeSlot()) return;
+  SearchBatch();
+  while (KnowsFreeSlot() && !usable(free_slot())) --free_count_;
+  for (size_t place = order_.batch; !KnowsFreeSlot() && place < order_.slots.size(); ++place) {
+    const uint32_t slot = order_.slots[place];
+    if (IsFree(slot) && usable(slot)) free_[free_count_++] = slot;
   }
-  unblocked_until_ = std::min<uint64_t>(slowest, INT64_MAX) + board_.geometry().depth() - 1;
+}
+
+const SubscriberEntry* Writer::Blocker() {
+  uint64_t until = UINT64_MAX;
+  for (const SubscriberEntry& entry : subscribers_) {
+    if (!entry.lossless) continue;
+    const uint64_t cursor = entry.link->seat.Cursor();
+    if (cursor < entry.WantedCursor(window_.head)) return &entry;
+    until = std::min(until, std::min<uint64_t>(cursor, INT64_MAX) + entry.backlog - 1);
+  }
+  unblocked_until_ = until;
   return nullptr;
 }
 
-void Writer::Ring(SubscriberEntry& entry) {
-  SeatWords& words = entry.seat.words();
+void Writer::Ring(SeatLink& link) {
+  SeatWords& words = link.seat.words();
   const uint32_t asleep = words.asleep.load(std::memory_order_relaxed);
-  if (NeedsWaking(asleep, words.naps, entry.woken)) FutexBump(words.bell);
+  if (NeedsWaking(asleep, words.naps, link.woken)) FutexBump(words.bell);
   const uint32_t armed = words.armed.load(std::memory_order_relaxed);
-  if (std::exchange(entry.rung, armed) != armed) RingDoorbell(entry.doorbell.get());
-  // Beside a wake-up a search costs nothing. It starts from the first slot again, so frames go
-  // round as few slots as they can.
-  if (large_slots_) free_count_ = 0;
+  if (std::exchange(link.rung, armed) != armed) RingDoorbell(link.doorbell.get());
+  if (!order_.large) return;
+  // Beside a wake-up a search costs nothing. It waits for the next loan, by when this subscriber
+  // has let its last frame go, so frames go round as few slots as they can.
+  free_count_ = 0;
+  woke_subscriber_ = true;
 }
 
 void Writer::End() {
   board_.Announce(Presence::kEnded);
-  for (const auto& entry : subscribers_) entry->seat.Ring(entry->doorbell.get());
+  for (const SubscriberEntry& entry : subscribers_)
+    entry.link->seat.Ring(entry.link->doorbell.get());
+}
+
+absl::flat_hash_set<uint64_t> BlocksInUse(const Board& board,
+                                          absl::Span<const SubscriberEntry> subscribers) {
+  absl::flat_hash_set<uint64_t> blocks;
+  const auto add = [&](uint32_t slot, uint64_t /*sequence*/ = 0) {
+    const FrameHeader& header = board.header(slot);
+    blocks.insert(header.block.load());
+    if (header.notes_size.load() != 0) blocks.insert(header.annex.load());
+  };
+  board.ForEachInWindow(add);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [claim]
+  for (const SubscriberEntry& entry : subscribers) {
+    entry.link->seat.ForEachClaim(entry.room, board.geometry().slots(), add);
+  }
+  return blocks;
 }
 
 }  // namespace tensorbroker::stream

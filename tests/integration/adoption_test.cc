@@ -1,4 +1,4 @@
-// AdoptStream with pools that no publisher could have had.
+// AdoptStream with blocks that no publisher could have had.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -19,33 +19,32 @@ class AdoptionTest : public DaemonTest {
  protected:
   AdoptionTest() : DaemonTest({.as_root = true}) {}
 
-  // Each pool has three slots of two buffers, by these ids. Those in `imported` were imported.
-  absl::Status Adopt(const std::vector<std::vector<uint64_t>>& pools,
-                     const std::set<uint64_t>& imported = {}) {
+  struct Placed {
+    uint64_t id;
+    uint32_t first_slot;
+    uint32_t count = 1;
+    bool retired = false;
+  };
+
+  // The board has three slots, of 8 bytes.
+  absl::Status Adopt(const std::vector<Placed>& blocks) {
     const stream::Geometry geometry = Must(stream::Geometry::Create(1, 1, 3));
-    const Layout layout = Must(Layout::Create(
-        {.tensors = {Bytes(8), {.dtype = DType::kUint8, .shape = {8}, .buffer = 1}}}));
     v1::AdoptStreamRequest request;
     request.set_hold(++hold_);
     request.set_offer(hold_);
     request.set_id(1);
     *request.mutable_stream() = StreamRequest(hold_, "s", 8, geometry);
-    std::set<uint64_t> ids;
-    for (const std::vector<uint64_t>& listed : pools) {
-      v1::Pool& pool = *request.add_pools();
-      pool.set_first_generation(request.pools_size());
-      pool.set_generation(request.pools_size());
-      *pool.mutable_layout() = ToProto(layout);
-      for (const uint64_t id : listed) {
-        v1::Buffer& buffer = *pool.add_buffers();
-        buffer.set_id(id);
-        buffer.set_memory("shm");
-        buffer.mutable_backing()->set_imported(imported.count(id));
-        ids.insert(id);
-      }
+    std::vector<uint64_t> sizes = {stream::Board::SizeFor(geometry)};
+    for (const Placed& placed : blocks) {
+      v1::Block& block = *request.add_blocks();
+      block.set_id(placed.id);
+      block.set_first_slot(placed.first_slot);
+      block.set_count(placed.count);
+      block.set_retired(placed.retired);
+      block.set_layout(request.stream().layout().SerializeAsString());
+      block.add_buffers()->set_memory("shm");
+      sizes.push_back(8);
     }
-    std::vector<uint64_t> sizes(1 + ids.size(), 8);
-    sizes[0] = stream::Board::SizeFor(geometry);
     Offer(sizes);
     return raw_->Call(&BrokerStub::AdoptStream, request).status();
   }
@@ -69,25 +68,26 @@ class AdoptionTest : public DaemonTest {
   uint64_t hold_ = 0;
 };
 
-TEST_F(AdoptionTest, PoolsShareWholeSlotsInTheirOwnPlacesOrNothing) {
-  const std::vector<uint64_t> first = {0, 1, 2, 3, 4, 5};
-  for (const std::vector<uint64_t>& second : std::vector<std::vector<uint64_t>>{{0, 6, 2, 3, 4, 5},
-                                                                                {6, 1, 2, 3, 4, 5},
-                                                                                {2, 3, 0, 1, 4, 5},
-                                                                                {1, 0, 2, 3, 4, 5},
-                                                                                {6, 6, 2, 3, 4, 5},
-                                                                                {6, 7, 6, 7, 4, 5},
-                                                                                {0, 1, 2, 3, 4}}) {
-    EXPECT_ERROR(Adopt({first, second}), kInvalidArgument, "do not match");
+TEST_F(AdoptionTest, BlocksMustBeOnTheBoardInOrderAndEachSlotMayHaveOneThatIsActive) {
+  for (const std::vector<Placed>& blocks : std::vector<std::vector<Placed>>{{{1, 3}},
+                                                                            {{1, 0, 0}},
+                                                                            {{1, 2, 2}},
+                                                                            {{1, UINT32_MAX, 2}},
+                                                                            {{2, 0}, {1, 1}},
+                                                                            {{1, 0}, {1, 1}},
+                                                                            {{1, 0}, {2, 0}},
+                                                                            {{1, 0, 2}, {2, 1}},
+                                                                            {{UINT64_MAX, 0}}}) {
+    EXPECT_ERROR(Adopt(blocks), kInvalidArgument, "do not match");
   }
-  EXPECT_ERROR(Adopt({first}, /*imported=*/{1}), kInvalidArgument, "do not match");
+  EXPECT_ERROR(Adopt({{1, 0, 3}}), kInvalidArgument, "should have 192");
 
-  ASSERT_OK(Adopt({first, {6, 7, 2, 3, 4, 5}}));
+  ASSERT_OK(Adopt({{1, 0, 1, true}, {2, 0}, {3, 1}, {4, 2}}));
   v1::KeepFrameRequest keep;
   keep.set_hold(hold_ + 1);
   keep.set_attachment(hold_);
-  keep.set_generation(1);
-  EXPECT_EQ(Must(raw_->Call(&BrokerStub::KeepFrame, keep)).generation(), 2);
+  keep.set_block(1);
+  EXPECT_EQ(Must(raw_->Call(&BrokerStub::KeepFrame, keep)).buffers_size(), 1);
   raw_->Release(hold_);
   raw_->Release(hold_ + 1);
   raw_.reset();  // That withdraws its offer.

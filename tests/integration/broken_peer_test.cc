@@ -53,7 +53,8 @@ TEST_F(BrokenPeerTest, SeatFullOfNonsenseHurtsNobodyElse) {
 TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
   const RawClient raw;
   const stream::Geometry geometry = Must(stream::Geometry::Create(2, 1, 8));
-  const UniqueFd fd = Must(raw.Fetch(1, raw.CreateStream(1, "s", 256, geometry).board()));
+  const v1::Table table = raw.CreateStream(1, "s", 256, geometry).table();
+  const UniqueFd fd = Must(raw.Fetch(1, table.boards(0).id()));
   const stream::Board board = Must(stream::Board::Map(fd.get(), geometry, /*writable=*/true));
   // This publisher admits nobody, so it goes, and the daemon does.
   raw.Subscribe(3, "s", 1);
@@ -65,15 +66,19 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
   testing::internal::CaptureStderr();
   for (uint64_t sequence = 1; sequence < 5000; ++sequence) {
     stream::FrameHeader& header = board.header(sequence % 8);
-    header.generation = random() % 8 == 0 ? random() : 1;
-    header.layout_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
+    header.block = random() % 8 == 0 ? random() : table.block_ids(static_cast<int>(sequence % 8));
+    header.annex = table.block_ids(static_cast<int>(random() % 8));
+    header.notes_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
+    header.metadata_size = random() >> random() % 64;
     header.user_size = random();
-    char* const layout = board.layout_bytes(sequence % 8, 64);
-    for (size_t at = 0; at < 64; ++at) layout[at] = static_cast<char>(random());
-    if (sequence % 16 == 0) header.layout_size = BadText(5).copy(layout, 3);
-    stream::Board::WriteEntry(board.EntryOf(sequence), sequence,
+    auto& notes = board.extras(sequence % 8).notes;
+    for (char& each : notes) each = static_cast<char>(random());
+    if (sequence % 16 == 0)
+      std::tie(header.notes_size, header.metadata_size) =
+          std::pair(BadText(5).copy(notes.data(), 3), 0);
+    stream::Board::WriteEntry(board.NearEntry(sequence), sequence,
                               random() % 4 == 0 ? random() : sequence % 8);
-    board.head() = sequence;
+    board.SetWindow({sequence, static_cast<uint16_t>(random() % 4 == 0 ? random() : 2)});
     const absl::StatusOr<Frame> frame = subscriber.Receive(absl::ZeroDuration());
     if (!frame.ok()) continue;
     ++frames;

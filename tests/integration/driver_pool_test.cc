@@ -58,7 +58,7 @@ TEST_F(DriverPoolTest, EachBufferIsImportedOnceAndReplacesThePool) {
     Subscriber subscriber = Join({}, absl::StrCat(slots));
     ExpectToRun(publisher, subscriber);
     EXPECT_TRUE(HasOnlyTheDriversBuffers());
-    EXPECT_EQ(daemon_.Streams().streams(0).generation(), 1 + buffers_.size());
+    EXPECT_EQ(daemon_.Streams().streams(0).slots(), buffers_.size());
     EXPECT_EQ(Must(subscriber.Take(30)).memory(), "imported:memfd");
   }
 }

@@ -85,7 +85,7 @@ TEST_F(HealingTest, FramesOfEarlierPoolsStayInTheWindow) {
     PublishStamped(publisher, stamp + 4);
   }
   EXPECT_EQ(StampOf(Must(Connect().Open("oldest"))), 1);
-  EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams(0).pools_size() == 1; }));
+  EXPECT_TRUE(Eventually([&] { return daemon_.Streams().streams(0).retired_bytes() == 0; }));
 }
 
 TEST_F(HealingTest, AFrameFromBeforeTheRestartHasADescriptorOnlyIfThatWasKept) {

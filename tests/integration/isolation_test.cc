@@ -120,13 +120,13 @@ TB_ROLE(TryToWrite) {
   v1::SubscribeRequest subscribe;
   subscribe.set_hold(2);
   subscribe.set_name("s");
-  subscribe.set_max_held(1);
+  subscribe.set_room(1);
   const v1::Attachment attachment = Must(raw.Call(&BrokerStub::Subscribe, subscribe));
-  ExpectUnwritable(Must(raw.Fetch(2, attachment.board())));
-  ExpectUnwritable(Must(raw.Fetch(2, attachment.pool().buffers(0).id())));
+  ExpectUnwritable(Must(raw.Fetch(2, attachment.table().boards(0).id())));
+  ExpectUnwritable(Must(raw.Fetch(2, attachment.table().blocks(0).buffers(0).id())));
   subscribe.set_hold(3);
   const v1::Attachment other = Must(raw.Call(&BrokerStub::Subscribe, subscribe));
-  EXPECT_ERROR(raw.Fetch(2, other.seat().id()), kNotFound, "");
+  EXPECT_ERROR(raw.Fetch(2, other.table().seats(0).id()), kNotFound, "");
 }
 
 TEST_F(IsolationTest, KernelEnforcesReadOnly) {

@@ -16,14 +16,13 @@ class PoolsTest : public StreamFixture {
  protected:
   using StreamFixture::StreamFixture;
 
-  v1::StreamInfo Info() const { return daemon_.Streams().streams(0); }
-  uint32_t Slots() const { return Info().pools().rbegin()->slots(); }
+  uint32_t Slots() const { return Info().slots(); }
   static size_t OpenDescriptors() { return OpenFiles(getpid()).size(); }
 };
 
 TEST_F(PoolsTest, SixtyFourSubscribersEachHoldFramesOfTheirOwnAndThePoolShrinksAfterThem) {
-  Publisher publisher = Create();
-  EXPECT_EQ(Slots(), 16);
+  Publisher publisher = CreateLarge();
+  EXPECT_EQ(Slots(), 8);
   const Client client = Connect();
   std::vector<Frame> held;
   for (uint64_t count = 0; count < 64; ++count) {
@@ -32,26 +31,30 @@ TEST_F(PoolsTest, SixtyFourSubscribersEachHoldFramesOfTheirOwnAndThePoolShrinksA
     for (int frame = 0; frame < 2; ++frame) held.push_back(Must(subscriber.Receive(kAtOnce)));
   }
   EXPECT_EQ(Slots(), 136);
-  EXPECT_ERROR(client.Subscribe("s", {.max_held = 1}), kResourceExhausted, "needs 137");
+  {
+    const std::array wide = {Join({.max_held = 256}), Join({.max_held = 256}),
+                             Join({.max_held = 256}), Join({.max_held = 120})};
+    EXPECT_ERROR(client.Subscribe("s", {.max_held = 1}), kResourceExhausted, "over 1024 slots");
+  }
   PublishUpTo(publisher, 129, 500);
   for (const Frame& frame : held) EXPECT_EQ(StampOf(frame), frame.sequence());
 
   held.erase(held.begin(), held.end() - 1);
-  EXPECT_TRUE(Eventually([&] { return Slots() == 16; }));
+  EXPECT_TRUE(Eventually([&] { return Slots() == 10; }));
   PublishUpTo(publisher, 501, 600);
   EXPECT_EQ(StampOf(held.back()), 128);
   held.clear();
   EXPECT_TRUE(Eventually([&] {
     PublishStamped(publisher, 1);
     const v1::Stats stats = daemon_.Stats();
-    return stats.buffers() == 16 && stats.lingering_bytes() == 0;
+    return stats.buffers() == 8 && stats.lingering_bytes() == 0;
   }));
 }
 
-TEST_F(PoolsTest, BigFramesCommitOnlyWhatIsNeededAndDepthAloneIsValid) {
+TEST_F(PoolsTest, APoolHasNoSpareSlotAndDepthAloneIsValid) {
   Publisher big = Must(
       Connect().CreateStream("a", {.layout = LayoutOf(Bytes(4'100'000)), .depth = 1, .loans = 1}));
-  EXPECT_EQ(Slots(), 4);
+  EXPECT_EQ(Slots(), 2);
   const Subscriber first = Join({}, "a");
   const Subscriber second = Join({.max_held = 3}, "a");
   EXPECT_EQ(Slots(), 7);
@@ -62,15 +65,15 @@ TEST_F(PoolsTest, BigFramesCommitOnlyWhatIsNeededAndDepthAloneIsValid) {
   EXPECT_EQ(StampOf(Must(subscriber.Receive(kAtOnce))), 11);
 }
 
-TEST_F(PoolsTest, APoolGrowsWithNoPublisherAndTheNextOneNeedsNoCount) {
-  std::optional<Publisher> publisher = Create();
+TEST_F(PoolsTest, APoolGrowsWithNoPublisher) {
+  std::optional<Publisher> publisher = CreateLarge();
   Subscriber first = Join();
   PublishStamped(*publisher, 7);
   publisher.reset();
   ASSERT_TRUE(Eventually([&] { return !Info().has_publisher(); }));
   Subscriber wide = Join({.max_held = 30, .history = 1});
   EXPECT_EQ(Slots(), 40);
-  publisher = Create();
+  publisher = CreateLarge();
   std::vector<Frame> held = {Must(wide.Receive(kAtOnce))};
   for (uint64_t stamp = 8; stamp < 37; ++stamp) {
     PublishStamped(*publisher, stamp);
@@ -79,26 +82,26 @@ TEST_F(PoolsTest, APoolGrowsWithNoPublisherAndTheNextOneNeedsNoCount) {
   for (const Frame& frame : held) EXPECT_EQ(StampOf(frame), frame.sequence() + 6);
 }
 
-TEST_F(PoolsTest, AGivenCountIsFixedAndOneThatIsLeftOutAcceptsIt) {
-  std::optional<Publisher> publisher = Create("s", {.slots = 10});
+TEST_F(PoolsTest, AGivenCountIsFixedAndCommitted) {
+  const Publisher publisher = CreateLarge("s", {.slots = 10});
   const Subscriber subscriber = Join();
   EXPECT_ERROR(Connect().Subscribe("s"), kResourceExhausted, "has 10 slots and needs 12");
-  publisher.reset();
-  publisher = Create();
-  EXPECT_EQ(Slots(), 10);
+  EXPECT_EQ(Info().resident_bytes(), 10 * kLarge);
 }
 
 TEST_F(PoolsTest, FramesThatKeepGrowingCostFewPools) {
-  Publisher publisher = Create();
+  Publisher publisher = CreateLarge();
   Subscriber subscriber = Join();
-  for (int64_t bytes = 4096; bytes < 40960; bytes = bytes * 103 / 100 / 8 * 8) {
+  std::set<uint64_t> sizes;
+  for (int64_t bytes = kLarge; bytes < 10 * kLarge; bytes = bytes * 103 / 100 / 8 * 8) {
     ASSERT_OK(publisher.SetLayout(LayoutOf(Bytes(bytes))));
     PublishStamped(publisher, bytes);
     const Frame frame = Must(subscriber.Receive(kAtOnce));
     ASSERT_EQ(frame.layout(), Must(Layout::Create(LayoutOf(Bytes(bytes)))));
     ASSERT_EQ(StampOf(frame), bytes);
+    sizes.insert(Must(frame.shared_buffer()).size());
   }
-  EXPECT_EQ(Info().pools().rbegin()->generation(), 7);  // 1.5 to the sixth is over 10.
+  EXPECT_EQ(sizes.size(), 7);  // 1.5 to the sixth is over 10.
 }
 
 TEST_F(PoolsTest, SmallMessagesThatKeepGrowingCostFewPoolsToo) {
@@ -108,16 +111,7 @@ TEST_F(PoolsTest, SmallMessagesThatKeepGrowingCostFewPoolsToo) {
     ASSERT_OK(publisher.SetLayout(LayoutOf(Bytes(bytes))));
     PublishStamped(publisher, bytes);
   }
-  EXPECT_EQ(Info().pools().rbegin()->generation(), 7);
-}
-
-TEST_F(PoolsTest, ACountDoesNotStopATakeoverOfAnElasticPool) {
-  std::optional<Publisher> publisher = Create();
-  Subscriber subscriber = Join();
-  publisher.reset();
-  publisher = Create("s", {.slots = 16});
-  PublishStamped(*publisher, 1);
-  EXPECT_EQ(NextStamp(subscriber), 1);
+  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().buffers() == 6; }));  // Those with a frame.
 }
 
 TEST_F(PoolsTest, AnIdleSubscriberPinsNoOldPoolAndAHolderIsNamed) {
@@ -130,17 +124,13 @@ TEST_F(PoolsTest, AnIdleSubscriberPinsNoOldPoolAndAHolderIsNamed) {
   ASSERT_OK(publisher.SetLayout(LayoutOf(Bytes(1 << 20))));
   PublishUpTo(publisher, 2, 9);
 
-  const v1::PoolInfo old = Info().pools(0);
-  ASSERT_EQ(old.holders_size(), 1);
-  EXPECT_EQ(old.holders(0).name(), "recorder");
-  EXPECT_FALSE(old.in_window());
-  EXPECT_EQ(old.bytes(), 16 * 4096);
+  EXPECT_GT(Info().retired_bytes(), 0);
   const std::string listing = Process({ProgramPath("tbctl"), "streams"}).ReadAll();
   EXPECT_NE(listing.find("recorder", listing.find("KEPT BY")), std::string::npos) << listing;
 
   frame.reset();
   EXPECT_TRUE(Eventually(
-      [&] { return Info().pools_size() == 1 && daemon_.Stats().lingering_bytes() == 0; }));
+      [&] { return Info().retired_bytes() == 0 && daemon_.Stats().lingering_bytes() == 0; }));
   EXPECT_EQ(idle.layout().total_bytes(), 4096);
   EXPECT_EQ(StampOf(Must(idle.Receive(kAtOnce))), 4);
 }
@@ -163,7 +153,6 @@ TEST_F(PoolsTest, TenThousandSmallSamplesCostUnderFourMebibytesAndAFewDescriptor
       Must(client.CreateStream("imu", {.layout = LayoutOf(Bytes(24)), .depth = 10'000}));
   Subscriber subscriber = Must(client.Subscribe("imu"));
   EXPECT_LE(OpenDescriptors() - before, 8);  // First, since Stats opens gRPC's own.
-  EXPECT_LT(daemon_.Stats().charged_bytes(), 4 << 20);
 
   PublishStamped(publisher, 1);
   const Frame first = Must(subscriber.Receive(kAtOnce));
@@ -171,25 +160,26 @@ TEST_F(PoolsTest, TenThousandSmallSamplesCostUnderFourMebibytesAndAFewDescriptor
   for (uint64_t stamp = 15'001; stamp <= 25'000; ++stamp)
     ASSERT_EQ(StampOf(Must(subscriber.Receive(kAtOnce))), stamp);
   EXPECT_EQ(StampOf(first), 1);
-  EXPECT_ERROR(first.Share(), kFailedPrecondition, "Clone");
+  EXPECT_LT(daemon_.Stats().resident_bytes(), 4 << 20);
+  EXPECT_LT(daemon_.Stats().charged_bytes(), 7 << 20);
   EXPECT_ERROR(first.shared_buffer(), kFailedPrecondition, "Clone");
   EXPECT_EQ(StampOf(Must(first.Clone())), 1);
 }
 
-TEST_F(PoolsTest, AShortHeaderSharesItsUserBytesWithAFramesOwnLayout) {
-  Publisher publisher = Create("s", {.depth = 1000});
-  Subscriber subscriber = Join();
-  const std::string note(kMaxUserData, 'x');
-  ASSERT_OK(publisher.Publish(Must(publisher.Acquire()), {.user_data = note}));
-  EXPECT_EQ(Must(subscriber.Receive(kAtOnce)).user_data(), note);
-
-  ASSERT_OK(publisher.SetLayout(LayoutOf(Bytes(16))));
-  EXPECT_ERROR(publisher.Publish(Must(publisher.Acquire()), {.user_data = note}), kInvalidArgument,
-               "own layout");
-  ASSERT_OK(publisher.Publish(Must(publisher.Acquire()), {.user_data = note.substr(100)}));
+TEST_F(PoolsTest, ASmallFrameIsSharedAsACopyAndExportedWhereItIs) {
+  Publisher publisher = Create();
+  Subscriber subscriber = Join({.delivery = Delivery::kLatest});
+  PublishUpTo(publisher, 1, 3);
   const Frame frame = Must(subscriber.Receive(kAtOnce));
-  EXPECT_EQ(frame.user_data(), note.substr(100));
-  EXPECT_EQ(frame.layout().total_bytes(), 16);
+  ASSERT_OK(frame.Bind("kept"));
+  EXPECT_ERROR(frame.Share(Access::kReadWrite), kPermissionDenied, "");
+  const ExportedTensor exported = Must(Must(frame.tensor()).Export(MapMode::kRead));
+  std::vector<std::byte> read(4096);
+  ASSERT_EQ(pread(exported.fd, read.data(), read.size(), static_cast<off_t>(exported.offset)),
+            4096);
+  EXPECT_TRUE(std::ranges::equal(read, Must(frame.bytes())));
+  PublishUpTo(publisher, 4, 200);
+  EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 3);
 }
 
 TEST_F(PoolsTest, ADepthPastTheLimitsIsRefused) {
@@ -211,7 +201,7 @@ TB_ROLE(BindOneFrame) {
 }
 
 TEST_F(PoolsTest, ABoundFrameStaysAsItIsWhoeverDies) {
-  Process publisher = Spawn("PublishOnCue", {"s"});
+  Process publisher = Spawn("PublishOnCue", {"s", absl::StrCat(kLarge)});
   publisher.ReadLine();
   Subscriber other = Join();
   Process binder = Spawn("BindOneFrame");
@@ -223,9 +213,8 @@ TEST_F(PoolsTest, ABoundFrameStaysAsItIsWhoeverDies) {
   EXPECT_FALSE(event.writable());
   EXPECT_EQ(Must(event.shared_buffer()).id(),
             Must(Must(other.Receive(kPatience)).shared_buffer()).id());
-
   publisher.Kill();
-  Publisher next = Create("s", {.allow_lossless = true, .wait = kPatience});
+  Publisher next = CreateLarge("s", {.allow_lossless = true, .wait = kPatience});
   for (uint64_t stamp = 2; stamp < 100; ++stamp) {
     PublishStamped(next, stamp);
     ASSERT_EQ(NextStamp(other), stamp);
@@ -251,7 +240,7 @@ TEST_F(PoolsTest, EveryFrameAndViewCanBeSharedAndThePoolKeepsItsSize) {
 }
 
 TEST_F(PoolsTest, SharingWaitsForAStoppedPublisherAndNotForOneThatHasGone) {
-  Process publisher = Spawn("PublishOnCue", {"s"});
+  Process publisher = Spawn("PublishOnCue", {"s", absl::StrCat(kLarge)});
   publisher.ReadLine();
   const Client client = Must(Client::Connect({.timeout = absl::Seconds(kSanitized ? 10 : 2)}));
   Subscriber subscriber = Must(client.Subscribe("s"));
@@ -306,7 +295,7 @@ TEST_F(PoolBudgetTest, ASubscriberPaysForTheRoomThatItAddsAndIsRefusedAlone) {
   Process greedy = Spawn("AskForRoom", {}, {.uid = kGreedy});
   EXPECT_EQ(greedy.ReadLine(), "seated");
   EXPECT_EQ(ChargedTo(kCamera), before);
-  EXPECT_EQ(ChargedTo(kGreedy) >> 20, 10);
+  EXPECT_EQ(ChargedTo(kGreedy) >> 20, 16);
   publisher.WriteLine("1048576");
   EXPECT_EQ(NextStamp(other), 9);
 
@@ -317,6 +306,36 @@ TEST_F(PoolBudgetTest, ASubscriberPaysForTheRoomThatItAddsAndIsRefusedAlone) {
     publisher.ReadLine();
     return ChargedTo(kGreedy) == 0;
   }));
+}
+
+TB_ROLE(Hoard) {
+  Subscriber subscriber = Must(Connect().Subscribe("s"));
+  Say("seated");
+  std::vector<Frame> held;
+  absl::StatusOr<Frame> frame;
+  while ((frame = subscriber.Receive(kPatience)).ok()) held.push_back(*std::move(frame));
+  EXPECT_ERROR(frame, kResourceExhausted, "a quarter of its budget");
+  Say(absl::StrCat(held.size()));
+  Listen();
+}
+
+TEST_F(PoolBudgetTest, RoomThatFollowsUseIsChargedToItsSubscriberUpToAQuarterOfTheBudget) {
+  Process publisher = Spawn("PublishMegabytes", {"262144"}, {.uid = kCamera});
+  publisher.ReadLine();
+  const uint64_t before = ChargedTo(kCamera);
+  Process greedy = Spawn("Hoard", {}, {.uid = kGreedy});
+  EXPECT_EQ(greedy.ReadLine(), "seated");
+  EXPECT_TRUE(Eventually([&] {
+    publisher.WriteLine("262144");
+    publisher.ReadLine();
+    return Info().subscribers(0).delivered() == 24 && Info().subscribers(0).pending() != 0;
+  }));
+  EXPECT_EQ(greedy.ReadLine(), "24");
+  EXPECT_EQ(ChargedTo(kGreedy) >> 18, 24);
+  EXPECT_EQ(ChargedTo(kCamera), before);
+  greedy.CloseInput();
+  EXPECT_EQ(greedy.Wait(), 0);
+  EXPECT_TRUE(Eventually([&] { return ChargedTo(kGreedy) == 0; }));
 }
 
 TB_ROLE(KeepAnOldFrame) {
@@ -338,7 +357,7 @@ TEST_F(PoolBudgetTest, ASubscriberPaysForItsRoomInANewPoolAndForAFrameOfAnOldOne
     publisher.WriteLine(absl::StrCat(size));
     publisher.ReadLine();
   }
-  EXPECT_EQ(ChargedTo(kGreedy) / kSlot, 20 + 20 / 2);  // In both pools, all but the free 8.
+  EXPECT_TRUE(Eventually([&] { return ChargedTo(kGreedy) / kSlot == 28; }));  // The old slots go.
   greedy.WriteLine("bind");
   EXPECT_EQ(greedy.ReadLine(), "bound");
   EXPECT_EQ(greedy.Wait(), 0);
@@ -350,12 +369,12 @@ TEST_F(PoolBudgetTest, ASubscriberPaysForItsRoomInANewPoolAndForAFrameOfAnOldOne
 }
 
 TEST_F(PoolBudgetTest, HeadroomGivesWayToTheBudget) {
-  // Two pools of 16 fit, unless the second is half as large again.
-  Process publisher = Spawn("PublishMegabytes", {"655360"}, {.uid = kCamera});
+  // Two pools of 8 fit, unless the second is half as large again.
+  Process publisher = Spawn("PublishMegabytes", {"1310720"}, {.uid = kCamera});
   publisher.ReadLine();
-  publisher.WriteLine("720896");
+  publisher.WriteLine("1441792");
   EXPECT_EQ(publisher.ReadLine(), "1");
-  EXPECT_EQ(Info().pools().rbegin()->bytes(), 16 * 720896);
+  EXPECT_TRUE(Eventually([&] { return Info().bytes() == 8 * 1441792; }));
 }
 
 }  // namespace

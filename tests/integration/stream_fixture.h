@@ -26,6 +26,15 @@ class StreamFixture : public DaemonTest {
     options.layout = LayoutOf(Bytes(4096));
     return Must(Connect().CreateStream(name, options));
   }
+  // Its frames are not small, so each has a buffer of its own.
+  static constexpr int64_t kLarge = 128 << 10;
+  static Publisher CreateLarge(const std::string& name = "s", StreamOptions options = {}) {
+    options.layout = LayoutOf(Bytes(kLarge));
+    return Must(Connect().CreateStream(name, options));
+  }
+
+  v1::StreamInfo Info() const { return daemon_.Streams().streams(0); }
+
   static Subscriber Join(const SubscribeOptions& options = {}, const std::string& name = "s") {
     return Must(Connect().Subscribe(name, options));
   }

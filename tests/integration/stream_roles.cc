@@ -6,14 +6,16 @@
 namespace tensorbroker::test {
 namespace {
 
-Publisher CreateLossless(const std::string& name) {
+// Stream args[0], whose frames have args[1] bytes, or 4096.
+Publisher CreateLossless(const std::vector<std::string>& args) {
+  const size_t size = args.size() > 1 ? std::stoull(args[1]) : 4096;
   return Must(Connect().CreateStream(
-      name, {.layout = LayoutOf(Bytes(4096)), .allow_lossless = true, .wait = kPatience}));
+      args[0], {.layout = LayoutOf(Bytes(size)), .allow_lossless = true, .wait = kPatience}));
 }
 
 // Publishes to stream args[0] until it is killed. A frame's stamp is also its timestamp.
 TB_ROLE(Flood) {
-  Publisher publisher = CreateLossless(args[0]);
+  Publisher publisher = CreateLossless(args);
   Say("publishing");
   for (int64_t stamp = int64_t{getpid()} << 32;; ++stamp) {
     Loan loan = Must(publisher.Acquire());
@@ -24,7 +26,7 @@ TB_ROLE(Flood) {
 
 // Publishes a frame with each stamp that it reads, and says its sequence number.
 TB_ROLE(PublishOnCue) {
-  Publisher publisher = CreateLossless(args[0]);
+  Publisher publisher = CreateLossless(args);
   Say("ready");
   for (std::string cue; !(cue = Listen()).empty();) {
     Say(std::to_string(PublishStamped(publisher, std::stoull(cue))));

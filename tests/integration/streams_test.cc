@@ -220,10 +220,10 @@ TEST_F(StreamsTest, SmallerLayoutStaysInThePool) {
   PublishStamped(publisher, 2);
   EXPECT_EQ(Must(subscriber.Receive(kAtOnce)).layout(), none);
   EXPECT_EQ(Must(subscriber.Receive(kAtOnce)).layout(), publisher.layout());
-  EXPECT_EQ(daemon_.Streams().streams(0).generation(), 1);
+  EXPECT_EQ(daemon_.Stats().buffers(), 1);
 }
 
-TEST_F(StreamsTest, LargerLayoutStartsAGenerationAndTheOldOneGoesWithItsLastFrame) {
+TEST_F(StreamsTest, LargerLayoutMakesANewPoolAndTheOldOneGoesWithItsLastFrame) {
   Publisher publisher = Create();
   Subscriber subscriber = Join();
   PublishUpTo(publisher, 1, 2);

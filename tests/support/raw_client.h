@@ -44,7 +44,7 @@ inline v1::SubscribeRequest SeatRequest(uint64_t hold, const std::string& name, 
   v1::SubscribeRequest request;
   request.set_hold(hold);
   request.set_name(name);
-  request.set_max_held(max_held);
+  request.set_room(max_held);
   request.set_delivery(delivery);
   return request;
 }
@@ -96,7 +96,9 @@ class RawClient {
 
   v1::Seat Subscribe(uint64_t hold, const std::string& name, uint32_t max_held,
                      v1::Delivery delivery = v1::DELIVERY_QUEUE) const {
-    return Must(Call(&BrokerStub::Subscribe, SeatRequest(hold, name, max_held, delivery))).seat();
+    return Must(Call(&BrokerStub::Subscribe, SeatRequest(hold, name, max_held, delivery)))
+        .table()
+        .seats(0);
   }
 
   void Release(uint64_t hold) const {

@@ -120,7 +120,8 @@ class TENSORBROKER_EXPORT Client {
   // ListStreams would not list it.
   absl::StatusOr<StreamDescription> DescribeStream(std::string_view name) const;
 
-  // Creates a stream, or takes over one whose publisher has gone and continues its sequence.
+  // Creates a stream, or takes over one whose publisher has gone and continues its sequence. Its
+  // subscribers follow, unless `options` shut them out.
   absl::StatusOr<Publisher> CreateStream(std::string_view name, const StreamOptions& options) const;
 
   // Subscribes to a stream, and waits until its publisher has admitted the subscriber. Every frame

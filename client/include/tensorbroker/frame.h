@@ -14,7 +14,7 @@
 
 namespace tensorbroker {
 namespace internal {
-class SubscriberState;
+class SubscriberDataPath;
 }  // namespace internal
 
 // The most user bytes that one frame can carry.
@@ -38,7 +38,8 @@ TENSORBROKER_EXPORT int64_t MonotonicNanos();
 // Share and Bind, on the frame or on a view of it, take the frame's buffers out of the pool with no
 // copy, so their contents never change again. The slot gets new buffers, and the caller's user pays
 // for the extra memory. Both calls wait until the publisher has learnt of the change. They fail if
-// the pool is imported or packed (its slots share one buffer): Clone the frame first.
+// the pool is imported: Clone the frame first. A small frame, which shares its buffer with others,
+// is copied instead.
 //
 // An empty Frame gives zeros and no user data. A Frame is empty after ReleaseAfter, after it is
 // moved from, or after something else is assigned to its TensorSet base.
@@ -74,7 +75,7 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   absl::Status ReleaseAfter(int sync_file, absl::Duration timeout = absl::Seconds(1));
 
  private:
-  friend class internal::SubscriberState;
+  friend class internal::SubscriberDataPath;
   explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };
 

@@ -44,8 +44,9 @@ class TENSORBROKER_EXPORT PrefixSubscriber {
 
   // The next frame of any stream; Frame::stream_name says which. Busy streams take turns.
   // DEADLINE_EXCEEDED if there is none in time. Any other error is about one stream, which it
-  // names, and the other streams carry on. RESOURCE_EXHAUSTED means that max_held of that stream's
-  // frames are held. UNAVAILABLE means that it refused the subscription; this is reported once, and
+  // names, and the other streams carry on. RESOURCE_EXHAUSTED means that no more of that
+  // stream's frames can be held; it comes at once the first time, and later in place of a timeout.
+  // UNAVAILABLE means that it refused the subscription; this is reported once, and
   // the stream is joined later if room appears.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
   // Like Receive, but it also gives the arrivals and departures that Receive skips.

@@ -23,20 +23,22 @@
 namespace tensorbroker {
 namespace internal {
 class DeferredPublisher;
-class PublisherCore;
-class PublisherState;
+class PublisherControl;
+class PublisherDataPath;
 }  // namespace internal
 
-// A publisher that takes over must give the depth, loans and allow_lossless that the stream has,
-// and its slots or none. Its layout may differ.
+// A publisher that takes a stream over gets these options, whatever the last one had.
 struct StreamOptions {
   LayoutSpec layout = {};  // Of one frame.
-  // How many of the newest frames subscribers can take.
-  uint32_t depth = 6;
+  // How many of the newest frames subscribers can take. With 0 that is 6 at most, and a frame of
+  // over 64 KiB stays only while it is the newest or a subscriber wants it, unless `slots` is
+  // given.
+  uint32_t depth = 0;
+
   // How many frames the publisher can write at once.
   uint32_t loans = 2;
-  // 0 lets the pool grow as subscribers join, until their max_held add up to 128, and shrink after
-  // they leave. Any other count, up to 1,024, is fixed: they share what depth and loans leave over.
+  // With 0 the pool follows its subscribers, and has pages only for the slots in use. Any other
+  // count, up to 1,024, is fixed and committed: subscribers share what depth and loans leave over.
   uint32_t slots = 0;
   // Lets subscribers ask for Delivery::kLossless, and so stall Publish.
   bool allow_lossless = false;
@@ -48,8 +50,8 @@ struct StreamOptions {
   std::vector<std::vector<int>> pool = {};
   // How long to wait for an earlier publisher to go, before ALREADY_EXISTS.
   absl::Duration wait = absl::Seconds(2);
-  // Room for each frame's Loan::SetMetadata, up to 256 KiB. A region takes about 20 bytes beside
-  // its text. A stream that is taken over keeps the room that it has.
+  // Room that is made in advance for each frame's Loan::SetMetadata, up to 256 KiB, so that it
+  // never waits for the daemon. A region takes about 20 bytes beside its text.
   uint32_t metadata_bytes = 0;
 };
 
@@ -83,11 +85,11 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   }
 
   // Gives this frame alone another layout, say for its count of detections. The layout must fit
-  // the slot, and no view or mapping of the loan may exist.
+  // the slot (Publisher::Acquire takes any), and no view or mapping of the loan may exist.
   absl::Status SetLayout(const Layout& layout);
 
-  // Gives this frame metadata, in place of any that it had. FAILED_PRECONDITION if the stream has
-  // no metadata_bytes, and INVALID_ARGUMENT past those or kMaxMetadataEntries.
+  // Gives this frame metadata, in place of any that it had. It waits for the daemon if this is
+  // much longer than any so far. INVALID_ARGUMENT past 256 KiB or kMaxMetadataEntries.
   absl::Status SetMetadata(const FrameMetadata& metadata);
 
   // Its place in the pool, from 0; for imported memory, its index in StreamOptions::pool. A slot is
@@ -95,7 +97,7 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   uint32_t slot() const;
 
  private:
-  friend class internal::PublisherState;
+  friend class internal::PublisherDataPath;
   explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };
 
@@ -110,6 +112,11 @@ class TENSORBROKER_EXPORT Publisher {
   // Waits only while every loan is out, and then gives RESOURCE_EXHAUSTED; or while a device's
   // fence is on every free slot, and then gives DEADLINE_EXCEEDED.
   absl::StatusOr<Loan> Acquire(absl::Duration timeout = absl::Seconds(1));
+
+  // The same, for one frame with a layout of any size. No other loan is affected. If it does not
+  // fit the slots, the daemon makes one larger, which blocks. That is used again by later frames,
+  // and goes when none has needed it for some seconds.
+  absl::StatusOr<Loan> Acquire(const Layout& layout, absl::Duration timeout = absl::Seconds(1));
 
   // Lends memory that a driver has picked and filled: one descriptor for each buffer of `layout`,
   // as Client::ImportSet takes them. Memory that is new, or has a new layout, is imported first,
@@ -130,7 +137,8 @@ class TENSORBROKER_EXPORT Publisher {
   absl::StatusOr<uint64_t> Publish(Loan&& loan, const PublishOptions& options = {});
 
   // The layout of later loans. One that does not fit the slots makes the daemon allocate a new
-  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. With
+  // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. If the
+  // layout stays under half of a slot for some seconds, the pool shrinks. With
   // StreamOptions::pool it fails instead. After Import, it always makes a new pool.
   absl::Status SetLayout(LayoutSpec spec);
   Layout layout() const;
@@ -145,6 +153,11 @@ class TENSORBROKER_EXPORT Publisher {
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
   size_t subscriber_count() const;
 
+  // A descriptor for epoll and the like. The publisher owns it, so neither read nor close it. It is
+  // readable until Acquire, Publish or WaitForSubscribers runs out of time, and again once that
+  // call may succeed. It is -1 if the process is out of descriptors.
+  int fd();
+
   // The daemon has gone, without its state, and the stream has not healed yet. Present subscribers
   // still get frames, but no other can join. If it cannot heal, WaitForSubscribers says why.
   bool orphaned() const;
@@ -154,9 +167,9 @@ class TENSORBROKER_EXPORT Publisher {
  private:
   friend class Client;
   friend class internal::DeferredPublisher;
-  explicit Publisher(std::shared_ptr<internal::PublisherCore> core) : core_(std::move(core)) {}
+  explicit Publisher(std::shared_ptr<internal::PublisherControl> core) : core_(std::move(core)) {}
 
-  std::shared_ptr<internal::PublisherCore> core_;
+  std::shared_ptr<internal::PublisherControl> core_;
 };
 
 }  // namespace tensorbroker

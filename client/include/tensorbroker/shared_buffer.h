@@ -78,6 +78,7 @@ class TENSORBROKER_EXPORT SharedBuffer {
                         absl::Duration timeout = absl::Seconds(1)) const;
 
  private:
+  friend class Tensor;
   friend class TensorSet;
 
   SharedBuffer(internal::StorageRef storage, const internal::MappedBuffer& buffer)

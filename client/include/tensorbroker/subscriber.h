@@ -17,11 +17,11 @@
 
 namespace tensorbroker {
 namespace internal {
-class Subscription;
+class SubscriberControl;
 }  // namespace internal
 
 enum class Delivery {
-  // In order. A subscriber that falls behind drops the frames that leave the window. If the
+  // In order. A subscriber that falls behind drops the frames that are past its backlog. If the
   // publisher keeps overtaking it at the window's edge, it skips further ahead.
   kQueue,
   kLatest,    // The newest frame.
@@ -30,8 +30,12 @@ enum class Delivery {
 
 struct SubscribeOptions {
   Delivery delivery = Delivery::kQueue;
-  // How many frames this subscriber can hold at once; at most 256.
-  uint32_t max_held = 2;
+  // How many frames this subscriber can hold at once; at most 256. With 0, it gets room as it needs
+  // it, at its own user's cost, up to 256 frames and a quarter of the budget. It then holds any
+  // number of small frames, since those after the third are copied. A pool that is fixed or
+  // imported gives it 2.
+  uint32_t max_held = 0;
+
   // How long Receive polls, keeping a core busy, before it sleeps. Its timeout bounds this too.
   absl::Duration spin = absl::ZeroDuration();
   // How long to wait for the stream to exist, before NOT_FOUND.
@@ -42,6 +46,10 @@ struct SubscribeOptions {
   // The library keeps at most a quarter of RLIMIT_NOFILE in all, and for a buffer whose descriptor
   // did not fit, SharedBuffer::fd gives RESOURCE_EXHAUSTED.
   bool keep_descriptors = false;
+
+  // How many frames can wait for this subscriber, or be taken again; at most 1,000. Its own user
+  // pays for what exceeds the stream's depth. 0 means that depth.
+  uint32_t backlog = 0;
 };
 
 // The frames that can be taken now. Every field is 0 if there are none.
@@ -63,8 +71,8 @@ struct SubscriberStats {
 
 // Threads may share a Subscriber; each frame goes to one of them. It stays attached until it and
 // its last frame, view and mapping have gone. Taking a frame makes no RPC or system call and
-// allocates nothing, unless the layout has changed. One that was moved from may only be assigned
-// to.
+// allocates nothing, unless the layout, the pool or the room has changed, or a small frame is
+// copied. One that was moved from may only be assigned to.
 class TENSORBROKER_EXPORT Subscriber {
  public:
   Subscriber(Subscriber&&) = default;
@@ -76,12 +84,17 @@ class TENSORBROKER_EXPORT Subscriber {
   //   OUT_OF_RANGE        the publisher ended the stream;
   //   ABORTED             the stream is orphaned (see below), and has been quiet for a second.
   // The last three come at once the first time. Later calls wait for a frame until their timeout.
-  // RESOURCE_EXHAUSTED means that a frame is due and max_held are held already; DATA_LOSS, that
-  // the publisher wrote a malformed frame.
+  // RESOURCE_EXHAUSTED means that a frame is due and no more can be held, and says why. DATA_LOSS
+  // means that the publisher wrote a malformed frame. If a new publisher's options shut this
+  // subscriber out, it gives the error that Subscribe would, such as PERMISSION_DENIED.
+  //
+  // If a frame that is due needs more room, or memory that is not mapped yet, the call waits for
+  // the daemon up to 2 s past its timeout.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
 
   // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never
-  // waits for a frame, and does not change what Receive gives next.
+  // waits for a frame, and does not change what Receive gives next. From the first call of this, of
+  // TakeNearest or of window, the window keeps the last `backlog` frames for this subscriber.
   absl::StatusOr<Frame> Take(uint64_t sequence);
   // The same, and INVALID_ARGUMENT for a frame of another stream.
   absl::StatusOr<Frame> Take(FrameId id);
@@ -93,8 +106,9 @@ class TENSORBROKER_EXPORT Subscriber {
 
   // A descriptor for epoll and the like. The subscriber owns it, so neither read nor close it. It
   // is readable when Receive has a frame or a new error to give, and stays so until a Receive finds
-  // neither. As with a socket, it is at times readable with nothing to give, so receive with a zero
-  // timeout. It is -1 if the process is out of descriptors.
+  // neither. While no more frames can be held, it is quiet until one is dropped. As with a socket,
+  // it is at times readable with nothing to give, so receive with a zero timeout. It is -1 if the
+  // process is out of descriptors.
   int fd();
 
   // The layout of the last frame taken, or of the stream before the first.
@@ -114,10 +128,10 @@ class TENSORBROKER_EXPORT Subscriber {
   friend class TimeJoin;
   friend TENSORBROKER_EXPORT absl::StatusOr<size_t> WaitAny(absl::Span<Subscriber* const>,
                                                             absl::Duration);
-  explicit Subscriber(std::shared_ptr<internal::Subscription> subscription)
-      : subscription_(std::move(subscription)) {}
+  explicit Subscriber(std::shared_ptr<internal::SubscriberControl> control)
+      : control_(std::move(control)) {}
 
-  std::shared_ptr<internal::Subscription> subscription_;
+  std::shared_ptr<internal::SubscriberControl> control_;
 };
 
 // Sleeps until one of up to 1,024 subscribers has a frame or a new error for Receive, and gives its

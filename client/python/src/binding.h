@@ -65,22 +65,22 @@ class GilRelease {
 // Those handlers need the GIL, so any call that takes a lock which a waiting call may hold must
 // also use WithoutGil, or the two would deadlock.
 template <typename Call>
-auto WithoutGil(const Call& call) {
+auto WithoutGil(const Call& call, const Interrupter* interrupter = nullptr) {
   bool interrupted = false;
   auto result = [&] {
     GilRelease release;
-    const InterruptScope scope(&GilRelease::RunSignalHandlers, &release);
+    const InterruptScope scope(interrupter, &GilRelease::RunSignalHandlers, &release);
     auto outcome = call();
     interrupted = scope.interrupted();
     return outcome;
   }();
-  if (interrupted) throw nb::python_error();
+  if (interrupted && PyErr_Occurred() != nullptr) throw nb::python_error();
   return result;
 }
 
 template <typename Call>
-auto Blocking(const Call& call) {
-  return OrRaise(WithoutGil(call));
+auto Blocking(const Call& call, const Interrupter* interrupter = nullptr) {
+  return OrRaise(WithoutGil(call, interrupter));
 }
 
 // Python's Tensor and TensorSet. `home` is the daemon's directory, where tickets can be redeemed.
@@ -154,16 +154,17 @@ auto TryToSpend(PyLoan& from, const Send& send) {
 
 // The same without the GIL, and an error is raised.
 template <typename Send>
-auto Spend(PyLoan& from, const Send& send) {
-  return OrRaise(TryToSpend(
-      from, [&](Loan&& loan) { return WithoutGil([&] { return send(std::move(loan)); }); }));
+auto Spend(PyLoan& from, const Send& send, const Interrupter* interrupter = nullptr) {
+  return OrRaise(TryToSpend(from, [&](Loan&& loan) {
+    return WithoutGil([&] { return send(std::move(loan)); }, interrupter);
+  }));
 }
 
 // Runs `receive` without the GIL. A timeout gives nullopt, since it is too common to pay for an
 // exception.
 template <typename Receive>
-auto PollOnce(const Receive& receive) {
-  auto result = WithoutGil(receive);
+auto ReceiveOrNone(const Receive& receive, const Interrupter* interrupter) {
+  auto result = WithoutGil(receive, interrupter);
   return !result.ok() && absl::IsDeadlineExceeded(result.status())
              ? std::nullopt
              : std::optional(OrRaise(std::move(result)));

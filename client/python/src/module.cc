@@ -63,6 +63,10 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // A daemon thread may still have a handle at exit.
   module.attr("version") = Version();
   module.def("from_dlpack", &FromDlpack);
+  nb::class_<Interrupter>(module, "Interrupter")
+      .def(nb::init<>())
+      .def("interrupt", &Interrupter::Interrupt)
+      .def("interrupted", &Interrupter::interrupted);
   BindLayout(module);
   BindTensors(module);
   BindClient(module);

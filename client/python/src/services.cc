@@ -41,17 +41,23 @@ void BindServer(nb::module_& module) {
   Def(type, "fail", &Fail, "code"_a, "message"_a);
   nb::class_<PyServer>(module, "Server")
       .def("fd", [](PyServer& self) { return WithoutGil([&] { return self.value.fd(); }); })
-      .def("poll", [](PyServer& self) -> std::optional<PyRequest> {
-        std::optional<Request> request =
-            PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
-        if (!request) return std::nullopt;
-        return PyRequest{*std::move(request), self.home};
-      });
+      .def(
+          "receive",
+          [](PyServer& self, double timeout,
+             const Interrupter* interrupter) -> std::optional<PyRequest> {
+            std::optional<Request> request = ReceiveOrNone(
+                [&] { return self.value.Receive(absl::Seconds(timeout)); }, interrupter);
+            if (!request) return std::nullopt;
+            return PyRequest{*std::move(request), self.home};
+          },
+          "timeout"_a, "interrupter"_a.none());
 }
 
-PyLoan AcquireRequest(PyCaller& self, const Layout& layout, double timeout) {
-  return ToLoan(Blocking([&] { return self.value.Acquire(layout, absl::Seconds(timeout)); }),
-                self.home);
+PyLoan AcquireRequest(PyCaller& self, const Layout& layout, double timeout,
+                      const Interrupter& interrupter) {
+  return ToLoan(
+      Blocking([&] { return self.value.Acquire(layout, absl::Seconds(timeout)); }, &interrupter),
+      self.home);
 }
 
 PyPendingReply Send(PyCaller& self, PyLoan& from, double timeout, uint32_t retries,
@@ -79,7 +85,7 @@ void BindCaller(nb::module_& module) {
   type.def("fd", [](PyCaller& self) { return WithoutGil([&] { return self.value.fd(); }); })
       .def("worker_count",
            [](PyCaller& self) { return WithoutGil([&] { return self.value.worker_count(); }); });
-  Def(type, "acquire", &AcquireRequest, "layout"_a, "timeout"_a);
+  Def(type, "acquire", &AcquireRequest, "layout"_a, "timeout"_a, "interrupter"_a);
   Def(type, "send", &Send, "request"_a, "timeout"_a, "retries"_a, "user_data"_a);
 }
 

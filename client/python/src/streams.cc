@@ -38,23 +38,33 @@ Delivery ToDelivery(const std::string& name) {
 }
 
 PySubscriber Subscribe(const PyClient& self, const std::string& name, const std::string& delivery,
-                       uint32_t max_held, uint32_t history, double wait) {
+                       uint32_t max_held, uint32_t backlog, uint32_t history, double wait) {
   const SubscribeOptions options = {.delivery = ToDelivery(delivery),
                                     .max_held = max_held,
                                     .wait = absl::Seconds(wait),
-                                    .history = history};
+                                    .history = history,
+                                    .backlog = backlog};
   return {Blocking([&] { return self.value.Subscribe(name, options); }), self.home};
 }
 
 PyPrefixSubscriber SubscribeAll(const PyClient& self, const std::string& prefix,
-                                const std::string& delivery, uint32_t max_held, uint32_t history) {
-  const SubscribeOptions options = {
-      .delivery = ToDelivery(delivery), .max_held = max_held, .history = history};
+                                const std::string& delivery, uint32_t max_held, uint32_t backlog,
+                                uint32_t history) {
+  const SubscribeOptions options = {.delivery = ToDelivery(delivery),
+                                    .max_held = max_held,
+                                    .history = history,
+                                    .backlog = backlog};
   return {Blocking([&] { return self.value.SubscribeAll(prefix, options); }), self.home};
 }
 
-PyLoan Acquire(PyPublisher& self, double timeout) {
-  return ToLoan(Blocking([&] { return self.value.Acquire(absl::Seconds(timeout)); }), self.home);
+PyLoan Acquire(PyPublisher& self, const std::optional<Layout>& layout, double timeout,
+               const Interrupter& interrupter) {
+  const absl::Duration wait = absl::Seconds(timeout);
+  return ToLoan(
+      Blocking(
+          [&] { return layout ? self.value.Acquire(*layout, wait) : self.value.Acquire(wait); },
+          &interrupter),
+      self.home);
 }
 
 using Source = std::optional<std::pair<uint64_t, uint64_t>>;
@@ -68,10 +78,12 @@ PublishOptions ToOptions(std::optional<int64_t> timestamp_ns, const Source& sour
 }
 
 uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const Source& source,
-                 const std::string& user_data, double timeout) {
+                 const std::string& user_data, double timeout, const Interrupter& interrupter) {
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
   FinishWrites(from.get());
-  return Spend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
+  return Spend(
+      from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); },
+      &interrupter);
 }
 
 void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream, int64_t timestamp_ns,
@@ -104,8 +116,9 @@ std::optional<uint64_t> TryPublish(PyPublisher& self, PyLoan& from,
 }
 
 template <typename Self>
-std::optional<PyFrame> Poll(Self& self) {
-  std::optional<Frame> frame = PollOnce([&] { return self.value.Receive(absl::ZeroDuration()); });
+std::optional<PyFrame> Receive(Self& self, double timeout, const Interrupter* interrupter) {
+  std::optional<Frame> frame =
+      ReceiveOrNone([&] { return self.value.Receive(absl::Seconds(timeout)); }, interrupter);
   return frame ? std::optional(ToFrame(*std::move(frame), self.home)) : std::nullopt;
 }
 
@@ -128,25 +141,28 @@ void SetLayout(PyPublisher& self, const Layout& layout) {
   Blocking([&] { return self.value.SetLayout(layout.spec()); });
 }
 
-void WaitForSubscribers(PyPublisher& self, size_t count, double timeout) {
-  Blocking([&] { return self.value.WaitForSubscribers(count, absl::Seconds(timeout)); });
+void WaitForSubscribers(PyPublisher& self, size_t count, double timeout,
+                        const Interrupter& interrupter) {
+  Blocking([&] { return self.value.WaitForSubscribers(count, absl::Seconds(timeout)); },
+           &interrupter);
 }
 
 void BindPublisher(nb::module_& module) {
   auto type = BindStreamEnd<PyPublisher>(module, "Publisher");
-  type.def("acquire", &Acquire)
+  type.def("acquire", &Acquire, "layout"_a.none(), "timeout"_a, "interrupter"_a)
+      .def("fd", [](PyPublisher& self) { return self.value.fd(); })
       .def("try_acquire", &TryAcquire)
       .def("end", [](PyPublisher& self) { OrRaise(self.value.End()); })
       .def("subscriber_count",
            [](const PyPublisher& self) { return self.value.subscriber_count(); });
-  Def(type, "publish", &Publish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a,
-      "timeout"_a);
+  Def(type, "publish", &Publish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a, "timeout"_a,
+      "interrupter"_a);
   Def(type, "try_publish", &TryPublish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a);
   Def(type, "publish_after", &PublishLater, "loan"_a, "stream"_a, "timestamp_ns"_a, "source"_a,
       "user_data"_a, "timeout"_a);
   Def(type, "await_published", &Flush, "timeout"_a);
   Def(type, "set_layout", &SetLayout, "layout"_a);
-  Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a);
+  Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a, "interrupter"_a);
 }
 
 PyFrame Take(PySubscriber& self, const std::pair<uint64_t, uint64_t>& id) {
@@ -169,7 +185,7 @@ void BindSubscriber(nb::module_& module) {
   Def(type, "take", &Take, "id"_a);
   Def(type, "take_sequence", &TakeSequence, "sequence"_a);
   Def(type, "take_nearest", &TakeNearest, "timestamp_ns"_a, "tolerance"_a);
-  type.def("poll", &Poll<PySubscriber>)
+  type.def("receive", &Receive<PySubscriber>, "timeout"_a, "interrupter"_a.none())
       .def("window",
            [](const PySubscriber& self) {
              const Window window = self.value.window();
@@ -181,9 +197,10 @@ void BindSubscriber(nb::module_& module) {
 }
 
 void BindPrefixSubscriber(nb::module_& module) {
-  const auto poll_event = [](PyPrefixSubscriber& self) -> nb::object {
+  const auto receive_event = [](PyPrefixSubscriber& self, double timeout,
+                                const Interrupter* interrupter) -> nb::object {
     const std::optional<StreamEvent> event =
-        PollOnce([&] { return self.value.ReceiveEvent(absl::ZeroDuration()); });
+        ReceiveOrNone([&] { return self.value.ReceiveEvent(absl::Seconds(timeout)); }, interrupter);
     if (!event) return nb::none();
     if (event->frame)
       return nb::make_tuple("frame", event->stream, ToFrame(*event->frame, self.home));
@@ -191,8 +208,8 @@ void BindPrefixSubscriber(nb::module_& module) {
                           event->stream, nb::none());
   };
   nb::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
-      .def("poll", &Poll<PyPrefixSubscriber>)
-      .def("poll_event", poll_event)
+      .def("receive", &Receive<PyPrefixSubscriber>, "timeout"_a, "interrupter"_a.none())
+      .def("receive_event", receive_event, "timeout"_a, "interrupter"_a.none())
       .def("streams",
            [](const PyPrefixSubscriber& self) {
              return WithoutGil([&] { return self.value.streams(); });
@@ -220,10 +237,10 @@ void BindJoin(nb::module_& module) {
              new (self) PyJoin{std::move(join), homes};
            })
       .def("receive",
-           [](PyJoin& self, double timeout) {
+           [](PyJoin& self, double timeout, const Interrupter& interrupter) {
              nb::list frames;
-             for (const Frame& frame :
-                  Blocking([&] { return self.value.Receive(absl::Seconds(timeout)); })) {
+             for (const Frame& frame : Blocking(
+                      [&] { return self.value.Receive(absl::Seconds(timeout)); }, &interrupter)) {
                frames.append(ToFrame(frame, self.home[nb::int_(frames.size())]));
              }
              return frames;
@@ -238,13 +255,17 @@ void BindStreams(nb::module_& module, nb::class_<PyClient>& client) {
   BindSubscriber(module);
   BindPrefixSubscriber(module);
   BindJoin(module);
-  module.def("wait_any", [](const std::vector<PySubscriber*>& subscribers, double timeout) {
-    return Blocking([&] { return WaitAny(Unwrap(subscribers), absl::Seconds(timeout)); });
+  module.def("wait_any", [](const std::vector<PySubscriber*>& subscribers, double timeout,
+                            const Interrupter& interrupter) {
+    return Blocking([&] { return WaitAny(Unwrap(subscribers), absl::Seconds(timeout)); },
+                    &interrupter);
   });
   Def(client, "create_stream", &CreateStream, "name"_a, "layout"_a, "depth"_a, "loans"_a, "slots"_a,
       "allow_lossless"_a, "permissions"_a, "metadata_bytes"_a, "memory"_a, "wait"_a);
-  Def(client, "subscribe", &Subscribe, "name"_a, "delivery"_a, "max_held"_a, "history"_a, "wait"_a);
-  Def(client, "subscribe_all", &SubscribeAll, "prefix"_a, "delivery"_a, "max_held"_a, "history"_a);
+  Def(client, "subscribe", &Subscribe, "name"_a, "delivery"_a, "max_held"_a, "backlog"_a,
+      "history"_a, "wait"_a);
+  Def(client, "subscribe_all", &SubscribeAll, "prefix"_a, "delivery"_a, "max_held"_a, "backlog"_a,
+      "history"_a);
 }
 
 }  // namespace tensorbroker::python

@@ -6,12 +6,11 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from . import _native
-from ._closing import Closing
 from ._errors import ResourceExhaustedError, UnavailableError
 from ._layouts import LayoutLike
 from ._native import Frame, Layout, Loan
 from ._sources import Data, Source
-from ._waiting import SLICE_SECONDS, Deadline, in_slices, readable, ring
+from ._waiting import Deadline, Waitable, as_seconds, readable, ring, wait_on
 
 T = TypeVar("T")
 
@@ -68,15 +67,10 @@ class PendingReply:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits up to `timeout` seconds, and says whether get() would now return at once."""
-        deadline = Deadline(timeout)
-        while not (ready := self._native.wait(deadline.next_slice())) and not deadline.passed():
-            pass
-        return ready
+        return self._native.wait(as_seconds(timeout, "a timeout"))
 
     def get(self) -> Frame:
         """Waits for the reply, until the call's deadline, and gives it once."""
-        while not self._native.wait(SLICE_SECONDS):
-            pass
         return self._native.get()
 
     async def get_async(self) -> Frame:
@@ -85,7 +79,7 @@ class PendingReply:
         return self._native.get()
 
 
-class Caller(Closing[_native.Caller]):
+class Caller(Waitable[_native.Caller]):
     """Calls a service. Made by Client.create_caller(); threads and tasks may share it.
 
     A request is either a loan from acquire(), which is sent with no copy, or anything that
@@ -109,7 +103,7 @@ class Caller(Closing[_native.Caller]):
     def acquire(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
         """Memory to write a request in, for the worker that this caller has loaded least."""
         wanted = Layout(layout)
-        return in_slices(lambda seconds: self._native.acquire(wanted, seconds), timeout, *_NO_PLACE)
+        return wait_on([self], lambda *wait: self._native.acquire(wanted, *wait), timeout)
 
     async def acquire_async(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
         """As acquire(), under asyncio. Tasks get their loans in the order in which they asked."""
@@ -117,7 +111,7 @@ class Caller(Closing[_native.Caller]):
 
         def attempt() -> Loan | None:
             try:
-                return self._native.acquire(wanted, 0)
+                return self._native.acquire(wanted, 0, _native.Interrupter())
             except _NO_PLACE:
                 if deadline.passed():
                     raise

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _native
 from ._caller import Caller
 from ._closing import Closing
-from ._errors import AlreadyExistsError, NotFoundError
+from ._errors import from_status
 from ._layouts import LayoutLike
 from ._native import Layout, Tensor, TensorSet
 from ._prefix_subscriber import PrefixSubscriber
@@ -19,7 +19,7 @@ from ._server import Server
 from ._sources import Data, Source
 from ._subscriber import Subscriber
 from ._types import Permissions, StreamDescription, TensorSpec
-from ._waiting import as_seconds, in_slices
+from ._waiting import as_seconds
 
 MemoryKinds: TypeAlias = str | Sequence[str]
 
@@ -41,6 +41,13 @@ def connect(
 def directory_of(runtime_dir: str | bytes | os.PathLike[str] | None) -> bytes:
     chosen = runtime_dir or os.environ.get("TENSORBROKER_DIR") or "/run/tensorbroker"
     return os.path.abspath(os.fsencode(chosen))
+
+
+def _count(value: int | None, name: str) -> int:
+    """For the library, to which 0 means that it was left out."""
+    if value == 0:
+        raise from_status("INVALID_ARGUMENT", f"{name} is 0 and must be at least 1".encode())
+    return 0 if value is None else value
 
 
 def _kinds(memory: MemoryKinds) -> list[str]:
@@ -115,21 +122,13 @@ class Client(Closing[_native.Client]):
         It waits up to `wait` seconds for the name to exist with a generation above `newer_than`,
         and then raises NotFoundError.
         """
-        return in_slices(
-            lambda seconds: self._native.open(name, bool(writable), newer_than, seconds),
-            wait,
-            NotFoundError,
-        )
+        return self._native.open(name, bool(writable), newer_than, as_seconds(wait, "wait"))
 
     def open_set(
         self, name: str, *, writable: bool = False, newer_than: int = 0, wait: float | None = 0.0
     ) -> TensorSet:
         """As open(), for any number of tensors."""
-        return in_slices(
-            lambda seconds: self._native.open_set(name, bool(writable), newer_than, seconds),
-            wait,
-            NotFoundError,
-        )
+        return self._native.open_set(name, bool(writable), newer_than, as_seconds(wait, "wait"))
 
     def unbind(self, name: str) -> None:
         """Removes a name. Whoever has opened it keeps what they have."""
@@ -160,7 +159,7 @@ class Client(Closing[_native.Client]):
         name: str,
         layout: LayoutLike,
         *,
-        depth: int = 6,
+        depth: int | None = None,
         loans: int = 2,
         slots: int | None = None,
         allow_lossless: bool = False,
@@ -171,56 +170,52 @@ class Client(Closing[_native.Client]):
     ) -> Publisher:
         """Creates a stream, or takes one over, waiting up to `wait` for its publisher to go.
 
-        Subscribers can take the newest `depth` frames, and the publisher can write `loans` frames
-        at once. The pool grows and shrinks with its subscribers, unless `slots` fixes its size:
-        their max_held may then add up to slots - depth - loans. `metadata_bytes` is the room for
-        each frame's Loan.set_metadata().
+        Subscribers can take the newest `depth` frames. By default that is 6 at most, and a frame of
+        over 64 KiB stays only while it is the newest or a subscriber wants it. The publisher can
+        write `loans` frames at once. The pool follows its use, unless `slots` fixes its size:
+        subscribers then share slots - depth - loans. `metadata_bytes` is room that is made in
+        advance for each frame's Loan.set_metadata(), so that it never waits for the daemon.
         """
-        geometry = (depth, loans, slots or 0, bool(allow_lossless))
-        options = (Layout(layout), *geometry, permissions, metadata_bytes)
-        native = in_slices(
-            lambda seconds: self._native.create_stream(name, *options, _kinds(memory), seconds),
-            wait,
-            AlreadyExistsError,
-        )
-        return Publisher(native)
+        geometry = (_count(depth, "depth"), loans, slots or 0, bool(allow_lossless))
+        options = (Layout(layout), *geometry, permissions, metadata_bytes, _kinds(memory))
+        return Publisher(self._native.create_stream(name, *options, as_seconds(wait, "wait")))
 
     def subscribe(
         self,
         name: str,
         *,
         delivery: Literal["queue", "latest", "lossless"] = "queue",
-        max_held: int = 2,
+        max_held: int | None = None,
+        backlog: int | None = None,
         wait: float | None = 10.0,
         history: int = 0,
     ) -> Subscriber:
         """Subscribes to a stream, waiting up to `wait` seconds for it to exist.
 
         Every frame published from then on is either delivered or counted as dropped. The subscriber
-        starts with up to `history` earlier frames, if the window still has them, and can hold
-        `max_held` frames at once.
+        starts with up to `history` earlier frames, if the window still has them. It can hold
+        `max_held` frames at once, and by default as many as it needs and its budget allows. Up to
+        `backlog` frames wait for it, and by default the stream's depth.
         """
-        native = in_slices(
-            lambda seconds: self._native.subscribe(name, delivery, max_held, history, seconds),
-            wait,
-            NotFoundError,
-        )
-        return Subscriber(native)
+        counts = _count(max_held, "max_held"), _count(backlog, "backlog"), history
+        return Subscriber(self._native.subscribe(name, delivery, *counts, as_seconds(wait, "wait")))
 
     def subscribe_all(
         self,
         prefix: str,
         *,
         delivery: Literal["queue", "latest", "lossless"] = "queue",
-        max_held: int = 2,
+        max_held: int | None = None,
+        backlog: int | None = None,
         history: int = 0,
     ) -> PrefixSubscriber:
         """Subscribes to every stream whose name starts with `prefix`, present and future.
 
-        `max_held` applies to each stream, and `history` to the streams that exist now. A stream
-        that is created later is read from the oldest frame in its window.
+        `max_held` and `backlog` apply to each stream, and `history` to the streams that exist now.
+        A stream that is created later is read from the oldest frame in its window.
         """
-        return PrefixSubscriber(self._native.subscribe_all(prefix, delivery, max_held, history))
+        counts = _count(max_held, "max_held"), _count(backlog, "backlog"), history
+        return PrefixSubscriber(self._native.subscribe_all(prefix, delivery, *counts))
 
     def serve(
         self,

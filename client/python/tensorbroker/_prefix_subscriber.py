@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from . import _native
-from ._native import Frame
+from ._errors import OrphanedError, ResourceExhaustedError, UnavailableError
+from ._native import Frame, Interrupter
 from ._receiving import Receiving
 from ._types import SubscriberStats
 
@@ -27,10 +28,12 @@ class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
     `for` and `async for` give frames until the subscriber is closed.
 
     An error other than a timeout is about one stream, which it names, and the others carry on. If a
-    stream refuses the subscription, a loop logs that and does not raise.
+    stream refuses the subscription, or no more of its frames can be held, a loop logs that and does
+    not raise.
     """
 
     _NOTHING = b"no stream has a new frame"
+    _PASSING = (UnavailableError, OrphanedError, ResourceExhaustedError)
 
     @property
     def streams(self) -> list[str]:
@@ -43,18 +46,18 @@ class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
 
     def receive_event(self, timeout: float | None = None) -> StreamEvent:
         """As receive(), but also reports each stream's arrival and departure."""
-        return self._receive(self._poll_event, timeout)
+        return self._receive(self._next_event, timeout)
 
     async def receive_event_async(self, timeout: float | None = None) -> StreamEvent:
-        return await self._receive_async(self._poll_event, timeout)
+        return await self._receive_async(self._next_event, timeout)
 
     def events(self) -> Iterator[StreamEvent]:
         """Each event, until the subscriber is closed."""
-        return iter(lambda: self._next(self._poll_event), None)
+        return iter(lambda: self._next(self._next_event), None)
 
-    def _poll(self) -> Frame | None:
-        return self._native.poll()
+    def _next_item(self, timeout: float, interrupter: Interrupter | None) -> Frame | None:
+        return self._native.receive(timeout, interrupter)
 
-    def _poll_event(self) -> StreamEvent | None:
-        event = self._native.poll_event()
+    def _next_event(self, timeout: float, interrupter: Interrupter | None) -> StreamEvent | None:
+        event = self._native.receive_event(timeout, interrupter)
         return None if event is None else StreamEvent(*event)

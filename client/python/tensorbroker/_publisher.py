@@ -1,6 +1,5 @@
 """The writing end of a stream."""
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -10,26 +9,19 @@ from typing import TypeAlias
 
 from . import _native
 from ._arrays import dtype_of
-from ._closing import Closing
-from ._errors import (
-    DeadlineExceededError,
-    Error,
-    InvalidArgumentError,
-    OrphanedError,
-    ResourceExhaustedError,
-)
+from ._errors import Error
 from ._layouts import LayoutLike
 from ._native import Layout, Loan
 from ._receiving import log
 from ._sources import Data, Source
 from ._types import FrameId
-from ._waiting import as_seconds, in_slices
+from ._waiting import Waitable, as_seconds, wait_on
 
 _Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 _SETTLE_SECONDS = 10
 
 
-class Publisher(Closing[_native.Publisher]):
+class Publisher(Waitable[_native.Publisher]):
     """Made by Client.create_stream(). Threads may share it.
 
     A `with` block that finishes ends the stream. After an exception or close(), subscribers are
@@ -38,7 +30,6 @@ class Publisher(Closing[_native.Publisher]):
 
     def __init__(self, native: _native.Publisher) -> None:
         super().__init__(native)
-        self._growing = threading.Lock()
         # Set by publish_after(). It runs at close(), when this is dropped, or at exit.
         self._settle: Callable[[], object] | None = None
 
@@ -59,21 +50,27 @@ class Publisher(Closing[_native.Publisher]):
     def subscriber_count(self) -> int:
         return self._native.subscriber_count()
 
-    def acquire(self, timeout: float | None = 1.0) -> Loan:
-        """A slot to write a frame in, with whatever an earlier frame left there."""
+    def fileno(self) -> int:
+        """A descriptor for select() and the like. Do not read it.
+
+        It is readable until acquire(), publish() or wait_for_subscribers() runs out of time, and
+        again once that call may succeed.
+        """
+        return self._native.fd()
+
+    def acquire(self, timeout: float | None = 1.0, *, layout: LayoutLike | None = None) -> Loan:
+        """A slot to write a frame in, with whatever an earlier frame left there.
+
+        `layout` is for this frame alone, and may have any size.
+        """
         # A timeout of NaN, which alone differs from itself, goes the long way to its error.
         native = self._native_or_none or self._native  # The property costs a call.
-        if timeout == timeout and (loan := native.try_acquire()) is not None:
+        if layout is None and timeout == timeout and (loan := native.try_acquire()) is not None:
             return loan
-        return self._await_loan(timeout)
+        return self._await_loan(None if layout is None else Layout(layout), timeout)
 
-    def _await_loan(self, timeout: float | None) -> Loan:
-        return in_slices(
-            lambda seconds: self._native.acquire(seconds),
-            timeout,
-            ResourceExhaustedError,  # Every loan is out.
-            DeadlineExceededError,  # Every free slot has a device's fence on it.
-        )
+    def _await_loan(self, layout: Layout | None, timeout: float | None) -> Loan:
+        return wait_on([self], lambda *wait: self._native.acquire(layout, *wait), timeout)
 
     def publish(
         self,
@@ -107,10 +104,10 @@ class Publisher(Closing[_native.Publisher]):
         timeout: float | None,
     ) -> int:
         stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
-        return in_slices(
-            lambda seconds: self._native.publish(loan, stamp, source, user_data, seconds),
+        return wait_on(
+            [self],
+            lambda *wait: self._native.publish(loan, stamp, source, user_data, *wait),
             timeout,
-            DeadlineExceededError,
         )
 
     def publish_after(
@@ -135,9 +132,7 @@ class Publisher(Closing[_native.Publisher]):
 
     def await_published(self, timeout: float | None = None) -> None:
         """Waits for the frames of publish_after(). publish() and end() do too."""
-        in_slices(
-            lambda seconds: self._native.await_published(seconds), timeout, DeadlineExceededError
-        )
+        self._native.await_published(as_seconds(timeout, "timeout"))
 
     def publish_copy(
         self,
@@ -168,32 +163,15 @@ class Publisher(Closing[_native.Publisher]):
         except ValueError:
             loan.close()
             raise
-        try:
-            loan.set_layout(resized)
-        except InvalidArgumentError:  # The pool must grow, and stays so.
-            loan.close()
-            with self._growing:
-                usual = self.layout
-                self.set_layout(resized)
-                try:
-                    loan = self.acquire(timeout)
-                finally:
-                    self.set_layout(usual)
-            if loan.layout != resized:  # Another thread came between.
-                loan.set_layout(resized)
-        return loan
+        loan.close()
+        return self._await_loan(resized, timeout)
 
     def set_layout(self, layout: LayoutLike) -> None:
         """The layout of later loans. Subscribers follow, and their frames stay valid."""
         self._native.set_layout(layout)
 
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
-        in_slices(
-            lambda seconds: self._native.wait_for_subscribers(count, seconds),
-            timeout,
-            DeadlineExceededError,
-            OrphanedError,  # It comes at once if the stream cannot heal.
-        )
+        wait_on([self], lambda *wait: self._native.wait_for_subscribers(count, *wait), timeout)
 
     def end(self) -> None:
         """Tells subscribers that no frame follows."""
@@ -219,7 +197,7 @@ class Publisher(Closing[_native.Publisher]):
 
 def _settle(native: _native.Publisher) -> None:
     try:
-        in_slices(native.await_published, _SETTLE_SECONDS, DeadlineExceededError)
+        native.await_published(_SETTLE_SECONDS)
     except Error as error:
         log.warning("%s", error)
 

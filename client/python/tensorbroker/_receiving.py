@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+import math
 import select
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Generic, Protocol, TypeVar
+from functools import partial
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
-from ._closing import Closing
-from ._errors import OrphanedError, StreamEndedError, UnavailableError, from_status
-from ._waiting import Deadline, readable
+from ._errors import Error, OrphanedError, StreamEndedError, UnavailableError, from_status
+from ._native import Interrupter
+from ._waiting import Deadline, Waitable, readable, ring, wait_on
 
 log = logging.getLogger("tensorbroker")
 
@@ -23,22 +25,26 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 _FOR_EVER = Deadline(None)
-_AT_ONCE = Deadline(0)
 # "Trouble" below means one of these errors, which last until a publisher or a daemon is back.
 _TROUBLE = (StreamEndedError, UnavailableError, OrphanedError)
 
 
-class Receiving(Closing[Native], Generic[Native, Item], ABC):
+# Gives the next item, or None if there is none within the timeout.
+Receive: TypeAlias = Callable[[float, Interrupter | None], T | None]
+
+
+class Receiving(Waitable[Native], Generic[Native, Item], ABC):
     _NOTHING = b"the stream has no new frame"
-    # How often trouble has been reported. The descriptor tells only one waiter of it, and the
-    # others notice that this count has changed.
+    # What a loop logs and outlasts.
+    _PASSING: tuple[type[Error], ...] = (UnavailableError, OrphanedError)
+    # The kind of error that the last call gave, if that was trouble, or one of those.
+    _trouble: type[Error] | None = None
+    # How often there has been new trouble. The descriptor tells only one waiter of it, and that one
+    # wakes the others, which see that this count has changed.
     _troubles = 0
-    # Whether the last poll reported trouble. Another poll would report it again at once, so the
-    # next call first waits for the descriptor.
-    _troubled = False
 
     @abstractmethod
-    def _poll(self) -> Item | None: ...
+    def _next_item(self, timeout: float, interrupter: Interrupter | None) -> Item | None: ...
 
     def fileno(self) -> int:
         """A descriptor for select() and the like. Do not read it.
@@ -50,109 +56,114 @@ class Receiving(Closing[Native], Generic[Native, Item], ABC):
 
     def receive(self, timeout: float | None = None) -> Item:
         """Waits for the next frame or request. After `timeout`, raises DeadlineExceededError."""
-        if not self._troubled and timeout == timeout:  # NaN is refused below.
-            try:
-                if (item := self._poll()) is not None:
-                    return item
-            except _TROUBLE:
-                self._note_trouble()
-                raise
-        return self._receive(self._poll, timeout)
+        return self._receive(self._next_item, timeout)
 
     async def receive_async(self, timeout: float | None = None) -> Item:
         """As receive(), under asyncio. Cancelling it loses nothing."""
-        return await self._receive_async(self._poll, timeout)
+        return await self._receive_async(self._next_item, timeout)
 
     def __iter__(self) -> Iterator[Item]:
         return self
 
     def __next__(self) -> Item:
-        return self._next(self._poll)
+        return self._next(self._next_item)
 
     def __aiter__(self) -> AsyncIterator[Item]:
         return self
 
     async def __anext__(self) -> Item:
-        return await self._next_async(self._poll)
-
-    def _receive(self, poll: Callable[[], T | None], timeout: float | None) -> T:
-        deadline, troubles = Deadline(timeout), self._troubles
+        receive = self._next_item
         while True:
-            news = self._wait(deadline) or self._troubles != troubles
-            if (item := self._attempt(poll, news, deadline)) is not None:
+            news = self.closed or await self._wait_async(_FOR_EVER, ended_is_news=True)
+            if (item := self._step(receive, 0.0, None, news, StopAsyncIteration)) is not None:
                 return item
 
-    async def _receive_async(self, poll: Callable[[], T | None], timeout: float | None) -> T:
-        deadline, troubles = Deadline(timeout), self._troubles
+    def _receive(self, receive: Receive[T], timeout: float | None) -> T:
+        # Trouble that has been reported must not end the call before its timeout, as a poll would.
+        polls = self._trouble is None and timeout == timeout  # NaN is refused below.
+        if polls and (item := self._attempt(receive, 0.0, None)) is not None:
+            return item
+        if (item := wait_on([self], partial(self._attempt, receive), timeout)) is not None:
+            return item
+        raise from_status("DEADLINE_EXCEEDED", self._NOTHING)
+
+    async def _receive_async(self, receive: Receive[T], timeout: float | None) -> T:
+        deadline = Deadline(timeout)
         while True:
-            news = await self._wait_async(deadline) or self._troubles != troubles
-            if (item := self._attempt(poll, news, deadline)) is not None:
+            news = await self._wait_async(deadline)
+            if (news or deadline.passed()) and (
+                item := self._attempt(receive, 0.0, None)
+            ) is not None:
                 return item
+            if deadline.passed():
+                raise from_status("DEADLINE_EXCEEDED", self._NOTHING)
 
-    def _next(self, poll: Callable[[], T | None]) -> T:
-        while True:
-            if not self._troubled and (item := self._step(poll, True, StopIteration)) is not None:
+    def _next(self, receive: Receive[T]) -> T:
+        def wait(_: float, interrupter: Interrupter) -> T | None:
+            # An end that came before this wait began would not end it, so it polls once more.
+            if (item := self._step(receive, 0.0, None, False, StopIteration)) is not None:
                 return item
-            news = self.closed or self._wait(_FOR_EVER)
-            if (item := self._step(poll, news, StopIteration)) is not None:
-                return item
+            return self._step(receive, math.inf, interrupter, True, StopIteration)
 
-    async def _next_async(self, poll: Callable[[], T | None]) -> T:
-        while True:
-            news = self.closed or await self._wait_async(_FOR_EVER)
-            if (item := self._step(poll, news, StopAsyncIteration)) is not None:
-                return item
+        item = self._step(receive, 0.0, None, False, StopIteration)
+        while item is None:
+            item = wait_on([self], wait, None)
+        return item
 
-    # Waits for one slice at most, because neither close() nor another thread's receive() makes the
-    # descriptor readable.
-    def _wait(self, deadline: Deadline) -> bool:
-        native = self._native  # It owns the descriptor.
-        poller = select.poll()
+    async def _wait_async(self, deadline: Deadline, ended_is_news: bool = False) -> bool:
+        """Whether there may be news."""
+        native, troubles = self._native, self._troubles  # The first owns the descriptor.
         if (fd := native.fd()) < 0:
-            # There is no descriptor, so poll. Either the process has run out of them, or this is a
-            # forked child and the next call raises.
-            poller.poll(min(1.0, deadline.next_slice() * 1000))
+            # Either the process has run out of them, or this is a forked child and a poll raises.
+            await asyncio.sleep(min(0.001, deadline.remaining()))
             return True
+        poller = select.poll()
         poller.register(fd, select.POLLIN)
-        return bool(poller.poll(deadline.next_slice() * 1000))
-
-    async def _wait_async(self, deadline: Deadline) -> bool:
-        if self._wait(_AT_ONCE):
+        if poller.poll(0) or (self._trouble is StreamEndedError and ended_is_news):
             await asyncio.sleep(0)  # Or a busy stream would starve the other tasks.
             return True
-        with readable(self.fileno()) as news:
-            await asyncio.wait([news], timeout=deadline.next_slice())
-        return self.closed or self._wait(_AT_ONCE)
+        with readable(fd) as news:
+            waker = partial(news.get_loop().call_soon_threadsafe, ring, news)
+            self._wakers.add(waker)
+            try:
+                if not self.closed and self._troubles == troubles:
+                    left = deadline.remaining()
+                    await asyncio.wait([news], timeout=None if math.isinf(left) else left)
+            finally:
+                self._wakers.discard(waker)
+        return self.closed or self._troubles != troubles or bool(poller.poll(0))
 
-    def _attempt(self, poll: Callable[[], T | None], news: bool, deadline: Deadline) -> T | None:
-        if not news and not deadline.passed():
-            return None
+    def _attempt(
+        self, receive: Receive[T], timeout: float, interrupter: Interrupter | None
+    ) -> T | None:
         try:
-            item = poll()
-        except _TROUBLE:
-            self._note_trouble()
+            item = receive(timeout, interrupter)
+        except Error as error:
+            if isinstance(error, _TROUBLE + self._PASSING) and type(error) is not self._trouble:
+                self._trouble = type(error)
+                self._troubles += 1
+                self._wake()
             raise
-        self._troubled = False
-        if item is None and deadline.passed():
-            raise from_status("DEADLINE_EXCEEDED", self._NOTHING)
+        self._trouble = None
         return item
 
-    def _step(self, poll: Callable[[], T | None], news: bool, stop: type[Exception]) -> T | None:
+    def _step(
+        self,
+        receive: Receive[T],
+        timeout: float,
+        interrupter: Interrupter | None,
+        news: bool,
+        stop: type[Exception],
+    ) -> T | None:
+        """One call of a loop. With `news`, an error is new even if the last was of its kind."""
         if self.closed:
             raise stop
+        before = self._trouble
         try:
-            item = poll()
+            return self._attempt(receive, timeout, interrupter)
         except StreamEndedError:
-            self._note_trouble()
             raise stop from None
-        except (UnavailableError, OrphanedError) as error:
-            self._note_trouble()
-            if news:
+        except self._PASSING as error:
+            if news or type(error) is not before:
                 log.warning("%s", error)
             return None
-        self._troubled = False
-        return item
-
-    def _note_trouble(self) -> None:
-        self._troubles += 1
-        self._troubled = True

@@ -70,6 +70,6 @@ class Server(Receiving[_native.Server, Request]):
 
     _NOTHING = b"the service has no new request"
 
-    def _poll(self) -> Request | None:
-        native = self._native.poll()
+    def _next_item(self, timeout: float, interrupter: _native.Interrupter | None) -> Request | None:
+        native = self._native.receive(timeout, interrupter)
         return None if native is None else Request(native)

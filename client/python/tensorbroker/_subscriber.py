@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from typing import cast
 
 from . import _native
-from ._errors import DeadlineExceededError
-from ._native import Frame, Layout
+from ._native import Frame, Interrupter, Layout
 from ._receiving import Receiving
 from ._types import FrameId, SubscriberStats, Window
-from ._waiting import as_seconds, in_slices
+from ._waiting import as_seconds, wait_on
 
 
 class Subscriber(Receiving[_native.Subscriber, Frame]):
@@ -58,8 +57,8 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
         """The window's frame that is nearest in time, if it is within `tolerance` seconds."""
         return self._native.take_nearest(timestamp_ns, as_seconds(tolerance, "tolerance"))
 
-    def _poll(self) -> Frame | None:
-        return (self._native_or_none or self._native).poll()
+    def _next_item(self, timeout: float, interrupter: Interrupter | None) -> Frame | None:
+        return (self._native_or_none or self._native).receive(timeout, interrupter)
 
 
 def natives(subscribers: Iterable[Subscriber]) -> list[_native.Subscriber]:
@@ -80,7 +79,5 @@ def wait_any(subscribers: Iterable[Subscriber], timeout: float | None = None) ->
     If several are ready, successive calls give them in turn.
     """
     listed = as_list(subscribers)
-    index = in_slices(
-        lambda seconds: _native.wait_any(natives(listed), seconds), timeout, DeadlineExceededError
-    )
+    index = wait_on(listed, lambda *wait: _native.wait_any(natives(listed), *wait), timeout)
     return listed[index]

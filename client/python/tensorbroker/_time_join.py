@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 
 from . import _native
-from ._closing import Closing
 from ._errors import DeadlineExceededError, OrphanedError, StreamEndedError, UnavailableError
 from ._native import Frame
 from ._receiving import log
 from ._subscriber import Subscriber, natives
-from ._waiting import SLICE_SECONDS, as_seconds, in_slices
+from ._waiting import Waitable, as_seconds, wait_on
 
 
-class TimeJoin(Closing[_native.TimeJoin]):
+class TimeJoin(Waitable[_native.TimeJoin]):
     """Gives one frame of each subscriber, with timestamps at most `tolerance` seconds apart.
 
     It holds at most one frame of each. The others wait in their windows, so a stream's depth must
@@ -30,24 +29,24 @@ class TimeJoin(Closing[_native.TimeJoin]):
 
     def receive(self, timeout: float | None = None) -> tuple[Frame, ...]:
         """The next match. An error comes from the subscriber that the join was waiting for."""
-        return tuple(
-            in_slices(lambda seconds: self._native.receive(seconds), timeout, DeadlineExceededError)
-        )
+        return tuple(wait_on([self], lambda *wait: self._native.receive(*wait), timeout))
 
     def __iter__(self) -> "TimeJoin":
         return self
 
     def __next__(self) -> tuple[Frame, ...]:
-        warned = False
+        timeout: float | None = 0.0  # An end that has been reported would not end a wait.
         while not self.closed:
             try:
-                return self.receive(SLICE_SECONDS)
-            except DeadlineExceededError:
-                continue
+                return self.receive(timeout)
             except StreamEndedError:
                 break
             except (UnavailableError, OrphanedError) as error:
-                if not warned:
-                    log.warning("%s", error)
-                warned = True
+                log.warning("%s", error)
+            except DeadlineExceededError:
+                pass
+            except ValueError:
+                if not self.closed:
+                    raise
+            timeout = None
         raise StopIteration

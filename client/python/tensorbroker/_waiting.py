@@ -1,18 +1,18 @@
-"""Waits that Ctrl-C can end. The library's waits ignore signals, so these use short slices."""
+"""Timeouts, and waits that close() ends. Ctrl-C ends any wait, through the binding."""
 
 import asyncio
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ._errors import bad_argument
+from ._closing import Closing, Native
+from ._errors import Error, bad_argument
+from ._native import Interrupter
 
 T = TypeVar("T")
-
-SLICE_SECONDS = 0.1
 
 
 def as_seconds(value: float | None, name: str) -> float:
@@ -35,25 +35,41 @@ class Deadline:
     def remaining(self) -> float:
         return max(0.0, self._at - time.monotonic())
 
-    def next_slice(self) -> float:
-        return min(SLICE_SECONDS, self.remaining())
+
+class Waitable(Closing[Native]):
+    """An object whose waits end when another thread closes it."""
+
+    def __init__(self, native: Native) -> None:
+        super().__init__(native)
+        self._wakers: set[Callable[[], object]] = set()
+
+    def close(self) -> None:
+        super().close()
+        self._wake()
+
+    def _wake(self) -> None:
+        for waker in self._wakers.copy():
+            waker()
 
 
-def in_slices(call: Callable[[float], T], timeout: float | None, *not_yet: type[Exception]) -> T:
-    """Repeats `call(seconds)` with short waits, until it succeeds or `timeout` has passed.
-
-    `not_yet` are the exceptions that `call` raises when its wait runs out.
-    """
+def wait_on(
+    ends: Sequence[Waitable[Any]], call: Callable[[float, Interrupter], T], timeout: float | None
+) -> T:
+    """Gives `call(seconds, interrupter)`, which starts again whenever one of `ends` is woken."""
     deadline = Deadline(timeout)
     while True:
-        seconds = deadline.next_slice()
-        waited = Deadline(seconds / 2)
+        interrupter = Interrupter()
+        waker = interrupter.interrupt
         try:
-            return call(seconds)
-        except not_yet:
-            # If the call failed without waiting, more time will not help.
-            if deadline.passed() or not waited.passed():
+            for end in ends:
+                end._wakers.add(waker)
+            return call(deadline.remaining(), interrupter)
+        except Error as error:
+            if error.code != "CANCELLED" or not interrupter.interrupted():
                 raise
+        finally:
+            for end in ends:
+                end._wakers.discard(waker)
 
 
 def ring(future: "asyncio.Future[None]") -> None:

@@ -174,7 +174,7 @@ def test_a_result_names_its_source_on_both_boards(boards):
     assert mapped > 0
 
 
-def test_names_are_followed_and_outlast_their_exporter(boards):
+def test_names_are_followed_and_outlast_tfallback_connector_exporter(boards):
     a, b, _ = boards
     weights = {"w": np.arange(700_000), "none": np.zeros(0)}
     a.client.put("s/model", weights)

@@ -51,7 +51,7 @@ def check_installed(site):
         print(*{line.split()[-1] for line in open("/proc/self/maps") if "libtensorbroker" in line})
     """
     printed = run(python(code), env=os.environ | {"PYTHONPATH": str(site)}, cwd=site)
-    library = site / "tensorbroker/libtensorbroker.so.1"
+    library = site / "tensorbroker/libtensorbroker.so.2"
     assert printed == f"{tensorbroker.__version__} 3\n{library}"
     installed = os.environ | {"PYTHONPATH": str(site)}
     assert run([site / "bin/tbctl", "--version"], env=installed).endswith(tensorbroker.__version__)

@@ -7,7 +7,7 @@
 #include "client/src/cuda/cuda_bytes.h"
 #include "client/src/cuda/deferred.h"
 #include "client/src/guard.h"
-#include "client/src/stream/publisher_core.h"
+#include "client/src/stream/publisher_control.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/storage.h"
 #include "shm/cuda/barrier.h"
@@ -22,7 +22,7 @@ namespace internal {
 // A frame that waits for a GPU, and a second handle on its publisher.
 class DeferredPublisher {
  public:
-  static const PublisherCore& CoreOf(const Publisher& publisher) { return *publisher.core_; }
+  static const PublisherControl& CoreOf(const Publisher& publisher) { return *publisher.core_; }
   static LaneKey KeyOf(const Publisher& publisher) { return {publisher.core_.get()}; }
 
   static absl::Status Defer(Publisher& publisher, Loan& loan, std::shared_ptr<StreamPoint> point,
@@ -40,7 +40,7 @@ class DeferredPublisher {
 
   static absl::Status Check(const Publisher& publisher, const Loan& loan,
                             const PublishOptions& options) {
-    TB_RETURN_IF_ERROR(publisher.core_->state().CheckPublishable(loan, options));
+    TB_RETURN_IF_ERROR(publisher.core_->data_path().CheckPublishable(loan, options));
     if (options.ready_fence != -1)
       return absl::InvalidArgumentError("a frame waits for a CUDA stream or a fence, not both");
     return absl::OkStatus();
@@ -75,23 +75,34 @@ struct Release {
   std::shared_ptr<internal::StreamPoint> point;
 };
 
-absl::StatusOr<const cuda::Mapping*> Registered(const SharedBuffer& buffer) {
+// The daemon's buffer that has one of a set's, and where that starts in it.
+absl::StatusOr<internal::Placement> PlacementOf(const TensorSet& set, size_t index) {
+  if (const internal::Placement packed = set.storage()->Place(index); packed.buffer != nullptr)
+    return packed;
+  TB_RETURN_IF_ERROR(set.shared_buffer(index).status());
+  return internal::Placement{set.storage()->mapped(index)};
+}
+
+const cuda::Mapping* Registration(const std::shared_ptr<void>& cached) {
+  return static_cast<const cuda::Mapping::Shared*>(cached.get())->get();
+}
+
+absl::StatusOr<const cuda::Mapping*> Registered(const internal::MappedBuffer& buffer) {
   if (buffer.type() != FdType::kMemfd) {
     return absl::FailedPreconditionError(
         "CUDA can use cuda and shm memory; copy this there with Client::Clone");
   }
-  const auto make = [&buffer]() -> absl::StatusOr<std::shared_ptr<cuda::Mapping::Shared>> {
+  const auto make = [&buffer]() -> absl::StatusOr<std::shared_ptr<void>> {
     TB_ASSIGN_OR_RETURN(const cuda::Device device, cuda::Device::Current());
-    TB_ASSIGN_OR_RETURN(std::byte* const start, buffer.address());
+    TB_ASSIGN_OR_RETURN(std::byte* const start, buffer.Address());
     TB_ASSIGN_OR_RETURN(
         cuda::Mapping::Shared mapping,
         cuda::Register(device, start, RoundToPages(std::max<uint64_t>(buffer.size(), 1)),
-                       buffer.mapped_writable()));
+                       buffer.writable()));
     return std::make_shared<cuda::Mapping::Shared>(std::move(mapping));
   };
-  TB_ASSIGN_OR_RETURN(const auto kept,
-                      buffer.Cached<cuda::Mapping::Shared>(&kRegistrationKey, make));
-  return kept->get();
+  TB_ASSIGN_OR_RETURN(const auto cached, buffer.Cached(&kRegistrationKey, make));
+  return Registration(cached);
 }
 
 // Null for memory that is not a GPU's own.
@@ -104,11 +115,11 @@ absl::StatusOr<const cuda::Mapping*> Imported(
 
 // Null for a buffer that this process has not registered.
 const cuda::Mapping* RegisteredBefore(const TensorSet& set, size_t index) {
-  const absl::StatusOr<SharedBuffer> buffer = set.shared_buffer(index);
-  if (!buffer.ok()) return nullptr;
-  const auto kept = buffer->Cached<cuda::Mapping::Shared>(&kRegistrationKey,
-                                                          [] { return absl::NotFoundError(""); });
-  return kept.ok() ? (*kept)->get() : nullptr;
+  const absl::StatusOr<internal::Placement> place = PlacementOf(set, index);
+  if (!place.ok()) return nullptr;
+  const auto cached =
+      place->buffer->Cached(&kRegistrationKey, [] { return absl::NotFoundError(""); });
+  return cached.ok() ? Registration(*cached) : nullptr;
 }
 
 // That of the GPU which has the set or has registered it, or else of the thread's present GPU.
@@ -136,13 +147,14 @@ absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode) {
     if (!tensor) return internal::EmptyHandleError();
     if (mode != MapMode::kRead && !tensor.writable()) return internal::ReadOnlyError();
     TB_ASSIGN_OR_RETURN(const cuda::Mapping* mapping, Imported(internal::DeviceOf(tensor)));
+    internal::Placement place;
     if (mapping == nullptr) {
-      TB_ASSIGN_OR_RETURN(const SharedBuffer buffer, tensor.shared_buffer());
-      TB_ASSIGN_OR_RETURN(mapping, Registered(buffer));
+      TB_ASSIGN_OR_RETURN(place, PlacementOf(tensor.set(), tensor.spec().buffer));
+      TB_ASSIGN_OR_RETURN(mapping, Registered(*place.buffer));
       if (mode != MapMode::kRead) tensor.set().storage()->NoteDeviceWrites();
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as numbers.
-    return CudaPointer{reinterpret_cast<void*>(mapping->address + tensor.offset()),
+    return CudaPointer{reinterpret_cast<void*>(mapping->address + place.offset + tensor.offset()),
                        mapping->device.ordinal};
   });
 }
@@ -166,6 +178,7 @@ absl::Status AwaitPublished(Publisher& publisher, absl::Duration timeout) {
   return internal::Guard(internal::DeferredPublisher::CoreOf(publisher), [&]() -> absl::Status {
     const internal::LaneKey key = internal::DeferredPublisher::KeyOf(publisher);
     if (internal::FinishLane(key, timeout)) return internal::TakeLaneError(key);
+    TB_RETURN_IF_ERROR(CheckInterruption());
     return absl::DeadlineExceededError(
         "a frame still waits for its CUDA stream, or for a lossless subscriber");
   });

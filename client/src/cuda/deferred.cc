@@ -1,7 +1,6 @@
 #include "client/src/cuda/deferred.h"
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdlib>
 #include <deque>
 #include <map>
@@ -11,6 +10,7 @@
 
 #include "client/src/fork.h"
 #include "shm/cuda/device.h"
+#include "shm/os/event_count.h"
 #include "shm/os/per_process.h"
 #include "shm/os/thread.h"
 #include "shm/out_of_memory.h"
@@ -19,7 +19,7 @@
 namespace tensorbroker::internal {
 namespace {
 
-constexpr std::chrono::seconds kIdleTime(1);
+constexpr absl::Duration kIdleTime = absl::Seconds(1);
 constexpr std::chrono::milliseconds kCapturePoll(10);
 constexpr char kUnmapLane = 0;
 
@@ -29,7 +29,7 @@ struct Lane {
   bool has_thread = false;
   std::weak_ptr<void> listener;
   absl::Status error;
-  std::condition_variable changed;
+  EventCount changed;
 };
 
 struct Lanes {
@@ -41,7 +41,8 @@ Lanes& OwnLanes() { return ProcessSingleton<Lanes>(); }
 
 void Serve(Lanes& lanes, Lane& lane) {
   std::unique_lock lock(lanes.mutex);
-  while (lane.changed.wait_for(lock, kIdleTime, [&] { return !lane.tasks.empty(); })) {
+  const auto has_task = [&] { return !lane.tasks.empty(); };
+  while (lane.changed.WaitUntil(lock, Deadline::After(kIdleTime), has_task).ok() && has_task()) {
     std::function<absl::Status()> task = std::move(lane.tasks.front());
     lane.tasks.pop_front();
     lane.busy = true;
@@ -51,7 +52,7 @@ void Serve(Lanes& lanes, Lane& lane) {
     lock.lock();
     lane.busy = false;
     lane.error.Update(status);
-    lane.changed.notify_all();
+    lane.changed.Notify();
   }
   lane.has_thread = false;
   std::erase_if(lanes.all, [](const auto& each) {
@@ -114,7 +115,7 @@ absl::Status RunInLane(LaneKey key, std::weak_ptr<void> listener,
   if (lane->listener.expired()) lane->error = absl::OkStatus();  // Its address has a new owner.
   lane->listener = std::move(listener);
   lane->tasks.push_back(std::move(task));
-  lane->changed.notify_all();
+  lane->changed.Notify();
   return absl::OkStatus();
 }
 
@@ -132,9 +133,8 @@ bool FinishLane(LaneKey key, absl::Duration timeout) {
   const auto found = lanes.all.find(key);
   if (found == lanes.all.end()) return true;
   const std::shared_ptr<Lane> lane = found->second;
-  return lane->changed.wait_for(lock,
-                                absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
-                                [&] { return lane->tasks.empty() && !lane->busy; });
+  const auto idle = [&] { return lane->tasks.empty() && !lane->busy; };
+  return lane->changed.WaitUntil(lock, Deadline::After(timeout), idle).ok() && idle();
 }
 
 cuda::Mapping::Shared UnmapInLane(cuda::Mapping::Shared mapping) {

@@ -4,6 +4,8 @@
 #define TENSORBROKER_CLIENT_SRC_MEMORY_KEPT_FD_H_
 
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "client/src/fork.h"
 #include "shm/os/unique_fd.h"
@@ -13,23 +15,25 @@ namespace tensorbroker::internal {
 // All of them together take at most a quarter of RLIMIT_NOFILE, so the program has the rest.
 class KeptFd {
  public:
-  // A stream can heal with a new pool, but not without its board and seats. So buffers leave a
-  // quarter of the share to those.
+  // A stream can heal without its buffers, but not without its board and seats. So one of those
+  // takes the place of a buffer's descriptor that has never been used, if the share is used up.
   enum class Of { kBuffer, kBoardOrSeat };
-  // Closes it and gives null if that share is used up.
+
+  // Closes it and gives null if there is no place for it.
   static std::unique_ptr<KeptFd> Keep(UniqueFd fd, Of what);
 
   KeptFd(const KeptFd&) = delete;
   KeptFd& operator=(const KeptFd&) = delete;
   ~KeptFd();
 
-  int get() const { return fd_.get(); }
+  // -1 if it has lost its place. Otherwise it keeps that from now on.
+  int Use();
 
  private:
-  explicit KeptFd(UniqueFd fd);
+  explicit KeptFd(UniqueFd fd) : fd_(std::move(fd)), close_in_child_(fd_.get()) {}
 
-  const UniqueFd fd_;
-  const ForkCleanup close_in_child_{fd_.get()};
+  UniqueFd fd_;
+  std::optional<ForkCleanup> close_in_child_;
 };
 
 }  // namespace tensorbroker::internal

@@ -18,14 +18,15 @@ class MemfdMemory final : public Memory {
     // A publisher keeps its pool's, to heal with.
     if (grant.keep_descriptor || (grant.in_pool && grant.may_write))
       kept_ = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
+    if (grant.keep_descriptor && kept_) kept_->Use();
   }
 
   FdType type() const override { return FdType::kMemfd; }
-  int kept_fd() const override { return kept_ ? kept_->get() : -1; }
+  int kept_fd() const override { return kept_ ? kept_->Use() : -1; }
   absl::StatusOr<std::byte*> Address() override { return mapping_.get(); }
 
   absl::StatusOr<int> Fd() override {
-    if (kept_) return kept_->get();
+    if (const int fd = kept_fd(); fd >= 0) return fd;
     if (grant_.keep_descriptor) {
       return absl::ResourceExhaustedError(
           "its descriptor did not fit in the quarter of RLIMIT_NOFILE that the library may keep");

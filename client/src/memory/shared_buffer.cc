@@ -31,7 +31,8 @@ absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
         TB_RETURN_IF_ERROR(storage_->EnsureAllocated());
         if (storage_->mapped(buffer) == nullptr) {
           return absl::FailedPreconditionError(
-              "the frames of a stream this deep share one buffer, so none has a descriptor; Clone "
+              "the small frames of a stream share their buffers, so none has one of its own; use "
+              "Export, give the stream `slots`, or Clone "
               "it");
         }
         return SharedBuffer(storage_, *storage_->mapped(buffer));
@@ -44,12 +45,16 @@ absl::StatusOr<SharedBuffer> Tensor::shared_buffer() const {
 
 absl::StatusOr<ExportedTensor> Tensor::Export(MapMode mode) const {
   return internal::Guard(*this, [&]() -> absl::StatusOr<ExportedTensor> {
-    TB_ASSIGN_OR_RETURN(SharedBuffer shared, shared_buffer());
+    const auto [packed, start] =
+        storage_ ? storage_->Place(origin().buffer) : internal::Placement();
+    TB_ASSIGN_OR_RETURN(SharedBuffer shared,
+                        packed != nullptr ? SharedBuffer(storage_, *packed) : shared_buffer());
     TB_RETURN_IF_ERROR(CheckMayUse(storage_, mode));
-    TB_RETURN_IF_ERROR(storage_->mapped(origin().buffer)->Prepare(mode));
-    TB_RETURN_IF_ERROR(storage_->mapped(origin().buffer)->FlushWrites());
+    TB_RETURN_IF_ERROR(shared.buffer_->Prepare(mode));
+    TB_RETURN_IF_ERROR(shared.buffer_->FlushWrites());
     TB_ASSIGN_OR_RETURN(const int fd, shared.fd());
-    return ExportedTensor{fd, offset_, {strides().begin(), strides().end()}, std::move(shared)};
+    return ExportedTensor{
+        fd, start + offset_, {strides().begin(), strides().end()}, std::move(shared)};
   });
 }
 

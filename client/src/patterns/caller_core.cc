@@ -30,7 +30,7 @@ size_t CallerCore::Worker::load() const {
     const std::shared_ptr<Call> call = each.call.lock();
     return call == nullptr || !call->request_;
   };
-  return requests->core().state().loans_out() + std::ranges::count_if(outstanding, not_on_loan);
+  return requests->core().data_path().loans_out() + std::ranges::count_if(outstanding, not_on_loan);
 }
 
 absl::StatusOr<std::shared_ptr<CallerCore>> CallerCore::Create(Session& session,
@@ -49,7 +49,7 @@ absl::StatusOr<std::shared_ptr<CallerCore>> CallerCore::Create(Session& session,
                                                ? 0
                                                : kHeldFactor * OutstandingIn(entry.name());
                                   }}));
-  std::shared_ptr<CallerCore> core = ForProgram(MakeUninheritable<CallerCore>(
+  std::shared_ptr<CallerCore> core = DetachOnLastUser(MakeUninheritable<CallerCore>(
       std::move(hold), service, id, options.memory, std::move(replies)));
   TB_RETURN_IF_ERROR(core->Start());
   return core;
@@ -129,6 +129,7 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
   if (pumping_) {
     if (timeout <= absl::ZeroDuration()) return false;
     pumped_.Wait(lock, Deadline::After(timeout));
+    TB_RETURN_IF_ERROR(CheckInterruption(lock));
     return true;
   }
   pumping_ = true;
@@ -151,11 +152,7 @@ absl::StatusOr<bool> CallerCore::Pump(Lock& lock, absl::Duration timeout) {
     lock.lock();
   }
   max_held_error_ = absl::IsResourceExhausted(polled) ? polled : absl::OkStatus();
-  if (!max_held_error_.ok()) {  // Another thread may be about to drop a reply.
-    if (timeout > absl::ZeroDuration())
-      pumped_.Wait(lock, Deadline::After(std::min(timeout, absl::Milliseconds(1))));
-    return false;
-  }
+  if (!max_held_error_.ok()) return false;
   if (!polled.ok()) return polled;
   return news.kind != StreamNews::Kind::kNone;
 }
@@ -291,7 +288,7 @@ absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
   if (storage == nullptr || storage->owner()->name().find(id_) == std::string::npos) {
     return absl::InvalidArgumentError("this loan is empty, or not from this caller");
   }
-  if (user_data.size() > kMaxUserData) return TooMuchUserData(user_data.size(), 0);
+  if (user_data.size() > kMaxUserData) return TooMuchUserData(user_data.size());
   call->request_ = call->retries_ > 0 ? TensorSet(loan.storage()) : TensorSet();
   const auto found = std::ranges::find(
       workers_, storage->owner(), [](const auto& worker) { return &worker->requests->core(); });
@@ -301,7 +298,7 @@ absl::Status CallerCore::Publish(Loan& loan, const std::shared_ptr<Call>& call,
     return absl::OkStatus();
   }
   TB_ASSIGN_OR_RETURN(const uint64_t sequence,
-                      (*found)->requests->core().state().Publish(
+                      (*found)->requests->core().data_path().Publish(
                           loan, {.timestamp_ns = call->deadline_.nanos(), .user_data = user_data}));
   (*found)->outstanding.push_back({sequence, call});
   return absl::OkStatus();
@@ -327,7 +324,8 @@ void CallerCore::Resend(Lock& lock, const std::shared_ptr<Call>& call, Deadline 
   };
   // If no worker had room in time, a later Wait tries again, until the call's own deadline.
   const absl::Status sent = resend();
-  if (!sent.ok() && (!deadline.passed() || call->deadline_.passed())) call->outcome_ = sent;
+  if (!sent.ok() && !absl::IsCancelled(sent) && (!deadline.passed() || call->deadline_.passed()))
+    call->outcome_ = sent;
 }
 
 bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
@@ -339,8 +337,10 @@ bool CallerCore::Wait(const std::shared_ptr<Call>& call, Deadline deadline) {
     const absl::Status pumped = late                  ? Drain(lock)
                                 : call->needs_resend_ ? absl::OkStatus()
                                                       : Pump(lock, left).status();
+    if (absl::IsCancelled(pumped)) break;
     if (!call->outcome_ && !pumped.ok()) call->outcome_ = pumped;
     if (!call->outcome_ && call->needs_resend_) Resend(lock, call, deadline);
+    if (!call->outcome_ && !CheckInterruption(lock).ok()) break;
   }
   if (!call->outcome_ && call->deadline_.passed()) {
     call->outcome_ = TimeoutError(absl::DeadlineExceededError(
@@ -356,7 +356,7 @@ bool CallerCore::IsReady(const Call& call) {
 }
 
 absl::StatusOr<Frame> CallerCore::Get(const std::shared_ptr<Call>& call) {
-  Wait(call, Deadline::Never());
+  if (!Wait(call, Deadline::Never())) return absl::CancelledError("the call was interrupted");
   // This needs no lock: once a call has an outcome, no other thread writes it.
   return std::exchange(*call->outcome_, Singleton<const ReplyGiven>().error);
 }

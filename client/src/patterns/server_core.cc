@@ -28,9 +28,9 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
                             .permissions = options.permissions,
                             .memory = options.memory};
   TB_ASSIGN_OR_RETURN(auto announcement,
-                      PublisherCore::Attach(session, session.UsualTimes(),
-                                            absl::StrCat(service, "/workers/", worker), empty,
-                                            {.service = service}));
+                      PublisherControl::Attach(session, session.UsualTimes(),
+                                               absl::StrCat(service, "/workers/", worker), empty,
+                                               {.service = service}));
 
   const std::string prefix = absl::StrCat(service, "/requests/", worker, "/");
   const auto open_replies =
@@ -60,7 +60,7 @@ absl::StatusOr<std::shared_ptr<ServerCore>> ServerCore::Create(Session& session,
   return MakeUninheritable<ServerCore>(service, std::move(announcement), std::move(requests));
 }
 
-ServerCore::ServerCore(std::string_view service, std::shared_ptr<PublisherCore> announcement,
+ServerCore::ServerCore(std::string_view service, std::shared_ptr<PublisherControl> announcement,
                        std::shared_ptr<StreamSet> requests)
     : timed_out_(
           absl::DeadlineExceededError(Sprintf("service %s has no new request", Quote(service)))),

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "client/src/patterns/stream_set.h"
-#include "client/src/stream/publisher_core.h"
+#include "client/src/stream/publisher_control.h"
 #include "shm/os/per_process.h"
 #include "tensorbroker/service.h"
 
@@ -18,7 +18,7 @@ class ServerCore : public Uninheritable {
  public:
   static absl::StatusOr<std::shared_ptr<ServerCore>> Create(Session& session, std::string_view name,
                                                             const ServeOptions& options);
-  ServerCore(std::string_view service, std::shared_ptr<PublisherCore> announcement,
+  ServerCore(std::string_view service, std::shared_ptr<PublisherControl> announcement,
              std::shared_ptr<StreamSet> requests);
 
   absl::StatusOr<Request> Receive(absl::Duration timeout);
@@ -29,7 +29,7 @@ class ServerCore : public Uninheritable {
   const std::shared_ptr<StreamSet> requests_;
   // Declared last so that it is destroyed first. Otherwise a caller whose streams have ended would
   // still see the worker listed, and connect again.
-  const std::shared_ptr<PublisherCore> announcement_;
+  const std::shared_ptr<PublisherControl> announcement_;
 };
 
 }  // namespace tensorbroker::internal

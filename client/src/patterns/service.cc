@@ -38,7 +38,7 @@ absl::Status Request::Reply(Loan&& loan, std::string_view user_data) {
   return internal::Guard(replies_.get(), [&]() -> absl::Status {
     if (replies_ == nullptr) return Answered();
     TB_RETURN_IF_ERROR(replies_->core()
-                           .state()
+                           .data_path()
                            .Publish(loan, {.source = frame_.id(), .user_data = user_data})
                            .status());
     const Frame spent = std::move(frame_);

@@ -34,14 +34,14 @@ absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(Session& session, const
                              .loans = loans,
                              .slots = most + loans + kHeldFactor * most,
                              .memory = options.memory};
-  TB_ASSIGN_OR_RETURN(auto core, PublisherCore::Attach(session, session.UsualTimes(), options.name,
-                                                       stream, options.role));
+  TB_ASSIGN_OR_RETURN(auto core, PublisherControl::Attach(session, session.UsualTimes(),
+                                                          options.name, stream, options.role));
   return MakeUninheritable<Channel>(std::move(core), most);
 }
 
 absl::StatusOr<std::optional<Loan>> Channel::TryAcquire(const Layout& layout) {
   if (layout.empty()) return absl::InvalidArgumentError("the layout is empty");
-  TB_ASSIGN_OR_RETURN(Loan loan, core_->state().Acquire(absl::ZeroDuration()));
+  TB_ASSIGN_OR_RETURN(Loan loan, core_->Acquire(absl::ZeroDuration()));
   if (loan.layout() == layout) [[likely]]
     return loan;
   if (!loan.SetLayout(layout).ok()) return std::nullopt;
@@ -52,7 +52,7 @@ absl::StatusOr<std::optional<Loan>> Channel::TryAcquire(const Layout& layout) {
 absl::StatusOr<Loan> Channel::Acquire(const Layout& layout) {
   while (true) {
     std::unique_lock lock(mutex_);
-    if (core_->state().loans_out() >= max_outstanding_) {
+    if (core_->data_path().loans_out() >= max_outstanding_) {
       return absl::ResourceExhaustedError(
           Sprintf("this worker has %d loans for this caller, which is its max_outstanding; "
                   "drop one, or the "
@@ -67,10 +67,10 @@ absl::StatusOr<Loan> Channel::Acquire(const Layout& layout) {
 }
 
 absl::Status Channel::SendError(const absl::Status& error, uint64_t request) {
-  PublisherState& state = core_->state();
+  PublisherDataPath& state = core_->data_path();
   const std::string_view text(error.message().data(), error.message().size());
   const std::lock_guard lock(mutex_);
-  TB_ASSIGN_OR_RETURN(Loan loan, state.Acquire(absl::ZeroDuration()));
+  TB_ASSIGN_OR_RETURN(Loan loan, core_->Acquire(absl::ZeroDuration()));
   return state
       .Publish(loan, {.source = {static_cast<uint64_t>(error.code()), request},
                       .user_data = text.substr(0, kMaxUserData)})

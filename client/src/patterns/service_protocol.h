@@ -20,7 +20,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/src/stream/publisher_core.h"
+#include "client/src/stream/publisher_control.h"
 #include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
@@ -50,7 +50,7 @@ class Channel : public Uninheritable {
 
   // Its pool is as small as can be until the first Acquire.
   static absl::StatusOr<std::shared_ptr<Channel>> Create(Session& session, const Options& options);
-  Channel(std::shared_ptr<PublisherCore> core, uint32_t max_outstanding)
+  Channel(std::shared_ptr<PublisherControl> core, uint32_t max_outstanding)
       : core_(std::move(core)), max_outstanding_(max_outstanding) {}
 
   // It waits neither for a loan nor for the daemon, so it gives nothing if the pool has to grow.
@@ -59,10 +59,10 @@ class Channel : public Uninheritable {
   // For replies. It grows the pool.
   absl::StatusOr<Loan> Acquire(const Layout& layout);
   absl::Status SendError(const absl::Status& error, uint64_t request);
-  PublisherCore& core() const { return *core_; }
+  PublisherControl& core() const { return *core_; }
 
  private:
-  const std::shared_ptr<PublisherCore> core_;
+  const std::shared_ptr<PublisherControl> core_;
   const uint32_t max_outstanding_;
   LightMutex mutex_;  // One loan is kept for errors, so they are sent one at a time.
 };

@@ -17,12 +17,12 @@ namespace {
 
 using Kind = StreamNews::Kind;
 
-constexpr size_t kMaxCursors = 4096;
 constexpr int kPollsBetweenClocks = 64;
 
-bool IsLive(SubscriberState& state) {
-  return state.reader().board().presence().live() && !state.monitor().abandoned();
-}
+// A look at the epoll costs as much as polling this many members, so no fewer are ever active.
+constexpr size_t kAlwaysActive = 16;
+constexpr uint32_t kMostMisses = 64;
+constexpr uint32_t kPollsBetweenEpolls = 64;  // So that busy members do not starve quiet ones.
 
 void Add(const SubscriberStats& stats, SubscriberStats& sum) {
   sum.delivered += stats.delivered;
@@ -32,27 +32,28 @@ void Add(const SubscriberStats& stats, SubscriberStats& sum) {
 
 }  // namespace
 
-bool StreamSet::Member::Changed() const {
-  SubscriberState& state = core->state();
-  // Read both before the head, so that a publisher's last frames are delivered before its
-  // departure.
-  const stream::Presence presence = state.reader().board().presence();
-  const bool abandoned = state.monitor().abandoned();
-  if (presence.live() && !abandoned) return !present || presence != arrival;
-  return state.reader().HasFrame() ? !present : present || (abandoned && !departed);
+bool StreamSet::Member::Changed(const Outlook& outlook) const {
+  if (outlook.publisher != 0) return publisher != outlook.publisher;
+  return outlook.has_frame ==
+         (publisher == 0);  // A publisher's last frames come before its departure.
 }
 
-bool StreamSet::Member::HasNews() const {
-  return core->state().Started() && (core->state().reader().HasFrame() || Changed());
+int StreamSet::Member::Spent(const Outlook& outlook) const {
+  if (publisher != 0 || outlook.publisher != 0 || outlook.has_frame) return 0;
+  return outlook.finished ? 2 : outlook.started;
+}
+
+bool StreamSet::Member::HasNews(const Outlook& outlook) const {
+  return outlook.can_receive || Changed(outlook) || Spent(outlook) > spent_told;
 }
 
 absl::StatusOr<std::shared_ptr<StreamSet>> StreamSet::Create(Session& session, Options options) {
-  TB_RETURN_IF_ERROR(stream::CheckMaxHeld(options.seat.max_held));
+  TB_RETURN_IF_ERROR(stream::CheckSeat(std::max(options.seat.max_held, 1U), options.seat.backlog));
   TB_ASSIGN_OR_RETURN(Hold hold, session.NewHold());
   TB_ASSIGN_OR_RETURN(Epoll epoll, Epoll::Create());
   TB_ASSIGN_OR_RETURN(UniqueFd alarm, OwnFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
   TB_RETURN_IF_ERROR(epoll.Add(alarm.get()));
-  std::shared_ptr<StreamSet> set = ForProgram(MakeUninheritable<StreamSet>(
+  std::shared_ptr<StreamSet> set = DetachOnLastUser(MakeUninheritable<StreamSet>(
       std::move(hold), std::move(options), std::move(epoll), std::move(alarm)));
   TB_RETURN_IF_ERROR(set->Start());
   return set;
@@ -63,35 +64,46 @@ StreamSet::StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm)
       options_(std::move(options)),
       timed_out_(absl::DeadlineExceededError(
           Sprintf("no stream under %s has a new frame", Quote(options_.prefix)))),
-      epoll_(std::move(epoll)),
+      epoll_(std::make_shared<Epoll>(std::move(epoll))),
       alarm_(std::move(alarm)) {
   members_.reserve(kMaxStreams);
+  active_.reserve(kMaxStreams);
 }
 
 void StreamSet::Detach() {
   StreamWatch::Detach();
-  std::vector<std::unique_ptr<Member>> members;
-  {
-    const std::lock_guard lock(mutex_);
-    detached_ = true;
-    members.swap(members_);
-  }
-  for (const auto& member : members) member->core->Retire();
+  std::vector<std::unique_ptr<Member>> members;  // They go after the lock.
+  const std::lock_guard lock(mutex_);
+  detached_ = true;
+  for (const auto& member : members_) Forget(*member);
+  members.swap(members_);
 }
 
-void StreamSet::AwaitAdmissions() {
-  std::vector<std::shared_ptr<SubscriberCore>> cores;
+void StreamSet::Forget(Member& member) {
+  member.data_path().Retire();
+  std::erase(active_, &member);
+  if (full_ == &member) full_ = nullptr;
+  if (awaiting_ == &member) awaiting_ = nullptr;
+}
+
+absl::Status StreamSet::AwaitAdmissions() {
+  std::vector<std::shared_ptr<SubscriberControl>> controls;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& member : members_) cores.push_back(member->core);
+    for (const auto& member : members_) controls.push_back(member->control);
   }
   // A stopped publisher holds up no other stream: its seat starts when it is admitted.
   const Deadline deadline = std::min(UsualTimes().answer, Deadline::After(absl::Seconds(1)));
-  for (const auto& core : cores) core->AwaitAdmission(deadline).IgnoreError();
+  for (const auto& control : controls) {
+    if (absl::Status admitted = control->AwaitAdmission(deadline); absl::IsCancelled(admitted))
+      return admitted;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
   std::optional<Deadline> deadline;
+  std::optional<Deadline> answer_by;
   Deadline polling_until = Deadline::At(0);
   bool polling = false;
   Lock lock(mutex_);
@@ -102,18 +114,38 @@ absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
       polling = options_.seat.spin > absl::ZeroDuration();
       if (polling) polling_until = Deadline::After(std::min(timeout, options_.seat.spin));
     }
-    polling = polling && (polls % kPollsBetweenClocks != 0 || !polling_until.passed());
-    if (polling) {
+    const bool tells_limit = !Limit().ok() && !std::exchange(limit_told_, true);
+    if (polling && polls % kPollsBetweenClocks == 0) {
+      polling = !polling_until.passed();
+      TB_RETURN_IF_ERROR(CheckInterruption(lock));
+      continue;
+    }
+    // See ReceiveWait::HasTime.
+    const Deadline awaited =
+        awaiting_ != nullptr ? awaiting_->data_path().Look().answer_by : Deadline::At(0);
+    if (awaited == Deadline::At(0)) awaiting_ = nullptr;
+    if (awaiting_ != nullptr && !answer_by) answer_by = awaited;
+    const Deadline until = std::max(deadline.value_or(Deadline::At(0)),
+                                    awaiting_ != nullptr ? *answer_by : Deadline::At(0));
+    if (polling && !tells_limit) {
       lock.unlock();
       CpuRelax();
       lock.lock();
-    } else if (deadline && !deadline->passed()) {
-      Sleep(lock, *deadline);
+    } else if (!tells_limit && until != Deadline::At(0) && !until.passed()) {
+      TB_RETURN_IF_ERROR(Sleep(lock, until));
     } else {
       if (fd_in_use_) Settle();
-      return absl::OkStatus();
+      return Limit();
     }
   }
+}
+
+absl::Status StreamSet::Limit() {
+  if (full_ == nullptr) return absl::OkStatus();
+  const Outlook outlook = full_->data_path().Look();
+  if (outlook.has_frame && !outlook.can_receive) return limit_;
+  full_ = nullptr;
+  return absl::OkStatus();
 }
 
 absl::Status StreamSet::Poll(StreamNews& news) {
@@ -122,41 +154,58 @@ absl::Status StreamSet::Poll(StreamNews& news) {
     refusals_.pop_front();
     return absl::OkStatus();
   }
-  absl::Status all_held;
-  for (size_t left = members_.size(); left > 0; --left) {
-    if (++turn_ >= members_.size()) turn_ = 0;
-    absl::Status polled = Poll(*members_[turn_], news);
-    if (polled.ok() ? news.kind != Kind::kNone : !absl::IsResourceExhausted(polled)) return polled;
-    all_held.Update(polled);  // A stream at its max_held must not block the others.
+  if (active_.size() == members_.size() || ++polls_ % kPollsBetweenEpolls != 0) {
+    if (absl::Status polled = PollActive(news); !polled.ok() || news.kind != Kind::kNone)
+      return polled;
   }
-  return all_held;
+  if (active_.size() == members_.size()) return absl::OkStatus();
+  ForEachRung(/*all=*/false, [this](Member& member) { Activate(member); });
+  return PollActive(news);
+}
+
+absl::Status StreamSet::PollActive(StreamNews& news) {
+  for (size_t left = active_.size(); left > 0; --left) {
+    if (++turn_ >= active_.size()) turn_ = 0;
+    Member& member = *active_[turn_];
+    if (absl::Status polled = Poll(member, news); !polled.ok() || news.kind != Kind::kNone) {
+      member.misses = 0;
+      return polled;
+    }
+    if (members_.size() <= kAlwaysActive ||
+        ++member.misses < (active_.size() > kAlwaysActive ? 2 : kMostMisses))
+      continue;
+    Arm(member);
+    member.active = false;
+    active_.erase(active_.begin() + static_cast<ptrdiff_t>(turn_--));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
-  SubscriberState& state = member.core->state();
-  if (!state.Started()) return absl::OkStatus();
-  if (member.Changed()) [[unlikely]] {
-    news.name = member.core->name();
-    news.kind = member.present ? Kind::kDeparted : Kind::kArrived;
-    if (member.present) ListAgain();  // That drops it, if its publisher has gone.
-    member.arrival = state.reader().board().presence();
-    member.departed = member.present;
-    member.present = !member.present;
-  } else if (member.present && state.reader().HasFrame()) {
-    ReceiveWait none(absl::ZeroDuration());
-    absl::StatusOr<Frame> frame = state.Receive(none);
-    if (frame.ok()) [[likely]] {
-      news.kind = Kind::kFrame;
-      news.frame = *std::move(frame);
-    } else if (const absl::Status& why = frame.status();
-               absl::IsDataLoss(why) || absl::IsAborted(why)) {
-      news.kind = Kind::kLostFrame;
-      news.error = why;
-      news.lost = state.reader().seat().Cursor() - 1;
-    } else if (!absl::IsDeadlineExceeded(why) && !absl::IsUnavailable(why) &&
-               !absl::IsOutOfRange(why)) {
-      return why;
+  SubscriberDataPath& data_path = member.data_path();
+  absl::StatusOr<Frame> frame = data_path.TryReceive(&member.presence);
+  if (!*frame) [[unlikely]] {
+    const Outlook outlook = data_path.Look();
+    if (member.Changed(outlook)) {
+      news.name = member.control->name();
+      news.kind = member.publisher != 0 ? Kind::kDeparted : Kind::kArrived;
+      // Frames whose publisher has gone already come between an arrival and a departure too.
+      member.publisher = member.publisher != 0    ? 0
+                         : outlook.publisher != 0 ? outlook.publisher
+                                                  : UINT64_MAX;
+    } else if (outlook.can_receive) {
+      frame = data_path.ReceiveSlow(ReceiveWait(absl::ZeroDuration(), /*patient=*/false));
     }
+    member.presence = member.publisher != 0 ? outlook.presence : stream::Presence(UINT32_MAX);
+    // A listing drops it, if its publisher has gone.
+    if (const int spent = member.Spent(outlook); spent > std::exchange(member.spent_told, spent))
+      ListAgain();
+  }
+  if (frame.ok() && *frame) [[likely]] {
+    news.kind = Kind::kFrame;
+    news.frame = *std::move(frame);
+  } else if (!frame.ok()) {
+    TB_RETURN_IF_ERROR(NoteFailure(member, frame.status(), news));
   }
   if (news.kind == Kind::kNone) return absl::OkStatus();
   news.peer = member.peer;
@@ -164,56 +213,92 @@ absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
   return absl::OkStatus();
 }
 
-void StreamSet::Settle() {
-  // A doorbell is either armed or readable, so only the readable ones need a system call.
+absl::Status StreamSet::NoteFailure(Member& member, const absl::Status& why, StreamNews& news) {
+  const Outlook outlook = member.data_path().Look();
+  if (absl::IsDataLoss(why)) {
+    news.kind = Kind::kLostFrame;
+    news.error = why;
+    news.lost = outlook.cursor - 1;
+  } else if (outlook.answer_by != Deadline::At(0)) {
+    awaiting_ = &member;
+  } else if (absl::IsResourceExhausted(why) &&
+             !outlook.can_receive) {  // It must not block the others.
+    full_ = &member;
+    limit_ = why;
+    limit_told_ = false;
+  } else if (outlook.unmappable) {
+    return why;
+  }
+  return absl::OkStatus();
+}
+
+void StreamSet::Activate(Member& member) {
+  member.misses = 0;
+  if (!std::exchange(member.active, true)) active_.push_back(&member);
+}
+
+void StreamSet::Arm(Member& member) {
+  member.data_path().Arm([&member](const Outlook& outlook) { return member.HasNews(outlook); });
+}
+
+void StreamSet::ForEachRung(bool all, absl::FunctionRef<void(Member&)> visit) {
   std::array<epoll_event, 64> events;
   for (size_t left = members_.size() + 1;; left -= events.size()) {
-    const int count = epoll_wait(epoll_.fd(), events.data(), events.size(), 0);
+    const int count = epoll_wait(epoll_->fd(), events.data(), events.size(), 0);
     for (int index = 0; index < count; ++index) {
-      if (const auto* const member = static_cast<Member*>(events[index].data.ptr)) {
-        member->core->state().reader().Arm([member] { return member->HasNews(); });
+      if (auto* const member = static_cast<Member*>(events[index].data.ptr)) {
+        visit(*member);
       } else if (eventfd_t raised = 0; refusals_.empty()) {
         eventfd_read(alarm_.get(), &raised);
       }
     }
-    if (std::cmp_less(count, events.size()) || left <= events.size()) return;
+    if (!all || std::cmp_less(count, events.size()) || left <= events.size()) return;
   }
 }
 
-void StreamSet::Sleep(Lock& lock, Deadline deadline) {
+void StreamSet::Settle() {
+  ForEachRung(/*all=*/true, [this](Member& member) { Arm(member); });
+  if (members_.size() <= kAlwaysActive) return;
+  for (Member* member : active_) member->active = false;
+  active_.clear();
+}
+
+absl::Status StreamSet::Sleep(Lock& lock, Deadline deadline) {
+  if (InterruptionDue()) return CheckInterruption(lock);
   if (members_.size() == 1) {  // A futex wakes sooner than a socket does.
     const Member only = *members_.front();
     const uint32_t version = version_;
     lock.unlock();
-    only.core->state().reader().Sleep([&] { return only.HasNews() || version_ != version; },
-                                      deadline);
-  } else {
-    Settle();
-    lock.unlock();
-    pollfd readable{epoll_.fd(), POLLIN, 0};
-    const timespec wait = absl::ToTimespec(deadline.remaining());
-    ppoll(&readable, 1, &wait, nullptr);
+    const bool slept =
+        only.data_path().Sleep([&only](const Outlook& outlook) { return only.HasNews(outlook); },
+                               [&] { return version_ != version; }, deadline);
+    lock.lock();
+    if (slept) return absl::OkStatus();
   }
+  Settle();
+  lock.unlock();
+  pollfd readable{epoll_->fd(), POLLIN, 0};
+  InterruptiblePoll({&readable, 1}, deadline);
   lock.lock();
+  return absl::OkStatus();
 }
 
 void StreamSet::Interrupt() {
   ++version_;
-  if (members_.size() == 1) members_.front()->core->state().reader().Wake();
+  if (members_.size() == 1) members_.front()->data_path().Wake();
 }
 
 int StreamSet::fd() {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(fd_in_use_, true)) Settle();
-  return epoll_.fd();
+  return epoll_->fd();
 }
 
 std::vector<std::string> StreamSet::names() const {
   std::vector<std::string> names;
   const std::lock_guard lock(mutex_);
   for (const auto& member : members_) {
-    SubscriberState& state = member->core->state();
-    if (state.Started() && IsLive(state)) names.push_back(member->core->name());
+    if (member->data_path().Inspect().publisher != 0) names.push_back(member->control->name());
   }
   std::ranges::sort(names);
   return names;
@@ -222,16 +307,13 @@ std::vector<std::string> StreamSet::names() const {
 SubscriberStats StreamSet::stats() const {
   const std::lock_guard lock(mutex_);
   SubscriberStats sum = earlier_;
-  for (const auto& member : members_) Add(member->core->state().stats(), sum);
+  for (const auto& member : members_) Add(member->data_path().stats(), sum);
   return sum;
 }
 
 absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
-  bool orphans = false;
-  const std::set<std::string> seated = Prune(entries, orphans);
-  // An orphaned seat either heals, or is abandoned and must be replaced. The daemon reports
-  // neither, so this fails in order to be called again.
-  absl::Status outcome = orphans ? DaemonLostError() : absl::OkStatus();
+  const std::set<std::string> seated = Prune(entries);
+  absl::Status outcome;
   std::set<uint64_t> refused;
   for (const v1::ListResponse::Entry& entry : entries) {
     const uint64_t id = entry.generation();
@@ -251,44 +333,41 @@ absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
   return outcome;
 }
 
-std::set<std::string> StreamSet::Prune(const Entries& entries, bool& orphans) {
-  std::set<uint64_t> published;
-  for (const v1::ListResponse::Entry& entry : entries) {
-    if (entry.published()) published.insert(entry.generation());
-  }
+std::set<std::string> StreamSet::Prune(const Entries& entries) {
+  std::map<uint64_t, bool> published;  // By id.
+  for (const v1::ListResponse::Entry& entry : entries)
+    published[entry.generation()] = entry.published();
+
   // Nothing is allocated or unmapped under the lock.
-  std::vector<std::shared_ptr<SubscriberCore>> seated;
-  std::vector<std::unique_ptr<Member>> dropped;
+  std::vector<std::shared_ptr<SubscriberControl>> seated;
+  std::vector<std::pair<std::unique_ptr<Member>, Outlook>> dropped;
   seated.reserve(kMaxStreams);
   dropped.reserve(kMaxStreams);
   Lock lock(mutex_);
   for (std::unique_ptr<Member>& member : members_) {
-    SubscriberState& state = member->core->state();
-    const bool abandoned = state.monitor().abandoned();
-    // The publisher of an abandoned seat may go on publishing for good.
-    const bool idle = abandoned ? member->departed || !state.Started()
-                                : state.Started() && !IsLive(state) && !state.reader().HasFrame();
-    if (member->present || !idle || (published.contains(state.stream_id()) && !abandoned)) {
-      seated.push_back(member->core);
-      orphans |= member->core->hold().lost() ||
-                 (!member->present && !published.contains(state.stream_id()) && !state.Started());
+    // An orphan's publisher may only be stopped, so the listing says nothing of it.
+    const Outlook outlook = member->publisher == 0 ? member->data_path().Inspect() : Outlook();
+    const int spent = member->Spent(outlook);
+    const auto listed = published.find(outlook.stream_id);
+    if (spent == 0 || (spent == 1 && (member->control->orphaned() ||
+                                      (listed != published.end() && listed->second)))) {
+      seated.push_back(member->control);
       continue;
     }
     if (members_.size() == 1) Interrupt();
-    epoll_.Remove(state.reader().doorbell_ear());
-    Add(state.stats(), earlier_);
-    dropped.push_back(std::move(member));
+    Add(member->data_path().stats(), earlier_);
+    Forget(*member);
+    dropped.emplace_back(std::move(member), outlook);
   }
   std::erase(members_, nullptr);
   lock.unlock();
 
-  for (const auto& member : dropped) {
-    cursors_[member->core->state().stream_id()] = member->core->state().reader().seat().Cursor();
-    if (cursors_.size() > kMaxCursors) cursors_.erase(cursors_.begin());  // Ids rise with time.
-    member->core->Retire();
+  for (const auto& [member, outlook] : dropped) {
+    if (outlook.started) cursors_[outlook.stream_id] = outlook.next;
   }
+  std::erase_if(cursors_, [&](const auto& each) { return !published.contains(each.first); });
   std::set<std::string> names;
-  for (const auto& core : seated) names.insert(core->name());
+  for (const auto& control : seated) names.insert(control->name());
   return names;
 }
 
@@ -297,28 +376,29 @@ absl::Status StreamSet::Join(Session& session, const v1::ListResponse::Entry& en
     return absl::ResourceExhaustedError(
         Sprintf("one subscriber can follow %d streams", kMaxStreams));
   }
-  SeatRequest request{.name = entry.name(), .options = options_.seat};
+  SeatRequest request{.name = entry.name(), .options = options_.seat, .watches_publisher = true};
   if (options_.max_held) request.options.max_held = options_.max_held(entry);
   if (!first_listing_) request.options.history = UINT32_MAX;
+  if (entry.since() > began()) request.first = 1;
   if (const auto found = cursors_.find(entry.generation()); found != cursors_.end())
-    request.resumed = {found->first, found->second};
+    request.first = found->second;
 
   auto member = std::make_unique<Member>();
   member->peer = entry.peer();
-  TB_ASSIGN_OR_RETURN(member->core, SubscriberCore::Attach(session, session.UsualTimes(), request));
-  SubscriberState& state = member->core->state();
-  if (state.stream_id() != entry.generation())
+  TB_ASSIGN_OR_RETURN(member->control,
+                      SubscriberControl::Attach(session, session.UsualTimes(), request));
+  if (member->data_path().source()->stream_id != entry.generation())
     return absl::NotFoundError("it has been created again since the listing");
   if (options_.prepare) {
     TB_ASSIGN_OR_RETURN(member->context, options_.prepare(session, entry));
   }
-  if (!entry.published()) ListAgain();  // It may have nothing to give.
 
   const std::lock_guard lock(mutex_);
   if (detached_) return absl::OkStatus();
-  TB_RETURN_IF_ERROR(epoll_.Add(state.reader().doorbell_ear(), member.get()));
-  state.reader().Arm([&member] { return member->HasNews(); });
+  TB_RETURN_IF_ERROR(member->data_path().ReportTo(epoll_, member.get()));
+  Arm(*member);
   Interrupt();
+  if (members_.size() < kAlwaysActive) Activate(*member);
   members_.push_back(std::move(member));
   return absl::OkStatus();
 }

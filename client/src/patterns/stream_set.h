@@ -16,7 +16,7 @@
 
 #include "client/src/patterns/stream_watch.h"
 #include "client/src/stream/epoll.h"
-#include "client/src/stream/subscriber_core.h"
+#include "client/src/stream/subscriber_control.h"
 
 namespace tensorbroker::internal {
 
@@ -56,7 +56,7 @@ class StreamSet final : public StreamWatch {
   StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm);
 
   // Waits, for a second at most, until the present streams' publishers have admitted their seats.
-  void AwaitAdmissions();
+  absl::Status AwaitAdmissions();
 
   // Puts the next event in `news`, which must be empty, and stays so if there is none in time. The
   // streams take turns. Errors are those of Subscriber::Receive. `news` is an out-parameter because
@@ -75,50 +75,76 @@ class StreamSet final : public StreamWatch {
  private:
   using Lock = std::unique_lock<LightMutex>;
 
-  struct Member {
-    std::shared_ptr<SubscriberCore> core;
-    uint64_t peer;
-    std::shared_ptr<void> context;
-    bool present = false;  // Next has reported its arrival, and not yet its departure.
-    bool departed = false;
-    stream::Presence arrival;  // The publisher's presence when either was last reported.
+  using Outlook = SubscriberDataPath::Outlook;
 
+  struct Member {
+    std::shared_ptr<SubscriberControl> control;
+    uint64_t peer = 0;
+    std::shared_ptr<void> context;
+    uint64_t publisher = 0;  // Not 0: Next has reported its arrival, and not yet its departure.
+    // While the board says this, its frames need no event before them. At first none says so.
+    stream::Presence presence{UINT32_MAX};
+    int spent_told = 0;  // The last Spent that led to a listing.
+    bool active = false;
+    uint32_t misses = 0;  // Looks in a row that found nothing.
+
+    SubscriberDataPath& data_path() const { return control->data_path(); }
     // Whether an arrival or a departure is due before its next frame.
-    bool Changed() const;
-    bool HasNews() const;
+    bool Changed(const Outlook& outlook) const;
+    // 0 while it may have more to give, 1 if that needs another publisher, and 2 if it never will.
+    int Spent(const Outlook& outlook) const;
+    bool HasNews(const Outlook& outlook) const;
   };
 
   // These need the lock.
   absl::Status Poll(StreamNews& news);
   absl::Status Poll(Member& member, StreamNews& news);
+  absl::Status PollActive(StreamNews& news);
+  absl::Status NoteFailure(Member& member, const absl::Status& why, StreamNews& news);
+  void Forget(Member& member);
+  void Activate(Member& member);
+  // Calls `visit` for members whose doorbells are readable: for some, or else for `all`.
+  void ForEachRung(bool all, absl::FunctionRef<void(Member&)> visit);
+  void Arm(Member& member);
   // Makes fd() unreadable, unless there is news.
   void Settle();
-  void Sleep(Lock& lock, Deadline deadline);
+  absl::Status Sleep(Lock& lock, Deadline deadline);
+  // The error for a stream that can hold no more frames, if one still cannot.
+  absl::Status Limit();
   // With one member, Sleep waits on that member's futex and not on the epoll. This wakes it.
   void Interrupt();
 
   absl::Status Listed(Session& session, const Entries& entries) override;
   // Drops the members that have departed for good, and gives the names of the rest. A stream that
   // has been created again is joined only then, so that its frames and news stay in order.
-  std::set<std::string> Prune(const Entries& entries, bool& orphans);
+  std::set<std::string> Prune(const Entries& entries);
   absl::Status Join(Session& session, const v1::ListResponse::Entry& entry);
   void Refuse(const v1::ListResponse::Entry& entry, const absl::Status& cause);
 
   const Options options_;
   const absl::Status timed_out_;
-  const Epoll epoll_;
+  const std::shared_ptr<const Epoll> epoll_;
   const UniqueFd alarm_;  // An eventfd, readable while there are refusals to tell.
   std::atomic<uint32_t> version_ = 0;
 
   // Only Listed uses these, so they need no lock.
   bool first_listing_ = true;
-  // The cursor of each dropped stream, by id, so that joining it again repeats no frame.
+  // The cursor of each dropped stream that is still listed, by id, so that joining it again repeats
+  // no frame.
   std::map<uint64_t, uint64_t> cursors_;
   std::set<uint64_t> refused_;
 
   mutable LightMutex mutex_;
   std::vector<std::unique_ptr<Member>> members_;
+  // Those that are polled. Every member's doorbell is either armed or readable, so the epoll tells
+  // when another has news, and a frame costs the same however many streams are quiet.
+  std::vector<Member*> active_;
   size_t turn_ = 0;
+  uint32_t polls_ = 0;
+  Member* full_ = nullptr;  // The last that could hold no more frames.
+  absl::Status limit_;      // Why.
+  bool limit_told_ = false;
+  Member* awaiting_ = nullptr;  // The last whose frame waited for the daemon.
   std::deque<StreamNews> refusals_;
   SubscriberStats earlier_;  // Of the members that have been dropped.
   bool fd_in_use_ = false;

@@ -4,7 +4,7 @@
 
 namespace tensorbroker::internal {
 
-absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) const {
+absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) {
   v1::ListRequest request;
   request.set_streams(true);
   request.set_prefix(prefix_);
@@ -13,6 +13,7 @@ absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) cons
   for (Entries entries;; request.set_after(entries.back().name())) {
     TB_ASSIGN_OR_RETURN(const v1::ListResponse page,
                         hold.session->Call(request, hold.session->UsualTimes()));
+    if (began_ == 0) began_ = page.now();
     entries.insert(entries.end(), page.entries().begin(), page.entries().end());
     if (!page.more() || page.entries().empty()) return entries;
   }

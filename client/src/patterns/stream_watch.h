@@ -32,15 +32,18 @@ class StreamWatch : public Watcher {
   // Called with each complete listing, on one thread at a time. If it fails, the streams are listed
   // again later.
   virtual absl::Status Listed(Session& session, const Entries& entries) = 0;
+  // The time of the first listing, by the daemon's clock.
+  int64_t began() const { return began_; }
   void ListAgain() const { hold_.Poke(); }
   CallTimes UsualTimes() const { return hold_.ref().session->UsualTimes(); }
 
  private:
-  absl::StatusOr<Entries> List(const HoldRef& hold) const;
+  absl::StatusOr<Entries> List(const HoldRef& hold);
 
   WatchedHold hold_;
   const std::string prefix_;
   const std::string service_;
+  int64_t began_ = 0;
 };
 
 }  // namespace tensorbroker::internal

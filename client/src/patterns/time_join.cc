@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "client/src/guard.h"
-#include "client/src/stream/subscription.h"
+#include "client/src/stream/subscriber_control.h"
 #include "shm/format.h"
 #include "shm/os/per_process.h"
 
@@ -18,7 +18,7 @@ namespace internal {
 class JoinCore : public Uninheritable {
  public:
   struct Input {
-    std::shared_ptr<Subscription> subscription;
+    std::shared_ptr<SubscriberControl> subscriber;
     std::optional<Frame> candidate = {};
 
     absl::Duration time() const { return absl::Nanoseconds(candidate->timestamp_ns()); }
@@ -35,7 +35,8 @@ class JoinCore : public Uninheritable {
     for (int rounds = 0; !deadline.passed() || rounds < kMostLateRounds; ++rounds) {
       for (Input& input : inputs_) {
         if (input.candidate) continue;
-        TB_ASSIGN_OR_RETURN(input.candidate, input.subscription->Receive(deadline.remaining()));
+        TB_ASSIGN_OR_RETURN(input.candidate,
+                            input.subscriber->data_path().Receive(deadline.remaining()));
       }
       if (MoveUp()) continue;
       TB_RETURN_IF_ERROR(StepOverPivot());
@@ -53,9 +54,9 @@ class JoinCore : public Uninheritable {
   static constexpr int kMostLateRounds = 1 << 16;
 
   static std::optional<absl::Duration> NextTime(const Input& input) {
-    const std::shared_ptr<SubscriberCore> seat = input.subscription->Seat();
-    const stream::Reader& reader = seat->state().reader();
-    const std::optional<int64_t> timestamp = reader.TimestampOf(reader.Due(reader.head()));
+    const std::shared_ptr<const FrameSource> source = input.subscriber->data_path().source();
+    const stream::Reader& reader = source->reader;
+    const std::optional<int64_t> timestamp = reader.TimestampOf(reader.Due(reader.window()));
     return timestamp ? std::optional(absl::Nanoseconds(*timestamp)) : std::nullopt;
   }
 
@@ -100,7 +101,8 @@ class JoinCore : public Uninheritable {
       const absl::Duration next = NextTime(input).value_or(absl::InfiniteDuration());
       if (next - pivot >= pivot - input.time() || next - earliest > tolerance_) continue;
       PassOver(input);
-      TB_ASSIGN_OR_RETURN(input.candidate, input.subscription->Receive(absl::ZeroDuration()));
+      TB_ASSIGN_OR_RETURN(input.candidate,
+                          input.subscriber->data_path().Receive(absl::ZeroDuration()));
     }
     return absl::OkStatus();
   }
@@ -136,8 +138,8 @@ absl::StatusOr<TimeJoin> TimeJoin::Create(absl::Span<Subscriber* const> subscrib
       return absl::InvalidArgumentError("the tolerance is negative");
     std::vector<internal::JoinCore::Input> inputs;
     for (const Subscriber* subscriber : subscribers) {
-      TB_RETURN_IF_ERROR(internal::Admit(*subscriber->subscription_));
-      inputs.push_back({subscriber->subscription_});
+      TB_RETURN_IF_ERROR(internal::Admit(*subscriber->control_));
+      inputs.push_back({subscriber->control_});
     }
     return TimeJoin(internal::MakeUninheritable<internal::JoinCore>(std::move(inputs), tolerance));
   });

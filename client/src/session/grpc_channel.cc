@@ -7,12 +7,12 @@
 #include <boost/endian/conversion.hpp>
 #include <cerrno>
 #include <charconv>
-#include <condition_variable>
 #include <optional>
 #include <utility>
 
 #include "proto/wire.h"
 #include "shm/format.h"
+#include "shm/os/event_count.h"
 #include "shm/os/interruption.h"
 #include "shm/out_of_memory.h"
 #include "shm/scope_exit.h"
@@ -107,7 +107,7 @@ struct GrpcChannel::Stream {
   bool closed = false;
   bool away = false;  // Its caller is running the program's code, and can take nothing over.
   uint32_t reset_code = NGHTTP2_NO_ERROR;
-  std::condition_variable changed = {};
+  EventCount changed = {};
 };
 
 // nghttp2 calls these under the lock. A stream whose caller has given up is not found.
@@ -166,7 +166,7 @@ struct GrpcChannel::Callbacks {
     if (Stream* const stream = Find(channel, id)) {
       stream->closed = true;
       stream->reset_code = reset_code;
-      stream->changed.notify_one();
+      stream->changed.Notify();
     }
     return 0;
   }
@@ -253,15 +253,14 @@ absl::Status GrpcChannel::Await(std::unique_lock<std::mutex>& lock, Stream& stre
     }
     const bool reads = !std::exchange(has_reader_, true);
     if (!reads && unsent_.empty()) {
-      stream.changed.wait_until(lock, NextLook(deadline).as_time_point());
+      stream.changed.Wait(lock, deadline);
       continue;
     }
     pollfd ready{socket_->fd(), 0, 0};
     if (reads) ready.events |= POLLIN;
     if (!unsent_.empty()) ready.events |= POLLOUT;
-    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
     lock.unlock();
-    ppoll(&ready, 1, &wait, nullptr);
+    InterruptiblePoll({&ready, 1}, deadline);
     lock.lock();
     if (!reads) continue;
     has_reader_ = false;
@@ -282,7 +281,7 @@ void GrpcChannel::Forget(const Stream& stream) {
 void GrpcChannel::HandOver(const Stream& from) {
   if (has_reader_ && unsent_.empty()) return;
   for (const auto& [id, stream] : streams_) {
-    if (stream != &from && !stream->closed && !stream->away) return stream->changed.notify_one();
+    if (stream != &from && !stream->closed && !stream->away) return stream->changed.Notify();
   }
 }
 
@@ -327,7 +326,7 @@ void GrpcChannel::Break(absl::Status why) {
   failure_ = std::move(why);
   broken_ = true;
   HangUp();
-  for (const auto& [id, stream] : streams_) stream->changed.notify_one();
+  for (const auto& [id, stream] : streams_) stream->changed.Notify();
 }
 
 }  // namespace tensorbroker::internal

@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "proto/wire.h"
@@ -25,8 +24,7 @@ namespace {
 absl::StatusOr<Packet> AwaitPacket(int socket, Deadline deadline) {
   for (pollfd readable{socket, POLLIN, 0};;) {
     TB_RETURN_IF_ERROR(CheckInterruption());
-    const timespec wait = absl::ToTimespec(NextLook(deadline).remaining());
-    if (ppoll(&readable, 1, &wait, nullptr) == 0 && deadline.passed())
+    if (!InterruptiblePoll({&readable, 1}, deadline) && deadline.passed())
       return absl::UnavailableError("it does not answer");
     TB_ASSIGN_OR_RETURN(std::optional<Packet> packet, ReceivePacket(socket));
     if (packet) return *std::move(packet);
@@ -88,8 +86,7 @@ absl::StatusOr<Link::Greeted> Link::Connect(const std::string& runtime_dir, cons
                   "TENSORBROKER_DIR",
                   Quote(runtime_dir), greeted.status().message()));
     }
-    TB_RETURN_IF_ERROR(CheckInterruption());
-    std::this_thread::sleep_for(absl::ToChronoNanoseconds(std::min(pause, appear.remaining())));
+    TB_RETURN_IF_ERROR(InterruptibleSleep(std::min(Deadline::After(pause), appear)));
   }
 }
 
@@ -102,10 +99,10 @@ void Link::Listen() {
     } catch (const std::bad_alloc&) {  // The packet is gone, and it may have been the answer.
       lost_ = (readable.revents & POLLHUP) != 0;
       if (!request_.empty()) answer_ = kOutOfMemory;
-      changed_.notify_all();
+      changed_.Notify();
     }
   }
-  changed_.notify_all();
+  changed_.Notify();
 }
 
 bool Link::ReadPacket() {
@@ -126,7 +123,7 @@ bool Link::ReadPacket() {
   if (message.resumed()) SendPacket(socket_->fd(), request_, request_fds_).IgnoreError();
   if (message.has_fetched() && message.fetched().serial() == serial_) {
     answer_ = FetchedFds(message.fetched(), std::move(packet));
-    changed_.notify_all();
+    changed_.Notify();
   }
   return true;
 }
@@ -199,12 +196,9 @@ absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
     Deadline deadline) {
   std::unique_lock lock(mutex_);
   const auto await = [&](auto done) -> absl::Status {
-    while (!changed_.wait_until(lock, NextLook(deadline).as_time_point(), done)) {
-      if (deadline.passed())
-        return absl::DeadlineExceededError("tensorbrokerd did not answer in time");
-      TB_RETURN_IF_ERROR(CheckInterruption(lock));
-    }
-    return absl::OkStatus();
+    TB_RETURN_IF_ERROR(changed_.WaitUntil(lock, deadline, done));
+    return done() ? absl::OkStatus()
+                  : absl::DeadlineExceededError("tensorbrokerd did not answer in time");
   };
   TB_RETURN_IF_ERROR(await([this] { return request_.empty(); }));
   request_ = compose(++serial_);
@@ -212,7 +206,7 @@ absl::StatusOr<std::vector<UniqueFd>> Link::Exchange(
   const ScopeExit make_way([this] {
     request_.clear();
     answer_.reset();  // It may have come as the wait was interrupted.
-    changed_.notify_all();
+    changed_.Notify();
   });
   // After a hang-up, wait for the listener to see it too.
   const absl::Status sent = SendPacket(socket_->fd(), request_, fds);

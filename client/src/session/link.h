@@ -4,7 +4,6 @@
 #define TENSORBROKER_CLIENT_SRC_SESSION_LINK_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -20,6 +19,7 @@
 #include "absl/types/span.h"
 #include "client/src/session/socket.h"
 #include "shm/os/clock.h"
+#include "shm/os/event_count.h"
 #include "shm/os/unique_fd.h"
 
 namespace tensorbroker::internal {
@@ -80,7 +80,7 @@ class Link {
   const std::function<void(uint64_t)> hold_changed_;
   std::atomic<bool> lost_ = false;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  EventCount changed_;
   uint64_t serial_ = 0;
   std::string request_;  // The one packet that is unanswered, or empty.
   absl::Span<const int> request_fds_;

@@ -50,7 +50,7 @@ void Rpc::Close() {
   closed_ = true;
   channel_.reset();
   for (const GrpcChannel* channel : busy_) channel->HangUp();
-  closing_.notify_all();
+  closing_.Notify();
 }
 
 absl::Status Rpc::Retry(Deadline deadline, Send send) {
@@ -70,7 +70,7 @@ absl::Status Rpc::Retry(Deadline deadline, Send send) {
     if (deadline.remaining() <= kRetryPause) {
       return Annotate(absl::UnavailableError(status.message()), "tensorbrokerd is away");
     }
-    closing_.wait_until(lock, Deadline::After(kRetryPause).as_time_point());
+    closing_.Wait(lock, Deadline::After(kRetryPause));
   }
   return DaemonLostError();
 }

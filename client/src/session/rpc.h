@@ -3,7 +3,6 @@
 #ifndef TENSORBROKER_CLIENT_SRC_SESSION_RPC_H_
 #define TENSORBROKER_CLIENT_SRC_SESSION_RPC_H_
 
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -15,6 +14,7 @@
 #include "client/src/session/grpc_channel.h"
 #include "proto/wire.h"
 #include "shm/os/clock.h"
+#include "shm/os/event_count.h"
 #include "tensorbroker/v1/broker.pb.h"
 
 namespace tensorbroker::internal {
@@ -51,7 +51,7 @@ class Rpc {
   const std::string path_;
   const std::string token_;
   std::mutex mutex_;
-  std::condition_variable closing_;
+  EventCount closing_;
   std::shared_ptr<GrpcChannel> channel_;  // For new calls. Older ones may still be on another.
   std::vector<GrpcChannel*> busy_;        // That of each call that is under way.
   bool closed_ = false;

@@ -47,8 +47,8 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Endpoint& endpoint,
 Session::Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted)
     : endpoint_(endpoint),
       owner_(std::move(owner)),
-      heir_(std::make_shared<Connector>(endpoint)),
-      link_(std::move(greeted.socket), std::bind_front(&Session::HoldChanged, this)),
+      fallback_connector_(std::make_shared<Connector>(endpoint)),
+      link_(std::move(greeted.socket), [this](uint64_t hold) { SyncBy(hold, Deadline::At(0)); }),
       rpc_(endpoint.runtime_dir + kBrokerSocket, std::move(greeted.token)) {}
 
 void Session::Close(Session* session) {
@@ -71,7 +71,7 @@ void Session::Close(Session* session) {
 
 std::shared_ptr<Connector> Session::connector() const {
   const std::shared_ptr<Connector> owner = owner_.lock();
-  return owner != nullptr ? owner : heir_;
+  return owner != nullptr ? owner : fallback_connector_;
 }
 
 absl::StatusOr<Hold> Session::BeginHold() {
@@ -122,25 +122,25 @@ uint64_t Session::UnsentReleases() {
 absl::Status Session::AwaitReleases(uint64_t mark, Deadline deadline) {
   Lock lock(mutex_);
   const auto sent = [&] { return release_count_ - releases_.size() >= mark || lost(); };
-  while (!released_.WaitUntil(lock, NextLook(deadline), sent) && !deadline.passed())
-    TB_RETURN_IF_ERROR(CheckInterruption(lock));
-  return absl::OkStatus();
+  return released_.WaitUntil(lock, deadline, sent);
 }
 
 void Session::Watch(uint64_t hold, std::weak_ptr<Watcher> watcher) {
   {
     const std::lock_guard lock(mutex_);
-    watchers_[hold] = std::move(watcher);
+    watchers_[hold] = {std::move(watcher)};
   }
-  HoldChanged(hold);
+  SyncBy(hold, Deadline::At(0));
 }
 
-void Session::HoldChanged(uint64_t hold) {
+void Session::SyncBy(uint64_t hold, Deadline time) {
   {
     const std::lock_guard lock(mutex_);
-    if (hold != 0) stale_.insert(hold);
-    for (auto next = watchers_.begin(); hold == 0 && next != watchers_.end(); ++next)
-      stale_.insert(next->first);
+    const auto end = hold == 0 ? watchers_.end() : watchers_.upper_bound(hold);
+    for (auto next = watchers_.lower_bound(hold); next != end; ++next)
+      next->second.due = std::min(next->second.due, time);
+    if (time >= next_sync_ && !lost()) return;
+    next_sync_ = time;
   }
   work_.Notify();
 }
@@ -158,29 +158,26 @@ void Session::Work() {
   Serve(lock);
   while (!closing_) {
     TellOrphans(lock);
-    work_.WaitUntil(lock, Deadline::After(kOrphanPeriod), [this] { return closing_; });
+    work_.WaitUntil(lock, Deadline::After(kOrphanPeriod), [this] { return closing_; })
+        .IgnoreError();
+    while (!closing_ && watchers_.empty()) work_.Wait(lock, Deadline::Never());
   }
   lock.unlock();
   if (closed_by_worker_) delete this;
 }
 
 void Session::Serve(Lock& lock) {
-  const auto urgent = [this] { return lost() || !stale_.empty(); };
-  Deadline retry = Deadline::Never();
-  for (absl::Duration pause = kFirstRetry; !lost();) {
-    work_.WaitUntil(lock, retry, [&] { return urgent() || !releases_.empty(); });
-    if (retry.passed()) {
-      stale_.merge(failed_);
-      retry = Deadline::Never();
-      pause = std::min(2 * pause, kLastRetry);
+  while (!lost()) {
+    if (releases_.empty() && !next_sync_.passed()) {
+      work_.Wait(lock, next_sync_);
+      continue;
     }
     const bool sent = SendReleases(lock);
     SyncWatchers(lock);
-    if (failed_.empty()) pause = kFirstRetry;
-    retry = failed_.empty() ? Deadline::Never() : std::min(retry, Deadline::After(pause));
-
     resting_ = true;
-    work_.WaitUntil(lock, Deadline::After(sent ? kPauseAfterWork : kOrphanPeriod), urgent);
+    const Deadline rested = Deadline::After(sent ? kPauseAfterWork : kOrphanPeriod);
+    while (!lost() && !std::min(rested, next_sync_).passed())
+      work_.Wait(lock, std::min(rested, next_sync_));
     resting_ = false;
   }
 }
@@ -204,17 +201,27 @@ bool Session::SendReleases(Lock& lock) {
 }
 
 void Session::SyncWatchers(Lock& lock) {
-  for (std::set<uint64_t> stale = std::exchange(stale_, {}); !stale.empty();) {
-    auto hold = stale.extract(stale.begin());  // So that keeping it allocates nothing.
-    failed_.erase(hold.value());
-    const auto found = watchers_.find(hold.value());
-    std::shared_ptr<Watcher> watcher = found == watchers_.end() ? nullptr : found->second.lock();
-    if (watcher == nullptr) continue;
-    lock.unlock();
-    const bool synced = CatchOutOfMemory([&] { return watcher->Sync(); }).ok();
-    watcher.reset();
-    lock.lock();
-    if (!synced) failed_.insert(std::move(hold));
+  if (!next_sync_.passed()) return;
+  const Deadline now = Deadline::At(NowNanos());
+  next_sync_ = Deadline::Never();
+  for (auto next = watchers_.begin(); next != watchers_.end();) {
+    const uint64_t hold = next->first;
+    if (next->second.due <= now) {
+      next->second.due = Deadline::Never();
+      std::shared_ptr<Watcher> watcher = next->second.watcher.lock();
+      lock.unlock();
+      const bool synced =
+          watcher == nullptr || CatchOutOfMemory([&] { return watcher->Sync(); }).ok();
+      watcher.reset();
+      lock.lock();
+      next = watchers_.lower_bound(hold);
+      if (next == watchers_.end() || next->first != hold) continue;
+      Watched& watched = next->second;
+      watched.pause =
+          synced ? absl::ZeroDuration() : std::clamp(2 * watched.pause, kFirstRetry, kLastRetry);
+      if (!synced) watched.due = std::min(watched.due, Deadline::After(watched.pause));
+    }
+    next_sync_ = std::min(next_sync_, next++->second.due);
   }
 }
 
@@ -226,7 +233,8 @@ void Session::TellOrphans(Lock& lock) {
                                        }).value_or(nullptr);
   lock.lock();
   for (auto next = watchers_.begin(); next != watchers_.end();) {
-    const auto [hold, weak] = *next;
+    const uint64_t hold = next->first;
+    const std::weak_ptr<Watcher> weak = next->second.watcher;
     lock.unlock();
     if (const std::shared_ptr<Watcher> watcher = weak.lock()) {
       CatchOutOfMemory([&] {

@@ -21,7 +21,7 @@
 #include "client/src/session/rpc.h"
 #include "client/src/session/watcher.h"
 #include "shm/os/event_count.h"
-#include "shm/os/interruption.h"
+#include "shm/os/interruptible_mutex.h"
 #include "shm/os/light_mutex.h"
 #include "shm/os/thread.h"
 #include "shm/scope_exit.h"
@@ -149,7 +149,7 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   auto WithOffer(absl::Span<const int> fds, Request& request, CallTimes times, Send call)
       -> decltype(call()) {
     if (fds.empty()) return call();
-    TB_ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(offer_mutex_));
+    TB_ASSIGN_OR_RETURN(const auto lock, offer_mutex_.LockUnlessInterrupted());
     const ScopeExit withdraw([this] { link_.Withdraw(); });
     while (true) {
       request.set_offer(++last_offer_);
@@ -169,12 +169,18 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
 
   // Registers `watcher` until `hold` is released. Its Sync is called soon, for earlier changes.
   void Watch(uint64_t hold, std::weak_ptr<Watcher> watcher);
-  // Has its watcher's Sync called soon. 0 means every hold.
-  void HoldChanged(uint64_t hold);
+  // Has its watcher's Sync called by this time. 0 means every hold. It allocates nothing.
+  void SyncBy(uint64_t hold, Deadline time);
 
  private:
   friend Hold;
   using Lock = std::unique_lock<LightMutex>;
+
+  struct Watched {
+    std::weak_ptr<Watcher> watcher;
+    Deadline due = Deadline::Never();
+    absl::Duration pause = absl::ZeroDuration();  // After its last Sync, which failed.
+  };
 
   Session(const Endpoint& endpoint, std::weak_ptr<Connector> owner, Link::Greeted greeted);
   ~Session() = default;
@@ -199,11 +205,11 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
 
   const Endpoint endpoint_;
   const std::weak_ptr<Connector> owner_;
-  const std::shared_ptr<Connector> heir_;
+  const std::shared_ptr<Connector> fallback_connector_;
   Link link_;
   Rpc rpc_;
 
-  std::mutex offer_mutex_;  // The daemon keeps one offer.
+  InterruptibleMutex offer_mutex_;  // The daemon keeps one offer.
   uint64_t last_offer_ = 0;
 
   LightMutex mutex_;  // A frame's path takes it when a stream departs.
@@ -216,10 +222,9 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   std::vector<uint64_t> releases_;
   size_t hold_count_ = 0;       // Not yet dropped.
   uint64_t release_count_ = 0;  // Ever queued.
-  std::map<uint64_t, std::weak_ptr<Watcher>> watchers_;
-  std::set<uint64_t> stale_;
-  std::set<uint64_t> failed_;  // Watchers whose last Sync failed.
-  bool resting_ = false;       // The worker lets releases gather, and need not be woken for them.
+  std::map<uint64_t, Watched> watchers_;
+  Deadline next_sync_ = Deadline::Never();  // No watcher is due sooner.
+  bool resting_ = false;  // The worker lets releases gather, and need not be woken for them.
   bool closing_ = false;
   bool closed_by_worker_ = false;
 

@@ -32,10 +32,10 @@ class WatchedHold {
     const HoldRef present = ref();
     present.session->Watch(present.id, watcher.weak_from_this());
   }
-  // Has the watcher's Sync called soon.
-  void Poke() const {
+  // Has the watcher's Sync called soon, or by a given time.
+  void Poke(Deadline time = Deadline::At(0)) const {
     const HoldRef present = ref();
-    present.session->HoldChanged(present.id);
+    present.session->SyncBy(present.id, time);
   }
 
   // Takes `next`, and watches it in place of the present one unless that has been dropped.

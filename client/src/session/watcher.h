@@ -29,7 +29,7 @@ class Watcher : public Uninheritable, public std::enable_shared_from_this<Watche
 // The program's pointer to a watcher. Its last copy calls Detach, so that holds are released in the
 // order in which the program drops them, whatever the session's thread is doing.
 template <typename T>
-std::shared_ptr<T> ForProgram(std::shared_ptr<T> watcher) {
+std::shared_ptr<T> DetachOnLastUser(std::shared_ptr<T> watcher) {
   return OnLastUse(std::move(watcher), [](const std::shared_ptr<T>& last) { last->Detach(); });
 }
 

@@ -22,6 +22,7 @@ class Epoll {
   }
 
   int fd() const { return fd_.get(); }
+  UniqueFd TakeFd() && { return std::move(fd_); }
 
   absl::Status Add(int fd, void* tag = nullptr) const {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = tag}};

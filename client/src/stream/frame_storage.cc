@@ -1,87 +1,87 @@
 #include "client/src/stream/frame_storage.h"
 
 #include <algorithm>
-#include <climits>
-#include <thread>
+#include <memory>
 #include <utility>
 
 #include "client/src/memory/broker_storage.h"
-#include "client/src/stream/metadata_codec.h"
-#include "client/src/stream/subscriber_core.h"
-#include "shm/format.h"
+#include "client/src/session/connector.h"
+#include "client/src/stream/subscriber_control.h"
+#include "proto/layout_codec.h"
+#include "proto/wire.h"
 #include "shm/os/dma_buf.h"
-#include "shm/os/futex.h"
-#include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
+namespace {
+
+// A small frame has no buffer of its own to pass on, so Share and Bind pass on a copy. The hold on
+// it is read-only, as one on a frame's own buffers is.
+absl::StatusOr<Hold> HoldCopy(const Storage& frame, Connector& connector) {
+  return connector.Run(
+      absl::ZeroDuration(), [&frame](Session& session, CallTimes times) -> absl::StatusOr<Hold> {
+        v1::AllocateRequest request;
+        *request.mutable_layout() = ToProto(frame.layout());
+        request.add_memory("shm");
+        request.set_pass_on_read_only(true);
+        TB_ASSIGN_OR_RETURN(Held<v1::Grant> copy, session.Acquire(request, times));
+        TB_ASSIGN_OR_RETURN(const std::vector<MappedBuffer> buffers,
+                            MapBuffers(copy.hold.ref(), copy.response.buffers(), frame.layout(),
+                                       {.writable = true}));
+        for (size_t index = 0; index < buffers.size(); ++index) {
+          TB_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, frame.Borrow(index));
+          std::ranges::copy(bytes, buffers[index].plain());
+        }
+        return std::move(copy.hold);
+      });
+}
+
+}  // namespace
+
+FrameStorage::FrameStorage(SubscriberControl& owner, uint32_t claim)
+    : SlotStorage(kRole), owner_(owner), claim_(claim) {
+  facts_.stream_name = owner.name();
+}
+
 absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
-  TB_RETURN_IF_ERROR(pool().AddFence(slot_, sync_file, MapMode::kRead, timeout));
+  TB_RETURN_IF_ERROR(block_->AddFence(sync_file, MapMode::kRead, timeout));
   if (AwaitFence(sync_file, Deadline::At(0)).ok()) return absl::OkStatus();
   // The dma-buf's fence keeps the slot from being written. The claim makes a slow device run out of
-  // its own max_held, and not the publisher out of slots.
+  // its own room, and not the publisher out of slots.
   TB_ASSIGN_OR_RETURN(UniqueFd fence, Duplicate(sync_file));
-  const std::lock_guard lock(owner_->state().mutex_);
+  const std::lock_guard lock(owner_.data_path().mutex_);
   fences_.push_back(std::move(fence));
-  set_lean(false);
+  set_fast_path(false);
   return absl::OkStatus();
 }
 
+absl::StatusOr<StorageRef> FrameStorage::Copy() const {
+  absl::InlinedVector<absl::Span<std::byte>, 4> buffers;
+  while (buffers.size() < layout().buffers().size()) {
+    TB_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, Borrow(buffers.size()));
+    buffers.push_back(bytes);
+  }
+  return StorageRef(new FrameCopy(facts_, layout(), buffers, attachment().session->connector()));
+}
+
 std::shared_ptr<void> FrameStorage::ExpectRelease() {
-  const auto count = owner_->state().expected_releases_;
-  ++*count;
-  return {count.get(), [count](void*) {
-            --*count;
-            FutexWake(*count, INT_MAX);
+  owner_.data_path().NoteGpuHolds(1);
+  return {&owner_, [owner = owner_.shared_from_this()](SubscriberControl* control) {
+            if (!control->inherited()) control->data_path().NoteGpuHolds(-1);
           }};
 }
 
-std::string_view FrameStorage::stream_name() const { return owner_->name(); }
-
-absl::StatusOr<FrameMetadata> FrameStorage::ReadMetadata() const {
-  const stream::Board& board = owner_->state().reader().board();
-  const stream::FrameHeader& header = board.header(slot_);
-  if (header.metadata_sequence.load(std::memory_order_relaxed) != id.sequence)
-    return FrameMetadata();
-  const auto encoded =
-      board.metadata(slot_).subspan(0, header.metadata_size.load(std::memory_order_relaxed));
-  return DecodeMetadata({encoded.begin(), encoded.end()});
+void FrameStorage::CopyUserData(const stream::FrameExtras& extras) {
+  facts_.user_size = std::min<size_t>(facts_.user_size, facts_.user.size());
+  std::copy_n(extras.user.begin(), facts_.user_size, facts_.user.begin());
 }
 
-void FrameStorage::CopyUserData(const stream::FrameHeader& header) {
-  user_size = std::min<size_t>(user_size, user.size());
-  std::copy_n(header.user.begin(), user_size, user.begin());
-}
-
-HoldRef FrameStorage::attachment() const { return owner_->hold().ref(); }
+HoldRef FrameStorage::attachment() const { return owner_.hold().ref(); }
 
 absl::StatusOr<Hold> FrameStorage::Keep() const {
-  TB_RETURN_IF_ERROR(owner_->HealIfLost(attachment().session->UsualTimes()));
-  const HoldRef hold = attachment();
-  v1::KeepFrameRequest request;
-  request.set_attachment(hold.id);
-  request.set_generation(generation_);
-  request.set_slot(slot_);
-  const CallTimes times = hold.session->UsualTimes();
-  TB_ASSIGN_OR_RETURN(Held<v1::Grant> kept, hold.session->Acquire(request, times));
-
-  // Until the publisher has the slot's new buffers, only our claim keeps it from writing these.
-  const stream::Board& board = owner_->state().reader().board();
-  for (absl::Duration pause = absl::Microseconds(100);
-       board.generation().load() < kept.response.generation();
-       pause = std::min(2 * pause, absl::Milliseconds(10))) {
-    if (hold.session->lost()) return DaemonLostError();
-    if (times.answer.passed()) {
-      return absl::DeadlineExceededError(
-          Sprintf("the publisher of stream %s has not let this frame go; it may be "
-                  "stopped; try again, or Clone it",
-                  owner_->state().name()));
-    }
-    TB_RETURN_IF_ERROR(CheckInterruption());
-    std::this_thread::sleep_for(absl::ToChronoNanoseconds(pause));
-  }
-  return std::move(kept.hold);
+  return block_->packed() ? HoldCopy(*this, *attachment().session->connector())
+                          : owner_.Keep(block_->id);
 }
 
 absl::StatusOr<std::string> FrameStorage::Share(const Selection& selection, Access access,
@@ -97,6 +97,54 @@ absl::StatusOr<uint64_t> FrameStorage::Bind(const Selection& selection, std::str
   return BindHold(hold, selection, name, permissions);
 }
 
-void FrameStorage::OnLastRef() noexcept { owner_->state().Return(*this); }
+void FrameStorage::OnLastRef() noexcept { owner_.data_path().Return(*this); }
+
+FrameCopy::FrameCopy(const FrameFacts& facts, Layout layout,
+                     absl::Span<const absl::Span<std::byte>> buffers,
+                     std::shared_ptr<Connector> connector)
+    : Storage(kRole),
+      facts_(facts),
+      stream_name_(facts.stream_name),
+      metadata_(facts.metadata.begin(), facts.metadata.end()),
+      layout_(std::move(layout)),
+      connector_(std::move(connector)) {
+  facts_.stream_name = stream_name_;
+  facts_.metadata = metadata_;
+  const auto alignment = [this](size_t index) {
+    return stream::PackedStride(1, layout_.buffers()[index].alignment);
+  };
+  size_t room = 0;
+  for (size_t index = 0; index < buffers.size(); ++index)
+    room += buffers[index].size() + alignment(index);
+  bytes_.resize(room);
+  void* next = bytes_.data();
+  for (const absl::Span<std::byte> buffer : buffers) {
+    auto* const start =
+        static_cast<std::byte*>(std::align(alignment(buffers_.size()), buffer.size(), next, room));
+    buffers_.emplace_back(start, buffer.size());
+    next = std::ranges::copy(buffer, start).out;
+    room -= buffer.size();
+  }
+  plain_data_ = buffers_.front().data();
+  plain_size_ = buffers_.front().size();
+}
+
+absl::StatusOr<StorageRef> FrameCopy::AllocateSibling(const Layout& layout) {
+  return connector_->Run(absl::ZeroDuration(), [&layout](Session& session, CallTimes times) {
+    return AllocateInBroker(session, times, layout, {});
+  });
+}
+
+absl::StatusOr<std::string> FrameCopy::Share(const Selection& selection, Access access,
+                                             absl::Duration lifetime) {
+  TB_ASSIGN_OR_RETURN(const Hold hold, HoldCopy(*this, *connector_));
+  return ShareHold(hold, selection, access, lifetime);
+}
+
+absl::StatusOr<uint64_t> FrameCopy::Bind(const Selection& selection, std::string_view name,
+                                         const Permissions& permissions) {
+  TB_ASSIGN_OR_RETURN(const Hold hold, HoldCopy(*this, *connector_));
+  return BindHold(hold, selection, name, permissions);
+}
 
 }  // namespace tensorbroker::internal

@@ -33,12 +33,11 @@ absl::StatusOr<ImportedSlots::Files> ImportedSlots::Identify(const Layout& layou
   return files;
 }
 
-bool ImportedSlots::Has(const Pool& pool, uint32_t slot, const Files& files) {
+bool ImportedSlots::Has(const Block& block, const Files& files) {
   const auto file_of = [](const MappedBuffer& buffer) {
     return std::pair(buffer.imported_inode(), buffer.is_dma_buf());
   };
-  return std::ranges::binary_search(pool.slots, slot) &&
-         std::ranges::equal(pool.slot(slot), files, {}, file_of);
+  return std::ranges::equal(block.buffers, files, {}, file_of);
 }
 
 absl::StatusOr<uint32_t> ImportedSlots::SlotFor(const Files& files,
@@ -76,13 +75,12 @@ ImportedSlots::Holders ImportedSlots::Release(const std::vector<bool>& busy) {
   return released;
 }
 
-std::vector<uint32_t> ImportedSlots::KeepRecent() {
-  std::erase_if(entries_, [this](const auto& each) {
-    return !each.second.lent && loans_ - each.second.last_loan >= kLoansUntilForgotten;
-  });
+std::vector<uint32_t> ImportedSlots::ForgetStale() {
   std::vector<uint32_t> slots;
-  slots.reserve(entries_.size());
-  for (const auto& [slot, entry] : entries_) slots.push_back(slot);
+  for (const auto& [slot, entry] : entries_) {
+    if (!entry.lent && loans_ - entry.last_loan >= kLoansUntilForgotten) slots.push_back(slot);
+  }
+  for (const uint32_t slot : slots) entries_.erase(slot);
   return slots;
 }
 

@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "client/src/stream/pool.h"
+#include "client/src/stream/block.h"
 
 namespace tensorbroker::internal {
 
 // A buffer stays in its slot, through changes of layout too, since claims are on slots. `busy` is
-// as PublisherState::BusySlots gives it. Not thread-safe.
+// as PublisherDataPath::BusySlots gives it. Not thread-safe.
 class ImportedSlots {
  public:
   // The inode of each descriptor, and whether it is a dma-buf's.
@@ -23,7 +23,7 @@ class ImportedSlots {
   using Holders = std::vector<std::shared_ptr<void>>;
 
   static absl::StatusOr<Files> Identify(const Layout& layout, absl::Span<const int> fds);
-  static bool Has(const Pool& pool, uint32_t slot, const Files& files);
+  static bool Has(const Block& block, const Files& files);
 
   // The slot that these files had before, or else a free one.
   absl::StatusOr<uint32_t> SlotFor(const Files& files, const std::vector<bool>& busy) const;
@@ -33,8 +33,15 @@ class ImportedSlots {
   Holders Release(const std::vector<bool>& busy);
   size_t lent() const { return lent_; }
 
-  // Forgets the buffers that the driver seems to have freed, and gives the slots of the rest.
-  std::vector<uint32_t> KeepRecent();
+  // How many slots `busy` must cover for one to be free and empty, if `in_use` of them can be busy.
+  size_t Extent(size_t in_use) const {
+    return entries_.empty()
+               ? in_use + 1
+               : std::max<size_t>(entries_.rbegin()->first, entries_.size() + in_use) + 1;
+  }
+
+  // Forgets the buffers that the driver seems to have freed, and gives their slots.
+  std::vector<uint32_t> ForgetStale();
 
  private:
   struct Entry {

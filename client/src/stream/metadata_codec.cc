@@ -4,6 +4,7 @@
 
 #include "shm/format.h"
 #include "shm/status_macros.h"
+#include "shm/stream/geometry.h"
 #include "shm/text.h"
 #include "tensorbroker/v1/metadata.pb.h"
 
@@ -40,12 +41,7 @@ Rectangle DecodeRectangle(const v1::Rectangle& box) {
 
 }  // namespace
 
-absl::StatusOr<uint32_t> EncodeMetadata(const FrameMetadata& metadata, absl::Span<char> room) {
-  if (metadata.size() == 0) return 0;
-  if (room.empty()) {
-    return absl::FailedPreconditionError(
-        "the stream has no room for metadata; its first publisher must set metadata_bytes");
-  }
+absl::Status EncodeMetadata(const FrameMetadata& metadata, std::string& encoded) {
   TB_RETURN_IF_ERROR(CheckMetadata(metadata));
   v1::FrameMetadata message;
   for (const RegionOfInterest& region : metadata.regions) {
@@ -63,14 +59,12 @@ absl::StatusOr<uint32_t> EncodeMetadata(const FrameMetadata& metadata, absl::Spa
     added.set_timestamp_ns(timestamp.timestamp_ns);
     if (timestamp.duration_ns) added.set_duration_ns(*timestamp.duration_ns);
   }
-  const size_t size = message.ByteSizeLong();
-  if (size > room.size()) {
-    return absl::InvalidArgumentError(
-        Sprintf("the frame's metadata takes %d bytes, and the stream's metadata_bytes is %d", size,
-                room.size()));
+  if (const size_t size = message.ByteSizeLong(); size > stream::kMaxMetadataBytes) {
+    return absl::InvalidArgumentError(Sprintf(
+        "the frame's metadata takes %d bytes; the limit is %d", size, stream::kMaxMetadataBytes));
   }
-  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(room.data()));
-  return size;
+  message.SerializeToString(&encoded);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<FrameMetadata> DecodeMetadata(const std::string& encoded) {

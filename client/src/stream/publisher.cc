@@ -1,21 +1,22 @@
 #include "tensorbroker/publisher.h"
 
 #include "client/src/guard.h"
-#include "client/src/stream/publisher_core.h"
+#include "client/src/stream/publisher_control.h"
 
 namespace tensorbroker {
 namespace {
 
-// These two are not inlined, so that the lean ways need no stack frame for them.
+// These two are not inlined, so that the fast paths need no stack frame for them.
 
-[[gnu::noinline]] absl::StatusOr<Loan> GuardedAcquire(internal::PublisherCore& core,
+[[gnu::noinline]] absl::StatusOr<Loan> GuardedAcquire(internal::PublisherControl& core,
                                                       absl::Duration timeout) {
-  return internal::Guard(core, [&] { return core.state().AcquireAny(timeout); });
+  return internal::Guard(core, [&] { return core.AcquireSlow(timeout); });
 }
 
-[[gnu::noinline]] absl::StatusOr<uint64_t> GuardedPublish(internal::PublisherCore& core, Loan& loan,
+[[gnu::noinline]] absl::StatusOr<uint64_t> GuardedPublish(internal::PublisherControl& core,
+                                                          Loan& loan,
                                                           const PublishOptions& options) {
-  return internal::Guard(core, [&] { return core.state().PublishAny(loan, options); });
+  return internal::Guard(core, [&] { return core.data_path().PublishSlow(loan, options); });
 }
 
 }  // namespace
@@ -42,8 +43,15 @@ uint32_t Loan::slot() const {
 }
 
 absl::StatusOr<Loan> Publisher::Acquire(absl::Duration timeout) {
-  internal::PublisherCore& core = *core_;
-  return core.state().AcquireOr([&] { return GuardedAcquire(core, timeout); });
+  internal::PublisherControl& core = *core_;
+  return core.data_path().AcquireOr([&] { return GuardedAcquire(core, timeout); });
+}
+
+absl::StatusOr<Loan> Publisher::Acquire(const Layout& layout, absl::Duration timeout) {
+  return internal::Guard(*core_, [&]() -> absl::StatusOr<Loan> {
+    if (layout.buffers().empty()) return absl::InvalidArgumentError("the layout has no buffer");
+    return core_->AcquireSlow(timeout, &layout);
+  });
 }
 
 absl::StatusOr<Loan> Publisher::Import(const Layout& layout, absl::Span<const int> fds,
@@ -59,8 +67,9 @@ size_t Publisher::ReleaseImports() {
 }
 
 absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& options) {
-  internal::PublisherCore& core = *core_;
-  return core.state().PublishOr(loan, options, [&] { return GuardedPublish(core, loan, options); });
+  internal::PublisherControl& core = *core_;
+  return core.data_path().PublishOr(loan, options,
+                                    [&] { return GuardedPublish(core, loan, options); });
 }
 
 absl::Status Publisher::SetLayout(LayoutSpec spec) {
@@ -71,15 +80,15 @@ absl::Status Publisher::SetLayout(LayoutSpec spec) {
 }
 
 Layout Publisher::layout() const {
-  return internal::GuardOr({}, *core_, [&] { return core_->state().format()->layout; });
+  return internal::GuardOr({}, *core_, [&] { return core_->data_path().layout(); });
 }
 
 absl::Status Publisher::End() {
-  return internal::Guard(*core_, [&] { return core_->state().End(); });
+  return internal::Guard(*core_, [&] { return core_->data_path().End(); });
 }
 
 absl::Status Publisher::Resume() {
-  return internal::Guard(*core_, [&] { return core_->state().Resume(); });
+  return internal::Guard(*core_, [&] { return core_->data_path().Resume(); });
 }
 
 absl::Status Publisher::WaitForSubscribers(size_t count, absl::Duration timeout) {
@@ -87,7 +96,11 @@ absl::Status Publisher::WaitForSubscribers(size_t count, absl::Duration timeout)
 }
 
 size_t Publisher::subscriber_count() const {
-  return internal::GuardOr(0, *core_, [&] { return core_->state().subscriber_count(); });
+  return internal::GuardOr(0, *core_, [&] { return core_->data_path().subscriber_count(); });
+}
+
+int Publisher::fd() {
+  return internal::GuardOr(-1, *core_, [&] { return core_->data_path().fd(); });
 }
 
 bool Publisher::orphaned() const {

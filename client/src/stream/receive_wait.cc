@@ -1,20 +1,20 @@
 #include "client/src/stream/receive_wait.h"
 
-#include "shm/os/cpu.h"
+#include "shm/os/interruption.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
+
 namespace {
 
 constexpr int kPollsInARow = 256;  // Some microseconds.
 
 // Whether a frame has come.
-bool Poll(const StreamMonitor& monitor) {
-  const uint64_t cursor = monitor.reader.seat().Cursor();
-  const StreamMonitor::Lines lines = monitor.LinesOf(cursor);
+bool Poll(const stream::Reader& reader, uint64_t head, FrameHints::Lines lines) {
   for (int poll = 0; poll < kPollsInARow; ++poll) {
-    const uint64_t head = monitor.reader.head();
+    const bool moved = reader.window().head != head;
     lines.Prefetch();  // So they travel beside the head's line, and not after it.
-    if (head >= cursor) return true;
+    if (moved) return true;
     CpuRelax();
   }
   return false;
@@ -22,35 +22,38 @@ bool Poll(const StreamMonitor& monitor) {
 
 }  // namespace
 
-bool ReceiveWait::Wait(StreamMonitor& monitor, absl::Duration spin) {
-  // Before the head, so that the last frames come before the news that they were the last.
-  const StreamHealth health = monitor.health();
-  trouble_.reset();
-  if (!monitor.reader.HasFrame()) {
-    if (monitor.replaced()) return false;
-    if (health.troubled()) trouble_ = health;
-    // Every thread hears of trouble that comes while it waits.
-    if (monitor.Report(health) || (trouble_ && began_ && *began_ != health)) return false;
-  }
-  if (timeout_ <= absl::ZeroDuration()) return false;
+bool ReceiveWait::HasTime(Deadline answer_by) {
+  // Only the first answer, or a publisher's false headers could keep us for good.
+  if (patient_ && answer_by_ == Deadline::At(0)) answer_by_ = answer_by;
+  awaits_answer_ = answer_by != Deadline::At(0) && !answer_by_.passed();
+  if (awaits_answer_) return true;
+  return timeout_ > absl::ZeroDuration() && !(deadline_ && deadline_->passed());
+}
 
-  const bool spins = spin > absl::ZeroDuration();
-  if (!began_) {
-    began_ = health;
-    // Only once with no look at the clock, or a publisher's false news could keep us for good.
-    if (spins && Poll(monitor)) return true;
+absl::Status ReceiveWait::Wait(const FrameSource& source, const std::atomic<uint32_t>& changes,
+                               Sight seen, const FrameHints& hints, absl::Duration spin,
+                               int fences) {
+  if (pollfd signalled{fences, POLLIN, 0}; fences >= 0) {
+    InterruptiblePoll({&signalled, 1}, deadline());
+    return CheckInterruption();
   }
-  if (deadline_ && deadline_->passed()) return false;
+  const stream::Board& board = source.reader.board();
+  const FrameHints::Lines lines = hints.In(board, board.LikelySlotOf(seen.head + 1));
+  const bool spins = spin > absl::ZeroDuration();
+  // Only once with no look at the clock, or a publisher's false news could keep us for good.
+  if (spins && !std::exchange(polled_, true) && Poll(source.reader, seen.head, lines))
+    return absl::OkStatus();
+  TB_RETURN_IF_ERROR(CheckInterruption());
   const Deadline until = deadline();
   if (spins && !polling_until_) polling_until_ = Deadline::After(spin);
   if (spins && !polling_until_->passed()) {
-    Poll(monitor);
-    return true;
+    Poll(source.reader, seen.head, lines);
+    return absl::OkStatus();
   }
-  const StreamMonitor::Lines lines = monitor.LinesOf(monitor.reader.seat().Cursor());
-  monitor.reader.Sleep([&] { return monitor.HasNews() || monitor.health() != health; }, until);
+  source.seating->Sleep([&] { return Sight::Of(source, changes) != seen; }, until);
+  PrefetchToRead(&board.head_word());  // All three lines then travel at once.
   lines.Prefetch();
-  return true;
+  return absl::OkStatus();
 }
 
 }  // namespace tensorbroker::internal

@@ -8,64 +8,71 @@ namespace tensorbroker::internal {
 
 namespace {
 
-struct OwnEntry : stream::SubscriberEntry {
-  v1::Seat message;
-  std::unique_ptr<KeptFd> seat_fd;
+struct OwnLink : stream::SeatLink {
+  OwnLink(const v1::Seat& message, stream::Seat mapped, UniqueFd seat_file, UniqueFd write_end)
+      : SeatLink(std::move(mapped), std::move(write_end)),
+        id(message.id()),
+        backlog(message.backlog()),
+        seat_fd(KeptFd::Keep(std::move(seat_file), KeptFd::Of::kBoardOrSeat)) {}
+
+  const uint64_t id;
+  const uint32_t backlog;  // As it was asked for.
+  const std::unique_ptr<KeptFd> seat_fd;
   const ForkCleanup close_in_child{doorbell.get()};
 };
 
-absl::StatusOr<std::shared_ptr<stream::SubscriberEntry>> MapSeat(const HoldRef& hold,
-                                                                 const v1::Seat& seat) {
+const OwnLink& OwnLinkOf(const stream::SubscriberEntry& entry) {
+  return static_cast<const OwnLink&>(*entry.link);
+}
+
+absl::StatusOr<std::shared_ptr<stream::SeatLink>> MapSeat(const HoldRef& hold,
+                                                          const v1::Seat& seat) {
   TB_ASSIGN_OR_RETURN(auto fds, hold.session->Fetch(hold.id, {seat.id(), seat.doorbell()}));
-  TB_ASSIGN_OR_RETURN(stream::Seat mapped, stream::Seat::Map(fds[0].get(), seat.max_held()));
-  // NOLINTNEXTLINE(modernize-make-shared): it cannot take designated initialisers.
-  return std::shared_ptr<OwnEntry>(
-      new OwnEntry{{.id = seat.id(),
-                    .seat = std::move(mapped),
-                    .doorbell = std::move(fds[1]),
-                    .lossless = seat.delivery() == v1::DELIVERY_LOSSLESS,
-                    .process = seat.process()},
-                   seat,
-                   KeptFd::Keep(std::move(fds[0]), KeptFd::Of::kBoardOrSeat)});
+  TB_ASSIGN_OR_RETURN(stream::Seat mapped, stream::Seat::Map(fds[0].get()));
+  stream::MarkAttended(fds[0].get());
+  return std::make_shared<OwnLink>(seat, std::move(mapped), std::move(fds[0]), std::move(fds[1]));
 }
 
 }  // namespace
 
-SeatList SeatList::Map(const HoldRef& hold, const v1::SeatList& message, const SeatList& known,
+SeatList SeatList::Map(const HoldRef& hold, const v1::Table& message, const SeatList& known,
                        absl::Status& outcome) {
   SeatList list;
+  const uint32_t depth = message.boards().rbegin()->geometry().depth();
   for (const v1::Seat& seat : message.seats()) {
-    const auto found = std::ranges::find(known.entries_, seat.id(), &stream::SubscriberEntry::id);
-    const bool is_known = found != known.entries_.end();
-    // A seat's process changes when it is reclaimed.
-    auto entry = is_known && (*found)->process == seat.process() ? *found : MapSeat(hold, seat);
-    if (entry.ok() || is_known) {
-      list.entries_.push_back(entry.ok() ? *entry : *found);
-    } else if (!absl::IsNotFound(entry.status())) {  // That one has left since.
-      outcome.Update(entry.status());
-    }
+    const auto found = std::ranges::find(known.entries_, seat.id(),
+                                         [](const auto& entry) { return OwnLinkOf(entry).id; });
+    const auto link = found != known.entries_.end() ? found->link : MapSeat(hold, seat);
+    if (!link.ok() && !absl::IsNotFound(link.status()))
+      outcome.Update(link.status());  // Or else it has left since.
+    if (!link.ok()) continue;
+    list.entries_.push_back({.link = *link,
+                             .room = seat.room(),
+                             .backlog = seat.backlog() != 0 ? seat.backlog() : depth,
+                             .latest = seat.delivery() == v1::DELIVERY_LATEST,
+                             .lossless = seat.delivery() == v1::DELIVERY_LOSSLESS,
+                             .process = seat.process()});
   }
   return list;
 }
 
-uint64_t SeatList::room() const {
-  uint64_t room = 0;
-  for (const auto& entry : entries_) room += entry->seat.max_held();
-  return room;
-}
-
 SeatList SeatList::Living() const {
-  SeatList living;
-  std::ranges::copy_if(entries_, std::back_inserter(living.entries_),
-                       [](const auto& entry) { return !stream::HasHungUp(entry->doorbell.get()); });
+  SeatList living = *this;
+  std::erase_if(living.entries_,
+                [](const auto& entry) { return stream::HasHungUp(entry.link->doorbell.get()); });
   return living;
 }
 
 void SeatList::Offer(v1::AdoptStreamRequest& request, std::vector<int>& fds) const {
-  for (const auto& entry : entries_) {
-    const auto& own = static_cast<const OwnEntry&>(*entry);
-    *request.add_seats() = own.message;
-    fds.push_back(own.seat_fd != nullptr ? own.seat_fd->get() : -1);
+  for (const stream::SubscriberEntry& entry : entries_) {
+    v1::Seat& seat = *request.add_seats();
+    seat.set_room(entry.room);
+    seat.set_delivery(entry.lossless ? v1::DELIVERY_LOSSLESS
+                      : entry.latest ? v1::DELIVERY_LATEST
+                                     : v1::DELIVERY_QUEUE);
+    const OwnLink& own = OwnLinkOf(entry);
+    seat.set_backlog(own.backlog);
+    fds.push_back(own.seat_fd != nullptr ? own.seat_fd->Use() : -1);
     fds.push_back(own.doorbell.get());
   }
 }

@@ -16,12 +16,10 @@ class SeatList {
  public:
   // Maps the seats of `message` that `known` lacks. A seat that cannot be mapped is left out, so
   // its subscriber is not admitted, and `outcome` gets the error.
-  static SeatList Map(const HoldRef& hold, const v1::SeatList& message, const SeatList& known,
+  static SeatList Map(const HoldRef& hold, const v1::Table& message, const SeatList& known,
                       absl::Status& outcome);
 
-  const stream::SubscriberEntries& entries() const { return entries_; }
-  // How many slots they can hold between them.
-  uint64_t room() const;
+  const std::vector<stream::SubscriberEntry>& entries() const { return entries_; }
 
   // The seats whose subscribers are still alive. It is for when there is no daemon to report
   // deaths.
@@ -30,7 +28,7 @@ class SeatList {
   void Offer(v1::AdoptStreamRequest& request, std::vector<int>& fds) const;
 
  private:
-  stream::SubscriberEntries entries_;
+  std::vector<stream::SubscriberEntry> entries_;
 };
 
 }  // namespace tensorbroker::internal

@@ -9,7 +9,7 @@
 #include <memory>
 #include <string>
 
-#include "client/src/stream/frame_format.h"
+#include "client/src/stream/block.h"
 #include "client/src/stream/open_writes.h"
 #include "client/src/tensor/storage.h"
 
@@ -24,26 +24,30 @@ class SlotStorage : public Storage,
   const Layout& layout() const final { return layout_; }
   StorageKind kind() const final { return StorageKind::kBroker; }
   bool writable() const final { return plain_writable_.load(std::memory_order_relaxed); }
-  std::string_view memory(size_t buffer) const final {
-    return pool().buffer(slot_, buffer).memory();
-  }
+  std::string_view memory(size_t buffer) const final { return block_->buffers[buffer].memory(); }
   const MappedBuffer* mapped(size_t buffer) const final {
-    return pool().packed() ? nullptr : &pool().buffer(slot_, buffer);
+    return block_->packed() ? nullptr : &block_->buffers[buffer];
+  }
+  Placement Place(size_t buffer) const final {
+    return block_->packed() ? Placement{&block_->buffers[buffer], block_->offset(slot_, buffer)}
+                            : Placement();
   }
   absl::StatusOr<const DeviceMemory*> Device(size_t buffer) final {
-    return pool().buffer(slot_, buffer).Device();
+    return block_->buffers[buffer].Device();
   }
+
   uint32_t slot() const { return slot_; }
 
-  // Each call on a frame's path first tries a lean way, which has no call, wait or error in it.
-  // That is open to the thread that has the lock's bias, for a storage that is lean: its last use
-  // went as most do, and nothing has changed since. Whoever changes something clears this, and the
-  // general way sets it again.
-  bool lean() const { return lean_.load(std::memory_order_relaxed); }
-  void set_lean(bool lean) { lean_.store(lean, std::memory_order_relaxed); }
-  // Leaves a forked child only the general way, where the guard refuses it.
+  // Each call on a frame's path first tries a fast path, which has no call, wait or error in it.
+  // The thread that has the lock's bias may take that, with a storage for which this is true: it
+  // has the layout that its end expects, and plain memory, and nothing has changed since its last
+  // use. Whoever changes something clears this, and the slow path sets it again.
+  bool fast_path() const { return fast_path_.load(std::memory_order_relaxed); }
+  void set_fast_path(bool open) { fast_path_.store(open, std::memory_order_relaxed); }
+
+  // Leaves a forked child only the slow path, where the guard refuses it.
   void Disinherit() {
-    set_lean(false);
+    set_fast_path(false);
     plain_data_ = nullptr;
   }
 
@@ -57,29 +61,39 @@ class SlotStorage : public Storage,
 
   virtual HoldRef attachment() const = 0;
 
-  const Pool& pool() const { return *format_->pool; }
-  // An idle storage has its end's present format or none, so it keeps no replaced pool mapped.
-  // This gives the format that it had.
-  FrameFormat::Shared SetFormat(FrameFormat::Shared format);
-  // Puts it to use, once it has its format.
-  StorageRef Open(uint32_t slot, bool writable) {
+  void UseLayout(const Layout& layout) {
+    layout_ = layout;
+    plain_size_ = layout_.buffers().front().size;
+  }
+
+  // Puts it to use, once it has its layout.
+  StorageRef Open(const Block& block, uint32_t slot, bool writable) {
+    block_ = &block;
     slot_ = slot;
-    plain_data_ = first_bytes_[slot];
+    plain_data_ = block.first_byte(slot);
     if (writable) plain_writable_.store(true, std::memory_order_relaxed);
     references_.store(1, std::memory_order_relaxed);
     return StorageRef(this);
   }
 
-  FrameFormat::Shared format_;
-  std::byte* const* first_bytes_ = nullptr;  // Its pool's.
+  // Its end is about to let some blocks go. It needs that end's lock.
+  void PinBlock() {
+    set_fast_path(false);
+    if (in_use_ && pinned_block_ == nullptr) pinned_block_ = block_->shared_from_this();
+  }
+
+  // Its end's table keeps the block, since counting a reference would take two locked instructions.
+  const Block* block_ = nullptr;
   uint32_t slot_ = 0;
-  uint32_t generation_ = 0;  // Of that pool, as the frame's header names it.
+  bool in_use_ = false;
+  Block::Shared pinned_block_;
+  Block::Shared annex_;  // Where its notes are, unless that is the header.
   // Its end of the stream, if it was in use when the program dropped that.
   std::shared_ptr<void> kept_end_;
   OpenWrites open_writes_;
 
  private:
-  std::atomic<bool> lean_ = false;
+  std::atomic<bool> fast_path_ = false;
   Layout layout_;  // A copy, since a caller's reference must outlast Loan::SetLayout.
 };
 
@@ -89,11 +103,11 @@ using StorageList = boost::intrusive::slist<T, boost::intrusive::linear<true>,
                                             boost::intrusive::constant_time_size<false>>;
 
 // The pointer that an end's handles share. Loans and frames are not counted in it, which would take
-// two locked instructions for each. Its last copy passes `core` on to those that are in use.
-template <typename Core>
-std::shared_ptr<Core> ForHandles(std::shared_ptr<Core> core) {
-  return OnLastUse(std::move(core),
-                   [](const std::shared_ptr<Core>& last) { last->state().KeepWhileInUse(last); });
+// two locked instructions for each. Its last copy passes `control` on to those that are in use.
+template <typename Control>
+std::shared_ptr<Control> KeepAliveForFrames(std::shared_ptr<Control> control) {
+  return OnLastUse(std::move(control),
+                   [](const std::shared_ptr<Control>& last) { last->data_path().HandOver(last); });
 }
 
 }  // namespace tensorbroker::internal

@@ -31,13 +31,19 @@ struct Selection {
   std::vector<size_t> buffers;
 };
 
+// Where a frame's buffer is, in one of the daemon's that other frames share.
+struct Placement {
+  const MappedBuffer* buffer = nullptr;
+  uint64_t offset = 0;
+};
+
 // One or several physical buffers and the layout that they came with. Thread-safe. Its callers
 // have been through the guard, so it need not ask whether a forked child may use it.
 class Storage : public StorageBase {
  public:
   // Any storage can be assigned to a Frame or a Loan through its TensorSet base, so they check the
   // role before they cast.
-  enum class Role : uint8_t { kPlain, kLoan, kFrame };
+  enum class Role : uint8_t { kPlain, kLoan, kFrame, kFrameCopy };
 
   // It starts with one reference, for a StorageRef to take over.
   explicit Storage(Role role = Role::kPlain) : role_(role) {}
@@ -62,6 +68,9 @@ class Storage : public StorageBase {
 
   // Null unless it is a whole buffer of the daemon's, and allocated.
   virtual const MappedBuffer* mapped(size_t /*buffer*/) const { return nullptr; }
+
+  // Empty unless it is a part of one.
+  virtual Placement Place(size_t /*buffer*/) const { return {}; }
 
   // Null unless the CPU cannot map the buffer, and must have a device copy it.
   virtual absl::StatusOr<const DeviceMemory*> Device(size_t /*buffer*/) { return nullptr; }

@@ -36,7 +36,7 @@ std::map<HoldKey, std::set<ObjectId>> BuffersByHold(const Tables& tables) {
     if (hold.has_handle()) {
       add(hold.handle().view());
     } else {
-      for (const PoolRecord& pool : tables.streams.at(StreamOf(hold)).pools()) add(pool.view());
+      for (const auto& pool : tables.streams.at(StreamOf(hold)).version1_pools()) add(pool.view());
     }
   }
   return kept;

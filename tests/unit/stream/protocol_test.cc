@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <numeric>
 #include <thread>
 
 #include "gtest/gtest.h"
@@ -25,26 +26,48 @@ class ProtocolTest : public testing::Test {
  protected:
   Board MapBoard() const { return Must(Board::Map(board_.get(), geometry_, /*writable=*/true)); }
 
-  Reader Admit(bool lossless = false) {
+  ProtocolTest() {
+    LendingOrder order{.slots = std::vector<uint32_t>(geometry_.slots()),
+                       .batch = geometry_.slots()};
+    std::iota(order.slots.begin(), order.slots.end(), 0);
+    writer_.SwapOrder(order);
+  }
+
+  Reader Admit(bool lossless = false, uint32_t backlog = 10) {
     const UniqueFd seat = ZeroedFile(sizeof(SeatWords));
-    SubscriberEntries subscribers = writer_.subscribers();
-    subscribers.emplace_back(
-        new SubscriberEntry{.seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
+    std::vector<SubscriberEntry> subscribers = writer_.subscribers();
+    subscribers.push_back({.link = std::make_shared<SeatLink>(Must(Seat::Map(seat.get()))),
+                           .room = 2,
+                           .backlog = backlog,
+                           .lossless = lossless});
+    subscribers.back().link->seat.Admit(writer_.window().head, /*version=*/1, /*room=*/2);
     writer_.SwapSubscribers(subscribers);
-    return Reader(
-        {.board = MapBoard(), .seat = Must(Seat::Map(seat.get(), 1)), .lossless = lossless});
+    return {MapBoard(),
+            std::make_shared<OwnSeat>(
+                OwnSeat{.seat = Must(Seat::Map(seat.get())), .lossless = lossless}),
+            backlog};
+  }
+
+  bool HasFreeSlot(absl::FunctionRef<bool(uint32_t)> usable = [](uint32_t) { return true; }) {
+    writer_.FindFreeSlots(usable);
+    return writer_.KnowsFreeSlot();
   }
 
   void Publish(int frames) {
     for (int frame = 0; frame < frames; ++frame) {
-      ASSERT_TRUE(writer_.HasFreeSlot());
-      const uint32_t slot = writer_.Lend(/*generation=*/1);
+      ASSERT_TRUE(HasFreeSlot());
+      const uint32_t slot = writer_.Lend();
       writer_.Publish(slot);
       writer_.Return(slot);
     }
   }
 
-  const Geometry geometry_ = Must(Geometry::Create(/*depth=*/10, /*loans=*/1, /*slots=*/13));
+  uint32_t TrimmedLength() {
+    writer_.Survey();
+    return writer_.board().window().length;
+  }
+
+  const Geometry geometry_ = Must(Geometry::Create(/*depth=*/10, /*loans=*/1, /*slots=*/23));
   const UniqueFd board_ = ZeroedFile(Board::SizeFor(geometry_));
   Writer writer_{MapBoard()};
 };
@@ -54,7 +77,7 @@ TEST_F(ProtocolTest, RingsOnceForEachNap) {
   const SeatWords& words = reader.seat().words();
   for (int nap = 0; nap < 3; ++nap) {
     const uint32_t before = words.bell;
-    reader.Sleep([this] { return Publish(5), false; }, Deadline::Never());
+    reader.own()->Sleep([this] { return Publish(5), false; }, Deadline::Never());
     EXPECT_EQ(words.bell - before, 1);
   }
 }
@@ -69,7 +92,7 @@ TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
   };
   for (int stall = 0; stall < 2; ++stall) {
     const std::jthread publisher([this, wanted = reader.seat().Cursor() + 100] {
-      writer_.subscribers().front()->AwaitCursor(wanted, Deadline::Never());
+      writer_.subscribers().front().link->AwaitCursor(wanted, Deadline::Never());
     });
     while (words.stalled == 0) std::this_thread::yield();
     EXPECT_EQ(wakes_in_three_frames(), 1);
@@ -79,21 +102,23 @@ TEST_F(ProtocolTest, WakesAPublisherOnceForEachStall) {
 TEST_F(ProtocolTest, OneLostRaceDropsOnlyWhatLeftTheWindow) {
   const Reader reader = Admit();
   Publish(10);
-  const uint64_t newest = reader.head();
+  const Window before = reader.window();
   Publish(1);
-  EXPECT_EQ(reader.TakeNext(newest, 0).sequence, 2);
+  EXPECT_FALSE(reader.Take(1, before, 0));
+  EXPECT_EQ(reader.TakeNext(0).sequence, 2);
 }
 
 TEST_F(ProtocolTest, TwoLostRacesMoveAwayFromTheWindowsEdge) {
   const Reader reader = Admit();
   Publish(10);
   // As a publisher would that got to each of these entries just before the subscriber.
-  for (const uint64_t lost : {1, 2}) Board::WriteEntry(writer_.board().EntryOf(lost), lost + 11, 0);
-  const Claimed frame = reader.TakeNext(reader.head(), 0);
+  for (const uint64_t lost : {1, 2})
+    Board::WriteEntry(writer_.board().FarEntry(lost), lost + 11, 0);
+  const Claimed frame = reader.TakeNext(0);
   EXPECT_EQ(frame.sequence, 6);
   reader.Pass(frame.sequence);
   reader.CountDelivery();
-  const Tally tally = reader.seat().Count(reader.head(), geometry_);
+  const Tally tally = reader.seat().Count(10, reader.seat().Pending(reader.window()));
   EXPECT_EQ(std::tuple(tally.delivered, tally.dropped, tally.pending), std::tuple(1, 5, 4));
 }
 
@@ -112,32 +137,58 @@ TEST_F(ProtocolTest, TheNextSlotIsAnnouncedAndTheWindowStaysWhole) {
   const Reader reader = Admit();
   for (int frame = 0; frame < 40; ++frame) {
     Publish(1);
-    ASSERT_TRUE(writer_.HasFreeSlot());
-    const uint64_t head = reader.head();
-    EXPECT_EQ(reader.board().LikelySlotOf(head + 1), writer_.free_slot());
-    EXPECT_FALSE(reader.Take(head + 1, head, 0));
-    EXPECT_TRUE(reader.Take(geometry_.Oldest(head), head, 0));
+    ASSERT_TRUE(HasFreeSlot());
+    const Window window = reader.window();
+    EXPECT_EQ(reader.board().LikelySlotOf(window.head + 1), writer_.free_slot());
+    EXPECT_FALSE(reader.Take(window.head + 1, window, 0));
+    EXPECT_TRUE(reader.Take(window.tail(), window, 0));
     reader.Release(0);
   }
 }
 
 TEST_F(ProtocolTest, AFrameIsInTheSlotThatWasPublishedAndNotTheOneAnnounced) {
   const Reader reader = Admit();
-  ASSERT_TRUE(writer_.HasFreeSlot());
-  writer_.Lend(/*generation=*/1);
-  const uint32_t second = writer_.Lend(/*generation=*/1);
+  ASSERT_TRUE(HasFreeSlot());
+  writer_.Lend();
+  const uint32_t second = writer_.Lend();
   ASSERT_NE(reader.board().LikelySlotOf(1), second);
   writer_.Publish(second);
-  EXPECT_EQ(reader.TakeNext(reader.head(), 0).slot, second);
+  EXPECT_EQ(reader.TakeNext(0).slot, second);
+}
+
+TEST_F(ProtocolTest, TheWindowKeepsWhatASubscriberWantsAndNoMore) {
+  writer_.set_least_window(1);
+  const Reader reader = Admit(/*lossless=*/false, /*backlog=*/15);
+  Publish(20);
+  EXPECT_EQ(TrimmedLength(), 15);
+  reader.Pass(16);
+  EXPECT_EQ(TrimmedLength(), 15);  // It may yet look back.
+  reader.seat().words().forward_only = 1;
+  EXPECT_EQ(TrimmedLength(), 4);
+  const Window before = reader.window();
+  reader.seat().words().cursor = UINT64_MAX;
+  EXPECT_EQ(TrimmedLength(), 1);
+  EXPECT_FALSE(reader.Take(17, before, 0));
+  reader.seat().words().cursor = 1;  // The tail never moves back.
+  EXPECT_EQ(TrimmedLength(), 1);
+}
+
+TEST_F(ProtocolTest, AWindowYieldsNeitherItsNewestFrameNorALosslessOne) {
+  const Reader reader = Admit(/*lossless=*/true);
+  Publish(5);
+  EXPECT_FALSE(writer_.YieldFrame());
+  reader.Pass(5);
+  for (int frame = 0; frame < 4; ++frame) EXPECT_TRUE(writer_.YieldFrame());
+  EXPECT_FALSE(writer_.YieldFrame());
 }
 
 TEST_F(ProtocolTest, ASlotThatWasUnusableIsFoundAgain) {
-  EXPECT_FALSE(writer_.HasFreeSlot([](uint32_t) { return false; }));
+  EXPECT_FALSE(HasFreeSlot([](uint32_t) { return false; }));
   for (const uint32_t wanted : {7, 3}) {
-    ASSERT_TRUE(writer_.HasFreeSlot([wanted](uint32_t slot) { return slot == wanted; }));
-    EXPECT_EQ(writer_.Lend(/*generation=*/1), wanted);
+    ASSERT_TRUE(HasFreeSlot([wanted](uint32_t slot) { return slot == wanted; }));
+    EXPECT_EQ(writer_.Lend(), wanted);
   }
-  EXPECT_FALSE(writer_.HasFreeSlot([](uint32_t slot) { return slot == 7; }));
+  EXPECT_FALSE(HasFreeSlot([](uint32_t slot) { return slot == 7; }));
 }
 
 }  // namespace

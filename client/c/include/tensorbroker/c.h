@@ -501,21 +501,21 @@ bool tb_stream_description_allow_lossless(const tb_stream_description* stream);
 
 // ---- Publishing a stream ------------------------------------------------------------------------
 
-// A publisher that takes over an existing stream must give the same depth, loans and allow_lossless
-// as the stream has. It may give the same number of slots, or leave that unset.
+// A publisher that takes a stream over gets these options, whatever the last one had.
 typedef struct tb_stream_options tb_stream_options;
 tb_status tb_stream_options_create(tb_stream_options** out);
 void tb_stream_options_free(tb_stream_options* options);
 
-// How many of the newest frames subscribers can take. The default is 6.
+// How many of the newest frames subscribers can take. With the default, 0, that is 6 at most, and
+// a frame of over 64 KiB stays only while it is the newest or a subscriber wants it.
 tb_status tb_stream_options_set_depth(tb_stream_options* options, uint32_t depth);
 
 // How many frames the publisher can write at once. The default is 2.
 tb_status tb_stream_options_set_loans(tb_stream_options* options, uint32_t loans);
 
-// How many slots the pool has. With the default, 0, the pool grows as subscribers join, until their
-// max_held add up to 128, and shrinks after they leave. Any other count, up to 1,024, fixes its
-// size: the subscribers' max_held may then add up to slots - depth - loans.
+// How many slots the pool has. With the default, 0, the pool follows its subscribers, and has pages
+// only for the slots in use. Any other count, up to 1,024, is fixed and committed:
+// the subscribers' max_held may then add up to slots - depth - loans.
 tb_status tb_stream_options_set_slots(tb_stream_options* options, uint32_t slots);
 
 // Lets subscribers ask for TB_DELIVERY_LOSSLESS, and so stall publishing. The default is false.
@@ -557,6 +557,15 @@ typedef struct tb_loan tb_loan;
 // the wait fails with TB_RESOURCE_EXHAUSTED. If every free slot is waiting for a device's fence, it
 // fails with TB_DEADLINE_EXCEEDED.
 tb_status tb_publisher_acquire(tb_publisher* publisher, int64_t timeout_ns, tb_loan** out);
+
+// The same, for one frame with a layout of any size. No other loan is affected. If it does not fit
+// the slots, this calls the daemon for a larger one, which later frames use again.
+tb_status tb_publisher_acquire_with_layout(tb_publisher* publisher, const tb_layout* layout,
+                                           int64_t timeout_ns, tb_loan** out);
+
+// A descriptor for epoll and the like, which the publisher owns. It is readable until acquiring,
+// publishing or waiting for subscribers runs out of time, and again once that call may succeed.
+int tb_publisher_fd(tb_publisher* publisher);
 
 // Gives the slot back, and publishes nothing.
 void tb_loan_free(tb_loan* loan);
@@ -646,8 +655,13 @@ void tb_subscribe_options_free(tb_subscribe_options* options);
 // The default is TB_DELIVERY_QUEUE.
 tb_status tb_subscribe_options_set_delivery(tb_subscribe_options* options, tb_delivery delivery);
 
-// How many frames the subscriber can hold at once; at most 256. The default is 2.
+// How many frames the subscriber can hold at once; at most 256. With the default, 0, it gets
+// room as it needs it, up to 256 frames and a quarter of its budget, and any number of small ones.
 tb_status tb_subscribe_options_set_max_held(tb_subscribe_options* options, uint32_t max_held);
+
+// How many frames can wait for the subscriber, or be taken again; at most 1,000. The default, 0,
+// means the stream's depth.
+tb_status tb_subscribe_options_set_backlog(tb_subscribe_options* options, uint32_t backlog);
 
 // How long receiving polls, keeping a core busy, before it sleeps. The default is 0.
 tb_status tb_subscribe_options_set_spin(tb_subscribe_options* options, int64_t spin_ns);
@@ -672,21 +686,21 @@ void tb_subscriber_free(tb_subscriber* subscriber);
 // tensor, mapping and export made from it, have been freed.
 typedef struct tb_frame tb_frame;
 
-// Waits for the next frame; a timeout of 0 polls once. It calls the daemon for the first frame of a
-// new pool. Pending frames come first; with none, the error is
+// Waits for the next frame; a timeout of 0 polls once. It waits for the daemon, up to 2 s longer,
+// if a frame needs more room or new memory. Pending frames come first; with none, the error is
 //   TB_DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
 //   TB_UNAVAILABLE         the publisher has gone; another may take over;
 //   TB_OUT_OF_RANGE        the publisher ended the stream;
 //   TB_ABORTED             the stream is orphaned, and has been quiet for a second.
 // The first call to meet one of the last three returns at once. Later calls wait for a frame until
-// their timeout. TB_RESOURCE_EXHAUSTED means that a frame is ready, but the subscriber holds
-// max_held frames already. TB_DATA_LOSS means that the publisher wrote a malformed frame, which is
+// their timeout. TB_RESOURCE_EXHAUSTED means that a frame is ready, but the subscriber can hold
+// no more. TB_DATA_LOSS means that the publisher wrote a malformed frame, which is
 // dropped.
 tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, tb_frame** out);
 
-// Takes the frame with this sequence number if it is still in the window, which is the stream's
-// newest `depth` frames; else TB_NOT_FOUND. It never waits for a frame, and does not change which
-// is received next.
+// Takes the frame with this sequence number if it is still in the window, which from now on has
+// the last `backlog` frames; else TB_NOT_FOUND. It never waits for a frame, and does not change
+// which is received next.
 tb_status tb_subscriber_take(tb_subscriber* subscriber, uint64_t sequence, tb_frame** out);
 
 // Like tb_subscriber_take, but TB_INVALID_ARGUMENT if `stream_id` is another stream's.

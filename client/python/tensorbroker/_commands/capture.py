@@ -102,7 +102,7 @@ class StreamCapture:
     def _poll(self, subscriber: PrefixSubscriber, only: str | None, batch: list[_Received]) -> bool:
         """Whether there was news."""
         try:
-            if (event := subscriber._poll_event()) is None:
+            if (event := subscriber._next_event(0.0, None)) is None:
                 return False
             if only not in (None, event.stream):
                 return True

@@ -1,0 +1,59 @@
+// The storage behind a Loan.
+
+#ifndef TENSORBROKER_CLIENT_SRC_STREAM_LOAN_STORAGE_H_
+#define TENSORBROKER_CLIENT_SRC_STREAM_LOAN_STORAGE_H_
+
+#include <string>
+
+#include "client/src/stream/slot_storage.h"
+#include "tensorbroker/frame_metadata.h"
+
+namespace tensorbroker::internal {
+
+class PublisherControl;
+class PublisherDataPath;
+
+class LoanStorage final : public SlotStorage {
+ public:
+  static constexpr Role kRole = Role::kLoan;
+
+  LoanStorage() : SlotStorage(kRole) {}
+
+  absl::Status SetLayout(const Layout& layout);
+  absl::Status SetMetadata(const FrameMetadata& metadata);
+
+  // Makes room for the frame's layout, if that is not its block's, and for its metadata.
+  absl::Status PrepareNotes() { return PrepareNotes(layout(), metadata_.size()); }
+
+  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                    absl::Duration lifetime) override;
+  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                const Permissions& permissions) override;
+  void NoteDeviceWrites() override;
+
+  const PublisherControl* owner() const { return owner_; }
+
+ private:
+  friend PublisherDataPath;
+
+  absl::Status PrepareNotes(const Layout& layout, size_t metadata_size);
+
+  // Gives how many bytes they have.
+  uint32_t WriteNotes(const stream::Board& board) const;
+
+  HoldRef attachment() const override;
+  void OnLastRef() noexcept override;
+
+  PublisherControl* owner_ = nullptr;
+  PublisherDataPath* data_path_ = nullptr;  // Its owner's.
+  // Its notes, encoded. It has none on the fast path.
+  std::string metadata_;
+  std::string own_layout_;
+  std::string scratch_;
+  // The last layout that was encoded, which the next frame is likely to have too.
+  std::pair<Layout, std::string> encoded_;
+};
+
+}  // namespace tensorbroker::internal
+
+#endif  // TENSORBROKER_CLIENT_SRC_STREAM_LOAN_STORAGE_H_

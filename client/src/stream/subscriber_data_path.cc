@@ -1,0 +1,484 @@
+#include "client/src/stream/subscriber_data_path.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/src/stream/subscriber_control.h"
+#include "proto/layout_codec.h"
+#include "proto/wire.h"
+#include "shm/format.h"
+#include "shm/scope_exit.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::internal {
+
+namespace {
+
+// How long a call waits for the daemon past its own timeout, when a frame that is due needs that.
+constexpr absl::Duration kPatience = absl::Seconds(2);
+
+// A subscriber whose room follows use holds this many small frames in their slots, and copies of
+// more.
+constexpr uint32_t kSmallFramesInSlots = 3;
+
+constexpr int kMostSkipped = 64;  // A broken publisher could keep a loop going.
+
+}  // namespace
+
+SubscriberDataPath::SubscriberDataPath(SubscriberControl& owner, const SubscribeOptions& options,
+                                       std::shared_ptr<FrameSource> source)
+    : control_(owner),
+      owner_(owner),
+      spin_(options.spin),
+      follows_use_(options.max_held == 0),
+      timed_out_(
+          absl::DeadlineExceededError(Sprintf("stream %s has no new frame", owner_.quoted_name()))),
+      sources_{std::move(source)},
+      looks_back_(options.backlog != 0) {
+  granted_room_ = follows_use_ ? wire::kFirstRoom : options.max_held;
+  for (uint32_t claim = granted_room_; claim-- > 0;) {
+    frames_[claim] = std::make_unique<FrameStorage>(owner, claim);
+    idle_.push_front(*frames_[claim]);
+  }
+  room_ = granted_room_;
+  UsePresentSource();
+}
+
+void SubscriberDataPath::UsePresentSource() {
+  reader_ = &present().reader;
+  counted_ = present().counted.data();
+  counted_mask_ = present().counted.size() - 1;
+}
+
+bool SubscriberDataPath::Advance(bool at_once) {
+  while (true) {
+    Seating& seating = *present().seating;
+    if (!seating.started && reader_->admitted()) {
+      const uint64_t admitted = seating.seat.words().admitted;
+      const uint64_t earliest = admitted - std::min(seating.history, admitted);
+      reader_->Rewind(seating.first != 0
+                          ? seating.first
+                          : std::max(earliest, reader_->window().Last(reader_->backlog()).tail()));
+      seating.started = true;
+    }
+    if (sources_.size() == 1 || (!at_once && seating.started && reader_->HasFrame()))
+      return seating.started;
+    MoveOn();
+  }
+}
+
+void SubscriberDataPath::MoveOn() {
+  const std::shared_ptr<FrameSource> old = sources_.front();
+  spent_sources_.push_back(old);
+  const Seating& next = *sources_[1]->seating;
+  if (&next != old->seating.get()) {
+    const stream::Tally tally = reader_->seat().Count(reader_->window().head, /*pending=*/0);
+    earlier_.delivered += tally.delivered;
+    earlier_.dropped += tally.dropped;
+    last_taken_ = 0;
+    reader_->Retire();
+    if (epoll_ != nullptr) {
+      epoll_->Remove(old->seating->doorbell_read_fd.get());
+      epoll_->Add(next.doorbell_read_fd.get(), epoll_tag_)
+          .IgnoreError();  // It takes the other's place.
+    }
+    old->seating->Wake();
+    stream::RingDoorbell(next.doorbell.get());  // So that it gets armed.
+  }
+  for (const auto& frame : frames()) {
+    frame->PinBlock();
+    if (frame->in_use_ && frame->other_source_ == nullptr) frame->other_source_ = old;
+  }
+  sources_.erase(sources_.begin());
+  UsePresentSource();
+  cached_blocks_ = {};
+  reported_ = {};
+  silent_at_ = last_heard_ = std::nullopt;
+  ++moves_;
+  ++changes_;
+  owner_.hold().Poke();
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::ReceiveSlow(ReceiveWait wait) {
+  return Await(wait, /*for_next=*/true, [this] { return TakeDue(); });
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::Take(uint64_t sequence) {
+  LookBack();
+  ReceiveWait wait(absl::ZeroDuration());
+  return Await(wait, /*for_next=*/false, [&] { return TakeByNumber(sequence); });
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::Await(
+    ReceiveWait& wait, bool for_next, absl::FunctionRef<absl::StatusOr<Frame>()> attempt) {
+  for (std::shared_ptr<const FrameSource> source;;) {
+    absl::StatusOr<Frame> frame = Frame({});
+    bool copies = false;
+    Sight seen{};
+    UniqueFd device_wait;
+    {
+      const BiasedMutex::FrameLock lock(mutex_);
+      const bool started = Advance();
+      seen = Sight::Of(present(), changes_);
+      stall_ = Stall::kNone;
+      if (started) frame = attempt();
+      if (frame.ok() && !*frame) {
+        if (stall_ == Stall::kNone && for_next && sources_.size() > 1) continue;
+        if (absl::Status over = WhyNotToWait(wait, Health(seen.presence)); !over.ok())
+          frame = std::move(over);
+      }
+      if (!frame.ok() && fd_in_use_) ArmLocked([this] { return HasNewsLocked(); });
+      if (!frame.ok()) return frame;
+      copies = *frame && follows_use_ && held() > kSmallFramesInSlots &&
+               StorageAs<FrameStorage>(frame->storage())->block_->packed();
+      if (!*frame && source != sources_.front()) source = sources_.front();
+      if (!*frame && stall_ == Stall::kFull && !parked_.empty()) device_wait = WatchFences();
+    }
+    if (copies) {
+      TB_ASSIGN_OR_RETURN(StorageRef copy, StorageAs<FrameStorage>(frame->storage())->Copy());
+      return Frame(std::move(copy));
+    }
+    if (*frame) return frame;
+    TB_RETURN_IF_ERROR(wait.Wait(*source, changes_, seen, hints_, spin_, device_wait.get()));
+    if (Frame next = for_next ? TryReceive() : Frame({})) return next;
+  }
+}
+
+absl::Status SubscriberDataPath::WhyNotToWait(ReceiveWait& wait, StreamHealth health) {
+  const bool idle = stall_ == Stall::kNone;
+  const bool awaits_successor = idle && health.presence.superseded() && !health.troubled();
+  if (awaits_successor && !std::exchange(present().successor_asked, true)) AskControl();
+  const bool came_meanwhile = wait.IsNews(health);
+  if (idle && health.troubled() && (std::exchange(reported_, health) != health || came_meanwhile))
+    return NoFrame(health);
+  return wait.HasTime(awaits_successor ? answer_by_ : AnswerBy()) ? absl::OkStatus()
+                                                                  : NoFrame(health);
+}
+
+Deadline SubscriberDataPath::AnswerBy() const {
+  const bool asked = stall_ == Stall::kUnmapped ||
+                     (stall_ == Stall::kFull && (wanted_room_ != 0 || granted_room_ > room_));
+  return asked && !owner_.orphaned() ? answer_by_ : Deadline::At(0);
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::TakeDue() {
+  for (int skipped = 0; skipped < kMostSkipped && reader_->HasFrame(); ++skipped) {
+    if (!HasIdleFrame()) {
+      TB_RETURN_IF_ERROR(MakeRoom(/*wait_for_devices=*/true));
+      break;
+    }
+    const stream::Claimed claimed = reader_->TakeNext(idle_.front().claim_);
+    if (!claimed) break;
+    absl::StatusOr<Frame> frame = Occupy(sources_.front(), claimed);
+    // A frame that cannot be read now, for want of the daemon or of memory, stays due.
+    if (frame.ok() ? !*frame : !absl::IsDataLoss(frame.status())) return frame;
+    if (frame.ok()) CountOnce(claimed.sequence);
+    reader_->Pass(claimed.sequence);
+    has_received_ = true;
+    if (const uint32_t forward = !looks_back_; reader_->seat().words().forward_only != forward)
+      reader_->seat().words().forward_only = forward;
+    // A stream that has healed may lack some of its blocks, whose frames are then no history.
+    if (frame.ok() || claimed.sequence >= reader_->seat().words().admitted) return frame;
+  }
+  return Frame({});
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::TakeByNumber(uint64_t sequence) {
+  const auto has_it = [&](const auto& source) {
+    return source->seating == present().seating && source->reader.window().Has(sequence);
+  };
+  const auto found = std::ranges::find_if(sources_, has_it);
+  if (found != sources_.end() && !HasIdleFrame()) {
+    TB_RETURN_IF_ERROR(MakeRoom(/*wait_for_devices=*/false));
+    return Frame({});
+  }
+  const stream::Reader& reader =
+      found != sources_.end() ? (*found)->reader : sources_.back()->reader;
+  const stream::Window window = reader.window();
+  const stream::Claimed claimed = found != sources_.end()
+                                      ? reader.Take(sequence, window, idle_.front().claim_)
+                                      : stream::Claimed();
+  if (!claimed) {
+    const bool trimmed = sequence != 0 && window.head - sequence < reader.backlog();
+    return absl::NotFoundError(
+        Sprintf("frame %d is not among the last %d of stream %s, whose newest is %d; %s", sequence,
+                window.length, owner_.quoted_name(), window.head,
+                trimmed ? "earlier ones are kept from the first Take on, or from the start for a "
+                          "subscriber that gives a backlog"
+                        : "for a later stage, the subscriber's backlog or the stream's depth must "
+                          "exceed frames a second x its latency + 1"));
+  }
+  absl::StatusOr<Frame> frame = Occupy(*found, claimed);
+  if (!frame.ok() || !*frame) return frame;
+  last_taken_ = std::max(last_taken_, sequence);
+  if (sequence >= reader.seat().First() && window.head - sequence <= counted_mask_)
+    CountOnce(sequence);
+  return frame;
+}
+
+absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSource>& source,
+                                                 stream::Claimed claimed) {
+  FrameStorage& frame = idle_.front();
+  frame.set_fast_path(false);
+  const ScopeExit release([&] {
+    if (frame.in_use_) return;
+    source->reader.Release(frame.claim_);
+    frame.annex_.reset();
+  });
+  const stream::FrameHeader& header = source->reader.board().header(claimed.slot);
+  stalled_at_ = claimed.sequence;
+  TB_ASSIGN_OR_RETURN(
+      const Block* const block,
+      FindBlock(*source, header.block.load(std::memory_order_relaxed), claimed.slot));
+  if (block == nullptr) return Frame({});
+  TB_ASSIGN_OR_RETURN(const Layout* const layout,
+                      ReadNotes(*source, header, claimed.slot, *block, frame));
+  if (layout == nullptr) return Frame({});
+
+  if (*layout != layout_) {
+    CloseFastPath();
+    cached_blocks_ = {};
+  }
+  layout_ = *layout;
+  frame.UseLayout(layout_);
+  frame.facts_.id.stream = source->stream_id;
+  if (source != sources_.front()) {
+    frame.other_source_ = source;
+    frame.pinned_block_ = block->shared_from_this();
+  } else if (layout == &block->layout && frame.facts_.metadata.empty() && frame.annex_ == nullptr &&
+             !block->has_dma_bufs && !block->retired) {
+    cached_blocks_[claimed.slot % kCachedBlocks] = block;
+    // The fast path does not look at fences, nor at how much of the room is in use.
+    frame.set_fast_path(!(follows_use_ && room_ > wire::kFirstRoom));
+  }
+  hints_.Note(claimed.slot, block->first_byte(claimed.slot));
+  if (follows_use_) peak_ = std::max(peak_, held() + 1);
+  return Load(claimed, source->reader.board(), *block, frame);
+}
+
+absl::Status SubscriberDataPath::BadHeader(std::string_view why) const {
+  return absl::DataLossError(
+      Sprintf("the publisher of stream %s wrote a bad header, so a frame is dropped: %s",
+              owner_.quoted_name(), why));
+}
+
+absl::StatusOr<const Block*> SubscriberDataPath::FindBlock(const FrameSource& source, uint64_t id,
+                                                           uint32_t slot) {
+  if (const auto found = source.blocks.find(id); found != source.blocks.end()) {
+    if (!found->second->Has(slot)) return BadHeader("its block lacks its slot");
+    return found->second.get();
+  }
+  if (id == 0 || shut_out_) return BadHeader("this subscriber cannot get its block");
+  if (std::exchange(missing_block_, id) != id) {
+    AskControl();
+  } else if (syncs_ended_ >= awaited_sync_ && !owner_.orphaned()) {
+    if (sync_outcome_.ok()) return BadHeader("the daemon does not have its block");
+    if (!IsUnanswered(sync_outcome_)) {
+      missing_block_ = 0;
+      return sync_outcome_;
+    }
+  }
+  stall_ = Stall::kUnmapped;
+  return nullptr;
+}
+
+absl::StatusOr<const Layout*> SubscriberDataPath::ReadNotes(const FrameSource& source,
+                                                            const stream::FrameHeader& header,
+                                                            uint32_t slot, const Block& block,
+                                                            FrameStorage& frame) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  frame.facts_.metadata = {};
+  const size_t size = header.notes_size.load(kRelaxed);
+  if (size == 0) return &block.layout;
+  absl::Span<const char> notes = source.reader.board().extras(slot).notes;
+  if (size > notes.size()) {
+    TB_ASSIGN_OR_RETURN(const Block* const annex,
+                        FindBlock(source, header.annex.load(kRelaxed), slot));
+    if (annex == nullptr) return nullptr;
+    notes = {reinterpret_cast<const char*>(annex->first_byte(slot)),
+             annex->plain != nullptr ? annex->layout.buffers().front().size : 0};
+    frame.annex_ = annex->shared_from_this();
+  }
+  const size_t metadata_size = header.metadata_size.load(kRelaxed);
+  if (size > notes.size() || metadata_size > std::min<size_t>(size, stream::kMaxMetadataBytes) ||
+      size - metadata_size > stream::kLayoutBytes) {
+    return BadHeader("its metadata and layout do not fit their room");
+  }
+  frame.facts_.metadata = notes.first(metadata_size);
+  const std::string_view encoded(notes.data() + metadata_size, size - metadata_size);
+  if (encoded.empty()) return &block.layout;
+  if (encoded != decoded_.first) {
+    std::string own(encoded);
+    absl::StatusOr<Layout> layout = ParseLayout(own);
+    if (!layout.ok()) return BadHeader(std::string(layout.status().message()));
+    decoded_ = {std::move(own), *std::move(layout)};
+  }
+  if (!block.Fits(decoded_.second))
+    return BadHeader(std::string(block.CheckFit(decoded_.second).message()));
+  return &decoded_.second;
+}
+
+void SubscriberDataPath::ReturnSlow(FrameStorage& frame) {
+  if (frame.inherited()) return;
+  // These go after the lock. The first may be the last, and own this.
+  std::shared_ptr<void> owner;
+  Block::Shared block, annex;
+  std::shared_ptr<FrameSource> source;
+  const BiasedMutex::FrameLock lock(mutex_);
+  owner = std::move(frame.kept_end_);
+  if (!frame.fences_.empty()) {
+    parked_.push_front(frame);
+    if (stall_ == Stall::kFull) Changed();
+    return;
+  }
+  block = frame.pinned_block_;
+  annex = frame.annex_;
+  source = frame.other_source_;
+  Release(frame);
+}
+
+void SubscriberDataPath::AskControl() {
+  awaited_sync_ = syncs_begun_ + 1;
+  answer_by_ = Deadline::After(kPatience);
+  owner_.hold().Poke();
+}
+
+void SubscriberDataPath::CloseFastPath() {
+  for (const auto& frame : frames()) frame->set_fast_path(false);
+}
+
+std::shared_ptr<const FrameSource> SubscriberDataPath::source() {
+  const std::lock_guard lock(mutex_);
+  Advance();
+  return sources_.front();
+}
+
+std::shared_ptr<const FrameSource> SubscriberDataPath::LookBack() {
+  const BiasedMutex::FrameLock lock(mutex_);
+  Advance(/*at_once=*/!has_received_ && !present().seating->lossless &&
+          sources_.back()->reader.window().length != 0);
+  if (!std::exchange(looks_back_, true)) reader_->seat().words().forward_only = 0;
+  const bool later =
+      sources_.back()->seating == present().seating && sources_.back()->reader.window().length != 0;
+  return later ? sources_.back() : sources_.front();
+}
+
+Layout SubscriberDataPath::layout() {
+  std::unique_lock lock(mutex_);
+  if (!layout_.empty()) return layout_;
+  const Layout of_pool = pool_layout_;
+  const std::shared_ptr<const FrameSource> newest = sources_.back();
+  lock.unlock();
+  const std::string posted = newest->reader.board().PostedLayout();
+  return posted.empty() ? of_pool : ParseLayout(posted).value_or(of_pool);
+}
+
+SubscriberStats SubscriberDataPath::stats() {
+  const std::lock_guard lock(mutex_);
+  Advance();
+  SubscriberStats sum = earlier_;
+  uint64_t pending = 0;
+  uint64_t taken_ahead = 0;
+  for (size_t index = 0; index < sources_.size(); ++index) {
+    const FrameSource& source = *sources_[index];
+    const stream::Window window = source.reader.window().Last(source.reader.backlog());
+    const uint64_t own = source.reader.seat().Pending(window);
+    pending += own;
+    for (uint64_t sequence = window.head + 1 - own;
+         sequence <= std::min(window.head, last_taken_) && source.seating == present().seating;
+         ++sequence) {
+      taken_ahead += counted_[sequence & counted_mask_] == sequence;
+    }
+    if (index + 1 < sources_.size() && sources_[index + 1]->seating == source.seating) continue;
+    const stream::Tally tally = source.reader.seat().Count(window.head, std::exchange(pending, 0),
+                                                           std::exchange(taken_ahead, 0));
+    sum = {sum.delivered + tally.delivered, sum.dropped + tally.dropped,
+           sum.pending + tally.pending};
+  }
+  return sum;
+}
+
+void SubscriberDataPath::Retire() {
+  const std::lock_guard lock(mutex_);
+  retired_ = true;
+  if (epoll_ != nullptr) {
+    epoll_->Remove(present().seating->doorbell_read_fd.get());
+    for (const FrameStorage& frame : parked_) epoll_->Remove(frame.fences_.front().get());
+    epoll_.reset();
+  }
+  for (const auto& source : sources_) {
+    source->seating->started = true;
+    source->reader.seat().words().forward_only = 1;
+    source->reader.Retire();
+  }
+}
+
+void SubscriberDataPath::HandOver(const std::shared_ptr<void>& owner) {
+  Retire();
+  const std::lock_guard lock(mutex_);
+  CloseFastPath();
+  for (const auto& frame : frames()) {
+    if (frame->in_use_) frame->kept_end_ = owner;
+  }
+  for (FrameStorage& frame : parked_) frame.kept_end_.reset();
+}
+
+SubscriberDataPath::Wishes SubscriberDataPath::BeginSync() {
+  std::vector<std::shared_ptr<FrameSource>> spent;
+  std::vector<FrameSource::Blocks> unmapped;  // After the lock.
+  const std::lock_guard lock(mutex_);
+  ++syncs_begun_;
+  Advance();
+  spent.swap(spent_sources_);
+  for (const auto& source : spent) unmapped.push_back(std::exchange(source->blocks, {}));
+  TrimRoom();
+  const FrameSource& newest = *sources_.back();
+  uint32_t epoch = newest.epoch;
+  const auto need = [&](const FrameSource& source) {
+    if (source.seating == newest.seating) epoch = std::min(epoch, source.epoch);
+  };
+  for (const auto& source : sources_) need(*source);
+  for (const auto& frame : frames()) {
+    if (frame->other_source_ != nullptr) need(*frame->other_source_);
+  }
+  return {.room = granted_room_,
+          .more_room = wanted_room_,
+          .epoch = epoch,
+          .released_retired = std::exchange(released_retired_, false)};
+}
+
+void SubscriberDataPath::EndSync(absl::Status outcome, absl::Status room_refusal) {
+  const std::lock_guard lock(mutex_);
+  syncs_ended_ = syncs_begun_;
+  sync_outcome_ = std::move(outcome);
+  if (!room_refusal.ok()) {
+    wanted_room_ = 0;
+    room_refusal_ = std::move(room_refusal);
+    refusal_stands_until_ = Deadline::After(absl::Seconds(1));
+  }
+  if (stall_ != Stall::kNone) Changed();
+}
+
+void SubscriberDataPath::AddSource(std::shared_ptr<FrameSource> source) {
+  const std::lock_guard lock(mutex_);
+  if (retired_) {
+    source->seating->started = true;
+    source->reader.Retire();
+  }
+  if (source->seating != sources_.back()->seating) granted_in_ = 0;
+  sources_.push_back(std::move(source));
+  Changed();
+}
+
+void SubscriberDataPath::SetBlocks(FrameSource& source, FrameSource::Blocks blocks,
+                                   Layout pool_layout) {
+  const std::lock_guard lock(mutex_);  // The arguments end up with what is unmapped, after it.
+  std::swap(pool_layout_, pool_layout);
+  if (source.blocks == blocks) return;
+  for (const auto& frame : frames()) frame->PinBlock();
+  cached_blocks_ = {};
+  source.blocks.swap(blocks);
+}
+
+}  // namespace tensorbroker::internal
