@@ -92,7 +92,7 @@ GstFlowReturn Receiver::Create(GstBuffer** out) {
     needs_key_frame_ = needs_key_frame_ || missed;
 
     const BufferHeader header = HeaderOf(frame, CapsSegmentOf(frame.layout()) != nullptr);
-    if (IsPaced(header)) FollowLag(*arrival, missed && !joins);
+    if (IsPaced(header)) FollowLag(*arrival, joins ? 0 : last_id_.sequence - before.sequence);
     if (const absl::Status status = FollowFormat(frame); !status.ok())
       return Fail(element_, status);
     if (missed && !joins && !is_raw_video() && delivery_ == Delivery::kQueue) {
@@ -137,16 +137,20 @@ GstFlowReturn Receiver::Push(const Frame& frame, const BufferHeader& header, Gst
   return GST_FLOW_OK;
 }
 
-void Receiver::FollowLag(const SourceStream::Arrival& arrival, bool after_loss) {
+void Receiver::FollowLag(const SourceStream::Arrival& arrival, uint64_t step) {
   if (gst_base_src_get_do_timestamp(source_)) return;
-  // Of the frames that are waiting, only the newest says how soon they come.
-  if (!arrival.awaited && stream_.HasPending()) return;
   const int64_t captured = arrival.frame.timestamp_ns();
   const int64_t now = MonotonicNanos();
-  if (!IsRecent(captured, now) ||
-      !lag_.Observe({now, std::max<int64_t>(now - captured, 0), arrival.awaited, after_loss})) {
-    return;
-  }
+  if (!IsRecent(captured, now)) return;
+  // Of the frames that are waiting, the newest says most about how soon they come. Its time is
+  // estimated, since a look at the window would have the publisher keep earlier frames for good.
+  const int64_t since_last = captured - std::exchange(last_captured_, captured);
+  const int64_t interval = step == 0 || !IsRecent(captured - since_last, now)
+                               ? 0
+                               : std::max<int64_t>(since_last, 0) / static_cast<int64_t>(step);
+  const int64_t newest =
+      captured + (arrival.awaited ? 0 : interval * static_cast<int64_t>(stream_.pending()));
+  if (!lag_.Observe({now, std::max<int64_t>(now - newest, 0), arrival.awaited, step > 1})) return;
   latency_ = lag_.latency();
   AnnounceLatency(element_);
 }

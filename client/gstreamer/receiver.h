@@ -32,7 +32,8 @@ class Receiver {
 
  private:
   GstFlowReturn Push(const Frame& frame, const BufferHeader& header, GstBuffer** out);
-  void FollowLag(const SourceStream::Arrival& arrival, bool after_loss);
+  // `step` is how far its sequence number is past the last frame's, or 0 in another stream.
+  void FollowLag(const SourceStream::Arrival& arrival, uint64_t step);
   bool SkipsToKeyFrame(const Frame& frame, const BufferHeader& header);
   // In running time.
   std::optional<GstClockTimeDiff> CaptureTime(const Frame& frame, const BufferHeader& header) const;
@@ -67,6 +68,7 @@ class Receiver {
   bool downstream_writes_memfds_ = false;
 
   FrameId last_id_;
+  int64_t last_captured_ = 0;
   bool discontinuous_ = true;  // Since the last buffer.
   bool needs_key_frame_ = false;
   bool needs_headers_ = false;

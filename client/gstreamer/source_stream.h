@@ -30,7 +30,7 @@ class SourceStream {
   // Waits for a daemon, the stream, a publisher and a frame, for as long as it takes. CANCELLED
   // while flushing; OUT_OF_RANGE at the end of the stream.
   absl::StatusOr<Arrival> Next();
-  bool HasPending() const { return subscriber_->stats().pending != 0; }
+  uint64_t pending() const { return subscriber_->stats().pending; }
 
   // Keeps `frame`, and wakes Next when it goes.
   std::shared_ptr<Slot> Hold(Frame frame) const;

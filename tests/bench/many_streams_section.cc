@@ -78,6 +78,45 @@ void MeasureSubscribeAll(Run& run) {
   run.AtMost("receive_ns", "all_64", "plain", 1.5);
 }
 
+// Nanoseconds to publish one frame and receive it, in one of `streams` streams after another.
+Samples TimeOneOfMany(const Daemon& daemon, int streams, int busy) {
+  UseAllDescriptors();
+  const std::string prefix = absl::StrCat("many", getpid(), "/");
+  const Client client = daemon.Connect();
+  std::vector<Publisher> publishers;
+  while (std::ssize(publishers) < streams)
+    publishers.push_back(CreateLineStream(client, absl::StrCat(prefix, publishers.size()), 0));
+  PrefixSubscriber all = Must(client.SubscribeAll(prefix));
+  for (Publisher& publisher : publishers) Must(publisher.WaitForSubscribers(1, absl::Seconds(30)));
+  PinToCore(0);
+  constexpr int kFrames = 2048;
+  Samples samples(20);
+  for (double& sample : samples) {
+    const int64_t start = NowNanos();
+    for (int frame = 0; frame < kFrames; ++frame) {
+      Publisher& publisher = publishers[frame % busy];
+      Must(publisher.Publish(LineOnLoan(publisher)));
+      ReadLine(Must(Must(all.Receive(absl::Seconds(30))).bytes()).data());
+    }
+    sample = static_cast<double>(NowNanos() - start) / kFrames;
+  }
+  return samples;
+}
+
+void MeasureThousandStreams(Run& run) {
+  const Daemon daemon;
+  const auto side = [&daemon](std::string name, int streams, int busy) {
+    return Side{std::move(name), [=, &daemon] {
+                  return InChild([&] { return TimeOneOfMany(daemon, streams, busy); });
+                }};
+  };
+  run.Compare(
+      "one_of_many_ns", run.quick() ? 1 : 3,
+      {side("ten_of_1024", 1024, 10), side("all_of_1024", 1024, 1024), side("all_of_10", 10, 10)});
+  run.AtMost("one_of_many_ns", "ten_of_1024", "all_of_10", 2);
+  run.AtMost("one_of_many_ns", "all_of_1024", "all_of_10", 2);
+}
+
 // Nanoseconds for each Publish at 1 kHz, to one subscriber that sleeps.
 Samples TimePublishing(const Daemon& daemon, bool churn, int frames) {
   static int streams = 0;
@@ -97,7 +136,7 @@ Samples TimePublishing(const Daemon& daemon, bool churn, int frames) {
   });
   return InChild([&] {
     PinToCore(0);
-    Publisher publisher = CreateLineStream(daemon.Connect(), name, StreamOptions().depth);
+    Publisher publisher = CreateLineStream(daemon.Connect(), name, 0);
     Must(publisher.WaitForSubscribers(1, absl::Seconds(30)));
     Samples samples(frames);
     int64_t due = NowNanos();
@@ -123,6 +162,7 @@ void MeasureJoinChurn(Run& run) {
 }
 
 const Section kSubscribeAllSection("subscribe_all", MeasureSubscribeAll);
+const Section kThousandStreamsSection("thousand_streams", MeasureThousandStreams);
 const Section kJoinChurnSection("join_churn", MeasureJoinChurn);
 
 }  // namespace

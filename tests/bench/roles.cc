@@ -20,7 +20,6 @@ constexpr size_t kMostTrips = 1 << 14;
 constexpr size_t kSamplesInRound = 100;
 constexpr int kTurnsOfATeam = 40;
 constexpr int kFramesBetweenClocks = 64;
-constexpr uint32_t kReaders = 4;
 constexpr int kWarmUpFrames = 6;
 constexpr int kFramesInTurn = 6;
 
@@ -123,14 +122,14 @@ Cast Iceoryx2Cast(const char* lead, const char* other, const Setup& setup,
   const std::vector<Child::Body> bodies = Iceoryx2Bodies({lead, other}, setup, duration);
   return {bodies[0], bodies[1]};
 }
-#endif
 
-constexpr Setup kReadersSetup = {.waiting = Waiting::kSleep,
-                                 .bytes = k4kFrameBytes,
-                                 .depth = 1,
-                                 .subscribers = kReaders,
-                                 .borrowed = true,
-                                 .frugal = true};
+std::vector<Child::Body> Iceoryx2Readers(const Setup& setup) {
+  std::vector<std::string> roles = {"feed"};
+  while (roles.size() <= setup.subscribers)
+    roles.push_back(absl::StrFormat("read%d", roles.size() - 1));
+  return Iceoryx2Bodies(roles, setup);
+}
+#endif
 
 }  // namespace
 
@@ -149,14 +148,14 @@ Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_t
     return Cast{[=](Report report) { report(Flood(*topic.publish(), *missing, duration)); },
                 [=](Report report) { report(CountFrames(*topic.subscribe(), *missing)); }};
   };
-  const auto readers = [make_topic] {
-    const Topic frames = make_topic(kReadersSetup);
-    Setup small = kReadersSetup;
+  const auto readers = [make_topic](const Setup& setup) {
+    const Topic frames = make_topic(setup);
+    Setup small = setup;
     small.bytes = sizeof(Line);
     small.subscribers = 1;
     std::vector<Topic> results;
     std::vector<Child::Body> bodies(1);
-    while (results.size() < kReaders) {
+    while (results.size() < setup.subscribers) {
       bodies.emplace_back([frames, own = results.emplace_back(make_topic(small))](Report report) {
         Echo(Ends(own, frames), report);
       });
@@ -174,12 +173,12 @@ Peer Tensorbroker(const std::string& runtime_dir) {
 std::vector<Peer> Rivals() {
   std::vector<Peer> rivals = {PeerOver("iceoryx", IceoryxTopic)};
 #ifdef TENSORBROKER_ICEORYX2
-  rivals.push_back(
-      {"iceoryx2", [](const Setup& setup) { return Iceoryx2Cast("ping", "echo", setup); },
-       [](const Setup& setup, absl::Duration duration) {
-         return Iceoryx2Cast("flood", "count", setup, duration);
-       },
-       [] { return Iceoryx2Bodies({"feed", "read0", "read1", "read2", "read3"}, kReadersSetup); }});
+  rivals.push_back({"iceoryx2",
+                    [](const Setup& setup) { return Iceoryx2Cast("ping", "echo", setup); },
+                    [](const Setup& setup, absl::Duration duration) {
+                      return Iceoryx2Cast("flood", "count", setup, duration);
+                    },
+                    Iceoryx2Readers});
 #endif
   return rivals;
 }

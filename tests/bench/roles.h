@@ -47,8 +47,8 @@ struct Peer {
   std::string name;
   std::function<Cast(const Setup&)> round_trip;  // They take turns.
   std::function<Cast(const Setup&, absl::Duration)> fan_out = {};
-  // A team: one that writes 4K frames and gives their rate, and four that read and answer each.
-  std::function<std::vector<Child::Body>()> readers = {};
+  // A team: one that writes 4K frames and gives their rate, and others that read and answer each.
+  std::function<std::vector<Child::Body>(const Setup&)> readers = {};
 };
 
 Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_topic);

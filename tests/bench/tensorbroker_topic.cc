@@ -75,14 +75,18 @@ Topic TensorbrokerTopic(const std::string& runtime_dir, const Setup& setup) {
         .loans = setup.frugal ? 1U : 2U,
         .slots = setup.frugal ? 0 : 2 * (setup.depth + setup.subscribers + 1),
         .allow_lossless = setup.lossless};
-    return std::make_unique<StreamSender>(Must(connect().CreateStream(name, options)), setup);
+    return std::make_unique<StreamSender>(
+        Must(connect().CreateStream(
+            name, setup.defaults ? StreamOptions{.layout = options.layout} : options)),
+        setup);
   };
   const auto subscribe = [=] {
     const SubscribeOptions options = {
         .delivery = setup.lossless ? Delivery::kLossless : Delivery::kQueue,
         .max_held = setup.frugal ? 1U : 2U,
         .spin = setup.waiting == Waiting::kPoll ? kPeerTimeout : absl::ZeroDuration()};
-    return std::make_unique<StreamReceiver>(Must(connect().Subscribe(name, options)), setup);
+    return std::make_unique<StreamReceiver>(
+        Must(connect().Subscribe(name, setup.defaults ? SubscribeOptions() : options)), setup);
   };
   return {publish, subscribe};
 }

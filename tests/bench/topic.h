@@ -60,9 +60,10 @@ struct Setup {
   uint32_t depth = 6;  // How many frames can wait for a subscriber.
   uint32_t subscribers = 1;
   bool lossless = false;  // The sender waits for room, and does not drop the oldest frame.
-  // For tensorbroker: bytes() in place of Map, and a pool with no slot to spare.
+  // For tensorbroker: bytes() in place of Map, a pool with no slot to spare, and no option at all.
   bool borrowed = false;
   bool frugal = false;
+  bool defaults = false;
 };
 
 class Sender {

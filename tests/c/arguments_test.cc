@@ -148,6 +148,7 @@ TEST_F(CArgumentTest, StreamsNameTheBadArgument) {
   EXPECT_NEEDS(tb_client_create_stream, client, name, layout, nullptr, Out<tb_publisher>());
   EXPECT_NEEDS(tb_publisher_acquire, publisher, 0, Out<tb_loan>());
   EXPECT_NEEDS(tb_loan_set_layout, Needed{"loan", loan.get()}, layout);
+  EXPECT_NEEDS(tb_publisher_acquire_with_layout, publisher, layout, 0, Out<tb_loan>());
   EXPECT_NEEDS(tb_publisher_publish, publisher, Needed{"loan", loan.in_out()}, nullptr, nullptr);
   EXPECT_NEEDS(tb_publisher_set_layout, publisher, layout);
   EXPECT_NEEDS(tb_publisher_end, publisher);

@@ -239,6 +239,24 @@ TEST_F(CStreamTest, EachFrameCarriesItsLayout) {
   EXPECT_EQ(TextOf(Receive(subscriber)), large);
 }
 
+TEST_F(CStreamTest, OneLoanCanHaveAnySizeAndABacklogOutlastsTheDepth) {
+  const CPublisher publisher = NewStream("s");
+  Ok(tb_subscribe_options_set_backlog(subscribe_, 20));
+  const CSubscriber subscriber = Subscribe("s", subscribe_);
+  const std::string large(100000, 'x');
+  CLoan loan;
+  Ok(tb_publisher_acquire_with_layout(publisher, BytesLayout(std::ssize(large)), 0, loan.out()));
+  WriteText(TensorAt(tb_loan_tensorset(loan)), large);
+  Ok(tb_publisher_publish(publisher, loan.in_out(), nullptr, nullptr));
+  for (int frame = 1; frame < 20; ++frame) Publish(publisher, "ab");
+  EXPECT_EQ(TextOf(Receive(subscriber)), large);
+
+  pollfd ready{tb_publisher_fd(publisher), POLLIN, 0};
+  EXPECT_EQ(poll(&ready, 1, 0), 1);
+  EXPECT_C_ERROR(tb_publisher_wait_for_subscribers(publisher, 2, 0), kDeadlineExceeded, "1 of 2");
+  EXPECT_EQ(poll(&ready, 1, 0), 0);
+}
+
 TEST_F(CStreamTest, AFrameAndItsCloneCanBeBound) {
   const CPublisher publisher = NewStream("s");
   const CSubscriber subscriber = Subscribe("s");

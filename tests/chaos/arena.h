@@ -61,7 +61,7 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "buffers large enough for huge pages",
     "streams created or taken over",
     "children forked",
-    "seats that only a grown pool has room for",
+    "times that a subscriber had grown to twenty frames",
     "frames published",
     "frames checked twice, by queue",
     "frames checked twice, by latest",

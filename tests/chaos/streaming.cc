@@ -1,5 +1,5 @@
 // Streams under chaos. Publishers and subscribers come and go by themselves too, so streams are
-// created, taken over, grown, ended and freed.
+// created, taken over with the same options or others, grown, ended and freed.
 
 #include <deque>
 #include <map>
@@ -11,7 +11,7 @@ namespace tensorbroker::chaos {
 namespace {
 
 constexpr uint32_t kMostFramesHeld = 5;
-constexpr uint32_t kMoreThanANewPoolHas = 16;
+constexpr uint32_t kMostHoarded = 20;  // By a subscriber whose room follows use.
 constexpr std::array<std::pair<Delivery, Work>, 3> kDeliveries = {
     {{Delivery::kQueue, kQueued}, {Delivery::kLatest, kLatest}, {Delivery::kLossless, kLossless}}};
 
@@ -49,8 +49,8 @@ class SharedFrames {
     const absl::StatusOr<std::string> ticket = frame.Share(Access::kRead, absl::Milliseconds(500));
     const absl::StatusOr<TensorSet> set =
         ticket.ok() ? shift.client.RedeemSet(*ticket) : ticket.status();
-    const bool unshareable = absl::IsFailedPrecondition(set.status()) &&
-                             (frame.stream_name() == kPacked.name || shift.arena.scores().no_store);
+    const bool unshareable =
+        absl::IsFailedPrecondition(set.status()) && shift.arena.scores().no_store;
     // A ticket runs out while this process is stopped.
     if (unshareable || (ticket.ok() && absl::IsNotFound(set.status())) ||
         shift.Forgotten(set.status()))
@@ -67,11 +67,14 @@ class SharedFrames {
   std::deque<std::pair<TensorSet, uint64_t>> sets_;
 };
 
-void TakeOutOfTurn(Shift& shift, Subscriber& subscriber, FrameId id) {
+void TakeOutOfTurn(Shift& shift, Subscriber& subscriber, FrameId id, bool follows_use) {
   const absl::StatusOr<Frame> frame =
       shift.dice.OneIn(2) ? subscriber.Take(id)
                           : subscriber.TakeNearest(MonotonicNanos() - shift.dice.Below(5'000'000));
-  if (absl::IsNotFound(frame.status()) || (!frame.ok() && shift.arena.scores().no_store)) return;
+  if (absl::IsNotFound(frame.status()) || absl::IsDeadlineExceeded(frame.status()) ||
+      (follows_use && absl::IsResourceExhausted(frame.status())) ||
+      (!frame.ok() && shift.arena.scores().no_store))
+    return;
   CheckFrame(Must(frame));
   shift.arena.Count(kOutOfTurn);
 }
@@ -88,14 +91,22 @@ void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& 
   const bool whole = !shift.arena.scores().no_store;
   FrameId last;
   uint64_t received = 0;
+  size_t most_held = options.max_held != 0 ? options.max_held : kMostHoarded;
   while (shift.Next() && !shift.dice.OneIn(300)) {
     // Mostly the newest goes, so the others are held long after they have left the window.
-    if (held.size() == options.max_held)
-      release(shift.dice.OneIn(20) ? held.begin() : held.end() - 1);
-    if (out_of_turn && last.sequence != 0) TakeOutOfTurn(shift, subscriber, last);
+    if (options.max_held == 0 && shift.dice.OneIn(100))
+      most_held = 1 + shift.dice.Below(kMostHoarded);
+    while (held.size() >= most_held) release(shift.dice.OneIn(20) ? held.begin() : held.end() - 1);
+    if (out_of_turn && last.sequence != 0)
+      TakeOutOfTurn(shift, subscriber, last, options.max_held == 0);
     absl::StatusOr<Frame> frame = subscriber.Receive(kMoment);
     if (IsNoFrame(shift, frame.status())) continue;
+    if (options.max_held == 0 && absl::IsResourceExhausted(frame.status())) {
+      most_held = held.size();  // The daemon or the publisher is stopped, or the pool is fixed.
+      continue;
+    }
     CheckFrame(held.emplace_back(Must(std::move(frame))));
+    if (held.size() == kMostHoarded) shift.arena.Count(kGrown);
     const FrameId id = held.back().id();
     Require(id.stream == last.stream || last.stream == 0 || !whole, "the stream's id has changed");
     // The history is not kept for a lossless subscriber, so it can have gaps.
@@ -138,13 +149,13 @@ void JoinAWhile(Shift& shift, Subscriber first, const Kind& kind) {
 void PublishFrames(Shift& shift) {
   while (shift.Next()) {
     const Kind& kind = SomeKind(shift);
-    absl::StatusOr<Publisher> publisher =
-        shift.client.CreateStream(kind.name, {.layout = SomeLayout(shift.dice, kind),
-                                              .depth = kind.depth,
-                                              .loans = 1,
-                                              .slots = kind.slots,
-                                              .allow_lossless = true,
-                                              .wait = absl::Milliseconds(50)});
+    absl::StatusOr<Publisher> publisher = shift.client.CreateStream(
+        kind.name, {.layout = SomeLayout(shift.dice, kind),
+                    .depth = kind.depth,
+                    .loans = &kind != &kFixed && shift.dice.OneIn(4) ? 2U : 1U,
+                    .slots = kind.slots,
+                    .allow_lossless = true,
+                    .wait = absl::Milliseconds(50)});
     if (absl::IsAlreadyExists(publisher.status())) continue;
     shift.arena.Count(kStreamsJoined);
     PublishAWhile(shift, Must(std::move(publisher)), kind);
@@ -155,15 +166,15 @@ void ReceiveFrames(Shift& shift) {
   for (SharedFrames shared; shift.Next();) {
     const auto [delivery, work] = kDeliveries[shift.dice.Below(kDeliveries.size())];
     const Kind& kind = SomeKind(shift);
-    const bool greedy = &kind == &kElastic && shift.dice.OneIn(2);
+    const bool follows_use = shift.dice.OneIn(2);
     const SubscribeOptions options = {
         .delivery = delivery,
-        .max_held = greedy ? kMoreThanANewPoolHas : 1 + shift.dice.Below(kMostFramesHeld),
+        .max_held = follows_use ? 0 : 1 + shift.dice.Below(kMostFramesHeld),
         .spin = shift.dice.OneIn(4) ? absl::Microseconds(20) : absl::ZeroDuration(),
         .wait = kMoment,
-        .history = shift.dice.Below(3)};
+        .history = shift.dice.Below(3),
+        .backlog = &kind == &kElastic && shift.dice.OneIn(4) ? 1 + shift.dice.Below(12) : 0};
     absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(kind.name, options);
-    if (greedy && subscriber.ok()) shift.arena.Count(kGrown);
     if (IsNoSeat(subscriber.status(), kind)) {
       shift.Rest(10000);
     } else if (shift.dice.OneIn(6)) {

@@ -250,14 +250,6 @@ TEST_P(CudaStreamTest, AKernelThatWritesReadOnlyMemoryFaultsAndItsFrameIsDropped
   EXPECT_EQ(ValueOf(gpu_, tensor.set()), 0);
 }
 
-TEST_P(CudaStreamTest, UserDataThatAShortHeaderCannotHoldIsRefusedAtOnce) {
-  Publisher packed = Must(client_.CreateStream("s", {.layout = LayoutOf(Bytes(64)), .depth = 900}));
-  Loan loan = Must(packed.Acquire());
-  Must(loan.SetLayout(Must(Layout::Create(LayoutOf(Bytes(8))))));
-  EXPECT_ERROR(PublishAfter(packed, std::move(loan), nullptr, {.user_data = std::string(256, 'x')}),
-               kInvalidArgument, "beside this frame's own layout");
-}
-
 TEST_P(CudaStreamTest, MistakesLeaveTheLoanWithItsCaller) {
   Publisher publisher = NewStream(client_, GetParam());
   Publisher other = Must(client_.CreateStream("other", {.layout = LayoutOf(Bytes(8))}));

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <deque>
+#include <numeric>
 
 #include "shm/stream/writer.h"
 #include "tests/fuzz/fuzzer.h"
@@ -20,8 +21,7 @@ enum Action : uint8_t { kWrite, kReceive, kTake, kTakeNearest, kAsk, kReport, kT
 constexpr int64_t kFrameBytes = 64;
 constexpr uint32_t kMaxHeld = 2;
 // Small enough for an offset of two bytes.
-const stream::Geometry kGeometry =
-    Must(stream::Geometry::Create(2, 1, 6, /*packed=*/false, /*metadata_bytes=*/128));
+const stream::Geometry kGeometry = Must(stream::Geometry::Create(2, 1, 6));
 
 // A stream with two subscribers. They serve every input, since a new one takes milliseconds.
 struct Stage {
@@ -32,12 +32,11 @@ struct Stage {
 
   LocalDaemon daemon;
   Client client = Must(Client::Connect());
-  Publisher publisher =
-      Must(client.CreateStream("s", {.layout = LayoutOf(test::Bytes(kFrameBytes)),
-                                     .depth = kGeometry.depth(),
-                                     .loans = kGeometry.loans(),
-                                     .slots = kGeometry.slots(),
-                                     .metadata_bytes = kGeometry.metadata_bytes()}));
+  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(test::Bytes(kFrameBytes)),
+                                                       .depth = kGeometry.depth(),
+                                                       .loans = kGeometry.loans(),
+                                                       .slots = kGeometry.slots(),
+                                                       .metadata_bytes = 1024}));
   Subscriber queue = Must(client.Subscribe("s", {.max_held = kMaxHeld}));
   Subscriber latest = Must(client.Subscribe("s", {.delivery = Delivery::kLatest, .max_held = 1}));
   std::vector<stream::Seat> seats = daemon.SeatsOf("s");
@@ -78,9 +77,13 @@ void Inspect(absl::StatusOr<Frame> frame, std::deque<Frame>& held) {
 // Whatever it finds on the board, a new publisher has a slot for each frame.
 void TakeOver(int board_fd) {
   stream::Writer writer(Must(stream::Board::Map(board_fd, kGeometry, /*writable=*/true)));
+  stream::LendingOrder order{.slots = std::vector<uint32_t>(kGeometry.slots()), .batch = 2};
+  std::iota(order.slots.begin(), order.slots.end(), 0);
+  writer.SwapOrder(order);
   for (uint32_t frame = 0; frame < kGeometry.slots(); ++frame) {
-    Check(writer.HasFreeSlot());
-    const uint32_t slot = writer.Lend(/*generation=*/1);
+    writer.FindFreeSlots([](uint32_t) { return true; });
+    Check(writer.KnowsFreeSlot());
+    const uint32_t slot = writer.Lend();
     writer.Publish(slot);
     writer.Return(slot);
   }
@@ -95,7 +98,8 @@ std::vector<std::string> Seeds() {
     Loan loan = Must(stage.publisher.Acquire());
     if (last == kAsk) {
       Must(loan.SetLayout(Must(Layout::Create(Nv12(4, 2)))));
-      Must(loan.SetMetadata({.crop = Rectangle()}));
+      Must(loan.SetMetadata(
+          {.regions = std::vector<tensorbroker::RegionOfInterest>(12), .crop = Rectangle()}));
     }
     Must(stage.publisher.Publish(std::move(loan), {.timestamp_ns = 1, .user_data = "user"}));
     seeds.push_back(ScriptFor({stage.board.data(), stage.board.size()}) + EncodeStep(kReceive) +

@@ -161,7 +161,7 @@ class Play {
     Check(copy.TakeChanges().changes().empty());
   }
 
-  // Tickets and buffers have other names in each run, so a script gives their numbers.
+  // Tickets, buffers and blocks have other names in each run, so a script gives their numbers.
   template <typename Request>
   void Resolve(const Ledger& ledger, Request& request) {
     std::vector<uint64_t> objects;
@@ -169,7 +169,16 @@ class Play {
     const auto object = [&objects](uint64_t nth) {
       return nth < objects.size() ? objects[nth] : nth;
     };
-    if constexpr (std::is_same_v<Request, v1::GetBufferRequest>) {
+    const auto block = [&blocks = ledger.tables().blocks](uint64_t nth) {
+      return nth < blocks.size() ? std::next(blocks.begin(), nth)->second.id() : nth;
+    };
+    if constexpr (std::is_same_v<Request, v1::KeepFrameRequest>) {
+      request.set_block(block(request.block()));
+    } else if constexpr (std::is_same_v<Request, v1::UpdateTableRequest>) {
+      for (auto* ids : {request.mutable_drop(), request.mutable_retire(), request.mutable_commit(),
+                        request.mutable_renew()})
+        std::ranges::transform(*ids, ids->begin(), block);
+    } else if constexpr (std::is_same_v<Request, v1::GetBufferRequest>) {
       request.set_id(object(request.id()));
     } else if constexpr (std::is_same_v<Request, v1::RevokeTicketsRequest>) {
       if (request.has_buffer()) request.set_buffer(object(request.buffer()));
@@ -186,7 +195,7 @@ class Play {
   void Offer(const Ledger& ledger, const ScriptedCall& call, Request& request) {
     const ClientId client = ids_[call.client];
     std::vector<UniqueFd> fds;
-    if constexpr (std::is_same_v<Request, v1::ReplacePoolRequest>) {
+    if constexpr (std::is_same_v<Request, v1::UpdateTableRequest>) {
       const auto stream = ledger.AttachedStream({client, request.hold()});
       fds = files_.For(request, stream.ok() ? (*stream)->geometry().slots() : 1, call.flaw);
     } else {

@@ -1,7 +1,10 @@
 // What well-behaved clients send: the scripts that broker_fuzzer starts from.
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
+#include "proto/layout_codec.h"
 #include "tests/fuzz/call_script.h"
+#include "tests/support/stamp.h"
 
 namespace tensorbroker::fuzz {
 namespace {
@@ -33,83 +36,91 @@ constexpr const char* kScripts[] = {
 0 0 Admin.Unbind name: "b"
 )",
     R"(
-2 0 Broker.Subscribe hold: 1 name: "a" max_held: 9 wait_ms: 60000
+2 0 Broker.Subscribe hold: 1 name: "a" room: 5 backlog: 2 wait_ms: 60000
 2 0 Broker.List streams: true watch: 2
-1 0 Broker.CreateStream hold: 1 name: "a" $PAIR $READERS
-    geometry { depth: 1 loans: 1 slots: 16 elastic: true metadata_bytes: 8 }
-2 0 Broker.KeepFrame hold: 3 attachment: 1 generation: 1 slot: 1
-1 0 Broker.GetSeats hold: 1
-1 0 Broker.ReplacePool hold: 1 serial: 1 $BYTES
-2 0 Broker.GetPool hold: 1 generation: 2
+1 0 Broker.CreateStream hold: 1 name: "a" $LARGE $READERS
+    geometry { depth: 1 loans: 1 slots: 64 elastic: true adaptive_window: true metadata_bytes: 800 }
+1 0 Broker.UpdateTable hold: 1
+2 0 Broker.KeepFrame hold: 3 attachment: 1 block: 1
+1 0 Broker.UpdateTable hold: 1 since: 1 commit: [0, 2]
+1 0 Broker.UpdateTable hold: 1 renew: 2
+2 0 Broker.UpdateSeat hold: 1 room: 8
+1 0 Broker.UpdateTable hold: 1 resize { $BYTE_TENSOR }
+1 0 Broker.UpdateTable hold: 1 drop: [0, 2]
+2 0 Broker.UpdateSeat hold: 1 room: 2 since: 1 released_retired: true
 0 0 Admin.ListStreams
 2 0 Broker.Release holds: 1 next_hold: 4
 )",
     R"(
 1 0 Broker.CreateStream hold: 1 name: "a" $BYTES $READERS
     geometry { depth: 1 loans: 1 slots: 4 allow_lossless: true }
-2 0 Broker.Subscribe hold: 1 name: "a" max_held: 1 delivery: 2
-0 0 Broker.CreateStream hold: 1 name: "a" $BYTES wait_ms: 60000
-    geometry { depth: 1 loans: 1 slots: 4 allow_lossless: true }
+2 0 Broker.Subscribe hold: 1 name: "a" room: 1 delivery: 2
+0 0 Broker.CreateStream hold: 1 name: "a" $BYTES $READERS wait_ms: 60000
+    geometry { depth: 2 loans: 1 slots: 5 allow_lossless: true }
 1 0 Client.Die
-0 0 Broker.ReplacePool hold: 1 serial: 1 $BYTES only_slots: [0, 2]
-0 0 Broker.ReplacePool hold: 1 serial: 2 $BYTES offer: 1 import { slot: 1 }
-0 0 Broker.ReplacePool hold: 1 serial: 3 $BYTES offer: 2 import { slot: 2 kept: 1 }
+2 0 Broker.UpdateSeat hold: 1 room: 1 epoch: 1
+0 0 Broker.UpdateTable hold: 1 offer: 1 add { $BYTES first_slot: 1 count: 1 }
+0 0 Broker.UpdateTable hold: 1 offer: 2 add { $BYTES first_slot: 2 count: 1 } retire: 5
 2 0 Broker.List streams: true prefix: "a" describe: true
 )",
     R"(
 1 0 Broker.CreateStream hold: 1 name: "a" $BYTES offer: 1 geometry { depth: 1 loans: 1 slots: 3 }
-1 0 Broker.ReplacePool hold: 1 serial: 1 $PAIR offer: 2
-1 0 Broker.CreateStream hold: 2 name: "b" $BYTES
-    geometry { depth: 2 loans: 1 slots: 9 packed: true }
-1 0 Broker.Subscribe hold: 3 name: "b" max_held: 2
-1 0 Broker.ReplacePool hold: 2 serial: 1 $PAIR
+1 0 Broker.UpdateTable hold: 1 offer: 2 resize { $TWO_TENSORS }
+1 0 Broker.CreateStream hold: 2 name: "b" $BYTES geometry { depth: 2 loans: 1 slots: 99 elastic: true }
+1 0 Broker.Subscribe hold: 3 name: "b" room: 40
+1 0 Broker.UpdateTable hold: 2 add { $LARGE first_slot: 0 count: 1 use: BLOCK_OVERSIZE }
+1 0 Broker.UpdateTable hold: 2 add { $BYTES first_slot: 0 count: 8 use: BLOCK_ANNEX }
 0 0 Admin.ListStreams
 )",
     R"(
 1 0 Broker.CreateStream hold: 1 name: "s/w" service: "s" $BYTES $SMALL $READERS
 2 0 Broker.CreateStream hold: 1 name: "s/q" service: "s" peer: "s/w" $BYTES $SMALL
-1 0 Broker.Subscribe hold: 2 name: "s/q" max_held: 1
+1 0 Broker.Subscribe hold: 2 name: "s/q" room: 1
 1 0 Broker.CreateStream hold: 3 name: "s/r" service: "s" peer: "s/q" $BYTES $SMALL
-2 0 Broker.Subscribe hold: 2 name: "s/r" max_held: 1
-1 0 Broker.ReplacePool hold: 3 serial: 1 $PAIR
+2 0 Broker.Subscribe hold: 2 name: "s/r" room: 1
+1 0 Broker.UpdateTable hold: 3 resize { $TWO_TENSORS }
 2 0 Broker.List streams: true service: "s"
 2 0 Client.Die
 )",
     R"(
-1 0 Broker.AdoptStream hold: 1 offer: 1 id: 5 seats { max_held: 1 }
-    stream { hold: 1 name: "a" $SMALL $READERS }
-    pools { first_generation: 1 generation: 1 $PAIR $B0 $B1 $B2 $B3 $B4 $B5 }
-    pools { first_generation: 2 generation: 2 $PAIR $B0 $B1 $B2 $B3 $B6 $B7 }
+1 0 Broker.AdoptStream hold: 1 offer: 1 id: 5 seats { room: 1 }
+    stream { hold: 1 name: "a" $BYTES $SMALL $READERS }
+    blocks { id: 1 first_slot: 0 count: 1 retired: true $MEMORY }
+    blocks { id: 2 first_slot: 1 count: 1 $MEMORY } blocks { id: 3 first_slot: 2 count: 1 $MEMORY }
+    blocks { id: 4 first_slot: 0 count: 1 $MEMORY }
 2 0 Broker.ReclaimSeat hold: 1 name: "a" stream: 5 key: 1
-2 0 Broker.KeepFrame hold: 2 attachment: 1 generation: 1 slot: 0
-2 0 Broker.KeepFrame hold: 3 attachment: 1 generation: 1 slot: 2
+2 0 Broker.KeepFrame hold: 2 attachment: 1 block: 0
+2 0 Broker.KeepFrame hold: 3 attachment: 1 block: 2
 0 0 Admin.ListStreams
 )",
     R"(
-1 0 Broker.AdoptStream hold: 1 offer: 1 id: 5 seats { max_held: 1 }
-    stream { hold: 1 name: "a" geometry { depth: 1 loans: 1 slots: 8 elastic: true } }
-    pools { first_generation: 1 generation: 3 $BYTES slots: [0, 1, 4] $B0 $B1 $B2 }
-1 0 Broker.Subscribe hold: 2 name: "a" max_held: 2
-1 0 Broker.AdoptStream hold: 3 offer: 2 id: 6 stream { hold: 3 name: "b" $SMALL }
-    pools { first_generation: 1 generation: 1 $BYTES }
-1 0 Broker.GetSeats hold: 1
+1 0 Broker.AdoptStream hold: 1 offer: 1 id: 5 seats { room: 1 backlog: 3 } epoch: 2
+    stream { hold: 1 name: "a" $BYTES geometry { depth: 1 loans: 1 slots: 64 elastic: true } }
+    blocks { id: 1 first_slot: 0 count: 8 $MEMORY } blocks { id: 2 first_slot: 8 count: 4 }
+1 0 Broker.Subscribe hold: 2 name: "a" room: 2
+1 0 Broker.AdoptStream hold: 3 offer: 2 id: 6 stream { hold: 3 name: "b" $BYTES $SMALL }
+1 0 Broker.UpdateTable hold: 1
 )"};
 
 }  // namespace
 
 std::vector<std::string> WellBehavedScripts() {
-  std::vector<std::pair<std::string, std::string>> macros = {
+  const std::string bytes = "tensors { dtype: DTYPE_UINT8 shape: 8 }";
+  const std::string pair = bytes + " tensors { dtype: DTYPE_UINT8 shape: 9 buffer: 1 }";
+  const std::vector<std::pair<std::string, std::string>> macros = {
       {"\n    ", " "},
-      {"$BYTES", "layout { tensors { dtype: DTYPE_UINT8 shape: 8 } }"},
-      {"$PAIR",
-       "layout { tensors { dtype: DTYPE_UINT8 shape: 8 } "
-       "tensors { dtype: DTYPE_UINT8 shape: 9 buffer: 1 } }"},
+      {"$BYTES", "layout { " + bytes + " }"},
+      {"$BYTE_TENSOR", bytes},
+      {"$PAIR", "layout { " + pair + " }"},
+      {"$TWO_TENSORS", pair},
+      {"$LARGE", "layout { tensors { dtype: DTYPE_UINT8 shape: 70000 } }"},
+      {"$MEMORY",
+       "layout: '" +
+           absl::CEscape(
+               ToProto(test::Must(Layout::Create(LayoutOf(test::Bytes(8))))).SerializeAsString()) +
+           "' buffers { memory: 'shm' }"},
       {"$SMALL", "geometry { depth: 1 loans: 1 slots: 3 }"},
       {"$READERS", "permissions { readers { users: 2 } }"}};
-  for (char id = '0'; id <= '7'; ++id) {
-    macros.emplace_back(std::string("$B") + id,
-                        std::string("buffers { memory: 'shm' id: ") + id + " }");
-  }
   std::vector<std::string> seeds;
   for (const char* script : kScripts) seeds.push_back(absl::StrReplaceAll(script, macros));
   return seeds;

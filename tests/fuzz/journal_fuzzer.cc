@@ -43,7 +43,7 @@ void AskAboutEverything(const Ledger& ledger) {
   for (const auto& [id, client] : tables.clients) daemon::ReportClient(ledger, client);
   for (const auto& [key, hold] : tables.holds) {
     Check(daemon::GrantOf(ledger, key).ok() || daemon::AttachmentOf(ledger, key).ok());
-    daemon::SeatsOf(ledger, key).IgnoreError();
+    daemon::TableOf(ledger, key, /*since=*/0).IgnoreError();
   }
 }
 

@@ -49,11 +49,13 @@ int LocalDaemon::BoardOf(const std::string& stream) {
 std::vector<stream::Seat> LocalDaemon::SeatsOf(const std::string& stream) {
   Transaction transaction(core());
   const daemon::Ledger& ledger = transaction.ledger();
-  MappedStream mapped =
+  const MappedStream mapped =
       Must(MappedStream::Map(ledger, core().object_manager(), ledger.tables().streams.at(stream)));
   std::vector<stream::Seat> seats;
   seats.reserve(mapped.subscribers.size());
-  for (MappedStream::Subscriber& each : mapped.subscribers) seats.push_back(std::move(each.seat));
+  for (const v1::HoldRecord* hold : mapped.holds)
+    seats.push_back(
+        Must(stream::Seat::Map(core().object_manager().Borrow(hold->subscriber().seat()))));
   return seats;
 }
 
@@ -62,8 +64,9 @@ v1::StreamInfo LocalDaemon::Inspect(const std::string& stream) {
   const daemon::Ledger& ledger = transaction.ledger();
   const v1::StreamRecord& record = ledger.tables().streams.at(stream);
   const MappedStream mapped = Must(MappedStream::Map(ledger, core().object_manager(), record));
-  for (const auto& [generation, slot] : mapped.UseOfPools().frames)
-    Check(mapped.board.IsSlot(slot));
+  // A block and an annex for each frame, whatever the window's word says.
+  Check(stream::BlocksInUse(mapped.board(), mapped.subscribers).size() <=
+        2 * mapped.board().geometry().slots());
   return Must(daemon::StreamReporter(core().object_manager()).Report(ledger, record));
 }
 

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <utility>
 
 #include "daemon/memory/memfd_allocator.h"
@@ -78,35 +77,31 @@ std::vector<UniqueFd> OfferedFiles::For(const v1::CreateStreamRequest& request, 
   return ForSlots(request.layout(), request.geometry().slots(), flaw);
 }
 
-std::vector<UniqueFd> OfferedFiles::For(const v1::ReplacePoolRequest& request, uint32_t slots,
+std::vector<UniqueFd> OfferedFiles::For(const v1::UpdateTableRequest& request, uint32_t slots,
                                         Flaw flaw) {
-  return ForSlots(request.layout(), request.has_import() ? 1 : slots, flaw);
+  return request.has_resize() ? ForSlots(request.resize(), slots, flaw)
+                              : ForSlots(request.add().layout(), 1, flaw);
 }
 
-std::vector<UniqueFd> OfferedFiles::For(v1::AdoptStreamRequest& request, Flaw flaw) {
+std::vector<UniqueFd> OfferedFiles::For(const v1::AdoptStreamRequest& request, Flaw flaw) {
   const absl::StatusOr<stream::Geometry> geometry = wire::ToGeometry(request.stream().geometry());
   if (!geometry.ok()) return {};
   std::vector<UniqueFd> fds;
   fds.push_back(Memfd(stream::Board::SizeFor(*geometry)));
   for (int key = 1; key <= request.seats_size(); ++key) {
     fds.push_back(Memfd(sizeof(stream::SeatWords)));
-    Must(stream::Seat::Map(fds.back().get(), 1)).words().key = key;
+    Must(stream::Seat::Map(fds.back().get())).words().key = key;
     auto [doorbell, ear] = SocketPair();
     fds.push_back(std::move(doorbell));
     if (flaw != Flaw::kHungUp) doorbell_ears_.push_back(std::move(ear));
   }
-  std::map<uint64_t, uint64_t> ids;  // By label.
-  for (v1::Pool& pool : *request.mutable_pools()) {
-    const std::vector<BufferSpec> specs = BuffersOf(pool.layout());
-    size_t index = 0;
-    for (v1::Buffer& buffer : *pool.mutable_buffers()) {
-      const BufferSpec& spec = specs[index++ % specs.size()];
-      const auto [id, is_new] = ids.try_emplace(buffer.id(), ids.size());
-      if (flaw != Flaw::kIdsAsWritten) buffer.set_id(id->second);
-      if (!is_new) continue;
-      fds.push_back(Memfd(geometry->packed()
-                              ? stream::PackedStride(spec.size, spec.alignment) * geometry->slots()
-                              : spec.size));
+  for (const v1::Block& block : request.blocks()) {
+    v1::Layout layout;
+    const std::vector<BufferSpec> specs =
+        BuffersOf(layout.ParseFromString(block.layout()) ? layout : v1::Layout());
+    for (int index = 0; index < block.buffers_size(); ++index) {
+      const BufferSpec& spec = specs[index % specs.size()];
+      fds.push_back(Memfd(stream::BlockBytes(spec.size, spec.alignment, block.count())));
     }
   }
   return Spoiled(std::move(fds), flaw);

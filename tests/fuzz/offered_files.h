@@ -22,8 +22,7 @@ enum class Flaw : uint8_t {
   kUnsealed,
   kReadOnly,
   kSocket,
-  kHungUp,        // The doorbells have nobody at their other ends.
-  kIdsAsWritten,  // See OfferedFiles::For.
+  kHungUp,  // The doorbells have nobody at their other ends.
   kCount
 };
 
@@ -31,11 +30,10 @@ class OfferedFiles {
  public:
   std::vector<UniqueFd> For(const v1::AllocateRequest& request, Flaw flaw);
   std::vector<UniqueFd> For(const v1::CreateStreamRequest& request, Flaw flaw);
-  // For the slots of a stream that has this many.
-  std::vector<UniqueFd> For(const v1::ReplacePoolRequest& request, uint32_t slots, Flaw flaw);
-  // It takes the buffers' ids for labels, and numbers them in order of appearance, as the daemon
-  // requires. The Nth seat has the key N, from 1.
-  std::vector<UniqueFd> For(v1::AdoptStreamRequest& request, Flaw flaw);
+  // A new layout is for the slots of a stream that has this many.
+  std::vector<UniqueFd> For(const v1::UpdateTableRequest& request, uint32_t slots, Flaw flaw);
+  // The Nth seat has the key N, from 1.
+  std::vector<UniqueFd> For(const v1::AdoptStreamRequest& request, Flaw flaw);
 
  private:
   std::vector<UniqueFd> doorbell_ears_;

@@ -1,6 +1,8 @@
 // An input is the bytes of a seat. A publisher's writer and the daemon read it, while a sound
 // subscriber must get every frame and keep the one that it holds.
 
+#include <numeric>
+
 #include "shm/stream/reader.h"
 #include "shm/stream/writer.h"
 #include "tests/fuzz/fuzzer.h"
@@ -30,11 +32,16 @@ struct Stage {
                                            Must(client.Subscribe("s", {.max_held = kMaxHeld}))};
   int board_fd = daemon.BoardOf("s");
   stream::Reader sound{
-      {.board = MapBoard(), .seat = std::move(daemon.SeatsOf("s").front()), .lossless = false}};
-  stream::SubscriberEntries entries = [this] {
-    stream::SubscriberEntries made;
-    for (stream::Seat& seat : daemon.SeatsOf("s"))
-      made.emplace_back(new stream::SubscriberEntry{.seat = std::move(seat), .lossless = false});
+      MapBoard(),
+      std::make_shared<stream::OwnSeat>(stream::OwnSeat{std::move(daemon.SeatsOf("s").front())}),
+      /*backlog=*/0};
+  std::vector<stream::SubscriberEntry> entries = [this] {
+    std::vector<stream::SubscriberEntry> made;
+    for (stream::Seat& seat : daemon.SeatsOf("s")) {
+      made.push_back({.link = std::make_shared<stream::SeatLink>(std::move(seat)),
+                      .room = made.empty() ? 2 : kMaxHeld,
+                      .backlog = kGeometry.depth()});
+    }
     return made;
   }();
 };
@@ -45,28 +52,33 @@ void Overwrite(const stream::Seat& seat, std::string bytes) {
 }
 
 void PublishPast(const Stage& stage, std::string_view input, bool lossless) {
-  stream::SubscriberEntry& broken = *stage.entries.back();
-  broken.lossless = lossless;
+  std::vector<stream::SubscriberEntry> entries = stage.entries;
+  entries.back().lossless = lossless;
+  stream::SeatLink& broken = *entries.back().link;
   broken.rung = broken.woken = 0;
   Overwrite(broken.seat, std::string(input));
   Overwrite(stage.sound.seat(), "");
-  stage.sound.board().head() = 0;
+  stage.sound.board().SetWindow({});
   stream::Writer writer(stage.MapBoard());
-  stream::SubscriberEntries entries = stage.entries;
   writer.SwapSubscribers(entries);
+  writer.set_least_window(1);  // So that the seats decide how long it is.
+  stream::LendingOrder order{.slots = std::vector<uint32_t>(kGeometry.slots()), .batch = 3};
+  std::iota(order.slots.begin(), order.slots.end(), 0);
+  writer.SwapOrder(order);
 
   stream::Claimed held;
   for (uint32_t frame = 0; frame <= kGeometry.slots(); ++frame) {
-    if (const auto blocker = writer.Blocker()) {
-      Check(lossless && blocker.get() == &broken);  // The publisher allowed that.
-      return blocker->AwaitCursor(writer.WantedCursor(), Deadline::At(0));
+    if (const stream::SubscriberEntry* blocker = writer.Blocker()) {
+      Check(lossless && blocker->link.get() == &broken);  // The publisher allowed that.
+      return broken.AwaitCursor(blocker->WantedCursor(writer.window().head), Deadline::At(0));
     }
-    Check(writer.HasFreeSlot());
-    const uint32_t slot = writer.Lend(/*generation=*/1);
+    writer.FindFreeSlots([](uint32_t) { return true; });
+    Check(writer.KnowsFreeSlot());
+    const uint32_t slot = writer.Lend();
     Check(!held || slot != held.slot);
     const uint64_t sequence = writer.Publish(slot);
     writer.Return(slot);
-    const stream::Claimed taken = stage.sound.TakeNext(stage.sound.head(), held ? 1 : 0);
+    const stream::Claimed taken = stage.sound.TakeNext(held ? 1 : 0);
     Check(taken.sequence == sequence && taken.slot == slot);
     stage.sound.Pass(sequence);
     if (!held) held = taken;
@@ -78,7 +90,8 @@ void PublishPast(const Stage& stage, std::string_view input, bool lossless) {
 std::vector<std::string> Seeds() {
   stream::SeatWords words{};
   words.admitted = 1;
-  words.asleep = words.armed = 1;
+  words.asleep = words.armed = words.forward_only = 1;
+  words.awaited = 1;
   words.cursor = uint64_t{1} << 40;
   for (uint32_t claim = 0; claim <= kMaxHeld; ++claim) words.claims[claim] = claim + 1;
   return {{reinterpret_cast<char*>(&words), reinterpret_cast<char*>(&words + 1)}};

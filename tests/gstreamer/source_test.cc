@@ -27,7 +27,8 @@ class GStreamerSource : public GStreamerTest {
 
   void Create(const LayoutSpec& layout) {
     publisher_.reset();
-    publisher_ = Must(Connect().CreateStream("video", {.layout = layout, .wait = kPatience}));
+    publisher_ = Must(
+        Connect().CreateStream("video", {.layout = layout, .slots = slots_, .wait = kPatience}));
     Must(publisher_->WaitForSubscribers(1, kPatience));
   }
 
@@ -48,6 +49,7 @@ class GStreamerSource : public GStreamerTest {
   std::optional<Harness> source_;
   std::optional<Publisher> publisher_;
   uint32_t seed_ = 0;
+  uint32_t slots_ = 0;  // Given, so that even small frames have descriptors, which show no copy.
 };
 
 TEST_F(GStreamerSource, WrapsPaddedPlanesInOneDescriptorOrTwo) {
@@ -79,6 +81,7 @@ TEST_F(GStreamerSource, FollowsOddSizesAndPlainTensors) {
 }
 
 TEST_F(GStreamerSource, CopiesOnlyForADownstreamThatWouldMisreadTheRows) {
+  slots_ = 16;
   Start(Rgb(33, 17, {.row_alignment = 4}), "", /*reads_meta=*/false);
   const std::string caps = "video/x-raw,format=RGB,width=33,height=17";
   EXPECT_TRUE(gst_is_fd_memory(gst_buffer_peek_memory(ExpectCrosses(caps).get(), 0)));
@@ -102,6 +105,7 @@ TEST_F(GStreamerSource, RefusesAStreamThatIsNotVideo) {
 }
 
 TEST_F(GStreamerSource, APartOfABufferOutlivesTheElement) {
+  slots_ = 16;
   Start(Gray8(8, 8));
   const Ref<GstBuffer> part(
       gst_buffer_copy_region(ExpectCrosses(kTinyGray).get(), GST_BUFFER_COPY_MEMORY, 8, 16));
@@ -123,6 +127,7 @@ TEST_F(GStreamerSource, AWriterDownstreamGetsACopy) {
 }
 
 TEST_F(GStreamerSource, CopiesWhileDownstreamKeepsEveryFrame) {
+  slots_ = 16;
   Start(Gray8(8, 8), "max-held=3");
   std::vector<Ref<GstBuffer>> kept;
   for (int i = 0; i < 10; ++i) {
@@ -146,6 +151,7 @@ TEST_F(GStreamerSource, WaitsForDownstreamToLetGoAndMarksTheGap) {
 }
 
 TEST_F(GStreamerSource, NeedsNoDaemonForAnySlot) {
+  slots_ = 16;
   Start(Gray8(8, 8));
   ExpectCrosses(kTinyGray);
   kill(daemon_.process().pid(), SIGSTOP);

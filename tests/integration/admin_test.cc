@@ -34,7 +34,8 @@ TEST_F(AdminTest, ShowsEveryKindOfHolderAndNoSecret) {
 }
 
 TEST_F(AdminTest, PagesCoverEachBufferOnce) {
-  const Publisher publisher = Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(8))}));
+  const Publisher publisher =
+      Must(Connect().CreateStream("s", {.layout = LayoutOf(Bytes(8)), .slots = 16}));
   v1::PageRequest request;
   request.set_page_size(4);
   std::set<uint64_t> ids;
@@ -101,7 +102,7 @@ TEST_F(AdminTest, GivesEachSubscribersRateLagAndDrops) {
 
 TEST_F(AdminTest, TopShowsStreamsAndClientsAgainAndAgain) {
   const Publisher publisher =
-      Must(Connect().CreateStream("say \"hi\"", {.layout = LayoutOf(Bytes(8))}));
+      Must(Connect().CreateStream("say \"hi\"", {.layout = LayoutOf(Bytes(8)), .slots = 16}));
   Process top({ProgramPath("tbctl"), "top", "--interval", "0.1"});
   for (int views = 0; views < 2;) views += top.ReadLine().starts_with("16 buffers") ? 1 : 0;
   top.Signal(SIGINT);

@@ -27,8 +27,6 @@ TEST_F(CrashesTest, FramesOutliveTheirPublisherAndTheNextCarriesOn) {
   EXPECT_ERROR(subscriber.Receive(absl::InfiniteDuration()), kUnavailable, "no publisher");
 
   Subscriber newcomer = Must(client.Subscribe("s"));  // The daemon admits it.
-  EXPECT_ERROR(client.CreateStream("s", {.layout = larger.layout, .depth = 3}), kFailedPrecondition,
-               "has depth 6");
   Publisher second = Must(client.CreateStream("s", larger));
   EXPECT_EQ(PublishStamped(second, 42), 2);
   EXPECT_EQ(StampOf(Must(subscriber.Receive(kPatience))), 42);

@@ -192,7 +192,7 @@ TEST_F(ForkTest, InheritedStreamsNameTheCureAndNothingPassesExec) {
 TB_ROLE(ForkWithEveryKindOfEnd) {
   const Client client = Connect();
   const Layout layout = Must(Layout::Create(LayoutOf(Bytes(64))));
-  Publisher publisher = Must(client.CreateStream("s", {.layout = layout.spec()}));
+  Publisher publisher = Must(client.CreateStream("s", {.layout = layout.spec(), .slots = 16}));
   Subscriber first = Must(client.Subscribe("s"));
   Subscriber second = Must(client.Subscribe("s"));
   TimeJoin join = Must(TimeJoin::Create({&first, &second}));

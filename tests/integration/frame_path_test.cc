@@ -15,14 +15,14 @@ class FramePathTest : public StreamFixture {
   void Start(const StreamOptions& stream = {}, const SubscribeOptions& subscribe = {}) {
     publisher_ = Create("s", stream);
     subscriber_ = Join(subscribe);
-    RunUntilLean();
+    RunUntilFast();
   }
   void TearDown() override {
     subscriber_.reset();
     publisher_.reset();
     StreamFixture::TearDown();
   }
-  void RunUntilLean() {
+  void RunUntilFast() {
     for (uint32_t frame = 0; frame < 3 * BiasedMutex::kStreakForBias; ++frame) {
       const uint64_t stamp = Publish();
       ASSERT_EQ(StampOf(Receive()), stamp);
@@ -105,7 +105,7 @@ TEST_F(FramePathTest, EachChangeOfLayoutReachesItsFrames) {
   EXPECT_EQ(size_of_next(), 4096);
 
   for (const int64_t size : {128, 65536, 4096}) {
-    RunUntilLean();
+    RunUntilFast();
     Loan earlier = Must(publisher_->Acquire());
     const size_t earlier_size = earlier.layout().total_bytes();
     ASSERT_OK(publisher_->SetLayout(LayoutOf(Bytes(size))));
@@ -144,7 +144,7 @@ TEST_F(FramePathTest, AViewKeepsAPublishedLoanOutAndCannotWrite) {
 }
 
 TEST_F(FramePathTest, HeldFramesStayWholeUpToTheLimit) {
-  Start();
+  Start({}, {.max_held = 2});
   Publish(), Publish();
   const Frame first = Receive(), second = Receive();
   for (int frame = 0; frame < 200; ++frame) Publish();
@@ -199,7 +199,7 @@ TEST_F(FramePathTest, AnotherThreadDropsFramesAndReturnsALoanThatIsAwaited) {
       Receive(), Must(publisher_->Acquire()));
   EXPECT_OK(publisher_->Acquire(kPatience));
   EXPECT_EQ(worker.get(), last_);
-  RunUntilLean();
+  RunUntilFast();
 }
 
 TEST_F(FramePathTest, NoFrameIsTornWhileOthersJoinAndLookIn) {
@@ -213,7 +213,7 @@ TEST_F(FramePathTest, NoFrameIsTornWhileOthersJoinAndLookIn) {
       EXPECT_GE(publisher_->subscriber_count(), 2);
     }
   });
-  while (visits.wait_for(std::chrono::seconds(0)) != std::future_status::ready) RunUntilLean();
+  while (visits.wait_for(std::chrono::seconds(0)) != std::future_status::ready) RunUntilFast();
   visits.get();
 }
 

@@ -89,7 +89,7 @@ TEST_F(HealingTest, FramesOfEarlierPoolsStayInTheWindow) {
 }
 
 TEST_F(HealingTest, AFrameFromBeforeTheRestartHasADescriptorOnlyIfThatWasKept) {
-  Publisher publisher = Create();
+  Publisher publisher = CreateLarge();
   Subscriber plain = Join();
   Subscriber keeping = Join({.keep_descriptors = true});
   const auto descriptor = [](const Frame& frame) { return Must(frame.shared_buffer()).fd(); };
@@ -114,6 +114,38 @@ TEST_F(HealingTest, APackedStreamHealsAfterItsClientHasGone) {
   Restart();
   Subscriber late = Join({.wait = kPatience, .history = 500});
   EXPECT_EQ(NextStamp(late), 1);
+}
+
+TEST_F(HealingTest, ALosslessPrefixSubscriberLosesAndRepeatsNothing) {
+  Publisher publisher = CreateLarge("s", {.allow_lossless = true});
+  PrefixSubscriber all = Must(Connect().SubscribeAll("", {.delivery = Delivery::kLossless}));
+  uint64_t last = 0;
+  for (int restart = 0; restart < 4; ++restart) {
+    PublishUpTo(publisher, last + 1, last + 2);
+    Must(publisher.SetLayout(LayoutOf(Bytes(kLarge << (restart + 1)))));
+    PublishStamped(publisher, last + 3);
+    daemon_.Kill();
+    PublishStamped(publisher, last + 4);
+    daemon_.Start();
+    ASSERT_TRUE(Heals(1));
+    for (int frame = 0; frame < 4; ++frame)
+      ASSERT_EQ(StampOf(Must(all.Receive(kPatience))), ++last);
+    EXPECT_EQ(Counts(all), std::tuple(last, 0, 0));
+  }
+}
+
+TEST_F(HealingTest, AFrameInMemoryThatIsNotMappedWaitsForTheNextDaemon) {
+  Publisher publisher = CreateLarge();
+  Subscriber subscriber = Join();
+  for (uint64_t stamp = 1; stamp <= 5; ++stamp) {
+    Must(publisher.SetLayout(LayoutOf(Bytes(kLarge << stamp))));
+    daemon_.Kill();  // Perhaps before the subscriber has the new memory.
+    PublishStamped(publisher, stamp);
+    auto frame = std::async(std::launch::async, [&] { return subscriber.Receive(kPatience); });
+    daemon_.Start();
+    EXPECT_EQ(StampOf(Must(frame.get())), stamp);
+    ASSERT_TRUE(Heals(1));
+  }
 }
 
 TEST_F(HealingTest, ADeadLosslessSubscriberBlocksNobodyThoughThereIsNoDaemon) {
@@ -186,7 +218,7 @@ TEST_F(HealingTest, ASubscriberMovesToAStreamThatIsCreatedAgain) {
 }
 
 TEST_F(HealingTest, TheOldPoolGoesWhicheverThreadReceivedFromIt) {
-  Process first = Spawn("PublishOnCue", {"s"});
+  Process first = Spawn("PublishOnCue", {"s", std::to_string(kLarge)});
   first.ReadLine();
   Subscriber subscriber = Join();
   first.WriteLine("1");
@@ -266,7 +298,7 @@ TEST_F(HealingTest, PastTheShareOfDescriptorsAStreamGetsANewPoolOrStaysOrphanedA
 class HealingCallTest : public HealingTest {
  protected:
   void SetUp() override {
-    publisher_ = Create();
+    publisher_ = CreateLarge();
     subscriber_ = Join();
     PublishStamped(*publisher_, 1);
     frame_ = Must(subscriber_->Receive(kAtOnce));
@@ -294,7 +326,7 @@ TEST_F(HealingCallTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
     daemon_.process().Signal(SIGCONT);
   });
-  Must(publisher_->SetLayout(LayoutOf(Bytes(1 << 16))));
+  Must(publisher_->SetLayout(LayoutOf(Bytes(2 * kLarge))));
   Must(frame_->Bind("kept"));
   EXPECT_FALSE(publisher_->orphaned() || subscriber_->orphaned());
   EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 1);

@@ -47,19 +47,33 @@ TEST_F(MetadataTest, ALoanThatIsDroppedLeavesNone) {
   EXPECT_EQ(Must(Must(subscriber.Receive(kAtOnce)).metadata()).size(), 0);
 }
 
+TEST_F(MetadataTest, NeedsNoOptionAndMayOutgrowOne) {
+  for (const uint32_t bytes : {0, 100}) {
+    const std::string name = std::to_string(bytes);
+    Publisher publisher = Create(name, {.metadata_bytes = bytes});
+    Subscriber subscriber = Join({}, name);
+    std::vector<std::pair<int, Frame>> held;
+    for (const int regions : {1, 9, 0, 256, 2}) {
+      Loan loan = Must(publisher.Acquire());
+      ASSERT_OK(loan.SetMetadata(Detections(regions)));
+      Must(publisher.Publish(std::move(loan)));
+      held.emplace_back(regions, Must(subscriber.Receive(kPatience)));
+    }
+    for (const auto& [regions, frame] : held)
+      EXPECT_TRUE(Must(frame.metadata()) == Detections(regions)) << regions;
+  }
+}
+
 TEST_F(MetadataTest, EachLimitIsNamedAndLeavesWhatTheLoanHad) {
   Publisher publisher = Create("s", {.metadata_bytes = 100});
   Subscriber subscriber = Join();
   Loan loan = Must(publisher.Acquire());
   ASSERT_OK(loan.SetMetadata(Detections(1)));
   EXPECT_ERROR(loan.SetMetadata(Detections(257)), kInvalidArgument, "the limit is 256");
-  EXPECT_ERROR(loan.SetMetadata(Detections(9)), kInvalidArgument, "metadata_bytes is 100");
   EXPECT_ERROR(loan.SetMetadata({.regions = {{.label = "\x1b[2J"}}}), kInvalidArgument, "UTF-8");
   Must(publisher.Publish(std::move(loan)));
   EXPECT_TRUE(Must(Must(subscriber.Receive(kAtOnce)).metadata()) == Detections(1));
 
-  EXPECT_ERROR(Must(Create("none").Acquire()).SetMetadata(Detections(1)), kFailedPrecondition,
-               "metadata_bytes");
   EXPECT_ERROR(Connect().CreateStream(
                    "large", {.layout = LayoutOf(Bytes(1)), .metadata_bytes = (256 << 10) + 1}),
                kInvalidArgument, "262144");

@@ -89,8 +89,11 @@ TEST_F(PrefixSubscriberTest, BusyStreamsTakeTurnsAndOneThatIsFullHoldsNoOtherUp)
   for (int frame = 0; frame < 2; ++frame)
     EXPECT_EQ(Must(all.Receive(kAtOnce)).stream_name(), "s33");
   held.clear();
-  for (int frame = 0; frame < 138; ++frame)
-    ASSERT_EQ(StampOf(Must(all.Receive(kAtOnce))), 2 + frame / 69);
+  std::vector<uint64_t> stamps;
+  while (stamps.size() < 138) stamps.push_back(StampOf(Must(all.Receive(kAtOnce))));
+  EXPECT_EQ(std::ranges::count(stamps, 2), 69);
+  // Sixteen streams are polled before the rest are asked after, so only those can get a turn ahead.
+  EXPECT_LE(std::count(stamps.begin(), stamps.begin() + 69, 3), 16);
 
   const int fd = all.fd();
   EXPECT_TRUE(FallsQuiet(all));

@@ -145,27 +145,21 @@ TEST_F(RestartTest, UnreadableStateMeansAnEmptyStartNotACrashLoop) {
   EXPECT_OK(Connect().Open("after"));
 }
 
-TB_ROLE(HoldAndStreamToItself) {
+TB_ROLE(HoldNamedAndUnnamed) {
   const Client client = Connect();
   const Tensor held = Must(client.CreateTensor(Bytes(4096)));
+  const Tensor unnamed = Must(client.CreateTensor(Bytes(4096)));
   Stamp(held, 1);
   Must(held.Bind("name"));
   Say(Must(held.Share()));
-  Publisher publisher = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(8)), .slots = 10}));
-  Subscriber subscriber = Must(client.Subscribe("s"));
-  Say("streaming");
-  for (uint64_t stamp = 1; !Listen().empty(); ++stamp) {
-    PublishStamped(publisher, stamp);
-    Say(std::to_string(StampOf(Must(subscriber.Receive(kPatience)))));
-  }
+  Listen();
 }
 
-// The records of version 1 had the same form, so only the journal's header has to change.
-TEST_F(RestartTest, AProgramOfAnEarlierProtocolKeepsItsMemoryUntilItExitsAndItsStreamsNameIsFree) {
-  Process earlier = Spawn("HoldAndStreamToItself");
+// The state is this release's with the number of version 1, which differs only in its streams.
+TEST_F(RestartTest, AProgramOfAnEarlierProtocolKeepsItsMemoryUntilItExits) {
+  Process earlier = Spawn("HoldNamedAndUnnamed");
   const std::string ticket = earlier.ReadLine();
-  ASSERT_EQ(earlier.ReadLine(), "streaming");
-  earlier.Stop();  // It has this release's library, and would heal its stream.
+  earlier.Stop();  // It has this release's library, and would connect again.
   daemon_.Kill();
   ASSERT_EQ(pwrite(daemon_.store().Peek("j0"), "\1", 1, 8), 1);
   daemon_.Start();
@@ -175,15 +169,9 @@ TEST_F(RestartTest, AProgramOfAnEarlierProtocolKeepsItsMemoryUntilItExitsAndItsS
   Restart();  // It must not take this client for an earlier one too.
   EXPECT_OK(named.Share());
   EXPECT_EQ(StampOf(Must(client.Redeem(ticket))), 1);
-  EXPECT_EQ(daemon_.Stats().buffers(), 11);
-
-  const Publisher ours = Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(8)), .slots = 9}));
-  earlier.Signal(SIGCONT);
-  earlier.WriteLine("publish");
-  EXPECT_EQ(earlier.ReadLine(), "1");
-  EXPECT_EQ(daemon_.Stats().buffers(), 20);
+  EXPECT_EQ(daemon_.Stats().buffers(), 2);
   earlier.Kill();
-  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().buffers() == 10; }));
+  EXPECT_TRUE(Eventually([&] { return daemon_.Stats().buffers() == 1; }));
 }
 
 TEST_F(RestartTest, LostDescriptorCostsOnlyWhatNeededIt) {

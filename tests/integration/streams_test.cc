@@ -107,10 +107,10 @@ TEST_F(StreamsTest, RefusesBadGeometry) {
     return Connect().CreateStream("s",
                                   {.layout = LayoutOf(Bytes(8)), .depth = depth, .slots = slots});
   };
-  EXPECT_ERROR(create(0, 16), kInvalidArgument, "depth is 0");
-  EXPECT_ERROR(create(14, 16), kInvalidArgument, "at least 17");
+  EXPECT_ERROR(create(14, 16), kInvalidArgument, "needs 17");
   EXPECT_ERROR(create(6, 1025), kInvalidArgument, "1024");
-  EXPECT_ERROR(Connect().Subscribe("s", {.max_held = 0}), kInvalidArgument, "max_held");
+  EXPECT_ERROR(Connect().Subscribe("s", {.max_held = 257}), kInvalidArgument, "max_held");
+  EXPECT_ERROR(Connect().Subscribe("s", {.backlog = 1001}), kInvalidArgument, "backlog");
   EXPECT_ERROR(Connect().Subscribe("s", {.wait = kAtOnce}), kNotFound, "no stream \"s\"");
 }
 
@@ -223,25 +223,25 @@ TEST_F(StreamsTest, SmallerLayoutStaysInThePool) {
   EXPECT_EQ(daemon_.Stats().buffers(), 1);
 }
 
-TEST_F(StreamsTest, LargerLayoutMakesANewPoolAndTheOldOneGoesWithItsLastFrame) {
+TEST_F(StreamsTest, LargerLayoutGetsNewMemoryAndTheOldGoesWithItsLastFrame) {
   Publisher publisher = Create();
   Subscriber subscriber = Join();
   PublishUpTo(publisher, 1, 2);
   std::optional<Frame> old = Must(subscriber.Receive(kAtOnce));
   ASSERT_OK(publisher.SetLayout(LayoutOf(Bytes(65536))));
   PublishStamped(publisher, 3);
-  EXPECT_EQ(StampOf(Must(Join().Take(2))), 2);  // A newcomer can still reach the old generation.
+  EXPECT_EQ(StampOf(Must(Join().Take(2))), 2);  // A newcomer can still reach the old memory.
   PublishUpTo(publisher, 4, 100);
   const Frame large = Must(subscriber.Receive(kAtOnce));
   EXPECT_EQ(large.layout().total_bytes(), 65536);
   EXPECT_EQ(StampOf(large), large.sequence());
   EXPECT_EQ(old->layout().total_bytes(), 4096);
   EXPECT_EQ(StampOf(*old), 1);
-  EXPECT_EQ(daemon_.Stats().buffers(), 32);
+  EXPECT_EQ(daemon_.Stats().buffers(), 2);
   old.reset();
   EXPECT_TRUE(Eventually([&] {
     const v1::Stats stats = daemon_.Stats();
-    return stats.buffers() == 16 && stats.lingering_bytes() == 0;
+    return stats.buffers() == 1 && stats.lingering_bytes() == 0;
   }));
 }
 

@@ -48,16 +48,37 @@ inline announce(newest) {
   }
 }
 
-/* `newest` is the publisher's own copy of head. */
+inline advance_head() { d_step { head++; tail = (tail + DEPTH <= head -> tail + 1 : tail) } }
+
+inline keep_pending(seats, seat) {
+#ifndef MUTANT_TRIMS_PENDING
+  oldest = (HAS(seats & ~LATEST, seat) && WANTED(seat) < oldest -> WANTED(seat) : oldest)
+#else
+  skip
+#endif
+}
+
+/* `newest` is the publisher's own copy of head, and `oldest` of tail. */
 inline find_free_slots(newest) {
+#ifdef ADAPTS
+  oldest = newest;
+  EACH_SEAT(keep_pending, applied);
+#ifndef MUTANT_NO_TRIM_FENCE
+  tail = (oldest > tail -> oldest : tail);
+#endif
+#endif
   d_step {
     free_list = (BIT(SLOTS) - 1) & ~loans;
     for (n : 0 .. DEPTH - 1) {
-      free_list = (newest > n -> free_list & ~BIT(ring_slot[(newest - n) % RING]) : free_list)
+      free_list = (newest > n && newest - n >= tail && newest - n >= oldest ->
+                   free_list & ~BIT(ring_slot[(newest - n) % RING]) : free_list)
     }
     skip
   };
-  EACH_SEAT(exclude_claims, applied)
+  EACH_SEAT(exclude_claims, applied);
+#ifdef ADAPTS
+  d_step { tail = (oldest > tail -> oldest : tail); oldest = 0 }
+#endif
 }
 
 #ifdef MUTANT_LENDS_FENCED
@@ -191,18 +212,18 @@ inline publish() {
   ring_sequence[(head + 1) % RING] = head + 1;
 #if defined(MUTANT_NO_PUBLISH_FENCE)
   EACH_SEAT(ring, applied);
-  head++;
+  advance_head();
 #elif defined(MUTANT_NO_SCAN_FENCE)
   look_ahead(head + 1);
-  head++;
+  advance_head();
   EACH_SEAT(ring, applied);
 #elif defined(MUTANT_ANNOUNCE_BEFORE_HEAD)
   announce(head + 1);
-  head++;
+  advance_head();
   EACH_SEAT(ring, applied);
   look_ahead(head);
 #else
-  head++;
+  advance_head();
   announce(head);
   EACH_SEAT(ring, applied);
   look_ahead(head);
@@ -218,7 +239,7 @@ inline attach() {
 }
 
 active proctype Caller() {
-  byte slot, loans, loan_count, slowest, blocker;
+  byte slot, loans, loan_count, slowest, blocker, oldest;
   do
   :: HAS(publisher_threads, 0) ->
      {
@@ -239,7 +260,7 @@ active proctype Caller() {
        d_step {
          publisher_dead ->
          for (n : 0 .. SEATS - 1) { waits_on_progress[n] = false; progress_loaded[n] = false }
-         slot = 0; loans = 0; loan_count = 0; slowest = 0; blocker = 0;
+         slot = 0; loans = 0; loan_count = 0; slowest = 0; blocker = 0; oldest = 0;
          publisher_threads = publisher_threads & ~BIT(0)
        }
      }

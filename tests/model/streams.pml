@@ -3,6 +3,7 @@
  *
  * CMakeLists.txt sets the sizes below for each run. ENDS lets a publisher end the stream,
  * BY_SEQUENCE lets a subscriber take frames out of turn, and DEVICE lets it leave one to a device.
+ * With ADAPTS the window drops frames that no subscriber wants.
  * A MUTANT_* macro breaks one rule. One without a memory fence makes the store after the load. */
 
 #ifndef DEPTH
@@ -58,7 +59,7 @@ hidden byte slot_reused, publisher_starved, wakeup_lost, frame_lost;
 #define FAULT(name, condition) assert(name || !(condition))
 
 /* The board. */
-byte head;
+byte head, tail = 1; /* One word has both. */
 byte ring_sequence[RING], ring_slot[RING];
 byte presence = 1;
 #define LIVE 0
@@ -89,7 +90,7 @@ bool locked, has_applied;
 byte applied, dismissed, free_list, slowest_cursor;
 
 /* What each subscriber last loaded. */
-byte seen_admitted[SEATS], seen_presence[SEATS], seen_head[SEATS];
+byte seen_admitted[SEATS], seen_presence[SEATS], seen_head[SEATS], seen_tail[SEATS];
 
 /* For the checks alone. */
 byte contents[SLOTS];     /* The frame in each slot, or 0. */

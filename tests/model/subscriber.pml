@@ -5,7 +5,7 @@
                  head != seen_head[me])
 
 inline forget() {
-  seen_admitted[me] = 0; seen_presence[me] = 0; seen_head[me] = 0;
+  seen_admitted[me] = 0; seen_presence[me] = 0; seen_head[me] = 0; seen_tail[me] = 0;
   claim = 0; slot = 0; sequence = 0
 }
 
@@ -82,7 +82,7 @@ inline pass() {
 #ifdef MUTANT_NO_TAKE_RECHECK
 #define STILL_IN_WINDOW true
 #else
-#define STILL_IN_WINDOW (sequence + DEPTH > head)
+#define STILL_IN_WINDOW (sequence >= tail)
 #endif
 
 inline give() {
@@ -130,21 +130,21 @@ inline receive() {
 #endif
   fi;
 #ifdef MUTANT_HEAD_BEFORE_PRESENCE
-  seen_head[me] = head;
+  d_step { seen_head[me] = head; seen_tail[me] = tail };
   seen_presence[me] = presence;
 #else
   seen_presence[me] = presence;
-  seen_head[me] = head;
+  d_step { seen_head[me] = head; seen_tail[me] = tail };
 #endif
   if
   :: d_step {
        seen_admitted[me] != 0 && WANTED(me) <= seen_head[me] ->
        if
        :: HAS(LATEST, me) -> sequence = seen_head[me]
-       :: !HAS(LATEST, me) && WANTED(me) + DEPTH > seen_head[me] -> sequence = WANTED(me)
-       :: else -> sequence = seen_head[me] + 1 - DEPTH
+       :: !HAS(LATEST, me) && WANTED(me) >= seen_tail[me] -> sequence = WANTED(me)
+       :: else -> sequence = seen_tail[me]
        fi;
-       seen_presence[me] = 0; seen_head[me] = 0
+       seen_presence[me] = 0; seen_head[me] = 0; seen_tail[me] = 0
      };
      take();
      pass()
@@ -156,7 +156,7 @@ inline receive() {
        :: sequence = seen_head[me]
        :: DEPTH > 1 && seen_head[me] > 1 -> sequence = seen_head[me] - 1
        fi;
-       seen_presence[me] = 0; seen_head[me] = 0
+       seen_presence[me] = 0; seen_head[me] = 0; seen_tail[me] = 0
      };
      take();
      if

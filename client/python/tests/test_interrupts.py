@@ -11,7 +11,7 @@ from support import PATIENCE, eventually, python
 
 PUBLISHER = """
     import time
-    publisher = tb.connect().create_stream("theirs", tb.TensorSpec([], "int64"))
+    publisher = tb.connect().create_stream("theirs", tb.TensorSpec([], "int64"), slots=16)
     publisher.publish_copy(1)
     print(flush=True)
     time.sleep(1000)

@@ -111,7 +111,7 @@ def test_an_idle_loop_sleeps(client, start):
     publisher = client.create_stream("s", tb.TensorSpec([], "int8"))
     waiter = start(python("next(tb.connect().subscribe('s'))"))
     publisher.wait_for_subscribers(timeout=PATIENCE)
-    eventually(lambda: "poll" in Path(f"/proc/{waiter.pid}/wchan").read_text())
+    eventually(lambda: "futex" in Path(f"/proc/{waiter.pid}/wchan").read_text())
 
 
 @pytest.mark.parametrize("fate", [signal.SIGCONT, signal.SIGSTOP, signal.SIGKILL])

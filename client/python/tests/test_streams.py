@@ -36,6 +36,42 @@ def test_a_for_loop_gets_every_frame_of_another_process(client, start):
     assert frames.stats() == (300, 0, 0)
 
 
+@pytest.mark.parametrize(("size", "count"), [(8, 3000), (1 << 17, 150)])
+def test_a_subscriber_keeps_as_many_frames_as_it_likes(client, size, count):
+    publisher = client.create_stream("s", tb.TensorSpec([size // 8], "int64"))
+    subscriber = client.subscribe("s")
+    kept = []
+    for number in range(count):
+        publisher.publish_copy(np.full(size // 8, number))
+        kept.append(np.asarray(subscriber.receive(PATIENCE)))
+    assert [array[-1] for array in kept] == list(range(count))
+
+
+def test_a_backlog_outlasts_the_depth(client, publisher):
+    recorder, viewer = client.subscribe("s", backlog=50), client.subscribe("s")
+    for number in range(50):
+        publisher.publish_copy(number)
+    assert (value(recorder.receive()), value(viewer.receive())) == (0, 44)
+
+
+def test_a_loan_of_another_layout_leaves_the_next_alone(client, publisher):
+    subscriber = client.subscribe("s")
+    with publisher.acquire(layout=tb.TensorSpec([100_000], "int64")) as loan:
+        np.asarray(loan)[:] = 7
+        publisher.publish(loan)
+    publisher.publish(publisher.acquire())
+    assert np.asarray(subscriber.receive()).sum() == 700_000
+    assert np.asarray(subscriber.receive()).shape == ()
+
+
+def test_a_publisher_is_readable_once_a_wait_may_succeed(client, publisher):
+    with pytest.raises(tb.DeadlineExceededError):
+        publisher.wait_for_subscribers(timeout=0)
+    assert not select.select([publisher], [], [], 0)[0]
+    with client.subscribe("s"):
+        assert select.select([publisher], [], [], PATIENCE)[0]
+
+
 def test_a_frame_carries_its_header(client, publisher):
     subscriber = client.subscribe("s")
     publisher.publish_copy(5, timestamp_ns=9, source=tb.FrameId(3, 4), user_data=b"\0\xff")
@@ -106,7 +142,7 @@ def test_closing_ends_another_threads_loop(client, publisher):
 
 def test_every_waiting_thread_hears_of_the_end(client, publisher):
     def waiting():
-        return sum(frame.f_code.co_name == "_wait" for frame in sys._current_frames().values())
+        return sum(frame.f_code.co_name == "_next_item" for frame in sys._current_frames().values())
 
     with ThreadPoolExecutor(8) as pool, client.subscribe("s") as subscriber:
         waits = [pool.submit(subscriber.receive) for _ in range(8)]
@@ -200,23 +236,6 @@ def test_padded_planes_keep_tfallback_connector_layout(client, buffer_per_plane,
     assert frame["UV"].spec.offset == (0 if buffer_per_plane else 2048 * 1088)
     assert all(map(np.array_equal, frame, planes))
     assert frame.segment("Y")[2048 : 2048 + width] == planes[0][1].tobytes()
-
-
-def test_acquire_waits_for_fences_for_longer_than_one_slice():
-    class FencedForThreeSlices:  # Python cannot set a fence, so this stands in for the library.
-        slices = 0
-
-        def try_acquire(self):
-            return None
-
-        def acquire(self, seconds):
-            if self.slices == 3:
-                return "a loan"
-            self.slices += 1
-            time.sleep(seconds)
-            raise tb.DeadlineExceededError
-
-    assert tb.Publisher(FencedForThreeSlices()).acquire(timeout=None) == "a loan"
 
 
 def test_metadata_crosses_with_its_frame_alone(client):

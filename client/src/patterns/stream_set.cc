@@ -159,7 +159,7 @@ absl::Status StreamSet::Poll(StreamNews& news) {
       return polled;
   }
   if (active_.size() == members_.size()) return absl::OkStatus();
-  ForEachRung(/*all=*/false, [this](Member& member) { Activate(member); });
+  ForEachRung([this](Member& member) { Activate(member); });
   return PollActive(news);
 }
 
@@ -241,7 +241,7 @@ void StreamSet::Arm(Member& member) {
   member.data_path().Arm([&member](const Outlook& outlook) { return member.HasNews(outlook); });
 }
 
-void StreamSet::ForEachRung(bool all, absl::FunctionRef<void(Member&)> visit) {
+void StreamSet::ForEachRung(absl::FunctionRef<void(Member&)> visit) {
   std::array<epoll_event, 64> events;
   for (size_t left = members_.size() + 1;; left -= events.size()) {
     const int count = epoll_wait(epoll_->fd(), events.data(), events.size(), 0);
@@ -252,12 +252,12 @@ void StreamSet::ForEachRung(bool all, absl::FunctionRef<void(Member&)> visit) {
         eventfd_read(alarm_.get(), &raised);
       }
     }
-    if (!all || std::cmp_less(count, events.size()) || left <= events.size()) return;
+    if (std::cmp_less(count, events.size()) || left <= events.size()) return;
   }
 }
 
 void StreamSet::Settle() {
-  ForEachRung(/*all=*/true, [this](Member& member) { Arm(member); });
+  ForEachRung([this](Member& member) { Arm(member); });
   if (members_.size() <= kAlwaysActive) return;
   for (Member* member : active_) member->active = false;
   active_.clear();

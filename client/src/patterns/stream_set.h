@@ -103,8 +103,8 @@ class StreamSet final : public StreamWatch {
   absl::Status NoteFailure(Member& member, const absl::Status& why, StreamNews& news);
   void Forget(Member& member);
   void Activate(Member& member);
-  // Calls `visit` for members whose doorbells are readable: for some, or else for `all`.
-  void ForEachRung(bool all, absl::FunctionRef<void(Member&)> visit);
+  // Calls `visit` for each member whose doorbell is readable.
+  void ForEachRung(absl::FunctionRef<void(Member&)> visit);
   void Arm(Member& member);
   // Makes fd() unreadable, unless there is news.
   void Settle();

@@ -40,10 +40,10 @@ absl::Status SubscriberDataPath::NoFrame(StreamHealth health) const {
             : "and has asked for more room, which the daemon and the publisher have yet to give");
   }
   if (stall_ == Stall::kUnmapped) {
-    if (owner_.orphaned()) return owner_.OrphanedError();
-    return absl::DeadlineExceededError(Sprintf(
-        "a frame of stream %s is in new memory, which tensorbrokerd has not handed over in time",
-        name));
+    return absl::DeadlineExceededError(
+        Sprintf("a frame of stream %s is in new memory, which tensorbrokerd %s", name,
+                owner_.orphaned() ? "will hand over once it is back and the stream has healed"
+                                  : "has not handed over in time"));
   }
   if (!health.troubled()) return timed_out_;
   if (shut_out_)

@@ -19,8 +19,8 @@ absl::StatusOr<Settings> Parse(const std::string& text, const Machine& machine =
   return ParseConfig(text, "f", machine);
 }
 
-TEST(ConfigTest, DefaultBudgetIsHalfTheMemoryOrUnderTheCgroupLimit) {
-  EXPECT_EQ(Must(Parse("")).limits.bytes, uint64_t{2} << 30);
+TEST(ConfigTest, DefaultBudgetIsThreeQuartersOfTheMemoryOrOfTheCgroupLimit) {
+  EXPECT_EQ(Must(Parse("")).limits.bytes, uint64_t{3} << 30);
   Machine limited = kBoard;
   limited.cgroup_bytes = 400 << 20;
   EXPECT_EQ(Must(Parse("", limited)).limits.bytes, 300 << 20);
