@@ -14,7 +14,7 @@
 //   no memory on the library's         CatchOutOfMemory, in session/ and cuda/deferred.cc
 //   threads, or inside nghttp2
 //
-// The lean ways of a frame's path come before the guard. They allocate nothing, and a child's
+// The fast paths of frames come before the guard. They allocate nothing, and a child's
 // clean-up closes them; see SlotStorage::Disinherit.
 
 #ifndef TENSORBROKER_CLIENT_SRC_GUARD_H_

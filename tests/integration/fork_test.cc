@@ -142,7 +142,7 @@ TB_ROLE(ForkWithAStream) {
   std::optional<Publisher> publisher =
       Must(client.CreateStream("s", {.layout = LayoutOf(Bytes(64))}));
   std::optional<Subscriber> subscriber = Must(client.Subscribe("s"));
-  for (int warm = 0; warm < 200; ++warm) {  // Until both ends take the lean way.
+  for (int warm = 0; warm < 200; ++warm) {  // Until both ends take the fast path.
     PublishStamped(*publisher, 0);
     Must(subscriber->Receive(kPatience));
   }

@@ -1,4 +1,4 @@
-// Borrowed bytes, and the lean way through a frame's calls. An end takes that way only once a
+// Borrowed bytes, and the fast path through a frame's calls. An end takes that path only once a
 // thread has used it for a while, so each of these tests changes something under a running stream.
 
 #include <future>

@@ -238,7 +238,7 @@ TEST_F(HealingTest, TheOldPoolGoesWhicheverThreadReceivedFromIt) {
   Publisher second = Create();
   PublishStamped(second, 2);
   EXPECT_TRUE(Eventually([&] { return subscriber.stream_id() == second.stream_id(); }));
-  EXPECT_FALSE(is_mapped());
+  EXPECT_TRUE(Eventually([&] { return !is_mapped(); }));  // The library's thread unmaps it.
 }
 
 TEST_F(HealingTest, AHealedPublisherKeepsItsStreamUntilItIsDropped) {
@@ -335,7 +335,7 @@ TEST_F(HealingCallTest, ACallThatNeedsTheDaemonHealsItsEndAtOnce) {
 TEST_F(HealingCallTest, ACallThatWaitsToHealCanBeInterrupted) {
   const UniqueFd mute = Must(ListenUnix(daemon_.dir() + kFdSocket, SOCK_SEQPACKET, 0600, {}));
   for (const std::function<absl::Status()>& call : std::vector<std::function<absl::Status()>>{
-           [&] { return publisher_->SetLayout(LayoutOf(Bytes(1 << 16))); },
+           [&] { return publisher_->SetLayout(LayoutOf(Bytes(2 * kLarge))); },
            [&] { return frame_->Share().status(); }}) {
     int asked = 0;  // It is asked every 50 ms, so it outlasts the 100 ms of a brief hello.
     const InterruptScope scope([](void* count) { return ++*static_cast<int*>(count) == 6; },

@@ -178,8 +178,11 @@ absl::StatusOr<Frame> SubscriberDataPath::TakeDue() {
     has_received_ = true;
     if (const uint32_t forward = !looks_back_; reader_->seat().words().forward_only != forward)
       reader_->seat().words().forward_only = forward;
-    // A stream that has healed may lack some of its blocks, whose frames are then no history.
-    if (frame.ok() || claimed.sequence >= reader_->seat().words().admitted) return frame;
+    // A block can be lost with a daemon. Its frames are just dropped if they are history, or if
+    // their publisher has been replaced.
+    if (frame.ok() ||
+        (claimed.sequence >= reader_->seat().words().admitted && sources_.size() == 1))
+      return frame;
   }
   return Frame({});
 }
@@ -273,7 +276,11 @@ absl::StatusOr<const Block*> SubscriberDataPath::FindBlock(const FrameSource& so
   if (std::exchange(missing_block_, id) != id) {
     AskControl();
   } else if (syncs_ended_ >= awaited_sync_ && !owner_.orphaned()) {
-    if (sync_outcome_.ok()) return BadHeader("the daemon does not have its block");
+    if (sync_outcome_.ok()) {
+      return absl::DataLossError(Sprintf(
+          "a frame of stream %s is dropped: its header is bad, or its block was lost with a daemon",
+          owner_.quoted_name()));
+    }
     if (!IsUnanswered(sync_outcome_)) {
       missing_block_ = 0;
       return sync_outcome_;
