@@ -193,7 +193,10 @@ void ReceiveByPrefix(Shift& shift) {
     std::map<std::string, int> present;
     while (shift.Next() && !shift.dice.OneIn(500)) {
       const absl::StatusOr<StreamEvent> next = all.ReceiveEvent(kMoment);
-      if (IsNoFrame(shift, next.status())) continue;
+      // A frame's block is lost if the daemon and then the publisher die before it is mapped.
+      if (IsNoFrame(shift, next.status()) ||
+          (absl::IsDataLoss(next.status()) && shift.arena.scores().no_store))
+        continue;
       const StreamEvent event = Must(next);
       if (event.kind == StreamEvent::Kind::kArrived) ++present[event.stream];
       Require(present[event.stream] > 0, event.stream, " has not arrived");

@@ -148,6 +148,31 @@ TEST_F(HealingTest, AFrameInMemoryThatIsNotMappedWaitsForTheNextDaemon) {
   }
 }
 
+TB_ROLE(FollowAllOnCue) {
+  PrefixSubscriber all = Must(Connect().SubscribeAll(""));
+  Say("subscribed");
+  Listen();
+  for (absl::StatusOr<StreamEvent> event;
+       !event.ok() || event->kind != StreamEvent::Kind::kDeparted;)
+    event = all.ReceiveEvent(kPatience);
+  Say(absl::StrCat(all.stats().dropped, " dropped"));
+}
+
+TEST_F(HealingTest, AFrameWhoseMemoryWentWithTheDaemonAndThePublisherHoldsNoDepartureUp) {
+  std::optional<Publisher> publisher = CreateLarge();
+  Process follower = Spawn("FollowAllOnCue");
+  follower.ReadLine();
+  follower.Stop();
+  Must(publisher->SetLayout(LayoutOf(Bytes(2 * kLarge))));
+  PublishStamped(*publisher, 1);
+  daemon_.Kill();
+  publisher.reset();
+  daemon_.Start();
+  follower.Signal(SIGCONT);
+  follower.WriteLine("go");
+  EXPECT_EQ(follower.ReadLine(), "1 dropped");
+}
+
 TEST_F(HealingTest, ADeadLosslessSubscriberBlocksNobodyThoughThereIsNoDaemon) {
   Publisher publisher = Create("s", {.allow_lossless = true});
   Process dead = Spawn("Drain", {"s"});

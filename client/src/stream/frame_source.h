@@ -51,6 +51,8 @@ struct FrameSource {
   const std::shared_ptr<Seating> seating;
   const stream::Reader reader;
   std::atomic<bool> publisher_dead = false;
+  // And a new daemon lacks its stream, so no more of its blocks can be mapped.
+  std::atomic<bool> abandoned = false;
 
   // The subscriber's lock guards these.
   bool successor_asked = false;

@@ -197,11 +197,14 @@ absl::Status SubscriberControl::Reattach(Session& session, std::optional<Hold>& 
   reclaim.set_key(newest_->reader.seat().words().key);
   absl::StatusOr<v1::Attachment> attachment =
       session.AcquireInto(hold, reclaim, session.UsualTimes());
-  if (absl::IsFailedPrecondition(
-          attachment.status())) {  // The stream of that name has no such seat.
+  // The stream of that name has no such seat.
+  if (absl::IsFailedPrecondition(attachment.status())) {
     v1::SubscribeRequest subscribe = ToWire(request_, data_path_.BeginSync().room);
     attachment = session.AcquireInto(hold, subscribe, session.UsualTimes());
   }
+  if (absl::IsNotFound(attachment.status()) && newest_->publisher_dead &&
+      !newest_->abandoned.exchange(true))
+    data_path_.StateChanged();
   TB_RETURN_IF_ERROR(attachment.status());
 
   // Either call may have been answered for an earlier try at the other. Only a new seat has both
@@ -219,7 +222,7 @@ absl::Status SubscriberControl::Reattach(Session& session, std::optional<Hold>& 
     data_path_.AddSource(source);
     newest_ = std::move(source);
   }
-  newest_->publisher_dead = false;
+  newest_->publisher_dead = newest_->abandoned = false;
   orphan_told_ = false;
   return absl::OkStatus();
 }

@@ -150,7 +150,9 @@ absl::Status SubscriberDataPath::WhyNotToWait(ReceiveWait& wait, StreamHealth he
   const bool awaits_successor = idle && health.presence.superseded() && !health.troubled();
   if (awaits_successor && !std::exchange(present().successor_asked, true)) AskControl();
   const bool came_meanwhile = wait.IsNews(health);
-  if (idle && health.troubled() && (std::exchange(reported_, health) != health || came_meanwhile))
+  const bool awaits_healing = stall_ == Stall::kUnmapped && health.outage != 0;
+  if ((idle || awaits_healing) && health.troubled() &&
+      (std::exchange(reported_, health) != health || came_meanwhile))
     return NoFrame(health);
   return wait.HasTime(awaits_successor ? answer_by_ : AnswerBy()) ? absl::OkStatus()
                                                                   : NoFrame(health);
@@ -272,15 +274,16 @@ absl::StatusOr<const Block*> SubscriberDataPath::FindBlock(const FrameSource& so
     if (!found->second->Has(slot)) return BadHeader("its block lacks its slot");
     return found->second.get();
   }
-  if (id == 0 || shut_out_) return BadHeader("this subscriber cannot get its block");
+  const auto lost = [this] {
+    return absl::DataLossError(Sprintf(
+        "a frame of stream %s is dropped: its header is bad, or its block was lost with a daemon",
+        owner_.quoted_name()));
+  };
+  if (id == 0 || shut_out_ || source.abandoned) return lost();
   if (std::exchange(missing_block_, id) != id) {
     AskControl();
   } else if (syncs_ended_ >= awaited_sync_ && !owner_.orphaned()) {
-    if (sync_outcome_.ok()) {
-      return absl::DataLossError(Sprintf(
-          "a frame of stream %s is dropped: its header is bad, or its block was lost with a daemon",
-          owner_.quoted_name()));
-    }
+    if (sync_outcome_.ok()) return lost();
     if (!IsUnanswered(sync_outcome_)) {
       missing_block_ = 0;
       return sync_outcome_;

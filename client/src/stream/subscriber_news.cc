@@ -39,7 +39,7 @@ absl::Status SubscriberDataPath::NoFrame(StreamHealth health) const {
             ? "some of them for a device's fence"
             : "and has asked for more room, which the daemon and the publisher have yet to give");
   }
-  if (stall_ == Stall::kUnmapped) {
+  if (stall_ == Stall::kUnmapped && health.outage == 0) {
     return absl::DeadlineExceededError(
         Sprintf("a frame of stream %s is in new memory, which tensorbrokerd %s", name,
                 owner_.orphaned() ? "will hand over once it is back and the stream has healed"
