@@ -120,7 +120,13 @@ class Writer {
   // than `loans` are out and the seats have room, there is one.
   void FindFreeSlots(absl::FunctionRef<bool(uint32_t slot)> usable);
 
-  // The same for the batch alone, while nobody waits for the publisher. Ring says when not.
+  // The same for the batch alone, if none is known. It gives whether one is now.
+  bool FindInBatch() {
+    if (!KnowsFreeSlot()) [[unlikely]]
+      SearchBatch();
+    return KnowsFreeSlot();
+  }
+  // That again, while nobody waits for the publisher. Ring says when not.
   void LookAhead() {
     if (!KnowsFreeSlot() && !woke_subscriber_) SearchBatch();
   }

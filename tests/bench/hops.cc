@@ -67,7 +67,7 @@ void CountHops(const std::string& runtime_dir, AnyHops hops, uint64_t count) {
   Publisher publisher = Must(client.CreateStream(
       name, {.layout = LayoutOf({.dtype = DType::kUint8, .shape = {kNv12FrameBytes}})}));
   Subscriber subscriber = Must(client.Subscribe(name));
-  usleep(500'000);  // Lets the library's thread finish setting up.
+  sleep(3);  // Until the stream is past its first two seconds, in which it keeps its whole window.
   hops(publisher, subscriber, kWarmUpHops);
   CountedHops(hops, publisher, subscriber, count);
 }

@@ -36,7 +36,15 @@ struct FrameSource {
         epoch(board_epoch),
         seating(std::move(own)),
         reader(std::move(board), seating, backlog),
-        counted(std::bit_ceil(std::max(reader.backlog(), reader.board().geometry().depth()))) {}
+        counted(std::bit_ceil(std::max(reader.backlog(), reader.board().geometry().depth()))),
+        cached_blocks(std::bit_ceil(SlotsToCache())) {}
+
+  // All of a fixed pool. An elastic one lends few beyond its window, and its lowest first.
+  size_t SlotsToCache() const {
+    const uint32_t slots = reader.board().geometry().slots();
+    return slots <= stream::kMaxBlocks ? slots
+                                       : std::min<size_t>(counted.size() + 32, stream::kMaxBlocks);
+  }
 
   // With no daemon, the board never says that its publisher has died.
   stream::Presence presence() const {
@@ -59,6 +67,9 @@ struct FrameSource {
   Blocks blocks;
   // The sequence numbers that have been counted as delivered, by their low bits.
   std::vector<uint64_t> counted;
+  // By a slot's low bits, the block of its last frame, if that had plain memory and the layout that
+  // the subscriber had last.
+  std::vector<const Block*> cached_blocks;
 };
 
 }  // namespace tensorbroker::internal

@@ -11,9 +11,6 @@ namespace {
 
 constexpr absl::Duration kBetweenLooksAtRetired = absl::Milliseconds(250);
 
-// Small slots beyond those that are needed, so that one search serves many frames.
-constexpr size_t kSpareInBatch = 32;
-
 // Each takes the budget twice for a moment.
 constexpr size_t kMostRenewalsAtOnce = 8;
 
@@ -53,10 +50,7 @@ PublisherDataPath::Change SlotsToLend(const BlockTable& blocks, const v1::Table&
       order.slots.push_back(block->first_slot + index);
     order.large = block->layout.total_bytes() > stream::kSmallFrameBytes;
   }
-  const size_t needed = table.needed_slots();
-  order.batch =
-      std::min(order.slots.size(),
-               slots->sparse ? table.warm_slots() : needed + std::max(kSpareInBatch, needed / 8));
+  order.batch = std::min<size_t>(order.slots.size(), slots->sparse ? table.warm_slots() : SIZE_MAX);
   return {.table = std::move(slots), .order = std::move(order)};
 }
 

@@ -198,7 +198,7 @@ template <typename Slow>
 [[gnu::always_inline]] inline absl::StatusOr<Loan> PublisherDataPath::AcquireOr(const Slow& slow) {
   if (mutex_.TryWithBias()) [[likely]] {
     const auto idle = idle_loans_.begin();
-    if (idle != idle_loans_.end() && idle->fast_path() && writer_.KnowsFreeSlot()) [[likely]] {
+    if (idle != idle_loans_.end() && idle->fast_path() && writer_.FindInBatch()) [[likely]] {
       const uint32_t slot = writer_.Lend();
       Loan loan = Lend(*idle, *by_slot_[slot], slot);
       mutex_.UnlockWithBias();

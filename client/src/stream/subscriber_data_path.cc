@@ -49,6 +49,12 @@ void SubscriberDataPath::UsePresentSource() {
   reader_ = &present().reader;
   counted_ = present().counted.data();
   counted_mask_ = present().counted.size() - 1;
+  cached_blocks_ = present().cached_blocks.data();
+  cached_mask_ = present().cached_blocks.size() - 1;
+}
+
+void SubscriberDataPath::ForgetCachedBlocks() {
+  if (std::exchange(has_cached_blocks_, false)) std::ranges::fill(present().cached_blocks, nullptr);
 }
 
 bool SubscriberDataPath::Advance(bool at_once) {
@@ -92,7 +98,6 @@ void SubscriberDataPath::MoveOn() {
   }
   sources_.erase(sources_.begin());
   UsePresentSource();
-  cached_blocks_ = {};
   reported_ = {};
   silent_at_ = last_heard_ = std::nullopt;
   ++moves_;
@@ -243,7 +248,7 @@ absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSour
 
   if (*layout != layout_) {
     CloseFastPath();
-    cached_blocks_ = {};
+    ForgetCachedBlocks();
   }
   layout_ = *layout;
   frame.UseLayout(layout_);
@@ -253,7 +258,8 @@ absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSour
     frame.pinned_block_ = block->shared_from_this();
   } else if (layout == &block->layout && frame.facts_.metadata.empty() && frame.annex_ == nullptr &&
              !block->has_dma_bufs && !block->retired) {
-    cached_blocks_[claimed.slot % kCachedBlocks] = block;
+    cached_blocks_[claimed.slot & cached_mask_] = block;
+    has_cached_blocks_ = true;
     // The fast path does not look at fences, nor at how much of the room is in use.
     frame.set_fast_path(!(follows_use_ && room_ > wire::kFirstRoom));
   }
@@ -487,7 +493,7 @@ void SubscriberDataPath::SetBlocks(FrameSource& source, FrameSource::Blocks bloc
   std::swap(pool_layout_, pool_layout);
   if (source.blocks == blocks) return;
   for (const auto& frame : frames()) frame->PinBlock();
-  cached_blocks_ = {};
+  ForgetCachedBlocks();
   source.blocks.swap(blocks);
 }
 

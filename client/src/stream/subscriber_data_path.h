@@ -168,6 +168,7 @@ class SubscriberDataPath {
 
   void AskControl();
   void CloseFastPath();
+  void ForgetCachedBlocks();
 
   // News: subscriber_news.cc.
   void Changed();  // Wakes every waiter, for a change that this process has made.
@@ -180,16 +181,15 @@ class SubscriberDataPath {
 
   // In a backlog, how many frames take as long as a page walk and a line from another core.
   static constexpr uint64_t kPrefetchAhead = 4;
-  static constexpr size_t kCachedBlocks = 64;
 
   // What each frame needs comes first.
   mutable BiasedMutex mutex_;
   StorageList<FrameStorage> idle_;
-  const stream::Reader* reader_ = nullptr;  // These three are the present source's.
+  const stream::Reader* reader_ = nullptr;  // These five are the present source's.
   uint64_t* counted_ = nullptr;
   uint64_t counted_mask_ = 0;
-  // By a slot's low bits, the block of its last frame, if that had plain memory and `layout_`.
-  std::array<const Block*, kCachedBlocks> cached_blocks_ = {};
+  const Block** cached_blocks_ = nullptr;
+  uint32_t cached_mask_ = 0;
   FrameHints hints_;
 
   SubscriberControl& control_;
@@ -204,6 +204,7 @@ class SubscriberDataPath {
   uint32_t moves_ = 0;
   SubscriberStats earlier_;  // Of the seats that have been replaced.
   uint64_t last_taken_ = 0;  // By number.
+  bool has_cached_blocks_ = false;
   bool looks_back_;
   bool has_received_ = false;
   bool retired_ = false;
@@ -290,7 +291,7 @@ inline void SubscriberDataPath::CountOnce(uint64_t sequence) {
     const uint64_t head = reader.window().head;
     if (const stream::Claimed claimed = reader.TakeAtCursor(head, idle->claim_)) [[likely]] {
       const stream::FrameHeader& header = reader.board().header(claimed.slot);
-      const Block* const block = cached_blocks_[claimed.slot % kCachedBlocks];
+      const Block* const block = cached_blocks_[claimed.slot & cached_mask_];
       if (block != nullptr && header.block.load(std::memory_order_relaxed) == block->id &&
           block->Has(claimed.slot) && header.notes_size.load(std::memory_order_relaxed) == 0)
           [[likely]] {
