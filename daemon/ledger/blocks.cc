@@ -165,6 +165,23 @@ absl::Status Ledger::AddBlocks(const v1::StreamRecord& stream, const BlockPlan& 
   return absl::OkStatus();
 }
 
+absl::Status Ledger::ReplaceBlocks(const v1::StreamRecord& stream, const BlockPlan& blocks,
+                                   uid_t caller) {
+  std::map<uint32_t, v1::BlockRecord> before;
+  for (const v1::BlockRecord& block : BlocksOf(tables(), stream)) {
+    if (IsActive(block)) before[block.first_slot()] = block;
+  }
+  TB_RETURN_IF_ERROR(AddBlocks(stream, blocks));
+  for (const PlannedBlock& added : blocks) {
+    const v1::BlockRecord* const old = Find(before, added.first_slot);
+    if (old == nullptr) continue;
+    const uid_t earlier_payer = FirstBufferOf(tables(), *old).payer();
+    for (const v1::ObjectRecord& buffer : added.buffers) SetPayer(buffer.id(), earlier_payer);
+    SetPayer(*old, caller);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Ledger::Resize(const v1::StreamRecord& stream, const Layout& layout, PoolShape shape,
                             const BlockPlan& blocks) {
   TB_ASSIGN_OR_RETURN(const v1::ViewRecord view,
@@ -278,13 +295,7 @@ absl::Status Ledger::KeepFrame(ClientId client, const v1::KeepFrameRequest& requ
                                const BlockPlan& replacement) {
   TB_ASSIGN_OR_RETURN(const v1::BlockRecord* const found, CheckKeepFrame(client, request));
   const v1::StreamRecord& stream = **AttachedStream({client, request.attachment()});
-  const uid_t earlier_payer = FirstBufferOf(tables(), *found).payer();
-  TB_RETURN_IF_ERROR(AddBlocks(stream, replacement));
-
-  // The caller pays for the frame that it keeps, and the pool costs everyone what it did.
-  for (const PlannedBlock& added : replacement) {
-    for (const v1::ObjectRecord& buffer : added.buffers) SetPayer(buffer.id(), earlier_payer);
-  }
+  TB_RETURN_IF_ERROR(ReplaceBlocks(stream, replacement, ProcessOf(client).uid()));
   SetPayer(*found, ProcessOf(client).uid());
 
   v1::StreamRecord revised = Revise(stream);

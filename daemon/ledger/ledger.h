@@ -141,6 +141,9 @@ class Ledger {
   // Each of `blocks` has the stream's layout, and retires any regular block that starts at its
   // slot.
   absl::Status AddBlocks(const v1::StreamRecord& stream, const BlockPlan& blocks);
+  // The same for blocks that `caller` has been charged for. It pays for those that they replace
+  // instead, so the pool costs everyone what it did.
+  absl::Status ReplaceBlocks(const v1::StreamRecord& stream, const BlockPlan& blocks, uid_t caller);
   absl::Status Resize(const v1::StreamRecord& stream, const Layout& layout, PoolShape shape,
                       const BlockPlan& blocks);
   // See UpdateTableRequest.NewBlock.
@@ -227,8 +230,9 @@ class Ledger {
   absl::StatusOr<v1::StreamRecord> NewStream(ClientId client,
                                              const v1::CreateStreamRequest& request,
                                              const Layout& layout) const;
+  uint64_t QuarterOfBudget(ClientId client) const;
   absl::StatusOr<StreamDraft> DraftTakeover(ClientId client, const v1::StreamRecord& old,
-                                            v1::StreamRecord wanted) const;
+                                            v1::StreamRecord wanted, uint64_t slot_bytes) const;
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;

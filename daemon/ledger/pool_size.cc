@@ -261,7 +261,7 @@ void Ledger::SettlePool(const std::string& name, const absl::flat_hash_set<uint6
       surpluses[payer] -= block.count();
       surpluses[next] += block.count();
       SetPayer(block, next);
-    } else if (!IsActive(block) && !present.contains(payer) && busy.contains(block.id())) {
+    } else if (!IsActive(block) && !present.contains(payer)) {
       SetPayer(block, stream.payer());
     }
   }

@@ -86,11 +86,16 @@ absl::StatusOr<StreamDraft> Ledger::DraftStream(ClientId client,
   }
   const v1::StreamRecord* const old = Find(tables().streams, request.name());
   if (old == nullptr) return StreamDraft{std::move(stream)};
-  return DraftTakeover(client, *old, std::move(stream));
+  return DraftTakeover(client, *old, std::move(stream), layout.total_bytes());
+}
+
+uint64_t Ledger::QuarterOfBudget(ClientId client) const {
+  return std::min(limits_.bytes, limits_.Of(ProcessOf(client).uid()).bytes) / 4;
 }
 
 absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::StreamRecord& old,
-                                                  v1::StreamRecord wanted) const {
+                                                  v1::StreamRecord wanted,
+                                                  uint64_t slot_bytes) const {
   const Rights rights = RightsOf(old);
   const v1::Process& process = ProcessOf(client);
   TB_RETURN_IF_ERROR(rights.Require(process, v1::ACCESS_READ_WRITE, "publish to"));
@@ -111,10 +116,20 @@ absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::Str
   *stream.mutable_geometry() = wanted.geometry();
   *stream.mutable_memory() = wanted.memory();
   stream.set_payer(wanted.payer());
+  // A subscriber whose share would now be very large must ask for it again, or it could have the
+  // publisher refused.
+  const auto crowds = [&](HoldKey key) {
+    const v1::HoldRecord::Subscriber& seat = tables().holds.at(key).subscriber();
+    const uint64_t share = ShareOf(stream, seat.room(), seat.backlog(), seat.delivery());
+    return share > 2 * wire::kFirstRoom && slot_bytes > stream::kSmallFrameBytes &&
+           slot_bytes > ParseLayout(old.layout()).value_or(Layout()).total_bytes() &&
+           (share > stream::kMaxBlocks / 4 || share > QuarterOfBudget(key.client) / slot_bytes);
+  };
   // Whoever has the old board and blocks mapped could go on reading them, so they must not be used
   // again.
   draft.needs_board = !IsSameBoard(old.geometry(), stream.geometry()) ||
-                      !SamePermissions(old.permissions(), stream.permissions());
+                      !SamePermissions(old.permissions(), stream.permissions()) ||
+                      std::ranges::any_of(SeatsOf(old), crowds);
   if (draft.needs_board) {
     stream.set_layout(wanted.layout());
     stream.set_imported(wanted.imported());
@@ -122,7 +137,7 @@ absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::Str
   for (const HoldKey key : SeatsOf(old)) {
     draft.seats.push_back(key);
     const bool may_follow =
-        RequireReader(stream, key.client).ok() &&
+        !crowds(key) && RequireReader(stream, key.client).ok() &&
         CheckDelivery(stream, tables().holds.at(key).subscriber().delivery()).ok() &&
         CheckSlots(stream, NeededSlots(stream, draft.seats)).ok();
     if (draft.needs_board && !may_follow) draft.seats.pop_back();
@@ -137,6 +152,7 @@ absl::Status Ledger::CreateStream(HoldKey hold, StreamDraft draft, NewObjects bo
   v1::StreamRecord stream = Revise(std::move(draft.stream));
   const v1::StreamRecord* const old = Find(tables().streams, stream.name());
   if (old == nullptr) stream.set_id(NewId());
+  stream.set_publishers(stream.publishers() + 1);
   RetireIf(stream,
            [&](const v1::BlockRecord& block) { return draft.needs_board || !IsActive(block); });
   for (const HoldKey key : SeatsOf(stream)) {
@@ -225,8 +241,7 @@ absl::StatusOr<uint32_t> Ledger::RoomFor(ClientId client, const v1::UpdateSeatRe
   if (!stream->geometry().elastic() || stream->imported()) {
     return absl::ResourceExhaustedError("its pool is fixed or imported, and so cannot grow");
   }
-  const uint64_t quarter =
-      std::min(limits_.bytes, limits_.Of(ProcessOf(hold.client).uid()).bytes) / 4;
+  const uint64_t quarter = QuarterOfBudget(hold.client);
   const uint64_t affordable = quarter / std::max<uint64_t>(slot_bytes, 1);
   if (affordable > room) return std::min<uint64_t>(wanted, affordable);
   return absl::ResourceExhaustedError(absl::StrFormat(

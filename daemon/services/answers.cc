@@ -148,6 +148,7 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
     entry.set_access(*most);
     entry.set_since(stream.since());
     entry.set_peer(stream.peer_id());
+    entry.set_publishers(stream.publishers());
     if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
       entry.set_published(true);
       entry.set_writer(ledger.ProcessOf(publisher->client).name());

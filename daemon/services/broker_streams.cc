@@ -86,11 +86,12 @@ Step AttemptRenewal(Ledger& ledger, const v1::StreamRecord& stream, absl::Span<c
     plan = ledger.PlanGrowth(stream, spec.ShapeFor(stream.geometry()), stream.payer(), 0, 0);
   for (const v1::BlockRecord& block : BlocksOf(ledger.tables(), stream)) {
     if (!IsActive(block) || !absl::c_linear_search(ids, block.id())) continue;
-    plan->push_back(
-        ReplacementFor(block, FirstBufferOf(ledger.tables(), block).payer(), stream.sparse()));
+    plan->push_back(ReplacementFor(block, stream.payer(), stream.sparse()));
   }
   return maker.Make(ledger, stream.payer(), spec, made, std::move(plan),
-                    [&](const BlockPlan& blocks) { return ledger.AddBlocks(stream, blocks); });
+                    [&](const BlockPlan& blocks) {
+                      return ledger.ReplaceBlocks(stream, blocks, stream.payer());
+                    });
 }
 
 Step AttemptResize(Ledger& ledger, const v1::StreamRecord& stream, const v1::Layout& layout,

@@ -79,7 +79,7 @@ absl::Status StreamKeeper::Start(EventLoop& loop) {
   });
   // An earlier daemon may have died halfway through any of this.
   Transaction transaction(core_);
-  for (const auto& [name, record] : transaction.ledger().tables().streams)
+  for (const auto& [name, record] : std::map(transaction.ledger().tables().streams))
     Reconcile(transaction.ledger(), name);
   return absl::OkStatus();
 }

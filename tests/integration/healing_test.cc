@@ -173,6 +173,21 @@ TEST_F(HealingTest, AFrameWhoseMemoryWentWithTheDaemonAndThePublisherHoldsNoDepa
   EXPECT_EQ(follower.ReadLine(), "1 dropped");
 }
 
+TEST_F(HealingTest, AFullSubscriberMovesOnFromASeatThatCanGetNoMoreRoom) {
+  std::optional<Publisher> publisher = CreateLarge();
+  Subscriber subscriber = Join();
+  PublishUpTo(*publisher, 1, 4);
+  const std::array held = {Must(subscriber.Receive(kAtOnce)), Must(subscriber.Receive(kAtOnce))};
+  daemon_.Kill();
+  publisher.reset();
+  daemon_.Start();
+  publisher = CreateLarge();
+  Must(publisher->WaitForSubscribers(1, kPatience));
+  PublishStamped(*publisher, 5);
+  EXPECT_EQ(StampOf(Must(subscriber.Receive(kPatience))), 5);
+  EXPECT_EQ(Counts(subscriber), std::tuple(3, 2, 0));
+}
+
 TEST_F(HealingTest, ADeadLosslessSubscriberBlocksNobodyThoughThereIsNoDaemon) {
   Publisher publisher = Create("s", {.allow_lossless = true});
   Process dead = Spawn("Drain", {"s"});

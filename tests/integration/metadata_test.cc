@@ -64,6 +64,13 @@ TEST_F(MetadataTest, NeedsNoOptionAndMayOutgrowOne) {
   }
 }
 
+TEST_F(MetadataTest, OneFramesNeedReservesRoomForOnlyItsNeighbours) {
+  Publisher publisher = Create("s", {.depth = 1000});
+  const uint64_t before = daemon_.Stats().charged_bytes();
+  ASSERT_OK(Must(publisher.Acquire()).SetMetadata(Detections(256)));
+  EXPECT_LT(daemon_.Stats().charged_bytes() - before, 4 << 20);
+}
+
 TEST_F(MetadataTest, EachLimitIsNamedAndLeavesWhatTheLoanHad) {
   Publisher publisher = Create("s", {.metadata_bytes = 100});
   Subscriber subscriber = Join();

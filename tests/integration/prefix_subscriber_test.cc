@@ -104,6 +104,46 @@ TEST_F(PrefixSubscriberTest, BusyStreamsTakeTurnsAndOneThatIsFullHoldsNoOtherUp)
   EXPECT_FALSE(IsReadable(fd));
 }
 
+TEST_F(PrefixSubscriberTest, AfterItHasToldOfAFullStreamItWaitsForTheOthers) {
+  Publisher full = Create("full"), other = Create("other");
+  PrefixSubscriber all = Must(Connect().SubscribeAll("", {.max_held = 1}));
+  PublishUpTo(full, 1, 2);
+  const Frame held = Must(all.Receive(kPatience));
+  EXPECT_ERROR(all.Receive(kPatience), kResourceExhausted, "max_held");
+  auto next = std::async(std::launch::async, [&] { return all.Receive(kPatience); });
+  EXPECT_EQ(next.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  PublishStamped(other, 7);
+  EXPECT_EQ(StampOf(Must(next.get())), 7);
+}
+
+TB_ROLE(FollowUntilDepartureAndThenOn) {
+  PrefixSubscriber all = Must(Connect().SubscribeAll(""));
+  Say("subscribed");
+  while (Must(all.ReceiveEvent(kPatience)).kind != StreamEvent::Kind::kDeparted) {
+  }
+  all.Receive(kAtOnce).IgnoreError();
+  Say("departed");
+  Say(std::to_string(StampOf(Must(all.Receive(kPatience)))));
+}
+
+TEST_F(PrefixSubscriberTest, APublisherThatComesAndGoesBetweenTwoListingsIsNotMissed) {
+  std::optional<Publisher> publisher = Create();
+  const Subscriber keeper = Join();
+  Process follower = Spawn("FollowUntilDepartureAndThenOn");
+  follower.ReadLine();
+  PublishStamped(*publisher, 1);
+  publisher.reset();
+  ASSERT_EQ(follower.ReadLine(), "departed");
+  ASSERT_TRUE(Eventually([&] { return Info().subscribers_size() == 1; }));
+  follower.Stop();
+  publisher = Create();
+  PublishStamped(*publisher, 2);
+  publisher.reset();
+  ASSERT_TRUE(Eventually([&] { return !Info().has_publisher(); }));
+  follower.Signal(SIGCONT);
+  EXPECT_EQ(follower.ReadLine(), "2");
+}
+
 TEST_F(PrefixSubscriberTest, ASleeperOnOneStreamWakesForASecond) {
   const Publisher quiet = Create("cam/a");
   PrefixSubscriber all = Must(Connect().SubscribeAll("cam/"));

@@ -81,5 +81,22 @@ TEST_F(TakeoverTest, AHundredInARowLeaveASleepingSubscriberItsCounts) {
   EXPECT_EQ(std::pair(delivered + dropped, pending), std::pair(100, 0));
 }
 
+class SmallBudgetTakeoverTest : public StreamFixture {
+ protected:
+  SmallBudgetTakeoverTest() : StreamFixture({.config = "budget_mib: 32"}) {}
+};
+
+TEST_F(SmallBudgetTakeoverTest, ABacklogThatNoLongerFitsRefusesItsSubscriberAndNotThePublisher) {
+  std::optional<Publisher> publisher = Create();
+  Subscriber recorder = Join({.backlog = 1000});
+  Subscriber viewer = Join();
+  publisher.reset();
+  publisher = CreateLarge();
+  PublishStamped(*publisher, 1);
+  EXPECT_EQ(NextStamp(viewer), 1);
+  EXPECT_TRUE(
+      Eventually([&] { return absl::IsResourceExhausted(recorder.Receive(kAtOnce).status()); }));
+}
+
 }  // namespace
 }  // namespace tensorbroker::test

@@ -89,7 +89,8 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   absl::Status SetLayout(const Layout& layout);
 
   // Gives this frame metadata, in place of any that it had. It waits for the daemon if this is
-  // much longer than any so far. INVALID_ARGUMENT past 256 KiB or kMaxMetadataEntries.
+  // much longer than any that its slot has had. INVALID_ARGUMENT past 256 KiB or
+  // kMaxMetadataEntries.
   absl::Status SetMetadata(const FrameMetadata& metadata);
 
   // Its place in the pool, from 0; for imported memory, its index in StreamOptions::pool. A slot is

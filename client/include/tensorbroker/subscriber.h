@@ -85,8 +85,9 @@ class TENSORBROKER_EXPORT Subscriber {
   //   ABORTED             the stream is orphaned (see below), and has been quiet for a second.
   // The last three come at once the first time. Later calls wait for a frame until their timeout.
   // RESOURCE_EXHAUSTED means that a frame is due and no more can be held, and says why. DATA_LOSS
-  // means that the publisher wrote a malformed frame. If a new publisher's options shut this
-  // subscriber out, it gives the error that Subscribe would, such as PERMISSION_DENIED.
+  // means that the publisher wrote a malformed frame, or that a frame's memory was lost with a
+  // daemon. If a new publisher's options shut this subscriber out, it gives the error that
+  // Subscribe would, such as PERMISSION_DENIED.
   //
   // If a frame that is due needs more room, or memory that is not mapped yet, the call waits for
   // the daemon up to 2 s past its timeout.

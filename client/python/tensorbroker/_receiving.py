@@ -9,7 +9,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
-from ._errors import Error, OrphanedError, StreamEndedError, UnavailableError, from_status
+from ._errors import (
+    Error,
+    OrphanedError,
+    ResourceExhaustedError,
+    StreamEndedError,
+    UnavailableError,
+    from_status,
+)
 from ._native import Interrupter
 from ._waiting import Deadline, Waitable, readable, ring, wait_on
 
@@ -39,6 +46,7 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
     _PASSING: tuple[type[Error], ...] = (UnavailableError, OrphanedError)
     # The kind of error that the last call gave, if that was trouble, or one of those.
     _trouble: type[Error] | None = None
+    _has_been_full = False  # A poll may then raise, though a wait would give a frame.
     # How often there has been new trouble. The descriptor tells only one waiter of it, and that one
     # wakes the others, which see that this count has changed.
     _troubles = 0
@@ -80,10 +88,20 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
 
     def _receive(self, receive: Receive[T], timeout: float | None) -> T:
         # Trouble that has been reported must not end the call before its timeout, as a poll would.
-        polls = self._trouble is None and timeout == timeout  # NaN is refused below.
-        if polls and (item := self._attempt(receive, 0.0, None)) is not None:
+        polls = self._trouble is None and not self._has_been_full
+        # NaN, which alone differs from itself, is refused below.
+        if polls and timeout == timeout and (item := self._attempt(receive, 0.0, None)) is not None:
             return item
-        if (item := wait_on([self], partial(self._attempt, receive), timeout)) is not None:
+        troubles = self._troubles
+
+        def wait(seconds: float, interrupter: Interrupter) -> T | None:
+            # Trouble that another thread has been told of meanwhile would not end a wait.
+            told = self._troubles != troubles and self._trouble in _TROUBLE
+            if told and (item := self._attempt(receive, 0.0, None)) is not None:
+                return item
+            return self._attempt(receive, seconds, interrupter)
+
+        if (item := wait_on([self], wait, timeout)) is not None:
             return item
         raise from_status("DEADLINE_EXCEEDED", self._NOTHING)
 
@@ -139,6 +157,7 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
         try:
             item = receive(timeout, interrupter)
         except Error as error:
+            self._has_been_full |= isinstance(error, ResourceExhaustedError)
             if isinstance(error, _TROUBLE + self._PASSING) and type(error) is not self._trouble:
                 self._trouble = type(error)
                 self._troubles += 1
@@ -158,12 +177,13 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
         """One call of a loop. With `news`, an error is new even if the last was of its kind."""
         if self.closed:
             raise stop
-        before = self._trouble
+        before, was_full = self._trouble, self._has_been_full
         try:
             return self._attempt(receive, timeout, interrupter)
         except StreamEndedError:
             raise stop from None
         except self._PASSING as error:
-            if news or type(error) is not before:
+            again = type(error) is before or (was_full and type(error) is ResourceExhaustedError)
+            if news or not again:
                 log.warning("%s", error)
             return None

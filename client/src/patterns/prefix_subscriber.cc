@@ -21,7 +21,8 @@ absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) {
     // The clock costs about as much as taking a frame, so it is read only once a wait has begun.
     for (std::optional<Deadline> deadline;;) {
       StreamNews news;
-      TB_RETURN_IF_ERROR(set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration(), news));
+      TB_RETURN_IF_ERROR(set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration(), news,
+                                    /*will_wait=*/!deadline && timeout > absl::ZeroDuration()));
       if (news.frame) return *std::move(news.frame);
       TB_RETURN_IF_ERROR(ErrorOf(news));
       if (news.kind != StreamNews::Kind::kNone) continue;

@@ -101,7 +101,7 @@ absl::Status StreamSet::AwaitAdmissions() {
   return absl::OkStatus();
 }
 
-absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
+absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news, bool will_wait) {
   std::optional<Deadline> deadline;
   std::optional<Deadline> answer_by;
   Deadline polling_until = Deadline::At(0);
@@ -135,7 +135,7 @@ absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news) {
       TB_RETURN_IF_ERROR(Sleep(lock, until));
     } else {
       if (fd_in_use_) Settle();
-      return Limit();
+      return tells_limit || !will_wait ? Limit() : absl::OkStatus();
     }
   }
 }
@@ -317,7 +317,10 @@ absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
   std::set<uint64_t> refused;
   for (const v1::ListResponse::Entry& entry : entries) {
     const uint64_t id = entry.generation();
-    if (seated.contains(entry.name()) || (cursors_.contains(id) && !entry.published()) ||
+    const auto left = bookmarks_.find(id);
+    const bool spent = left != bookmarks_.end() && !entry.published() &&
+                       left->second.publishers == entry.publishers();
+    if (seated.contains(entry.name()) || spent ||
         (options_.max_held && options_.max_held(entry) == 0))
       continue;
     const absl::Status joined = Join(session, entry);
@@ -334,9 +337,8 @@ absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
 }
 
 std::set<std::string> StreamSet::Prune(const Entries& entries) {
-  std::map<uint64_t, bool> published;  // By id.
-  for (const v1::ListResponse::Entry& entry : entries)
-    published[entry.generation()] = entry.published();
+  std::map<uint64_t, const v1::ListResponse::Entry*> by_id;
+  for (const v1::ListResponse::Entry& entry : entries) by_id[entry.generation()] = &entry;
 
   // Nothing is allocated or unmapped under the lock.
   std::vector<std::shared_ptr<SubscriberControl>> seated;
@@ -348,9 +350,9 @@ std::set<std::string> StreamSet::Prune(const Entries& entries) {
     // An orphan's publisher may only be stopped, so the listing says nothing of it.
     const Outlook outlook = member->publisher == 0 ? member->data_path().Inspect() : Outlook();
     const int spent = member->Spent(outlook);
-    const auto listed = published.find(outlook.stream_id);
+    const auto listed = by_id.find(outlook.stream_id);
     if (spent == 0 || (spent == 1 && (member->control->orphaned() ||
-                                      (listed != published.end() && listed->second)))) {
+                                      (listed != by_id.end() && listed->second->published())))) {
       seated.push_back(member->control);
       continue;
     }
@@ -363,9 +365,10 @@ std::set<std::string> StreamSet::Prune(const Entries& entries) {
   lock.unlock();
 
   for (const auto& [member, outlook] : dropped) {
-    if (outlook.started) cursors_[outlook.stream_id] = outlook.next;
+    if (const auto listed = by_id.find(outlook.stream_id); outlook.started && listed != by_id.end())
+      bookmarks_[outlook.stream_id] = {outlook.next, listed->second->publishers()};
   }
-  std::erase_if(cursors_, [&](const auto& each) { return !published.contains(each.first); });
+  std::erase_if(bookmarks_, [&](const auto& each) { return !by_id.contains(each.first); });
   std::set<std::string> names;
   for (const auto& control : seated) names.insert(control->name());
   return names;
@@ -380,8 +383,8 @@ absl::Status StreamSet::Join(Session& session, const v1::ListResponse::Entry& en
   if (options_.max_held) request.options.max_held = options_.max_held(entry);
   if (!first_listing_) request.options.history = UINT32_MAX;
   if (entry.since() > began()) request.first = 1;
-  if (const auto found = cursors_.find(entry.generation()); found != cursors_.end())
-    request.first = found->second;
+  if (const auto found = bookmarks_.find(entry.generation()); found != bookmarks_.end())
+    request.first = found->second.next;
 
   auto member = std::make_unique<Member>();
   member->peer = entry.peer();

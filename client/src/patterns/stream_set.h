@@ -60,8 +60,9 @@ class StreamSet final : public StreamWatch {
 
   // Puts the next event in `news`, which must be empty, and stays so if there is none in time. The
   // streams take turns. Errors are those of Subscriber::Receive. `news` is an out-parameter because
-  // moving it would slow every frame.
-  absl::Status Next(absl::Duration timeout, StreamNews& news);
+  // moving it would slow every frame. If the caller `will_wait` next, a limit that has been told is
+  // no error.
+  absl::Status Next(absl::Duration timeout, StreamNews& news, bool will_wait = false);
   // Readable when Next has news, and until it finds none.
   int fd();
   // Made once, so that a poll that finds nothing allocates nothing.
@@ -129,9 +130,12 @@ class StreamSet final : public StreamWatch {
 
   // Only Listed uses these, so they need no lock.
   bool first_listing_ = true;
-  // The cursor of each dropped stream that is still listed, by id, so that joining it again repeats
-  // no frame.
-  std::map<uint64_t, uint64_t> cursors_;
+  // Where each dropped stream that is still listed was left, by id.
+  struct Bookmark {
+    uint64_t next = 0;        // So that joining it again repeats no frame.
+    uint64_t publishers = 0;  // So that one which came and went between two listings is not missed.
+  };
+  std::map<uint64_t, Bookmark> bookmarks_;
   std::set<uint64_t> refused_;
 
   mutable LightMutex mutex_;

@@ -257,43 +257,39 @@ absl::Status PublisherControl::AddOversize(uint32_t slot, const Layout& layout) 
 absl::Status PublisherControl::ReserveAnnex(LoanStorage& loan, size_t size) {
   if (data_path_.UseAnnex(loan, size)) return absl::OkStatus();
   TB_ASSIGN_OR_RETURN(const auto lock, LockAttached());
-  const size_t before = annex_bytes_;
-  if (size > annex_bytes_)
-    annex_bytes_ =
-        std::min<size_t>(std::bit_ceil(2 * size), stream::kMaxMetadataBytes + stream::kLayoutBytes);
-  const absl::Status covered = CoverWithAnnexes(loan.slot());
-  if (data_path_.UseAnnex(loan, size)) return absl::OkStatus();
-  annex_bytes_ = before;
-  return covered.ok() ? absl::InternalError("the frame's annex has gone")
-                      : Annotate(covered, "making room for the frame's metadata and layout");
+  TB_RETURN_IF_ERROR(Annotate(
+      AddAnnex(loan.slot(), std::clamp<size_t>(std::bit_ceil(2 * size), annex_bytes_,
+                                               stream::kMaxMetadataBytes + stream::kLayoutBytes)),
+      "making room for the frame's metadata and layout"));
+  return data_path_.UseAnnex(loan, size) ? absl::OkStatus()
+                                         : absl::InternalError("the frame's annex has gone");
 }
 
-absl::Status PublisherControl::CoverWithAnnexes(std::optional<uint32_t> also) {
-  if (annex_bytes_ == 0) return absl::OkStatus();
-  TB_ASSIGN_OR_RETURN(
-      const Layout layout,
-      Layout::Create(LayoutOf({DType::kUint8, {static_cast<int64_t>(annex_bytes_)}})));
+absl::Status PublisherControl::AddAnnex(uint32_t slot, size_t size) {
+  TB_ASSIGN_OR_RETURN(const Layout layout,
+                      Layout::Create(LayoutOf({DType::kUint8, {static_cast<int64_t>(size)}})));
+  return Update(
+      BlockFor(data_path_.board().geometry(), slot, v1::BLOCK_ANNEX, layout, /*packed=*/true));
+}
+
+absl::Status PublisherControl::CoverWithAnnexes() {
   const std::shared_ptr<const SlotTable> table = data_path_.table();
+  std::vector<Block::Shared> annexes = table->annexes;
+  if (annex_bytes_ == 0 && annexes.empty()) return absl::OkStatus();
   std::vector<uint32_t> slots;
-  if (also) slots.push_back(*also);
   for (uint32_t slot = 0; slot < table->by_slot.size(); ++slot) {
     if (table->At(slot) != nullptr) slots.push_back(slot);
   }
-  std::vector<Block::Shared> annexes = table->annexes;
   for (const uint32_t slot : slots) {
-    if (std::ranges::any_of(annexes, [&](const Block::Shared& annex) {
-          return annex->Has(slot) && annex->Fits(layout);
-        }))
-      continue;
-    TB_RETURN_IF_ERROR(Update(
-        BlockFor(data_path_.board().geometry(), slot, v1::BLOCK_ANNEX, layout, /*packed=*/true)));
+    const auto covers = [slot](const Block::Shared& annex) { return annex->Has(slot); };
+    if (annex_bytes_ == 0 || std::ranges::any_of(annexes, covers)) continue;
+    TB_RETURN_IF_ERROR(AddAnnex(slot, annex_bytes_));
     annexes = data_path_.table()->annexes;
   }
-  // Those that are outgrown go, and those of slots that the pool no longer has.
+  // Those of slots that the pool no longer has go.
   v1::UpdateTableRequest unused;
   for (const Block::Shared& annex : annexes) {
-    if (!annex->Fits(layout) ||
-        std::ranges::none_of(slots, [&](uint32_t slot) { return annex->Has(slot); }))
+    if (std::ranges::none_of(slots, [&](uint32_t slot) { return annex->Has(slot); }))
       unused.add_retire(annex->id);
   }
   return unused.retire().empty() ? absl::OkStatus() : Update(unused);

@@ -82,8 +82,9 @@ class PublisherControl final : public Attachment {
                         absl::FunctionRef<v1::UpdateTableRequest(const Layout&)> make,
                         const std::optional<Layout>& layout = {});
   absl::Status AddOversize(uint32_t slot, const Layout& layout);
-  // Makes sure that every slot that may be lent has an annex, if frames need one.
-  absl::Status CoverWithAnnexes(std::optional<uint32_t> also = {});
+  // Makes sure that every slot that may be lent has an annex, if the options ask for that.
+  absl::Status CoverWithAnnexes();
+  absl::Status AddAnnex(uint32_t slot, size_t size);
   void Tidy();
 
   absl::Status AskForAdoption(Session& session, std::optional<Hold>& hold, bool with_buffers);
@@ -104,7 +105,7 @@ class PublisherControl final : public Attachment {
   PoolUpkeep upkeep_;
   std::atomic<uint32_t> needed_slots_ = 0;
   uint32_t warm_slots_ = 0;
-  size_t annex_bytes_ = 0;  // That each slot is to have.
+  size_t annex_bytes_ = 0;  // That each slot is to have in advance.
   Deadline young_until_ = Deadline::After(PoolUpkeep::kColdAfter);
   bool seats_unknown_ =
       true;  // Any seat of the next table may have claims, so none may be left out.

@@ -126,7 +126,7 @@ absl::StatusOr<Frame> SubscriberDataPath::Await(
       const BiasedMutex::FrameLock lock(mutex_);
       const bool started = Advance();
       seen = Sight::Of(present(), changes_);
-      stall_ = Stall::kNone;
+      if (for_next) stall_ = Stall::kNone;  // Another thread may be waiting for its end.
       if (started) frame = attempt();
       if (frame.ok() && !*frame) {
         if (stall_ == Stall::kNone && for_next && sources_.size() > 1) continue;

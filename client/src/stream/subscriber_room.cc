@@ -56,6 +56,14 @@ absl::Status SubscriberDataPath::MakeRoom(bool wait_for_devices) {
   if (wait_for_devices && (gpu_holds_ != 0 || !parked_.empty())) return absl::OkStatus();
   if (!follows_use_) return AllHeld("which is its max_held");
   if (room_ == stream::kMaxHeld) return AllHeld("which is the most that any can");
+  // A seat that the daemon no longer has gets no more room.
+  if (const bool replaced = present().seating != sources_.back()->seating; replaced || shut_out_) {
+    if (!replaced || present().seating->lossless)
+      return AllHeld("and gets no more until it has read those of the publisher that has gone");
+    Advance(/*at_once=*/true);
+    Changed();
+    return absl::OkStatus();
+  }
   if (!refusal_stands_until_.passed())
     return AllHeld("and can have no more: " + std::string(room_refusal_.message()));
   if (wanted_room_ == 0 && granted_room_ == room_) {
