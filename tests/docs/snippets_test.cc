@@ -113,6 +113,12 @@ Publisher TwoFrames(const Client& client, const char* name, int64_t start_ns = 1
   return publisher;
 }
 
+TEST_F(DocsTest, StreamsLendsOneLargerFrame) {
+  Publisher camera = TwoFrames(Connect(), "camera");
+#include "streams.changing_the_layout.1.inc"
+  EXPECT_EQ(loan.layout().total_bytes(), 4 * camera.layout().total_bytes());
+}
+
 TEST_F(DocsTest, StreamsCarriesMetadata) {
   const Client client = Connect();
 #include "streams.metadata.1.inc"

@@ -1,7 +1,6 @@
 import asyncio
 import select
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,6 +64,7 @@ def test_a_loan_of_another_layout_leaves_the_next_alone(client, publisher):
 
 
 def test_a_publisher_is_readable_once_a_wait_may_succeed(client, publisher):
+    assert select.select([publisher], [], [], 0)[0]
     with pytest.raises(tb.DeadlineExceededError):
         publisher.wait_for_subscribers(timeout=0)
     assert not select.select([publisher], [], [], 0)[0]

@@ -202,6 +202,7 @@ absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
       ListAgain();
   }
   if (frame.ok() && *frame) [[likely]] {
+    member.found_full = false;
     news.kind = Kind::kFrame;
     news.frame = *std::move(frame);
   } else if (!frame.ok()) {
@@ -225,7 +226,7 @@ absl::Status StreamSet::NoteFailure(Member& member, const absl::Status& why, Str
              !outlook.can_receive) {  // It must not block the others.
     full_ = &member;
     limit_ = why;
-    limit_told_ = false;
+    if (!std::exchange(member.found_full, true)) limit_told_ = false;
   } else if (outlook.unmappable) {
     return why;
   }

@@ -87,7 +87,8 @@ class StreamSet final : public StreamWatch {
     stream::Presence presence{UINT32_MAX};
     int spent_told = 0;  // The last Spent that led to a listing.
     bool active = false;
-    uint32_t misses = 0;  // Looks in a row that found nothing.
+    uint32_t misses = 0;      // Looks in a row that found nothing.
+    bool found_full = false;  // Since its last frame.
 
     SubscriberDataPath& data_path() const { return control->data_path(); }
     // Whether an arrival or a departure is due before its next frame.

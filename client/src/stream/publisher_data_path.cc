@@ -334,10 +334,7 @@ absl::Status PublisherDataPath::Apply(Change change) {
   for (LoanStorage& loan : loans_) loan.PinBlock();
   if (change.layout) {
     std::swap(layout_, *change.layout);
-    board().PostLayout(posted.size() <= stream::kLayoutBytes &&
-                               (table.regular.empty() || layout_ != table.regular.front()->layout)
-                           ? posted
-                           : "");
+    board().PostLayout(posted.size() <= stream::kLayoutBytes ? posted : "");
   }
   if (change.table != nullptr) {
     table_.swap(change.table);
