@@ -179,7 +179,8 @@ void DeclarePub(CLI::App& app, PubFlags& flags) {
       ->default_str(absl::StrCat(flags.fps));
   AddNumber(app, "--count", flags.count, 0, INT64_MAX, "End the stream after this many frames");
   AddNumber(app, "--subscribers", flags.subscribers, 0, 1024, "Wait for this many before starting");
-  AddNumber(app, "--depth", flags.options.depth, 1, 1024, "Frames that subscribers can still take");
+  AddNumber(app, "--depth", flags.options.depth, 1, 65535,
+            "Frames that subscribers can still take");
   AddNumber(app, "--loans", flags.options.loans, 1, 1024, "Frames that can be written at once");
   AddNumber(app, "--slots", flags.options.slots, 0, 1024, "0 sizes the pool by its subscribers");
   app.add_flag("--allow-lossless", flags.options.allow_lossless,

@@ -116,7 +116,8 @@ Publisher TwoFrames(const Client& client, const char* name, int64_t start_ns = 1
 TEST_F(DocsTest, StreamsLendsOneLargerFrame) {
   Publisher camera = TwoFrames(Connect(), "camera");
 #include "streams.changing_the_layout.1.inc"
-  EXPECT_EQ(loan.layout().total_bytes(), 4 * camera.layout().total_bytes());
+  EXPECT_EQ(loan.layout().total_bytes(), 3840 * 2160 * 3 / 2);
+  EXPECT_EQ(camera.layout().total_bytes(), 1);
 }
 
 TEST_F(DocsTest, StreamsCarriesMetadata) {

@@ -65,6 +65,18 @@ TEST_F(TakeoverTest, ASubscriberThatItDoesNotAllowIsToldWhyAndGetsNoMore) {
   EXPECT_ERROR(why, kFailedPrecondition, "lossless");
 }
 
+TEST_F(TakeoverTest, RoomThatIsNotInUseShutsNobodyOut) {
+  std::optional<Publisher> publisher = CreateLarge();
+  Subscriber subscriber = Join();
+  PublishUpTo(*publisher, 1, 3);
+  for (std::vector<Frame> held; held.size() < 3;)
+    held.push_back(Must(subscriber.Receive(kPatience)));
+  publisher.reset();
+  publisher = CreateLarge("s", {.slots = 10});
+  PublishStamped(*publisher, 4);
+  EXPECT_EQ(NextStamp(subscriber), 4);
+}
+
 TEST_F(TakeoverTest, AHundredInARowLeaveASleepingSubscriberItsCounts) {
   std::optional<Publisher> publisher = Create();
   Subscriber subscriber = Join();

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <exception>
 #include <optional>
 #include <string>
 #include <utility>
@@ -155,9 +156,17 @@ auto TryToSpend(PyLoan& from, const Send& send) {
 // The same without the GIL, and an error is raised.
 template <typename Send>
 auto Spend(PyLoan& from, const Send& send, const Interrupter* interrupter = nullptr) {
-  return OrRaise(TryToSpend(from, [&](Loan&& loan) {
-    return WithoutGil([&] { return send(std::move(loan)); }, interrupter);
-  }));
+  std::exception_ptr raised;  // By a signal's handler. It waits until the loan is open again.
+  auto result = TryToSpend(from, [&](Loan&& loan) -> std::invoke_result_t<Send, Loan&&> {
+    try {
+      return WithoutGil([&] { return send(std::move(loan)); }, interrupter);
+    } catch (const nb::python_error&) {
+      raised = std::current_exception();
+      return absl::CancelledError("");
+    }
+  });
+  if (raised) std::rethrow_exception(raised);
+  return OrRaise(std::move(result));
 }
 
 // Runs `receive` without the GIL. A timeout gives nullopt, since it is too common to pay for an

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import PATIENCE, eventually, python
 
+import tensorbroker as tb
+
 PUBLISHER = """
     import time
     publisher = tb.connect().create_stream("theirs", tb.TensorSpec([], "int64"), slots=16)
@@ -32,6 +34,20 @@ WAITER = """
         input("interrupted\\n")
     print(client.list_streams("own"))
 """
+
+
+def test_an_interrupted_publish_leaves_the_loan_open(client):
+    publisher = client.create_stream("s", tb.TensorSpec([], "int64"), depth=1, allow_lossless=True)
+    subscriber = client.subscribe("s", delivery="lossless")
+    publisher.publish_copy(1)
+    loan = publisher.acquire()
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    with pytest.raises(KeyboardInterrupt):
+        publisher.publish(loan, timeout=None)
+    signal.signal(signal.SIGALRM, before)
+    subscriber.receive()
+    assert publisher.publish(loan) == 2
 
 
 def stop(process):

@@ -199,7 +199,7 @@ absl::Status SubscriberControl::Reattach(Session& session, std::optional<Hold>& 
       session.AcquireInto(hold, reclaim, session.UsualTimes());
   // The stream of that name has no such seat.
   if (absl::IsFailedPrecondition(attachment.status())) {
-    v1::SubscribeRequest subscribe = ToWire(request_, data_path_.BeginSync().room);
+    v1::SubscribeRequest subscribe = ToWire(request_, data_path_.LeastRoom());
     attachment = session.AcquireInto(hold, subscribe, session.UsualTimes());
   }
   if (absl::IsNotFound(attachment.status()) && newest_->publisher_dead &&

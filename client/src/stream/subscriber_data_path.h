@@ -100,6 +100,8 @@ class SubscriberDataPath {
   };
   Wishes BeginSync();
   void EndSync(absl::Status outcome, absl::Status room_refusal);
+  // Gives up the room that is not in use, and says what a new seat needs.
+  uint32_t LeastRoom();
   // The seat has this room, once this version is in force.
   void GrantRoom(uint32_t room, uint64_t version);
   void AddSource(std::shared_ptr<FrameSource> source);

@@ -49,7 +49,9 @@ absl::Status SubscriberDataPath::NoFrame(StreamHealth health) const {
   if (shut_out_)
     return Annotate(
         owner_.refusal(),
-        Sprintf("stream %s has a new publisher, whose options shut this subscriber out", name));
+        Sprintf(
+            "a new publisher of stream %s has shut this subscriber out, so it must subscribe again",
+            name));
   if (health.outage != 0) return owner_.OrphanedError();
   if (health.presence.ended()) return absl::OutOfRangeError(Sprintf("stream %s has ended", name));
   return absl::UnavailableError(Sprintf("stream %s has no publisher; another may take over", name));

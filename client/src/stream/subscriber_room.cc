@@ -17,9 +17,9 @@ namespace {
 constexpr absl::Duration kUnusedAfter = absl::Seconds(2);
 
 // The room for this many frames. It doubles, so that few calls are needed, and then rises evenly,
-// since the daemon commits all of it.
+// since the daemon commits all of a step while frames queue up.
 uint32_t RoomFor(uint32_t frames) {
-  constexpr uint32_t kLargestStep = 32;
+  constexpr uint32_t kLargestStep = 8;
   const uint32_t room = frames <= kLargestStep
                             ? std::bit_ceil(frames)
                             : (frames + kLargestStep - 1) / kLargestStep * kLargestStep;
@@ -142,6 +142,16 @@ void SubscriberDataPath::TrimRoom() {
     }
   }
   if (RoomFor(held() + 1) < room_) PlanTrim();
+}
+
+uint32_t SubscriberDataPath::LeastRoom() {
+  const std::lock_guard lock(mutex_);
+  if (follows_use_) {
+    peak_ = wanted_room_ = 0;
+    trim_at_ = Deadline::At(0);
+    TrimRoom();
+  }
+  return granted_room_;
 }
 
 void SubscriberDataPath::NoteGpuHolds(int change) {
