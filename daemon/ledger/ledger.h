@@ -232,7 +232,8 @@ class Ledger {
                                              const Layout& layout) const;
   uint64_t QuarterOfBudget(ClientId client) const;
   absl::StatusOr<StreamDraft> DraftTakeover(ClientId client, const v1::StreamRecord& old,
-                                            v1::StreamRecord wanted, uint64_t slot_bytes) const;
+                                            const v1::StreamRecord& wanted,
+                                            uint64_t slot_bytes) const;
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;

@@ -94,7 +94,7 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   for (const auto& [name, stream] : tables().streams) streams.insert(stream.id());
   EraseIf(tables().blocks, [&](const v1::BlockRecord& block) {
     return !streams.contains(block.stream()) ||
-           !(tables().views.contains(block.view()) || (block.view() == 0 && block.retired()));
+           (!tables().views.contains(block.view()) && (block.view() != 0 || !block.retired()));
   });
   EraseIf(tables().clients, [this](const v1::ClientRecord& client) {
     return client.absent() && records_.HoldsOf(client.id()).empty();

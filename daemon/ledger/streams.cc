@@ -86,7 +86,7 @@ absl::StatusOr<StreamDraft> Ledger::DraftStream(ClientId client,
   }
   const v1::StreamRecord* const old = Find(tables().streams, request.name());
   if (old == nullptr) return StreamDraft{std::move(stream)};
-  return DraftTakeover(client, *old, std::move(stream), layout.total_bytes());
+  return DraftTakeover(client, *old, stream, layout.total_bytes());
 }
 
 uint64_t Ledger::QuarterOfBudget(ClientId client) const {
@@ -94,7 +94,7 @@ uint64_t Ledger::QuarterOfBudget(ClientId client) const {
 }
 
 absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::StreamRecord& old,
-                                                  v1::StreamRecord wanted,
+                                                  const v1::StreamRecord& wanted,
                                                   uint64_t slot_bytes) const {
   const Rights rights = RightsOf(old);
   const v1::Process& process = ProcessOf(client);
@@ -121,7 +121,7 @@ absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::Str
   const auto crowds = [&](HoldKey key) {
     const v1::HoldRecord::Subscriber& seat = tables().holds.at(key).subscriber();
     const uint64_t share = ShareOf(stream, seat.room(), seat.backlog(), seat.delivery());
-    return share > 2 * wire::kFirstRoom && slot_bytes > stream::kSmallFrameBytes &&
+    return share > uint64_t{2} * wire::kFirstRoom && slot_bytes > stream::kSmallFrameBytes &&
            slot_bytes > ParseLayout(old.layout()).value_or(Layout()).total_bytes() &&
            (share > stream::kMaxBlocks / 4 || share > QuarterOfBudget(key.client) / slot_bytes);
   };

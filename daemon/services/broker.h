@@ -79,7 +79,7 @@ class Broker {
   // Runs a call that answers with the table of the stream that its hold is on.
   template <typename Request>
   void AnswerWithTable(Transaction& transaction, ClientId client, const Request& request,
-                       std::function<Step(Ledger&, NewObjects)> attempt,
+                       const std::function<Step(Ledger&, NewObjects)>& attempt,
                        const Reply<v1::Table>& reply);
 
   ObjectManager& object_manager_;

@@ -140,16 +140,15 @@ std::array<Demand, 2> CostsOfKeeping(const Tables& tables, uid_t uid,
 
 template <typename Request>
 void Broker::AnswerWithTable(Transaction& transaction, ClientId client, const Request& request,
-                             std::function<Step(Ledger&, NewObjects)> attempt,
+                             const std::function<Step(Ledger&, NewObjects)>& attempt,
                              const Reply<v1::Table>& reply) {
   const auto finish = [client, &request, reply](Transaction& last, const absl::Status& status) {
     reply(last,
           status.ok() ? TableOf(last.ledger(), {client, request.hold()}, request.since()) : status);
   };
-  pending_calls_.Run(transaction, {.client = client,
-                                   .bytes = request.ByteSizeLong(),
-                                   .attempt = std::move(attempt),
-                                   .finish = finish});
+  pending_calls_.Run(
+      transaction,
+      {.client = client, .bytes = request.ByteSizeLong(), .attempt = attempt, .finish = finish});
 }
 
 void Broker::CreateStream(Transaction& transaction, ClientId client,
@@ -209,9 +208,9 @@ void Broker::Subscribe(Transaction& transaction, ClientId client,
           return ledger.Subscribe(client, request, made.first(kSeatObjects), blocks);
         });
   };
-  const auto finish = [asked = transaction.ledger().Now(), reply](
+  const auto finish = [asked = transaction.ledger().Now(), waits = request.wait_ms() != 0, reply](
                           Transaction& last, absl::StatusOr<v1::Attachment> attachment) {
-    if (attachment.ok()) attachment->set_was_waiting(attachment->since() > asked);
+    if (attachment.ok()) attachment->set_was_waiting(waits && attachment->since() > asked);
     reply(last, std::move(attachment));
   };
   TakeHold<v1::Attachment>(transaction, {client, request.hold()}, WaitingCall(request, attempt),

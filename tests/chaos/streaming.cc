@@ -123,7 +123,7 @@ void ReceiveAWhile(Shift& shift, Subscriber subscriber, const SubscribeOptions& 
   Require((out_of_turn ? stats.delivered >= received : stats.delivered == received) &&
               (work != kLossless || !whole || stats.dropped <= options.history),
           "after ", received, " frames, ", stats.delivered, " are delivered and ", stats.dropped,
-          " dropped");
+          " dropped; the last was ", last.sequence, ", and the history ", options.history);
   Require(!subscriber.orphaned() || !whole, "a subscriber was orphaned");
 }
 
@@ -171,7 +171,8 @@ void ReceiveFrames(Shift& shift) {
         .delivery = delivery,
         .max_held = follows_use ? 0 : 1 + shift.dice.Below(kMostFramesHeld),
         .spin = shift.dice.OneIn(4) ? absl::Microseconds(20) : absl::ZeroDuration(),
-        .wait = kMoment,
+        // One that waited for the stream is also owed the frames from before its admission.
+        .wait = delivery == Delivery::kLossless ? absl::ZeroDuration() : kMoment,
         .history = shift.dice.Below(3),
         .backlog = &kind == &kElastic && shift.dice.OneIn(4) ? 1 + shift.dice.Below(12) : 0};
     absl::StatusOr<Subscriber> subscriber = shift.client.Subscribe(kind.name, options);

@@ -170,7 +170,9 @@ class Play {
       return nth < objects.size() ? objects[nth] : nth;
     };
     const auto block = [&blocks = ledger.tables().blocks](uint64_t nth) {
-      return nth < blocks.size() ? std::next(blocks.begin(), nth)->second.id() : nth;
+      return nth < blocks.size()
+                 ? std::next(blocks.begin(), static_cast<ptrdiff_t>(nth))->second.id()
+                 : nth;
     };
     if constexpr (std::is_same_v<Request, v1::KeepFrameRequest>) {
       request.set_block(block(request.block()));

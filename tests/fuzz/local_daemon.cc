@@ -66,7 +66,7 @@ v1::StreamInfo LocalDaemon::Inspect(const std::string& stream) {
   const MappedStream mapped = Must(MappedStream::Map(ledger, core().object_manager(), record));
   // A block and an annex for each frame, whatever the window's word says.
   Check(stream::BlocksInUse(mapped.board(), mapped.subscribers).size() <=
-        2 * mapped.board().geometry().slots());
+        size_t{2} * mapped.board().geometry().slots());
   return Must(daemon::StreamReporter(core().object_manager()).Report(ledger, record));
 }
 

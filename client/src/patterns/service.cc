@@ -20,6 +20,7 @@ Request& Request::operator=(Request&& other) noexcept {
   return *this;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a shared_ptr owns every session.
 Request::~Request() {
   if (replies_ == nullptr) return;
   internal::Guard([this] {

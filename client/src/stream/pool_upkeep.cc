@@ -135,7 +135,7 @@ PoolUpkeep::Plan PoolUpkeep::Look(PublisherDataPath& data_path, const BlockTable
                                                               }),
                                         warm_slots);
   // A process that has locked its memory wants no change that could make a frame wait.
-  if (!(roomy || too_warm || !table->oversize.empty()) || data_path.board().IsLocked()) return plan;
+  if ((!roomy && !too_warm && table->oversize.empty()) || data_path.board().IsLocked()) return plan;
 
   if (next_cooling_.passed()) {
     next_cooling_ = Deadline::After(kColdAfter);

@@ -169,7 +169,7 @@ absl::StatusOr<std::optional<v1::UpdateTableRequest>> PublisherControl::Apply(
 }
 
 absl::Status PublisherControl::Reconcile() {
-  const absl::Status updated = Update({});
+  absl::Status updated = Update({});
   if (!updated.ok()) {
     WatchPeers();
     return updated;

@@ -92,7 +92,7 @@ SubscriberControl::SubscriberControl(Hold hold, SeatRequest request,
       newest_(std::move(source)) {}
 
 absl::Status SubscriberControl::AwaitAdmission(Deadline deadline) {
-  const absl::Status admitted = data_path_.AwaitVersion(1, deadline);
+  absl::Status admitted = data_path_.AwaitVersion(1, deadline);
   if (admitted.ok()) data_path_.Inspect();  // That starts the seat, and so takes its history.
   if (!absl::IsDeadlineExceeded(admitted)) return admitted;
   return absl::DeadlineExceededError(
@@ -110,7 +110,7 @@ absl::StatusOr<Hold> SubscriberControl::Keep(uint64_t block) {
   const CallTimes times = attachment.session->UsualTimes();
   TB_ASSIGN_OR_RETURN(Held<v1::Grant> kept, attachment.session->Acquire(request, times));
   // Until the publisher knows, only our claim keeps it from writing the block.
-  const absl::Status known = data_path_.AwaitVersion(kept.response.generation(), times.answer);
+  absl::Status known = data_path_.AwaitVersion(kept.response.generation(), times.answer);
   if (attachment.session->lost()) return DaemonLostError();
   if (known.ok()) return std::move(kept.hold);
   if (!absl::IsDeadlineExceeded(known)) return known;
@@ -154,7 +154,7 @@ absl::Status SubscriberControl::Update(uint32_t room, const SubscriberDataPath::
 }
 
 absl::Status SubscriberControl::Apply(const HoldRef& hold, const v1::Table& table) {
-  const absl::Status mapped = blocks_.Update(hold, table);
+  absl::Status mapped = blocks_.Update(hold, table);
   TB_ASSIGN_OR_RETURN(const Layout pool_layout, ParseLayout(table.layout()));
   std::erase_if(sources_, [](const auto& each) { return each.second.expired(); });
   for (const v1::Table::Board& board : table.boards()) {

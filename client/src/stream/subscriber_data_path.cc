@@ -261,7 +261,7 @@ absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSour
     cached_blocks_[claimed.slot & cached_mask_] = block;
     has_cached_blocks_ = true;
     // The fast path does not look at fences, nor at how much of the room is in use.
-    frame.set_fast_path(!(follows_use_ && room_ > wire::kFirstRoom));
+    frame.set_fast_path(!follows_use_ || room_ <= wire::kFirstRoom);
   }
   hints_.Note(claimed.slot, block->first_byte(claimed.slot));
   if (follows_use_) peak_ = std::max(peak_, held() + 1);
@@ -447,6 +447,7 @@ SubscriberDataPath::Wishes SubscriberDataPath::BeginSync() {
   ++syncs_begun_;
   Advance();
   spent.swap(spent_sources_);
+  unmapped.reserve(spent.size());
   for (const auto& source : spent) unmapped.push_back(std::exchange(source->blocks, {}));
   TrimRoom();
   const FrameSource& newest = *sources_.back();
