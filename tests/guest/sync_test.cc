@@ -161,7 +161,7 @@ TEST_F(DmaBufSyncTest, WaitsForAFenceHaveDeadlines) {
   for (int slot = 0; slot < 3; ++slot) {
     Must(publisher.Publish(Must(publisher.Acquire()), {.ready_fence = fence.fd()}));
   }
-  EXPECT_ERROR(publisher.Acquire(kBriefly), kDeadlineExceeded, "each of the 2 free slots");
+  EXPECT_ERROR(publisher.Acquire(kBriefly), kDeadlineExceeded, "each of the free slots");
   const Tensor tensor = Must(Must(subscriber.Receive(kPatience)).tensor());
   const UniqueFd exported(Must(Must(tensor.shared_buffer()).ExportFence(MapMode::kRead)));
   EXPECT_ERROR(AwaitFence(exported.get(), Deadline::At(0)), kDeadlineExceeded, "");

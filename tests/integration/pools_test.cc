@@ -374,7 +374,7 @@ TEST_F(PoolBudgetTest, HeadroomGivesWayToTheBudget) {
   publisher.ReadLine();
   publisher.WriteLine("1441792");
   EXPECT_EQ(publisher.ReadLine(), "1");
-  EXPECT_TRUE(Eventually([&] { return Info().bytes() == 8 * 1441792; }));
+  EXPECT_TRUE(Eventually([&] { return Info().bytes() == uint64_t{8} * 1441792; }));
 }
 
 }  // namespace

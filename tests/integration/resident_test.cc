@@ -107,7 +107,7 @@ TEST_F(ResidentTest, FramesGrowAndShrinkAnyNumberOfTimes) {
   Publisher publisher = Create();
   Subscriber subscriber = Join();
   std::deque<Frame> held;
-  for (uint64_t stamp = 1; stamp <= 1500; ++stamp) {
+  for (int64_t stamp = 1; stamp <= 1500; ++stamp) {
     const int64_t size = 8 * (stamp % 2 == 0 ? 1 + stamp % 50 : 20 * stamp);
     Loan loan = Must(publisher.Acquire(Must(Layout::Create(LayoutOf(Bytes(size))))));
     Stamp(loan, stamp);

@@ -8,7 +8,7 @@ namespace {
 
 // Stream args[0], whose frames have args[1] bytes, or 4096.
 Publisher CreateLossless(const std::vector<std::string>& args) {
-  const size_t size = args.size() > 1 ? std::stoull(args[1]) : 4096;
+  const int64_t size = args.size() > 1 ? std::stoll(args[1]) : 4096;
   return Must(Connect().CreateStream(
       args[0], {.layout = LayoutOf(Bytes(size)), .allow_lossless = true, .wait = kPatience}));
 }
