@@ -469,12 +469,15 @@ void SubscriberDataPath::EndSync(absl::Status outcome, absl::Status room_refusal
   const std::lock_guard lock(mutex_);
   syncs_ended_ = syncs_begun_;
   sync_outcome_ = std::move(outcome);
+  // One that is full, and has asked for nothing, has no news, and its fd() stays quiet.
+  const bool just_full =
+      stall_ == Stall::kFull && idle_.empty() && wanted_room_ == 0 && granted_room_ == room_;
   if (!room_refusal.ok()) {
     wanted_room_ = 0;
     room_refusal_ = std::move(room_refusal);
     refusal_stands_until_ = Deadline::After(absl::Seconds(1));
   }
-  if (stall_ != Stall::kNone) Changed();
+  if (stall_ != Stall::kNone && !just_full) Changed();
 }
 
 void SubscriberDataPath::AddSource(std::shared_ptr<FrameSource> source) {
