@@ -116,13 +116,14 @@ absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::Str
   *stream.mutable_geometry() = wanted.geometry();
   *stream.mutable_memory() = wanted.memory();
   stream.set_payer(wanted.payer());
+  const bool grows = slot_bytes > stream::kSmallFrameBytes &&
+                     slot_bytes > ParseLayout(old.layout()).value_or(Layout()).total_bytes();
   // A subscriber whose share would now be very large must ask for it again, or it could have the
   // publisher refused.
   const auto crowds = [&](HoldKey key) {
     const v1::HoldRecord::Subscriber& seat = tables().holds.at(key).subscriber();
     const uint64_t share = ShareOf(stream, seat.room(), seat.backlog(), seat.delivery());
-    return share > uint64_t{2} * wire::kFirstRoom && slot_bytes > stream::kSmallFrameBytes &&
-           slot_bytes > ParseLayout(old.layout()).value_or(Layout()).total_bytes() &&
+    return grows && share > uint64_t{2} * wire::kFirstRoom &&
            (share > stream::kMaxBlocks / 4 || share > QuarterOfBudget(key.client) / slot_bytes);
   };
   // Whoever has the old board and blocks mapped could go on reading them, so they must not be used

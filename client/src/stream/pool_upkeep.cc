@@ -22,6 +22,11 @@ bool HasPages(const BlockTable& blocks, const Block& block) {
   return block.used || !IsSparse(blocks, block);
 }
 
+size_t CountWarm(const SlotTable& table, const BlockTable& blocks) {
+  return std::ranges::count_if(
+      table.regular, [&](const Block::Shared& block) { return HasPages(blocks, *block); });
+}
+
 }  // namespace
 
 PublisherDataPath::Change SlotsToLend(const BlockTable& blocks, const v1::Table& table) {
@@ -62,8 +67,7 @@ std::vector<uint64_t> PoolUpkeep::BlocksToCommit(const SlotTable& table, const B
   // in turn.
   const size_t wanted =
       std::max(warm_slots, std::exchange(used_blocks_, used) < used ? used + 1 : 0);
-  size_t warm = std::ranges::count_if(
-      table.regular, [&](const Block::Shared& block) { return HasPages(blocks, *block); });
+  size_t warm = CountWarm(table, blocks);
   std::vector<uint64_t> ids;
   for (const Block::Shared& block : table.regular) {
     if (IsSparse(blocks, *block) && ids.size() < stream::kMaxHeld &&
@@ -75,8 +79,7 @@ std::vector<uint64_t> PoolUpkeep::BlocksToCommit(const SlotTable& table, const B
 
 std::vector<uint64_t> PoolUpkeep::ColdBlocks(const SlotTable& table, const PoolUse& use,
                                              const BlockTable& blocks, size_t warm_slots) {
-  size_t warm = std::ranges::count_if(
-      table.regular, [&](const Block::Shared& block) { return HasPages(blocks, *block); });
+  size_t warm = CountWarm(table, blocks);
   const std::map<uint64_t, uint64_t> before = std::exchange(cooling_, {});
   std::vector<uint64_t> cold;
   for (size_t index = use.idle_since.size(); index-- > 0 && warm > warm_slots;) {
@@ -128,12 +131,7 @@ PoolUpkeep::Plan PoolUpkeep::Look(PublisherDataPath& data_path, const BlockTable
       table->regular.empty() ? 0 : table->regular.front()->layout.total_bytes();
   const bool roomy = elastic && !table->imported && slot_bytes > stream::kSmallFrameBytes &&
                      2 * layout.total_bytes() <= slot_bytes;
-  const bool too_warm =
-      table->sparse && std::cmp_greater(std::ranges::count_if(table->regular,
-                                                              [&](const Block::Shared& block) {
-                                                                return HasPages(blocks, *block);
-                                                              }),
-                                        warm_slots);
+  const bool too_warm = table->sparse && CountWarm(*table, blocks) > warm_slots;
   // A process that has locked its memory wants no change that could make a frame wait.
   if ((!roomy && !too_warm && table->oversize.empty()) || data_path.board().IsLocked()) return plan;
 
