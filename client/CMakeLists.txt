@@ -17,7 +17,10 @@ add_library(tensorbroker_objects OBJECT
   src/stream/publisher_control.cc src/stream/publisher_data_path.cc src/stream/ready_signal.cc
   src/stream/receive_wait.cc src/stream/seat_list.cc src/stream/slot_storage.cc
   src/stream/stream_request.cc src/stream/subscriber.cc src/stream/subscriber_control.cc
-  src/stream/subscriber_data_path.cc src/stream/subscriber_news.cc src/stream/subscriber_room.cc)
+  src/stream/subscriber_data_path.cc src/stream/subscriber_news.cc src/stream/subscriber_room.cc
+  src/stream/cargo.cc src/stream/forwarder.cc src/stream/notes.cc src/stream/pins.cc
+  src/stream/publisher_linger.cc src/stream/story.cc src/stream/subscriber_cargo.cc
+  src/stream/upstreams.cc)
 tensorbroker_hide_symbols(tensorbroker_objects)
 target_include_directories(tensorbroker_objects PRIVATE include)
 target_link_libraries(tensorbroker_objects PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2)

@@ -122,6 +122,16 @@ BufferSpec Decode(const v1::BufferSpec& message) {
           .memory_flags = message.memory_flags()};
 }
 
+ImageTag Decode(const v1::ImageTag& message) {
+  return {static_cast<PixelFormat>(message.format()), message.width(), message.height()};
+}
+
+void Encode(const ImageTag& image, v1::ImageTag& message) {
+  message.set_format(static_cast<v1::PixelFormat>(image.format));
+  message.set_width(image.width);
+  message.set_height(image.height);
+}
+
 bool HasOnlyValidText(const std::string& encoded) {
   internal::LayoutText text;
   bool plain = text.ParseFromString(encoded);
@@ -165,9 +175,12 @@ absl::StatusOr<LayoutSpec> SpecOf(const v1::Layout& message) {
     std::vector<Padding>& padding = spec.tensors[0].padding;
     if (padding == std::vector<Padding>(padding.size())) padding.clear();
   }
-  if (message.has_image() || message.has_later_image()) {
-    const v1::ImageTag& image = message.has_image() ? message.image() : message.later_image();
-    spec.image = {static_cast<PixelFormat>(image.format()), image.width(), image.height()};
+  if (message.has_image() || message.has_later_image())
+    spec.image = Decode(message.has_image() ? message.image() : message.later_image());
+  for (const v1::PartSpec& part : message.parts()) {
+    if (spec.parts.size() > kMaxParts) break;  // Which is refused below.
+    spec.parts.push_back({.tensors = part.tensors(), .x = part.x(), .y = part.y()});
+    if (part.has_image()) spec.parts.back().image = Decode(part.image());
   }
   return spec;
 }
@@ -196,11 +209,13 @@ v1::Layout ToProto(const Layout& layout) {
     added.set_size(segment.size);
     added.set_buffer(static_cast<uint32_t>(segment.buffer));
   }
-  if (layout.image()) {
-    v1::ImageTag& image = *message.mutable_image();
-    image.set_format(static_cast<v1::PixelFormat>(layout.image()->format));
-    image.set_width(layout.image()->width);
-    image.set_height(layout.image()->height);
+  if (layout.image()) Encode(*layout.image(), *message.mutable_image());
+  for (const PartSpec& part : layout.parts()) {
+    v1::PartSpec& added = *message.add_parts();
+    added.set_tensors(static_cast<uint32_t>(part.tensors));
+    added.set_x(part.x);
+    added.set_y(part.y);
+    if (part.image) Encode(*part.image, *added.mutable_image());
   }
   for (const std::string& name : layout.spec().name_table) message.add_name_table(name);
   for (const auto& [key, value] : layout.spec().metadata) {

@@ -42,6 +42,8 @@ inline constexpr size_t kMaxPendingCalls = 256;
 inline constexpr size_t kMaxReleases = 16384;
 // Descriptors that one call may import.
 inline constexpr size_t kMaxImports = 1024;
+// Of an encoded Story.
+inline constexpr size_t kMaxStoryBytes = 320 << 10;
 // Of one service.
 inline constexpr size_t kMaxWorkers = 256;
 // How many frames a subscriber has room for until it asks for more.

@@ -1,7 +1,7 @@
 # libtensorbroker_c. Its ABI only ever grows, so its SOVERSION stays 1.
 add_library(tensorbroker_c SHARED
-  call.cc client.cc cuda.cc enums.cc export.cc frame.cc layout.cc mapping.cc options.cc
-  publisher.cc service.cc sharing.cc subscriber.cc tensor.cc)
+  call.cc client.cc cuda.cc enums.cc export.cc frame.cc layout.cc mapping.cc metadata.cc
+  options.cc publisher.cc service.cc sharing.cc subscriber.cc tensor.cc view.cc)
 add_library(tensorbroker::c ALIAS tensorbroker_c)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(tensorbroker_c PROPERTIES

@@ -75,6 +75,12 @@ tb_status GiveBytes(Void** data, size_t* size, const Borrow& borrow) {
   });
 }
 
+// Writes `value` to `out` unless that is null.
+template <typename Value>
+void Give(Value* out, Value value) {
+  if (out != nullptr) *out = value;
+}
+
 // A copy for tb_string_free to free.
 char* NewString(std::string_view text);
 
@@ -105,5 +111,12 @@ char* NewString(std::string_view text);
 // TB_REQUIRE for a function that returns a plain value. It returns `otherwise`.
 #define TB_REQUIRE_OR(pointer, otherwise) \
   if ((pointer) == nullptr) return ::tensorbroker::c::NullArgument(__func__, #pointer), (otherwise)
+
+// The same for an index into `list`.
+#define TB_REQUIRE_INDEX_OR(index, list, otherwise)                                    \
+  if ((index) >= (list).size())                                                        \
+  return ::tensorbroker::c::BadArgument(__func__, #index, static_cast<int64_t>(index), \
+                                        "below their count"),                          \
+         (otherwise)
 
 #endif  // TENSORBROKER_CLIENT_C_CALL_H_

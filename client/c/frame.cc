@@ -54,6 +54,38 @@ uint64_t tb_frame_source_sequence(const tb_frame* frame) {
   return frame->value->source().sequence;
 }
 
+size_t tb_frame_source_count(const tb_frame* frame) {
+  TB_REQUIRE_OR(frame, 0);
+  return frame->value->sources().size();
+}
+
+bool tb_frame_source(const tb_frame* frame, size_t index, uint64_t* stream_id, uint64_t* sequence) {
+  TB_REQUIRE_OR(frame, false);
+  const std::vector<tensorbroker::FrameId> sources = frame->value->sources();
+  TB_REQUIRE_INDEX_OR(index, sources, false);
+  c::Give(stream_id, sources[index].stream);
+  c::Give(sequence, sources[index].sequence);
+  return true;
+}
+
+tb_status tb_frame_metadata(const tb_frame* frame, tb_metadata** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(frame);
+  return c::GiveHandle(out, [&] { return frame->value->metadata(); });
+}
+
+tb_status tb_frame_from_tensorset(const tb_tensorset* set, tb_frame** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(set);
+  return c::GiveHandle(out, [&] { return tensorbroker::Frame::From(set->get()); });
+}
+
+tb_status tb_frame_from_tensor(const tb_tensor* tensor, tb_frame** out) {
+  TB_REQUIRE_OUT(out);
+  TB_REQUIRE(tensor);
+  return c::GiveHandle(out, [&] { return tensorbroker::Frame::From(*tensor->value); });
+}
+
 const void* tb_frame_user_data(const tb_frame* frame) {
   TB_REQUIRE_OR(frame, nullptr);
   return frame->value->user_data().data();

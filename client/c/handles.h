@@ -126,9 +126,16 @@ struct tb_stream_options {
   tensorbroker::StreamOptions value;
 };
 
+struct tb_metadata {
+  absl::StatusOr<tensorbroker::FrameMetadata> value = tensorbroker::FrameMetadata();
+};
+
 struct tb_publish_options {
   tensorbroker::PublishOptions value;
   std::string user_data;  // What value.user_data points to.
+  // For forwarding.
+  bool has_user_data = false;
+  bool keep_metadata = true;
 };
 
 struct tb_subscribe_options {

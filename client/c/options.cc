@@ -212,6 +212,12 @@ tb_status tb_publish_options_create(tb_publish_options** out) {
 
 void tb_publish_options_free(tb_publish_options* options) { delete options; }
 
+tb_status tb_publish_options_reset(tb_publish_options* options) {
+  TB_REQUIRE(options);
+  *options = {};
+  return TB_OK;
+}
+
 tb_status tb_publish_options_set_timestamp(tb_publish_options* options, int64_t timestamp_ns) {
   TB_REQUIRE(options);
   options->value.timestamp_ns = timestamp_ns;
@@ -225,11 +231,24 @@ tb_status tb_publish_options_set_source(tb_publish_options* options, uint64_t st
   return TB_OK;
 }
 
+tb_status tb_publish_options_add_source(tb_publish_options* options, const tb_frame* frame) {
+  TB_REQUIRE(options);
+  TB_REQUIRE(frame);
+  return c::Run([&] { options->value.source.Add(*frame->value); });
+}
+
+tb_status tb_publish_options_set_keep_metadata(tb_publish_options* options, bool keep) {
+  TB_REQUIRE(options);
+  options->keep_metadata = keep;
+  return TB_OK;
+}
+
 tb_status tb_publish_options_set_user_data(tb_publish_options* options, const void* data,
                                            size_t size) {
   static_assert(TB_MAX_USER_DATA <= tensorbroker::kMaxUserData);
   TB_REQUIRE(options);
   TB_REQUIRE_ARRAY(data, size);
+  options->has_user_data = true;
   return SetUserData(*options, data, size);
 }
 

@@ -4,8 +4,36 @@
 
 #include "client/c/call.h"
 #include "client/c/handles.h"
+#include "shm/status_macros.h"
 
 namespace c = tensorbroker::c;
+
+namespace {
+
+// Runs `forward(ForwardOptions)`, and frees the loan if that succeeds.
+template <typename Forward>
+tb_status ForwardWith(tb_loan** tensors, const tb_metadata* metadata,
+                      const tb_publish_options* options, uint64_t* sequence,
+                      const Forward& forward) {
+  const tb_status status = c::GiveValue(sequence, [&] {
+    tensorbroker::ForwardOptions all;
+    if (options != nullptr) {
+      all = {.timestamp_ns = options->value.timestamp_ns,
+             .source = options->value.source,
+             .keep_metadata = options->keep_metadata,
+             .ready_fence = options->value.ready_fence,
+             .timeout = options->value.timeout};
+      if (options->has_user_data) all.user_data = options->user_data;
+    }
+    if (metadata != nullptr) all.metadata = *metadata->value;
+    if (tensors != nullptr) all.tensors = &*(*tensors)->value;
+    return forward(all);
+  });
+  if (status == TB_OK && tensors != nullptr) delete std::exchange(*tensors, nullptr);
+  return status;
+}
+
+}  // namespace
 
 tb_status tb_client_create_stream(const tb_client* client, const char* name,
                                   const tb_layout* layout, const tb_stream_options* options,
@@ -13,10 +41,9 @@ tb_status tb_client_create_stream(const tb_client* client, const char* name,
   TB_REQUIRE_OUT(out);
   TB_REQUIRE(client);
   TB_REQUIRE(name);
-  TB_REQUIRE(layout);
   return c::GiveHandle(out, [&] {
     tensorbroker::StreamOptions stream = c::ValueOrDefault(options);
-    stream.layout = layout->value;
+    if (layout != nullptr) stream.layout = layout->value;
     return client->value->CreateStream(name, stream);
   });
 }
@@ -56,10 +83,45 @@ tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
   TB_REQUIRE(loan);
   TB_REQUIRE(*loan);
   const tb_status status = c::GiveValue(sequence, [&] {
-    return publisher->value->Publish(std::move(*(*loan)->value), c::ValueOrDefault(options));
+    tensorbroker::Loan& lent = *(*loan)->value;
+    return options != nullptr ? publisher->value->Publish(std::move(lent), options->value)
+                              : publisher->value->Publish(std::move(lent));
   });
   if (status == TB_OK) delete std::exchange(*loan, nullptr);
   return status;
+}
+
+tb_status tb_publisher_forward(tb_publisher* publisher, const tb_tensorset* frame,
+                               tb_loan** tensors, const tb_metadata* metadata,
+                               const tb_publish_options* options, uint64_t* sequence) {
+  TB_REQUIRE(publisher);
+  TB_REQUIRE(frame);
+  if (tensors != nullptr) TB_REQUIRE(*tensors);
+  return ForwardWith(tensors, metadata, options, sequence,
+                     [&](const auto& all) -> absl::StatusOr<uint64_t> {
+                       TB_ASSIGN_OR_RETURN(const tensorbroker::Frame whole,
+                                           tensorbroker::Frame::From(frame->get()));
+                       return publisher->value->Forward(whole, all);
+                     });
+}
+
+tb_status tb_publisher_forward_parts(tb_publisher* publisher, const tb_tensorset* const* parts,
+                                     size_t count, tb_loan** tensors, const tb_metadata* metadata,
+                                     const tb_publish_options* options, uint64_t* sequence) {
+  TB_REQUIRE(publisher);
+  TB_REQUIRE_ARRAY(parts, count);
+  TB_REQUIRE_THAT(count <= tensorbroker::kMaxParts, count, "at most 256");
+  for (size_t index = 0; index < count; ++index) TB_REQUIRE(parts[index]);
+  if (tensors != nullptr) TB_REQUIRE(*tensors);
+  return ForwardWith(
+      tensors, metadata, options, sequence, [&](const auto& all) -> absl::StatusOr<uint64_t> {
+        std::vector<tensorbroker::Frame> frames;
+        for (const tb_tensorset* part : absl::MakeSpan(parts, count)) {
+          TB_ASSIGN_OR_RETURN(tensorbroker::Frame frame, tensorbroker::Frame::From(part->get()));
+          frames.push_back(std::move(frame));
+        }
+        return publisher->value->Forward(frames, all);
+      });
 }
 
 tb_status tb_publisher_set_layout(tb_publisher* publisher, const tb_layout* layout) {
@@ -122,4 +184,10 @@ tb_status tb_loan_set_layout(tb_loan* loan, const tb_layout* layout) {
         tensorbroker::Layout::Create(layout->value);
     return checked.ok() ? loan->value->SetLayout(*checked) : checked.status();
   });
+}
+
+tb_status tb_loan_set_metadata(tb_loan* loan, const tb_metadata* metadata) {
+  TB_REQUIRE(loan);
+  TB_REQUIRE(metadata);
+  return c::Run([&] { return loan->value->SetMetadata(*metadata->value); });
 }

@@ -2,8 +2,10 @@
 
 #include <gst/allocators/allocators.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "client/gstreamer/video.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
@@ -76,14 +78,23 @@ absl::StatusOr<GstMemory*> NewMemory(const TensorSet& set, size_t index, bool as
 
 }  // namespace
 
+absl::StatusOr<GstMemory*> WrapBuffer(const std::shared_ptr<Slot>& slot, size_t index,
+                                      bool memfds) {
+  const TensorSet set = slot->set();
+  TB_ASSIGN_OR_RETURN(GstMemory* const memory, NewMemory(set, index, memfds));
+  if (!set.writable()) GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);
+  gst_mini_object_set_qdata(&memory->mini_object, BackingQuark(), new Backing{slot, index},
+                            [](gpointer backing) { delete static_cast<Backing*>(backing); });
+  return memory;
+}
+
 absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot, bool memfds) {
   const TensorSet set = slot->set();
   Ref<GstBuffer> buffer(gst_buffer_new());
-  for (size_t i = 0; i < set.layout().buffers().size(); ++i) {
-    TB_ASSIGN_OR_RETURN(GstMemory* const memory, NewMemory(set, i, memfds));
-    if (!set.writable()) GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);
-    gst_mini_object_set_qdata(&memory->mini_object, BackingQuark(), new Backing{slot, i},
-                              [](gpointer backing) { delete static_cast<Backing*>(backing); });
+  size_t count = 1;
+  for (const TensorSpec& plane : PlanesOf(set.layout())) count = std::max(count, plane.buffer + 1);
+  for (size_t i = 0; i < count; ++i) {
+    TB_ASSIGN_OR_RETURN(GstMemory* const memory, WrapBuffer(slot, i, memfds));
     gst_buffer_append_memory(buffer.get(), memory);
   }
   return buffer;

@@ -22,12 +22,16 @@ class Slot {
   virtual TensorSet set() const = 0;
 };
 
-// A buffer with one memory for each buffer of the slot. They are mapped through the library, which
-// maps the pool only once and keeps a dma-buf's caches in step. A memfd is plain memory, unless
-// `memfds` asks for fd memory.
+// A buffer with one memory for each buffer that has a plane of the slot's picture, or its packet.
+// They are mapped through the library, which maps the pool only once and keeps a dma-buf's caches
+// in step. A memfd is plain memory, unless `memfds` asks for fd memory.
 absl::StatusOr<Ref<GstBuffer>> WrapSlot(const std::shared_ptr<Slot>& slot, bool memfds = false);
 
-// Null unless WrapSlot made this very memory.
+// One such memory, for any buffer.
+absl::StatusOr<GstMemory*> WrapBuffer(const std::shared_ptr<Slot>& slot, size_t index,
+                                      bool memfds = false);
+
+// Null unless one of those made this very memory.
 std::shared_ptr<Slot> SlotOf(GstMemory* memory);
 
 }  // namespace tensorbroker::gst

@@ -1,5 +1,7 @@
 #include "client/gstreamer/peer_text.h"
 
+#include <atomic>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 
@@ -7,6 +9,10 @@ namespace tensorbroker::gst {
 namespace {
 
 constexpr int kMostBrackets = 1024;
+
+// GLib keeps each label for the life of the process.
+constexpr int kMostLabels = 65536;
+constexpr size_t kMostLabelBytes = 1024;
 
 // GStreamer's parser recurses for each bracket, with no limit. An octal escape can hide one.
 bool IsShallow(const std::string& text) {
@@ -21,6 +27,19 @@ bool IsShallow(const std::string& text) {
 }
 
 }  // namespace
+
+absl::StatusOr<GQuark> Intern(const std::string& label) {
+  static std::atomic<int64_t> added = 0;
+  if (label.empty()) return 0;
+  if (const GQuark known = g_quark_try_string(label.c_str())) return known;
+  if (label.size() > kMostLabelBytes || ++added > kMostLabels) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("a process takes %d different labels, of up to %d bytes; put what varies "
+                        "in a region's params",
+                        kMostLabels, kMostLabelBytes));
+  }
+  return g_quark_from_string(label.c_str());
+}
 
 absl::StatusOr<Ref<GstCaps>> ParsePeerCaps(const std::string& text) {
   if (!IsShallow(text)) {

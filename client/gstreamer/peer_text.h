@@ -16,6 +16,9 @@ absl::StatusOr<Ref<GstCaps>> ParsePeerCaps(const std::string& text);
 // Null if `text` is not a valid structure.
 Ref<GstStructure> ParsePeerStructure(const std::string& text);
 
+// A label as a quark. RESOURCE_EXHAUSTED once the process has had too many.
+absl::StatusOr<GQuark> Intern(const std::string& label);
+
 }  // namespace tensorbroker::gst
 
 #endif  // TENSORBROKER_CLIENT_GSTREAMER_PEER_TEXT_H_

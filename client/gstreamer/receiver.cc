@@ -4,8 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "client/gstreamer/analytics.h"
 #include "client/gstreamer/clock.h"
 #include "client/gstreamer/metas.h"
+#include "client/gstreamer/origin.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::gst {
@@ -229,6 +231,11 @@ absl::StatusOr<Ref<GstBuffer>> Receiver::ToBuffer(const Frame& frame) {
   }
   TB_ASSIGN_OR_RETURN(const FrameMetadata metadata, frame.metadata());
   TB_RETURN_IF_ERROR(AddMetas(buffer.get(), metadata, offered_caps()));
+  AddOrigin(buffer.get(), frame.id());
+  if (frame.size() > PlanesOf(frame.layout()).size()) {
+    const std::shared_ptr<Slot> slot = SlotOf(gst_buffer_peek_memory(buffer.get(), 0));
+    TB_RETURN_IF_ERROR(AddTensorMeta(buffer.get(), slot != nullptr ? slot : stream_.Hold(frame)));
+  }
   return buffer;
 }
 

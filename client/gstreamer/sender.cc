@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "client/gstreamer/analytics.h"
 #include "client/gstreamer/clock.h"
 #include "client/gstreamer/metas.h"
+#include "client/gstreamer/origin.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -34,6 +36,24 @@ bool UpstreamIsLive(GstBaseSink* sink) {
     gst_query_parse_latency(query.get(), &live, nullptr, nullptr);
   }
   return live;
+}
+
+// `spec` with room for copies of `tensors` after its own.
+absl::StatusOr<Layout> WithRoomFor(LayoutSpec spec, absl::Span<const Tensor> tensors) {
+  spec.buffers.clear();
+  for (const Tensor& tensor : tensors) {
+    spec.tensors.push_back({.dtype = tensor.dtype(),
+                            .shape = {tensor.shape().begin(), tensor.shape().end()},
+                            .name = tensor.name()});
+  }
+  return Layout::Create(std::move(spec));
+}
+
+// Into the last tensors of `to`.
+absl::Status CopyTensors(absl::Span<const Tensor> tensors, const TensorSet& to) {
+  size_t index = to.size() - tensors.size();
+  for (const Tensor& tensor : tensors) TB_RETURN_IF_ERROR(to.tensor(index++)->CopyFrom(tensor));
+  return absl::OkStatus();
 }
 
 constexpr GstClockTime kOnTime = 100 * GST_MSECOND;
@@ -116,10 +136,13 @@ GstFlowReturn Sender::Render(GstBuffer* buffer) {
   const bool packet = !format_.picture;
   BufferHeader header = HeaderFor(buffer);
   const PublishOptions options = {.timestamp_ns = CaptureTime(buffer, header),
+                                  .source = OriginOf(buffer),
                                   .user_data = header.bytes(packet),
                                   .timeout = absl::InfiniteDuration()};
+  const std::optional<Frame> untouched = UntouchedFrameOf(buffer, caps_.get(), format_);
   LoanPointer loan;
   const GstFlowReturn flow = Retry([&]() -> absl::Status {
+    if (untouched) return Forward(buffer, *untouched, options);
     if (loan == nullptr) {
       TB_ASSIGN_OR_RETURN(loan, packet ? PacketInLoan(buffer) : PictureInLoan(buffer));
       TB_RETURN_IF_ERROR(CarryMetas(buffer, *loan));
@@ -191,8 +214,37 @@ void Sender::MakeUpForWait(GstBuffer* first) {
   SetDelay(std::max<GstClockTimeDiff>(late, 0));
 }
 
+absl::Status Sender::Forward(GstBuffer* buffer, const Frame& frame, const PublishOptions& options) {
+  TB_ASSIGN_OR_RETURN(const std::shared_ptr<Publisher> publisher, stream_->Open(Layout()));
+  ForwardOptions forwarding{.timestamp_ns = options.timestamp_ns,
+                            .source = frame.id(),
+                            .keep_metadata = false,
+                            .timeout = options.timeout};
+  // A program's own user data stays. The next source then goes by the frame's timestamp.
+  if (frame.user_data().empty() || BufferHeader::Parse(frame.user_data()))
+    forwarding.user_data = options.user_data;
+  if (!carries_metas_) return publisher->Forward(frame, forwarding).status();
+  forwarding.metadata = ReadMetas(buffer);
+  TB_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors,
+                      format_.picture ? ReadTensorMetas(buffer, frame) : std::vector<Tensor>());
+  if (tensors.empty()) return publisher->Forward(frame, forwarding).status();
+  TB_ASSIGN_OR_RETURN(const Layout layout, WithRoomFor({}, tensors));
+  TB_ASSIGN_OR_RETURN(Loan loan, publisher->Acquire(layout));
+  TB_RETURN_IF_ERROR(CopyTensors(tensors, loan));
+  forwarding.tensors = &loan;
+  return publisher->Forward(frame, forwarding).status();
+}
+
 // The loan that upstream wrote into, or else its own memory, or else a copy.
 absl::StatusOr<Sender::LoanPointer> Sender::PictureInLoan(GstBuffer* buffer) {
+  TB_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors,
+                      carries_metas_ ? ReadTensorMetas(buffer, {}) : std::vector<Tensor>());
+  if (!tensors.empty() && format_.picture->drm_modifier == 0) {
+    TB_RETURN_IF_ERROR(
+        copies_.Permit("its tensor metas need room beside it; publish the picture first, and infer "
+                       "between a source and a sink, or set metadata-bytes to 0"));
+    return CopyOfPicture(buffer, tensors);
+  }
   const absl::StatusOr<Layout>& layout = LayoutOfPicture(buffer);
   const bool imports = layout.ok() && Importer::Suits(buffer);
   absl::StatusOr<LoanPointer> loan =
@@ -219,7 +271,7 @@ absl::StatusOr<Sender::LoanPointer> Sender::PacketInLoan(GstBuffer* buffer) {
             ? copies_.Permit("upstream did not write into the pool that the sink offered, and this "
                              "format has no layout; put videoconvert first")
             : copies_.PermitQuietly("whatever is not raw video is always copied"));
-    TB_ASSIGN_OR_RETURN(loan, stream_->LendForPacket(*placed_layout_));
+    TB_ASSIGN_OR_RETURN(loan, stream_->LendForOne(*placed_layout_));
     TB_RETURN_IF_ERROR(format_.packets.CopyBytes(buffer, (*loan)->set()));
   }
   TB_RETURN_IF_ERROR(format_.packets.WriteCaps((*loan)->set()));
@@ -249,8 +301,12 @@ absl::StatusOr<Sender::LoanPointer> Sender::InPlace(GstBuffer* buffer,
   return loan;
 }
 
-absl::StatusOr<Sender::LoanPointer> Sender::CopyOfPicture(GstBuffer* buffer) {
-  TB_ASSIGN_OR_RETURN(LoanPointer loan, stream_->LendForCopy(format_.layout));
+absl::StatusOr<Sender::LoanPointer> Sender::CopyOfPicture(GstBuffer* buffer,
+                                                          absl::Span<const Tensor> beside) {
+  TB_ASSIGN_OR_RETURN(const Layout layout,
+                      beside.empty() ? format_.layout : WithRoomFor(format_.layout.spec(), beside));
+  TB_ASSIGN_OR_RETURN(LoanPointer loan, stream_->LendForCopy(layout));
+  TB_RETURN_IF_ERROR(CopyTensors(beside, loan->set()));
   TB_ASSIGN_OR_RETURN(const Ref<GstBuffer> copy, WrapSlot(loan));
   TB_RETURN_IF_ERROR(CopyPicture(buffer, *format_.picture, copy.get(), *format_.picture));
   return loan;

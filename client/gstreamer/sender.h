@@ -42,12 +42,14 @@ class Sender {
   GstFlowReturn Retry(Call call);
   GstFlowReturn AwaitSubscribers(GstBuffer* first);
   void MakeUpForWait(GstBuffer* first);
+  absl::Status Forward(GstBuffer* buffer, const Frame& frame, const PublishOptions& options);
   using LoanPointer = std::shared_ptr<LoanSlot>;
   absl::StatusOr<LoanPointer> PictureInLoan(GstBuffer* buffer);
   absl::StatusOr<LoanPointer> PacketInLoan(GstBuffer* buffer);
   absl::StatusOr<LoanPointer> InPlace(GstBuffer* buffer,
                                       const absl::StatusOr<Layout>& layout) const;
-  absl::StatusOr<LoanPointer> CopyOfPicture(GstBuffer* buffer);
+  absl::StatusOr<LoanPointer> CopyOfPicture(GstBuffer* buffer,
+                                            absl::Span<const Tensor> beside = {});
   const absl::StatusOr<Layout>& LayoutOfPicture(GstBuffer* buffer);
   absl::Status CarryMetas(GstBuffer* buffer, LoanSlot& loan);
   BufferHeader HeaderFor(GstBuffer* buffer);

@@ -87,7 +87,7 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::Import(const Layout& layou
                                                              std::shared_ptr<void> holder) {
   std::unique_lock lock(mutex_);
   TB_RETURN_IF_ERROR(CreateOrResume(layout));
-  layout_ = Layout();
+  layout_.reset();
   const std::shared_ptr<Publisher> publisher = publisher_;
   lock.unlock();  // Upstream's buffers go back to it in there.
   TB_ASSIGN_OR_RETURN(Loan loan, publisher->Import(layout, fds, std::move(holder)));
@@ -127,11 +127,11 @@ absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendForCopy(const Layout& 
                                     /*for_upstream=*/false);
 }
 
-absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendForPacket(const Layout& layout) {
+absl::StatusOr<std::shared_ptr<LoanSlot>> SinkStream::LendForOne(const Layout& layout) {
   std::unique_lock lock(mutex_);
   TB_RETURN_IF_ERROR(CreateOrResume(layout));
   std::shared_ptr<Publisher> publisher = publisher_;
-  const bool imported = layout_.empty();
+  const bool imported = !layout_;
   lock.unlock();
   if (imported) return LendForCopy(layout);
   TB_ASSIGN_OR_RETURN(Loan loan, publisher->Acquire(layout));

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -65,7 +66,7 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   // Changes the stream's options. It does nothing once the stream has been created.
   void Resize(uint32_t depth, uint32_t metadata_bytes);
 
-  // The publisher, with this layout.
+  // The publisher, with this layout. With an empty one, it is for forwarding.
   absl::StatusOr<std::shared_ptr<Publisher>> Open(const Layout& layout);
 
   // These two make `layout` the stream's. The first waits for one of upstream's loans to come back,
@@ -75,8 +76,8 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
   absl::StatusOr<std::shared_ptr<LoanSlot>> LendForCopy(const Layout& layout);
   void WakeUpstream();
 
-  // Packets differ in size, so this has `layout` for one frame alone.
-  absl::StatusOr<std::shared_ptr<LoanSlot>> LendForPacket(const Layout& layout);
+  // This has `layout` for one frame alone, as packets need, which differ in size.
+  absl::StatusOr<std::shared_ptr<LoanSlot>> LendForOne(const Layout& layout);
 
   // As Publisher::Import and Publisher::ReleaseImports.
   absl::StatusOr<std::shared_ptr<LoanSlot>> Import(const Layout& layout, absl::Span<const int> fds,
@@ -100,7 +101,7 @@ class SinkStream : public std::enable_shared_from_this<SinkStream> {
 
   std::mutex mutex_;
   std::shared_ptr<Publisher> publisher_;
-  Layout layout_;  // Empty if the pool may be imported.
+  std::optional<Layout> layout_;  // None if the pool may be imported.
   bool ended_ = false;
   bool closed_ = false;
 

@@ -60,7 +60,8 @@ absl::StatusOr<SourceStream::Arrival> SourceStream::Next() {
     absl::StatusOr<Frame> frame = subscriber_->Receive(timeout);
     if (frame.ok()) return Arrival{*std::move(frame), timeout != absl::ZeroDuration()};
     if (absl::IsResourceExhausted(frame.status())) {
-      AwaitRelease();
+      if (!AwaitRelease())
+        waiting_.Post(source_, "still waiting: " + std::string(frame.status().message()));
       timeout = absl::ZeroDuration();
     } else if (IsTransient(frame.status()) ||
                (absl::IsOutOfRange(frame.status()) && !forward_eos_)) {
@@ -112,14 +113,15 @@ absl::Status SourceStream::AwaitSubscription() {
   return absl::OkStatus();
 }
 
-void SourceStream::AwaitRelease() {
+// Gives false if downstream is not the cause, and nothing has changed for long.
+bool SourceStream::AwaitRelease() {
   const auto over = [this] {
     return std::exchange(releases_->any, false) || interrupter_.interrupted();
   };
   std::unique_lock lock(releases_->mutex);
-  if (releases_->happened.wait_for(lock, absl::ToChronoNanoseconds(kStarvedTooLong), over) ||
-      releases_->held < options_.max_held)
-    return;
+  if (releases_->happened.wait_for(lock, absl::ToChronoNanoseconds(kStarvedTooLong), over))
+    return true;
+  if (releases_->held < options_.max_held) return false;
   lock.unlock();
   starved_.Post(source_,
                 absl::StrFormat("no frame can be taken while downstream holds %d, which is "
@@ -127,6 +129,7 @@ void SourceStream::AwaitRelease() {
                                 options_.max_held));
   lock.lock();
   releases_->happened.wait(lock, over);
+  return true;
 }
 
 std::shared_ptr<Slot> SourceStream::Hold(Frame frame) const {

@@ -55,7 +55,7 @@ class SourceStream {
   void Interrupt();
   void FollowName();
   absl::Status AwaitSubscription();
-  void AwaitRelease();
+  bool AwaitRelease();
 
   GstElement* const source_;
   const ConnectOptions daemon_;

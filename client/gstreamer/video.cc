@@ -251,9 +251,8 @@ absl::StatusOr<LayoutSpec> ToLayoutSpec(const Picture& picture, absl::Span<const
   return spec;
 }
 
-absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& picture,
-                                      absl::Span<const Extent> extents) {
-  TB_ASSIGN_OR_RETURN(LayoutSpec spec, ToLayoutSpec(picture, extents));
+std::vector<std::string> OtherFieldsOf(const GstCaps* caps, const Picture& picture) {
+  std::vector<std::string> entries;
   const GstStructure* const fields = gst_caps_get_structure(caps, 0);
   for (int i = 0; i < gst_structure_n_fields(fields); ++i) {
     const std::string name = gst_structure_nth_field_name(fields, i);
@@ -265,17 +264,30 @@ absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& pictur
     gst_structure_set_value(one.get(), name.c_str(), gst_structure_get_value(fields, name.c_str()));
     std::string entry = TakeString(gst_structure_to_string(one.get()));
     entry.pop_back();  // Its semicolon.
-    spec.name_table.push_back(std::move(entry));
+    entries.push_back(std::move(entry));
   }
-  std::ranges::sort(spec.name_table);  // Equal caps give equal layouts.
+  std::ranges::sort(entries);  // Equal caps give equal layouts.
+  return entries;
+}
+
+absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& picture,
+                                      absl::Span<const Extent> extents) {
+  TB_ASSIGN_OR_RETURN(LayoutSpec spec, ToLayoutSpec(picture, extents));
+  spec.name_table = OtherFieldsOf(caps, picture);
   return Layout::Create(std::move(spec));
+}
+
+absl::Span<const TensorSpec> PlanesOf(const Layout& layout) {
+  return layout.tensors().first(layout.image() ? PlaneCount(layout.image()->format)
+                                               : std::min<size_t>(layout.tensors().size(), 1));
 }
 
 absl::StatusOr<PictureOffer> FromLayout(const Layout& layout, bool in_dma_bufs) {
   const ImageTag image = TagOf(layout);
+  const absl::Span<const TensorSpec> planes = PlanesOf(layout);
   if (image.format == F::kUnknown || std::min(image.width, image.height) < 1 ||
       std::max(image.width, image.height) > kMaxImageSide ||
-      !std::ranges::all_of(layout.tensors(), HasPlainRows)) {
+      !std::ranges::all_of(planes, HasPlainRows)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "its frames are ", layout.ToString(),
         ", which is not raw video; publish a layout of tensorbroker/image.h, or uint8 [H, W], "
@@ -285,8 +297,8 @@ absl::StatusOr<PictureOffer> FromLayout(const Layout& layout, bool in_dma_bufs) 
   TB_ASSIGN_OR_RETURN(offer.plain, ParsePicture(offer.caps.get()));
   offer.placed = offer.plain;
   offer.placed.drm_modifier = DrmModifier(layout);
-  for (size_t i = 0; i < layout.tensors().size(); ++i) {
-    const TensorSpec& plane = layout.tensors()[i];
+  for (size_t i = 0; i < planes.size(); ++i) {
+    const TensorSpec& plane = planes[i];
     offer.placed.info.stride[i] = static_cast<gint>(plane.strides[0]);
     offer.placed.info.offset[i] = plane.offset;
     for (const BufferSpec& before : layout.buffers().first(plane.buffer)) {

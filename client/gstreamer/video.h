@@ -53,10 +53,16 @@ Extents ExtentsOf(GstBuffer* buffer);
 // extents as if they were laid end to end.
 absl::StatusOr<LayoutSpec> ToLayoutSpec(const Picture& picture, absl::Span<const Extent> extents);
 
-// Like ToLayoutSpec, for a stream's frames. Each other field of `caps`, such as the frame rate,
-// goes in the layout's name table, as in "video/x-raw, framerate=(fraction)30/1".
+// Each field of `caps` that a layout has no place for, as in "video/x-raw,
+// framerate=(fraction)30/1".
+std::vector<std::string> OtherFieldsOf(const GstCaps* caps, const Picture& picture);
+
+// Like ToLayoutSpec, for a stream's frames. Those other fields go in the layout's name table.
 absl::StatusOr<Layout> ToStreamLayout(const GstCaps* caps, const Picture& picture,
                                       absl::Span<const Extent> extents);
+
+// The tensors that make a buffer's bytes. Any others lie beside the picture.
+absl::Span<const TensorSpec> PlanesOf(const Layout& layout);
 
 struct PictureOffer {
   Ref<GstCaps> caps;    // Each way to describe it, the plainest first.

@@ -3,6 +3,7 @@
 #include "client/src/guard.h"
 
 #include "client/src/memory/mapped_buffer.h"
+#include "client/src/tensor/view_storage.h"
 
 namespace tensorbroker::internal {
 
@@ -25,6 +26,7 @@ bool IsParents(const MappedBuffer* buffer) {
 }
 
 bool IsSlot(const StorageRef& storage) {
+  if (const auto* const view = StorageAs<ViewStorage>(storage)) return IsSlot(view->parent());
   return storage->role() == Storage::Role::kLoan || storage->role() == Storage::Role::kFrame;
 }
 

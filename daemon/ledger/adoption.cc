@@ -16,8 +16,6 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr uint64_t kAbsentHold = 1;
-
 // Whether the blocks are on the board, and no slot has two active ones.
 bool AreWellPlaced(const v1::AdoptStreamRequest& request) {
   std::vector<bool> taken(request.stream().geometry().slots());
@@ -113,13 +111,10 @@ absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& 
 
   objects.remove_prefix(1);
   for (const v1::Seat& seat : request.seats()) {
-    v1::ClientRecord absent;
-    absent.set_id(NewId());
-    absent.set_absent(true);
-    absent.set_since(Now());
-    absent.mutable_process()->set_name("(absent)");
-    absent.mutable_process()->set_uid(ProcessOf(client).uid());
-    v1::HoldRecord hold = NewHold({absent.id(), kAbsentHold});
+    v1::Process process;
+    process.set_name("(absent)");
+    process.set_uid(ProcessOf(client).uid());
+    v1::HoldRecord hold = NewHold(AddAbsentClient(std::move(process)));
     v1::HoldRecord::Subscriber& subscriber = *hold.mutable_subscriber();
     subscriber.set_stream(request.stream().name());
     subscriber.set_seat(objects[0].id());
@@ -128,7 +123,7 @@ absl::Status Ledger::AdoptStream(ClientId client, const v1::AdoptStreamRequest& 
     subscriber.set_room(seat.room());
     subscriber.set_backlog(seat.backlog());
     subscriber.set_epoch(request.epoch());
-    Put(std::move(absent));
+    subscriber.set_hops(seat.hops());
     Put(std::move(hold));
     objects.remove_prefix(2);
   }

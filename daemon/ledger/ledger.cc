@@ -73,6 +73,18 @@ void Ledger::Connect(ClientId client, std::string token, v1::Process process,
   Put(std::move(record));
 }
 
+HoldKey Ledger::AddAbsentClient(v1::Process process, bool lingering) {
+  const HoldKey key{.client = NewId(), .id = 1};
+  v1::ClientRecord absent;
+  absent.set_id(key.client);
+  absent.set_absent(true);
+  absent.set_lingering(lingering);
+  absent.set_since(Now());
+  *absent.mutable_process() = std::move(process);
+  Put(std::move(absent));
+  return key;
+}
+
 void Ledger::Disconnect(ClientId client) {
   for (const HoldKey key : records_.HoldsOf(client)) DropHold(key);
   if (const v1::HoldWatermark* watermark = Find(tables().watermarks, client)) Erase(*watermark);

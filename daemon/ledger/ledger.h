@@ -113,9 +113,15 @@ class Ledger {
   absl::StatusOr<const v1::StreamRecord*> AttachedStream(HoldKey hold) const;
   absl::StatusOr<const v1::StreamRecord*> PublishedStream(HoldKey hold) const;
 
+  // Seats that only hold forwarded frames: forwarding.cc.
+  const v1::StreamRecord* FindStream(uint64_t id) const;
+  bool IsPassive(HoldKey seat) const;
+  // Gives a seat to an absent client, so that it outlasts its own.
+  void LetSeatLinger(HoldKey seat);
+
   // How many slots a pool needs, and who pays for them: pool_size.cc. A plan says which blocks to
   // make. Its caller gets their buffers, and passes it on in the same transaction.
-  std::vector<HoldKey> SeatsOf(const v1::StreamRecord& stream) const;
+  std::vector<HoldKey> SeatsOf(const v1::StreamRecord& stream) const;  // By rising hops.
   uint64_t NeededSlots(const v1::StreamRecord& stream) const {
     return NeededSlots(stream, SeatsOf(stream));
   }
@@ -237,6 +243,12 @@ class Ledger {
   absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
+  // The stream that `request` asks for as the upstream of `forwarding`.
+  absl::StatusOr<const v1::StreamRecord*> CheckUpstream(ClientId client,
+                                                        const v1::StreamRecord& forwarding,
+                                                        const v1::SubscribeRequest& request) const;
+  // Gives the key of the only hold of a new absent client.
+  HoldKey AddAbsentClient(v1::Process process, bool lingering = false);
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;

@@ -138,7 +138,10 @@ absl::Status CheckSlots(const v1::StreamRecord& stream, uint64_t needed) {
 
 std::vector<HoldKey> Ledger::SeatsOf(const v1::StreamRecord& stream) const {
   const std::set<HoldKey>& seats = records_.AttachedTo(stream.name()).subscribers;
-  return {seats.begin(), seats.end()};
+  std::vector sorted(seats.begin(), seats.end());
+  std::ranges::stable_sort(
+      sorted, {}, [this](HoldKey key) { return tables().holds.at(key).subscriber().hops(); });
+  return sorted;
 }
 
 uint64_t Ledger::NeededSlots(const v1::StreamRecord& stream,

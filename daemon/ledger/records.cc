@@ -136,7 +136,7 @@ void Records::Index(const v1::ObjectRecord& object, int sign) {
 }
 
 void Records::Index(const v1::ViewRecord& view, int sign) {
-  counts_[view.payer()].layout_bytes += sign * view.layout().size();
+  counts_[view.payer()].layout_bytes += sign * DescriptionBytes(view);
   for (const ObjectId buffer : view.buffers()) Refer(buffer, sign);
 }
 

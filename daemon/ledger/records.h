@@ -40,6 +40,11 @@ const typename Map::mapped_type* Find(const Map& map, const Key& key) {
 // The stream that `hold` is attached to; empty for a hold on buffers.
 const std::string& StreamOf(const v1::HoldRecord& hold);
 
+// What a view counts for against the limit on layouts.
+inline uint64_t DescriptionBytes(const v1::ViewRecord& view) {
+  return view.layout().size() + view.story().size();
+}
+
 // The names of the streams that `change_set` changes, each once.
 std::set<std::string> ChangedStreams(const v1::ChangeSet& change_set);
 

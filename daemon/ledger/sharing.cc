@@ -37,6 +37,17 @@ absl::StatusOr<Ledger::Selected> Ledger::Select(ClientId client,
                                                 const v1::Selection& selection) const {
   TB_ASSIGN_OR_RETURN(const v1::HoldRecord::Handle* handle, HandleOf({client, selection.hold()}));
   const v1::ViewRecord& held = tables().views.at(handle->view());
+  if (std::cmp_greater_equal(selection.more_holds_size(), kMaxBuffers) ||
+      selection.story().size() > wire::kMaxStoryBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a selection may have %d holds, and a story of %d bytes", kMaxBuffers,
+                        wire::kMaxStoryBytes));
+  }
+  std::vector<ObjectId> buffers(held.buffers().begin(), held.buffers().end());
+  for (const uint64_t hold : selection.more_holds()) {
+    TB_ASSIGN_OR_RETURN(const v1::HoldRecord::Handle* other, HandleOf({client, hold}));
+    absl::c_copy(tables().views.at(other->view()).buffers(), std::back_inserter(buffers));
+  }
   TB_ASSIGN_OR_RETURN(const Layout layout, FromProto(selection.layout()));
   if (std::cmp_not_equal(layout.buffers().size(), selection.buffers_size())) {
     return absl::InvalidArgumentError(
@@ -46,11 +57,11 @@ absl::StatusOr<Ledger::Selected> Ledger::Select(ClientId client,
   TB_ASSIGN_OR_RETURN(v1::ViewRecord view, DraftView(ProcessOf(client).uid(), layout));
   for (int place = 0; place < selection.buffers_size(); ++place) {
     const uint32_t index = selection.buffers(place);
-    if (std::cmp_greater_equal(index, held.buffers_size())) {
+    if (index >= buffers.size()) {
       return absl::InvalidArgumentError(
           absl::StrFormat("buffers[%d]: the hold has no buffer %d", place, index));
     }
-    const v1::ObjectRecord& buffer = tables().objects.at(held.buffers(static_cast<int>(index)));
+    const v1::ObjectRecord& buffer = tables().objects.at(buffers[index]);
     if (layout.buffers()[place].size > buffer.size()) {
       return absl::InvalidArgumentError(
           absl::StrFormat("buffers[%d].size: %d bytes do not fit a buffer of %d", place,
@@ -58,12 +69,13 @@ absl::StatusOr<Ledger::Selected> Ledger::Select(ClientId client,
     }
     view.add_buffers(buffer.id());
   }
-  const bool whole =
-      view.layout() == held.layout() && absl::c_equal(view.buffers(), held.buffers());
+  view.set_story(selection.story());
+  const bool whole = view.layout() == held.layout() && view.story() == held.story() &&
+                     absl::c_equal(view.buffers(), held.buffers());
   if (whole) view.set_id(held.id());
-  TB_RETURN_IF_ERROR(CheckLayoutRoom(view.payer(), whole ? 0 : view.layout().size()));
-  const v1::Access access =
-      held.read_only() || view.read_only() ? v1::ACCESS_READ : handle->access();
+  TB_RETURN_IF_ERROR(CheckLayoutRoom(view.payer(), whole ? 0 : DescriptionBytes(view)));
+  const bool read_only = held.read_only() || view.read_only() || !selection.more_holds().empty();
+  const v1::Access access = read_only ? v1::ACCESS_READ : handle->access();
   return Selected{std::move(view), access};
 }
 

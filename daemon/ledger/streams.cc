@@ -203,18 +203,21 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::CheckSubscriber(
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
   TB_RETURN_IF_ERROR(RequireReader(*stream, client));
+  if (request.upstream() != 0 || request.hops() != 0)
+    return CheckUpstream(client, *stream, request);
   TB_RETURN_IF_ERROR(CheckDelivery(*stream, request.delivery()));
   return stream;
 }
 
 absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& request,
                                NewObjects objects, const BlockPlan& blocks) {
-  const v1::StreamRecord& stream = tables().streams.at(request.name());
+  const v1::StreamRecord& stream = request.upstream() != 0 ? *FindStream(request.upstream())
+                                                           : tables().streams.at(request.name());
   TB_RETURN_IF_ERROR(AddBlocks(stream, blocks));
   PutObjects(objects);
   v1::HoldRecord hold = NewHold({client, request.hold()});
   v1::HoldRecord::Subscriber& subscriber = *hold.mutable_subscriber();
-  subscriber.set_stream(request.name());
+  subscriber.set_stream(stream.name());
   subscriber.set_seat(objects[0].id());
   subscriber.set_doorbell(objects[1].id());
   subscriber.set_doorbell_read(objects[2].id());
@@ -222,8 +225,9 @@ absl::Status Ledger::Subscribe(ClientId client, const v1::SubscribeRequest& requ
   subscriber.set_room(request.room());
   subscriber.set_backlog(request.backlog());
   subscriber.set_epoch(stream.epoch());
+  subscriber.set_hops(request.hops());
   Put(std::move(hold));
-  AttachmentsChanged(request.name());
+  AttachmentsChanged(std::string(stream.name()));
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/memory/record_costs.h"
 
 #include "absl/strings/str_cat.h"
+#include "daemon/ledger/records.h"
 #include "daemon/memory/shortage.h"
 
 namespace tensorbroker::daemon {
@@ -29,7 +30,7 @@ absl::Status RecordCosts::CheckRoom(uid_t payer, uint64_t layout_bytes) {
 }
 
 void RecordCosts::Add(const v1::ViewRecord& view) {
-  if (const uint64_t cost = LayoutCost(view.layout().size()); cost != 0) {
+  if (const uint64_t cost = LayoutCost(DescriptionBytes(view)); cost != 0) {
     charges_[view.id()] = quota_.Force({view.payer(), kLayoutMemory, cost});
   }
 }

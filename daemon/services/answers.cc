@@ -48,6 +48,8 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   seat.set_delivery(hold.subscriber().delivery());
   seat.set_room(hold.subscriber().room());
   seat.set_backlog(hold.subscriber().backlog());
+  seat.set_hops(hold.subscriber().hops());
+  seat.set_lingering(ledger.tables().clients.at(hold.client()).lingering());
   seat.set_process(Describe(ledger.ProcessOf(hold.client())));
   return seat;
 }
@@ -82,6 +84,7 @@ absl::StatusOr<v1::Grant> GrantOf(const Ledger& ledger, HoldKey hold) {
   AddBuffers(ledger.tables(), view.buffers(), grant);
   grant.set_access(handle->access());
   grant.set_generation(handle->generation());
+  grant.set_story(view.story());
   return grant;
 }
 
@@ -89,6 +92,8 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream, ledger.AttachedStream(hold));
   v1::Attachment attachment;
   attachment.set_stream(stream->id());
+  attachment.set_name(stream->name());
+  attachment.set_of_service(!stream->service().empty());
   attachment.set_since(stream->since());
   *attachment.mutable_table() = *TableOf(ledger, hold, /*since=*/0);
   if (const v1::HoldRecord& record = ledger.tables().holds.at(hold); record.has_publisher()) {
@@ -153,10 +158,7 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
       entry.set_published(true);
       entry.set_writer(ledger.ProcessOf(publisher->client).name());
     }
-    if (request.describe()) {
-      *entry.mutable_geometry() = stream.geometry();
-      entry.set_layout(stream.layout());
-    }
+    if (request.describe()) *entry.mutable_geometry() = stream.geometry();
     return true;
   };
   return request.streams() ? ListTable(ledger.tables().streams, request, describe_stream)

@@ -6,6 +6,7 @@
 
 #include "daemon/io/secret.h"
 #include "daemon/services/answers.h"
+#include "daemon/services/forwarding.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::daemon {
@@ -96,7 +97,12 @@ absl::StatusOr<v1::ListResponse> Broker::List(const Ledger& ledger, ClientId cli
   if (request.watch() != 0) {
     TB_RETURN_IF_ERROR(links_.Of(ledger, client).WatchStreams(request.watch(), request.prefix()));
   }
-  return ListFor(ledger, client, request);
+  v1::ListResponse list = ListFor(ledger, client, request);
+  for (v1::ListResponse::Entry& entry : *list.mutable_entries()) {
+    if (entry.has_geometry())
+      entry.set_layout(ShownLayout(object_manager_, ledger.tables().streams.at(entry.name())));
+  }
+  return list;
 }
 
 }  // namespace tensorbroker::daemon

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "daemon/services/answers.h"
 #include "daemon/services/broker.h"
+#include "daemon/services/forwarding.h"
 #include "daemon/services/stream_keeper.h"
 #include "proto/layout_codec.h"
 #include "shm/status_macros.h"
@@ -162,6 +163,7 @@ void Broker::CreateStream(Transaction& transaction, ClientId client,
     absl::StatusOr<StreamDraft> draft = ledger.DraftStream(client, request, *layout);
     if (!draft.ok()) return Step::WaitWhile(absl::StatusCode::kAlreadyExists, draft.status());
     v1::StreamRecord& stream = draft->stream;
+    TB_RETURN_IF_ERROR(CheckNotBorrowed(ledger, object_manager_, client, stream.name(), made));
     TB_ASSIGN_OR_RETURN(const SlotSpec spec,
                         SlotSpec::Of(object_manager_.allocators(), *layout, request.memory()));
     const HoldKey hold{client, request.hold()};
@@ -219,7 +221,7 @@ void Broker::Subscribe(Transaction& transaction, ClientId client,
 
 void Broker::UpdateTable(Transaction& transaction, ClientId client,
                          const v1::UpdateTableRequest& request, const Reply<v1::Table>& reply) {
-  const auto attempt = [client, &request,
+  const auto attempt = [this, client, &request,
                         maker = BlockMaker(object_manager_.allocators(), client, request.offer())](
                            Ledger& ledger, NewObjects made) mutable -> Step {
     TB_ASSIGN_OR_RETURN(const v1::StreamRecord* stream,
@@ -228,6 +230,7 @@ void Broker::UpdateTable(Transaction& transaction, ClientId client,
       return absl::InvalidArgumentError(
           absl::StrFormat("one call may commit or renew %d blocks", kMostRenewals));
     }
+    TB_RETURN_IF_ERROR(CheckNotBorrowed(ledger, object_manager_, client, stream->name(), made));
     ledger.RetireAndDrop(*stream, request);
     if (!request.commit().empty()) return AttemptCommit(ledger, *stream, request.commit(), made);
     if (request.renew().empty() && request.has_resize())

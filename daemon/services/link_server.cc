@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "daemon/services/forwarding.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::daemon {
@@ -86,7 +87,8 @@ void LinkServer::Drop(ClientId client) {
     Transaction transaction(context_.core);
     unread_.push_back(links_.extract(client).mapped()->Close(transaction));
     Ledger& ledger = transaction.ledger();
-    if (ledger.tables().clients.contains(client)) ledger.Disconnect(client);
+    if (ledger.tables().clients.contains(client))
+      DisconnectAndLinger(ledger, context_.core.object_manager(), client);
   }
   SweepUnread();
 }

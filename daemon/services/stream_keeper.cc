@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "daemon/io/log.h"
+#include "daemon/services/forwarding.h"
 #include "proto/wire.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -60,8 +61,13 @@ absl::StatusOr<MappedStream> MappedStream::Map(const Ledger& ledger,
     const v1::HoldRecord& hold = ledger.tables().holds.at(key);
     TB_ASSIGN_OR_RETURN(stream::Seat seat,
                         stream::Seat::Map(object_manager.Borrow(hold.subscriber().seat())));
+    const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
     mapped.subscribers.push_back(
-        {std::make_shared<stream::SeatLink>(std::move(seat)), hold.subscriber().room()});
+        {.link = std::make_shared<stream::SeatLink>(std::move(seat)),
+         .room = subscriber.room(),
+         .backlog = subscriber.backlog() != 0 ? subscriber.backlog() : record.geometry().depth(),
+         .latest = subscriber.delivery() == v1::DELIVERY_LATEST,
+         .passive = ledger.IsPassive(key)});
     mapped.holds.push_back(&hold);
   }
   return mapped;
@@ -98,9 +104,11 @@ void StreamKeeper::Reconcile(Ledger& ledger, const std::string& name) {
 bool StreamKeeper::DropDeadAbsentees(Ledger& ledger, const std::string& name) {
   bool remains = false;
   for (const HoldKey key : std::set(ledger.records().AttachedTo(name).subscribers)) {
-    if (!ledger.tables().clients.at(key.client).absent()) continue;
+    const v1::ClientRecord& client = ledger.tables().clients.at(key.client);
+    if (!client.absent()) continue;
     const ObjectId doorbell = ledger.tables().holds.at(key).subscriber().doorbell();
-    if (stream::HasHungUp(core_.object_manager().Borrow(doorbell))) {
+    if (client.lingering() ? !ShouldLinger(ledger, core_.object_manager(), key)
+                           : stream::HasHungUp(core_.object_manager().Borrow(doorbell))) {
       ledger.Disconnect(key.client);
     } else {
       remains = true;

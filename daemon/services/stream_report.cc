@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "daemon/services/forwarding.h"
 #include "daemon/services/reports.h"
 #include "daemon/services/stream_keeper.h"
 #include "proto/layout_codec.h"
@@ -15,7 +16,8 @@ constexpr double kLeastSampleSeconds = 0.5;
 
 void DescribePool(const Tables& tables, const ObjectManager& object_manager,
                   const v1::StreamRecord& stream, v1::StreamInfo& info) {
-  info.set_description(ParseLayout(stream.layout()).value_or(Layout()).ToString());
+  info.set_description(
+      ParseLayout(ShownLayout(object_manager, stream)).value_or(Layout()).ToString());
   for (const v1::BlockRecord& block : BlocksOf(tables, stream)) {
     if (IsActive(block)) {
       info.set_slots(info.slots() + block.count());
@@ -127,6 +129,7 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
   DescribePool(ledger.tables(), object_manager_, stream, info);
   DescribeFrames(ledger, stream, mapped, info);
   for (size_t index = 0; index < mapped.holds.size(); ++index) {
+    if (mapped.subscribers[index].passive) continue;  // It is among the frames' holders.
     v1::SubscriberInfo& added = *info.add_subscribers() = DescribeSubscriber(ledger, mapped, index);
     added.set_frames_per_second(Rate(ledger, added.id(), 0, added.delivered()));
   }

@@ -4,6 +4,7 @@
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
+#include "tensorbroker/image.h"
 
 namespace tensorbroker::internal {
 namespace {
@@ -57,7 +58,7 @@ bool LiesIn(const TensorSpec& tensor, const SegmentSpec& segment) {
 absl::Status CheckAgreement(const LayoutSpec& spec, size_t index, const SegmentSpec* segment) {
   const TensorSpec& tensor = spec.tensors[index];
   if (tensor.view) return absl::OkStatus();
-  if (spec.image) {
+  if (spec.image && index < PlaneCount(spec.image->format)) {
     TB_RETURN_IF_ERROR(CheckPlane(tensor, absl::MakeConstSpan(spec.tensors).first(index)));
   }
   // With no segments, the name only says where the tensor came from, as in a clone.

@@ -117,7 +117,7 @@ absl::StatusOr<LayoutSpec> BuildImage(const ImageTag& image, const ImageOptions&
 absl::Status internal::CheckImage(const ImageTag& image, absl::Span<const TensorSpec> tensors) {
   TB_ASSIGN_OR_RETURN(const std::vector<PlaneShape> planes, CheckedPlanesOf(image));
   const std::string format(PixelFormatName(image.format));
-  if (tensors.size() != planes.size()) {
+  if (tensors.size() < planes.size()) {
     return Invalid("image is %s, which has %d planes, but tensors has %d entries", format,
                    planes.size(), tensors.size());
   }

@@ -67,6 +67,28 @@ absl::Status CheckLayoutMetadata(const LayoutSpec& spec) {
   return Invalid("metadata has %d bytes, and the limit is %d", bytes, kMaxLayoutMetadataBytes);
 }
 
+absl::Status CheckParts(const LayoutSpec& spec) {
+  TB_RETURN_IF_ERROR(CheckLayoutCount("parts", spec.parts.size(), kMaxParts));
+  if (spec.image && !spec.parts.empty()) return Invalid("image is set, and so are parts");
+  absl::Span<const TensorSpec> rest = spec.tensors;
+  for (size_t i = 0; i < spec.parts.size(); ++i) {
+    const PartSpec& part = spec.parts[i];
+    if (part.tensors == 0 || part.tensors > rest.size()) {
+      return Invalid("parts[%d].tensors is %d, and must be from 1 to %d", i, part.tensors,
+                     rest.size());
+    }
+    if (std::min(part.x, part.y) < 0 || std::max(part.x, part.y) > kMaxImageSide) {
+      return Invalid("parts[%d].x and y are %d and %d; each must be from 0 to %d", i, part.x,
+                     part.y, kMaxImageSide);
+    }
+    if (part.image)
+      TB_RETURN_IF_ERROR(
+          InEntry("parts", i, internal::CheckImage(*part.image, rest.first(part.tensors))));
+    rest.remove_prefix(part.tensors);
+  }
+  return absl::OkStatus();
+}
+
 // What every Layout's spec is.
 struct IndexedSpec : LayoutSpec {
   absl::flat_hash_map<std::string_view, size_t> positions = {};  // Of the tensors that have a name.
@@ -122,6 +144,7 @@ class LayoutCompleter {
       if (spec_.buffers[i].size == 0) spec_.buffers[i].size = ends_[i];
     }
     if (spec_.image) TB_RETURN_IF_ERROR(internal::CheckImage(*spec_.image, spec_.tensors));
+    TB_RETURN_IF_ERROR(CheckParts(spec_));
     for (size_t i = 0; i < spec_.tensors.size(); ++i) {
       TensorSpec& tensor = spec_.tensors[i];
       const absl::Status agreed = internal::CheckAgreement(spec_, i, SegmentOf(tensor));
@@ -325,6 +348,10 @@ std::string Layout::ToString() const {
   if (image()) {
     text = absl::StrCat(std::string(PixelFormatName(image()->format)), " ", image()->width, "x",
                         image()->height);
+    if (const size_t others = tensors().size() - PlaneCount(image()->format); others != 0)
+      absl::StrAppend(&text, " and ", others, others == 1 ? " tensor" : " tensors");
+  } else if (!parts().empty()) {
+    text = absl::StrCat(parts().size(), parts().size() == 1 ? " part" : " parts");
   } else if (tensors().size() == 1) {
     text = internal::FormatType(tensors()[0].dtype, tensors()[0].shape);
     if (tensors()[0].tiling) text += " tiled";

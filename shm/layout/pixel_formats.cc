@@ -89,6 +89,11 @@ absl::StatusOr<PixelFormat> ParsePixelFormat(std::string_view name) {
   return internal::Invalid("%s is not a pixel format; use one of%s", Quote(name), known);
 }
 
+size_t PlaneCount(PixelFormat format) {
+  const PixelFormatInfo* const info = internal::InfoOf(format);
+  return info == nullptr ? 0 : info->planes.size();
+}
+
 uint32_t DrmFourcc(PixelFormat format) {
   const PixelFormatInfo* const info = internal::InfoOf(format);
   if (info == nullptr) return 0;

@@ -14,7 +14,7 @@ absl::Status CheckEntryCounts(size_t tensors, size_t buffers, size_t segments, s
 // and the zero points.
 absl::Status CompleteTensor(TensorSpec& tensor);
 
-// Checks that `tensors` are the planes of `image`.
+// Checks that `tensors` start with the planes of `image`.
 absl::Status CheckImage(const ImageTag& image, absl::Span<const TensorSpec> tensors);
 
 bool LiesIn(const TensorSpec& tensor, const SegmentSpec& segment);

@@ -34,20 +34,26 @@ inline constexpr size_t kUserBytes = 256;
 inline constexpr size_t kInlineNotesBytes = 128;
 inline constexpr size_t kLayoutBytes = 8192;
 
+// How a frame's "notes" are divided; see client/src/stream/notes.h. Notes that are too long for its
+// FrameExtras are in the slot's part of another block, the "annex".
+struct NoteSizes {
+  uint64_t metadata_bytes : 24 = 0;
+  uint64_t layout_bytes : 24 = 0;
+  uint64_t more_sources : 8 = 0;
+  uint64_t carried_buffers : 8 = 0;
+};
+
 // The publisher writes it while the slot is on loan.
-//
-// A frame's "notes" are its encoded FrameMetadata, and then its encoded Layout. Notes that are too
-// long for its FrameExtras are in the slot's part of another block, the "annex".
 struct FrameHeader {
-  std::atomic<uint64_t> sequence;
+  std::atomic<uint64_t> sequence;  // 0 once the slot may be written again; see Writer::Reclaim.
   std::atomic<int64_t> timestamp_ns;
   std::atomic<uint64_t> source_stream;
   std::atomic<uint64_t> source_sequence;
   std::atomic<uint64_t> block;  // The id of the block that has the frame's bytes.
   std::atomic<uint32_t> user_size;
-  std::atomic<uint32_t> notes_size;           // If it is 0, the next two mean nothing.
-  std::atomic<uint64_t> annex;                // A block's id, or 0.
-  std::atomic<uint32_t> metadata_size;        // With no layout after it, the frame has its block's.
+  std::atomic<uint32_t> notes_size;  // If it is 0, the next two mean nothing.
+  std::atomic<uint64_t> annex;       // A block's id, or 0.
+  std::atomic<NoteSizes> note_sizes;
   alignas(64) std::array<char, 64> reserved;  // For a service's fields, and the time of publishing.
 };
 static_assert(offsetof(FrameHeader, reserved) == 64 && sizeof(FrameHeader) == 128);
@@ -118,6 +124,12 @@ class Board {
   std::atomic<uint8_t>& loan_mark(uint32_t slot) const { return loan_marks_[slot]; }
   // Not 0 once a publisher has let a GPU write its loans of shared memory.
   std::atomic<uint32_t>& device_writes() const { return notices_->device_writes; }
+  // The last frame whose timestamp is below that of the frame before it, or 0.
+  std::atomic<uint64_t>& last_fall() const { return notices_->last_fall; }
+  // A publisher has gone, and gives the imported memory of the frames up to this one back to its
+  // driver once the seats that it knew have let go. Only those may claim them; see
+  // SeatWords::watched_through.
+  std::atomic<uint64_t>& closed_through() const { return notices_->closed_through; }
 
   // The publisher writes it while it is attached, and otherwise the daemon.
   Presence presence() const { return Presence(notices_->presence.load(std::memory_order_acquire)); }
@@ -177,6 +189,8 @@ class Board {
     std::atomic<uint32_t> device_writes;
     std::atomic<uint32_t> layout_version;  // Odd while the posted layout changes.
     std::atomic<uint32_t> layout_size;
+    std::atomic<uint64_t> last_fall;
+    std::atomic<uint64_t> closed_through;
   };
 
   // The head and each entry have a sequence number, and under it a length or a slot.

@@ -21,6 +21,8 @@ inline constexpr uint32_t kMaxSharedRoom = 2048;
 inline constexpr uint32_t kMaxHeld = 256;
 inline constexpr uint32_t kMaxBacklog = 1000;
 inline constexpr uint32_t kMaxMetadataBytes = 256 << 10;
+// How often one frame can be forwarded. This is what ends a cycle.
+inline constexpr uint32_t kMaxHops = 32;
 
 // Frames of at most this size are "small": they share buffers, and the library may copy them.
 inline constexpr uint64_t kSmallFrameBytes = 64 << 10;

@@ -45,6 +45,23 @@ Claimed Reader::TakeNext(uint32_t claim) const {
   return {};
 }
 
+Claimed Reader::TakeForwarded(uint64_t sequence, uint32_t slot, uint32_t claim) const {
+  if (sequence == 0 || !board_.IsSlot(slot)) return {};
+  words_.claims[claim].store(slot + 1, std::memory_order_release);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [reclaim]
+  if (sequence <= window().head &&
+      board_.header(slot).sequence.load(std::memory_order_acquire) == sequence)
+    return {sequence, slot};
+  Release(claim);
+  return {};
+}
+
+bool Reader::IsWatched(Claimed frame) const {
+  if (frame.sequence > board_.closed_through().load()) return true;
+  return frame.sequence <= words_.watched_through.load() &&
+         board_.header(frame.slot).sequence.load() == frame.sequence;  // [reclaim]
+}
+
 void Reader::WakeStalled() const {
   SeatWords& words = seat().words();
   std::atomic_thread_fence(std::memory_order_seq_cst);  // [stall]

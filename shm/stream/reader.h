@@ -83,6 +83,14 @@ class Reader {
     return frames.Has(sequence) ? Claim(sequence, board_.SlotOf(sequence), claim) : Claimed();
   }
 
+  // Claims a frame that a forwarder holds, which need not be in the window. It fails if the
+  // forwarder has let go, and the publisher has taken the slot back.
+  Claimed TakeForwarded(uint64_t sequence, uint32_t slot, uint32_t claim) const;
+
+  // Whether a frame in imported memory, which has just been claimed, stays intact though its
+  // publisher has gone.
+  bool IsWatched(Claimed frame) const;
+
   // Claims the frame after the last that was passed, if that is the one that is due.
   Claimed TakeAtCursor(uint64_t head, uint32_t claim) const {
     const bool due = head - cursor_ < reach_;

@@ -33,6 +33,17 @@ void Seat::Ring(int doorbell) const {
   FutexBump(words().bell);
 }
 
+void Seat::NoteFeed(uint64_t stream, uint64_t sequence) const {
+  auto& feeds = words().feeds;
+  auto* feed =
+      std::ranges::find(feeds, stream, [](const Feed& each) { return each.stream.load(); });
+  if (feed == feeds.end()) {  // An unused one, or else that of the oldest stream.
+    feed = std::ranges::min_element(feeds, {}, [](const Feed& each) { return each.stream.load(); });
+    feed->stream = stream;
+  }
+  feed->sequence.store(sequence, std::memory_order_relaxed);
+}
+
 uint64_t Seat::First() const {
   const uint64_t first = words().first.load(std::memory_order_relaxed);
   return first != 0 ? first : words().admitted.load(std::memory_order_relaxed);

@@ -17,6 +17,12 @@
 
 namespace tensorbroker::stream {
 
+// Says that the frames of another stream, up to `sequence`, need some of a seat's claims.
+struct Feed {
+  std::atomic<uint64_t> stream;  // Its id, or 0.
+  std::atomic<uint64_t> sequence;
+};
+
 struct SeatWords {
   // The subscriber writes, and only when it waits. The publisher reads them for every frame.
   alignas(kLine) std::atomic<uint32_t> asleep;  // How many threads wait on `bell`.
@@ -42,6 +48,10 @@ struct SeatWords {
   // The subscriber writes them once.
   std::atomic<uint64_t> first;  // Where it began, if it asked for frames from before `admitted`.
   std::atomic<uint64_t> key;    // A random number, to prove to a later daemon whose seat this is.
+
+  // A subscriber that forwards writes them. The daemon reads them when it dies.
+  std::array<Feed, 64> feeds;
+  std::atomic<uint64_t> watched_through;  // The publisher writes it with Board::closed_through.
 };
 static_assert(offsetof(SeatWords, admitted) == 128 && offsetof(SeatWords, cursor) == 256);
 static_assert(offsetof(SeatWords, naps) == 8 && offsetof(SeatWords, stalls) == 152);
@@ -81,6 +91,9 @@ class Seat {
 
   // Wakes the subscriber, however it waits, for a change that was stored before the call.
   void Ring(int doorbell) const;
+
+  // Notes that frame `sequence` of `stream` needs one of the claims.
+  void NoteFeed(uint64_t stream, uint64_t sequence) const;
 
   // The first frame that the subscriber is owed, or 0 before admission.
   uint64_t First() const;

@@ -20,7 +20,8 @@ struct Stamp {
 // The oldest and the newest frame. Nothing if the window is empty.
 std::optional<std::pair<Stamp, Stamp>> EndsOfWindow(const Reader& reader);
 
-// By bisection, so timestamps must not fall. Of two that are as near, it is the earlier.
+// Of two that are as near, it is the one that was published first. It looks at each frame that is
+// before the last fall of the timestamps, and bisects the rest.
 std::optional<Stamp> Nearest(const Reader& reader, int64_t timestamp_ns);
 
 }  // namespace tensorbroker::stream

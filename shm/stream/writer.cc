@@ -23,6 +23,11 @@ void SeatLink::Dismiss() {
   FutexBump(seat.words().progress);
 }
 
+bool SubscriberEntry::Awaits(Window window, uint64_t sequence) const {
+  const uint64_t pending = passive ? 0 : link->seat.Pending(window.Last(latest ? 1 : backlog));
+  return pending != 0 && window.head - pending < sequence;
+}
+
 Writer::Writer(Board board)
     : board_(std::move(board)),
       window_(board_.window()),
@@ -32,8 +37,10 @@ Writer::Writer(Board board)
       uses_(board_.geometry().slots()),
       free_(std::min(uses_.size(), kMostFound)) {
   window_.length = window_.head + 1 - window_.tail();
-  board_.ForEachInWindow(
-      [this](uint32_t slot, uint64_t sequence) { uses_[slot].sequence = sequence; });
+  board_.ForEachInWindow([this](uint32_t slot, uint64_t sequence) {
+    uses_[slot].sequence = sequence;
+    last_timestamp_ns_ = board_.header(slot).timestamp_ns.load(std::memory_order_relaxed);
+  });
   // [claim] The last publisher may have died between its store and its fence.
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
@@ -50,27 +57,29 @@ void Writer::SwapSubscribers(std::vector<SubscriberEntry>& subscribers) {
   has_list_ = true;
 }
 
-void Writer::Trim() {
-  uint64_t wanted = least_window_;
+void Writer::Trim(uint32_t least) {
+  uint64_t wanted = least;
   for (const SubscriberEntry& entry : subscribers_) {
     if (wanted >= window_.length) return;
+    if (entry.passive) continue;
     const Seat& seat = entry.link->seat;
     if (seat.words().forward_only.load(std::memory_order_relaxed) == 0) {
       wanted = std::max<uint64_t>(wanted, entry.backlog);
-    } else if (!entry.latest) {
-      wanted = std::max(wanted, seat.Pending(window_.Last(entry.backlog)));
+    } else if (const uint32_t reach = entry.latest ? 1 : entry.backlog; reach > wanted) {
+      wanted = std::max(wanted, seat.Pending(window_.Last(reach)));
     }
   }
   if (wanted < window_.length) Shorten(wanted);
 }
 
-bool Writer::YieldFrame() {
-  const auto needs_oldest = [this](const SubscriberEntry& entry) {
-    return entry.lossless &&
-           entry.link->seat.Pending(window_.Last(entry.backlog)) == window_.length;
+bool Writer::YieldFrame() { return window_.length > 1 && YieldThrough(window_.tail()); }
+
+bool Writer::YieldThrough(uint64_t sequence) {
+  const auto needs_one = [&](const SubscriberEntry& entry) {
+    return entry.lossless && entry.Awaits(window_, sequence);
   };
-  if (window_.length <= 1 || std::ranges::any_of(subscribers_, needs_oldest)) return false;
-  Shorten(window_.length - 1);
+  if (std::ranges::any_of(subscribers_, needs_one)) return false;
+  if (window_.Has(sequence)) Shorten(window_.head - sequence);
   return true;
 }
 
@@ -89,12 +98,28 @@ void Writer::Survey() {
   }
 }
 
+bool Writer::ShutOutLatecomers(uint32_t slot) {
+  std::atomic<uint64_t>& sequence = board_.header(slot).sequence;
+  if (sequence.load(std::memory_order_relaxed) == 0) return true;
+  sequence.store(0, std::memory_order_relaxed);
+  // A seat that is admitted later sees that store.
+  if (std::ranges::none_of(subscribers_, &SubscriberEntry::passive)) return true;
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // [reclaim]
+  for (const SubscriberEntry& entry : subscribers_) {
+    if (!entry.passive) continue;
+    entry.link->seat.ForEachClaim(entry.room, uses_.size(), [&](uint32_t claimed) {
+      if (claimed == slot) uses_[slot].held = searches_;
+    });
+  }
+  return IsFree(slot);
+}
+
 void Writer::SearchBatch() {
   Survey();
   woke_subscriber_ = false;
   size_t count = 0;
   for (size_t place = order_.batch; place-- > 0 && count < free_.size();) {
-    if (IsFree(order_.slots[place])) free_[count++] = order_.slots[place];
+    if (Reclaim(order_.slots[place])) free_[count++] = order_.slots[place];
   }
   free_count_ = count;
   if (KnowsFreeSlot()) Announce();
@@ -107,7 +132,7 @@ void Writer::FindFreeSlots(absl::FunctionRef<bool(uint32_t)> usable) {
   while (KnowsFreeSlot() && !usable(free_slot())) --free_count_;
   for (size_t place = order_.batch; !KnowsFreeSlot() && place < order_.slots.size(); ++place) {
     const uint32_t slot = order_.slots[place];
-    if (IsFree(slot) && usable(slot)) free_[free_count_++] = slot;
+    if (IsFree(slot) && usable(slot) && Reclaim(slot)) free_[free_count_++] = slot;
   }
 }
 

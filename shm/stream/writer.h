@@ -5,8 +5,7 @@
 // [publish]  Writer: bytes, header, entry; store head (release).
 //            Reader: load head (acquire); entry, header, bytes. So a frame under head is whole.
 // [announce] Writer: store head; the next frame's near entry (release). That replaces the near
-// entry
-//            of an old frame, which a reader then finds in the far ring.
+//            entry of an old frame, which a reader then finds in the far ring.
 // [claim]    Writer: store head; fence; load claims.   Reader: store claim; fence; load head.
 //            Sequentially consistent fences have one order. If the reader's is first, the writer
 //            sees the claim and leaves the slot. If the writer's is first, the reader sees a head
@@ -16,8 +15,12 @@
 //            read of a frame sees the next one's bytes. A new claim in the same word is a release
 //            too, because the writer may see it and never the zero before it.
 // [move]     Reader: copy a claim to a lower word; clear the higher (release). Writer: load the
-// words
-//            from the highest down (acquire). If it finds the higher clear, it sees the copy.
+//            words from the highest down (acquire). If it finds the higher clear, it sees the copy.
+// [hand]     Reader: claim a forwarded frame; move its cursor (release). Forwarder: load that
+//            (acquire); clear its own claim (release). Writer: load the seats in the order of their
+//            hops. As for [move], if it finds the forwarder's claim clear, it sees the reader's.
+// [reclaim]  Writer: store 0 as the header's sequence; fence; load claims.
+//            Reader: store claim; fence; load that sequence. As for [claim], one sees the other.
 // [sleep]    Writer: store head; fence; load asleep, armed.  Reader: store those; fence; load head.
 //            As for [claim], one sees the other. The reader loads the bell (acquire) before all
 //            that, so a ring that comes before it is in the kernel makes the futex return.
@@ -73,6 +76,12 @@ struct SubscriberEntry {
   bool latest = false;
   bool lossless = false;
   std::string process = {};
+  // It only holds frames: those that come to its subscriber through forwarders, or those that a
+  // dead forwarder had passed on.
+  bool passive = false;
+
+  // Whether it has yet to get a frame of `window` that is no later than `sequence`.
+  bool Awaits(Window window, uint64_t sequence) const;
 
   // The least cursor with which it loses nothing to the frame after `head`.
   uint64_t WantedCursor(uint64_t head) const { return Window{head + 1, backlog}.tail(); }
@@ -84,7 +93,8 @@ struct LendingOrder {
   // A search takes every free one among this many of the first, and a later one only if it must.
   // So no more slots get pages than are needed, and one search can still serve several frames.
   size_t batch = 0;
-  bool large = false;  // It matters which slots the caches still have.
+  bool large = false;        // It matters which slots the caches still have.
+  bool forwardable = false;  // A frame that is not copied when it is forwarded may be in a slot.
 };
 
 // Not thread-safe: the caller has one lock round every call.
@@ -98,9 +108,11 @@ class Writer {
   Window window() const { return window_; }
   const std::vector<SubscriberEntry>& subscribers() const { return subscribers_; }
 
-  // Call both in one step, since the slots have room for just these subscribers.
+  // Call both in one step, since the slots have room for just these subscribers. Those must be in
+  // the order of their hops.
   void SwapOrder(LendingOrder& order) {
     std::swap(order_, order);
+    forwardable_ |= order_.forwardable;
     free_count_ = 0;
   }
   void SwapSubscribers(std::vector<SubscriberEntry>& subscribers);
@@ -111,6 +123,13 @@ class Writer {
   // Drops the window's oldest frame, unless that is its newest, or a lossless subscriber has yet to
   // get it.
   bool YieldFrame();
+
+  // Drops the frames that nobody wants from the window, which keeps at least `least`.
+  void Trim(uint32_t least);
+  void Trim() { Trim(least_window_); }
+
+  // Drops the frames up to `sequence`, unless a lossless subscriber has yet to get one.
+  bool YieldThrough(uint64_t sequence);
 
   // Whether a slot that nobody can be reading has been found, which free_slot then gives.
   bool KnowsFreeSlot() const { return free_count_ != 0; }
@@ -138,8 +157,11 @@ class Writer {
     return slot;
   }
 
-  // For a publisher that picks the slot: after a Survey, any that IsFree can be lent.
+  // For a publisher that picks the slot: after a Survey, any that it can Reclaim can be lent.
   void Survey();
+  // Whether the slot IsFree, and no reader of a forwarder's stream has claimed it since. None can
+  // afterwards.
+  bool Reclaim(uint32_t slot) { return IsFree(slot) && (!forwardable_ || ShutOutLatecomers(slot)); }
   bool IsFree(uint32_t slot) const {
     return uses_[slot].sequence + window_.length <= window_.head && uses_[slot].held < searches_;
   }
@@ -163,8 +185,9 @@ class Writer {
   // A quick check that reads no seat. If it is false, Blocker would give null.
   bool MayBeBlocked() const { return window_.head >= unblocked_until_; }
 
-  // Publishes a slot that is on loan and whose header is written, but for its sequence number.
-  uint64_t Publish(uint32_t slot);
+  // Publishes a slot that is on loan and whose header is written, but for its sequence number and
+  // its timestamp.
+  uint64_t Publish(uint32_t slot, int64_t timestamp_ns = 0);
 
   void End();
 
@@ -182,7 +205,7 @@ class Writer {
     board_.loan_mark(slot).store(1, std::memory_order_relaxed);
   }
 
-  void Trim();  // Drops the frames that nobody wants from the window.
+  bool ShutOutLatecomers(uint32_t slot);
   void Shorten(uint32_t length);
   void SearchBatch();
   void Announce() const {
@@ -200,7 +223,9 @@ class Writer {
   std::vector<SubscriberEntry> subscribers_;
   // Cursors only rise, so no lossless one holds up a head that is below this.
   uint64_t unblocked_until_ = 0;
+  int64_t last_timestamp_ns_ = INT64_MIN;
   bool has_list_ = false;
+  bool forwardable_ = false;
   bool woke_subscriber_ = false;  // Since the last search, and the slots are large.
   LendingOrder order_;
   std::vector<SlotUse> uses_;
@@ -217,10 +242,13 @@ class Writer {
 absl::flat_hash_set<uint64_t> BlocksInUse(const Board& board,
                                           absl::Span<const SubscriberEntry> subscribers);
 
-[[gnu::always_inline]] inline uint64_t Writer::Publish(uint32_t slot) {
+[[gnu::always_inline]] inline uint64_t Writer::Publish(uint32_t slot, int64_t timestamp_ns) {
   const uint64_t sequence = window_.head + 1;
   window_ = {sequence, std::min(window_.length + 1, longest_window_)};
   uses_[slot].sequence = sequence;
+  if (timestamp_ns < std::exchange(last_timestamp_ns_, timestamp_ns)) [[unlikely]]
+    board_.last_fall().store(sequence, std::memory_order_relaxed);
+  board_.header(slot).timestamp_ns.store(timestamp_ns, std::memory_order_relaxed);
   board_.header(slot).sequence.store(sequence, std::memory_order_relaxed);
   Board::WriteEntry(board_.FarEntry(sequence), sequence, slot);
   Board::WriteEntry(std::exchange(next_entry_, board_.NearEntryAfter(next_entry_)), sequence, slot);

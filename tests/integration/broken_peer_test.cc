@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
+#include <bit>
 #include <fstream>
 #include <random>
 #include <thread>
@@ -69,13 +70,14 @@ TEST_F(BrokenPeerTest, BoardFullOfNonsenseCrashesNobody) {
     header.block = random() % 8 == 0 ? random() : table.block_ids(static_cast<int>(sequence % 8));
     header.annex = table.block_ids(static_cast<int>(random() % 8));
     header.notes_size = random() % 2 == 0 ? 0 : random() >> random() % 64;
-    header.metadata_size = random() >> random() % 64;
+    header.note_sizes = std::bit_cast<stream::NoteSizes>(random() >> random() % 64);
     header.user_size = random();
     auto& notes = board.extras(sequence % 8).notes;
     for (char& each : notes) each = static_cast<char>(random());
-    if (sequence % 16 == 0)
-      std::tie(header.notes_size, header.metadata_size) =
-          std::pair(BadText(5).copy(notes.data(), 3), 0);
+    if (sequence % 16 == 0) {
+      header.notes_size = BadText(5).copy(notes.data(), 3);
+      header.note_sizes = stream::NoteSizes{.layout_bytes = 3};
+    }
     stream::Board::WriteEntry(board.NearEntry(sequence), sequence,
                               random() % 4 == 0 ? random() : sequence % 8);
     board.SetWindow({sequence, static_cast<uint16_t>(random() % 4 == 0 ? random() : 2)});

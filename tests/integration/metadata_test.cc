@@ -10,8 +10,11 @@ using MetadataTest = StreamFixture;
 FrameMetadata Detections(size_t count) {
   FrameMetadata metadata;
   for (uint32_t index = 0; index < count; ++index) {
-    metadata.regions.push_back(
-        {"person", {index, 2, 3, UINT32_MAX}, static_cast<int32_t>(index), -1, {"a", ""}});
+    metadata.regions.push_back({"person",
+                                {static_cast<double>(index), 2, 3, UINT32_MAX},
+                                static_cast<int32_t>(index),
+                                -1,
+                                {"a", ""}});
   }
   return metadata;
 }

@@ -135,7 +135,7 @@ absl::StatusOr<Pixels> PixelsOfTensor(const Tensor& tensor) {
 
 absl::StatusOr<Pixels> PixelsOfPicture(const TensorSet& picture) {
   std::vector<Pixels> planes;
-  for (size_t index = 0; index < picture.size(); ++index) {
+  for (size_t index = 0; index < PlaneCount(picture.layout().image()->format); ++index) {
     TB_ASSIGN_OR_RETURN(planes.emplace_back(), PixelsOfTensor(*picture.tensor(index)));
   }
   const ImageTag& image = *picture.layout().image();

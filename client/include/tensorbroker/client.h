@@ -69,7 +69,8 @@ struct ListEntry {
 // A stream's present settings. The fields mean what they do in StreamOptions.
 struct StreamDescription {
   uint64_t id = 0;
-  Layout layout = {};  // Of its pool. A frame may have its own.
+  Layout layout =
+      {};  // Of its pool, or else of the last frame that it forwarded. A frame may have its own.
   uint32_t depth = 0;
   uint32_t metadata_bytes = 0;
   bool allow_lossless = false;
@@ -122,7 +123,8 @@ class TENSORBROKER_EXPORT Client {
 
   // Creates a stream, or takes over one whose publisher has gone and continues its sequence. Its
   // subscribers follow, unless `options` shut them out.
-  absl::StatusOr<Publisher> CreateStream(std::string_view name, const StreamOptions& options) const;
+  absl::StatusOr<Publisher> CreateStream(std::string_view name,
+                                         const StreamOptions& options = {}) const;
 
   // Subscribes to a stream, and waits until its publisher has admitted the subscriber. Every frame
   // published from then on is either delivered or counted as dropped.

@@ -5,8 +5,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tensorbroker/export.h"
 #include "tensorbroker/frame_metadata.h"
@@ -19,6 +22,9 @@ class SubscriberDataPath;
 
 // The most user bytes that one frame can carry.
 inline constexpr size_t kMaxUserData = 256;
+
+// The most frames that one can name as its sources.
+inline constexpr size_t kMaxSources = 64;
 
 // Names a frame across processes. All zero means none.
 struct FrameId {
@@ -45,6 +51,16 @@ TENSORBROKER_EXPORT int64_t MonotonicNanos();
 // moved from, or after something else is assigned to its TensorSet base.
 class TENSORBROKER_EXPORT Frame : public TensorSet {
  public:
+  // A frame's "story" is what the calls below give: its id, time, sources, user data and metadata.
+  // That stays with its views and clones, and goes with its tickets and names. These give any of
+  // those as a Frame again, with no copy. FAILED_PRECONDITION for what never was a frame.
+  static absl::StatusOr<Frame> From(const TensorSet& set);
+  static absl::StatusOr<Frame> From(const Tensor& view);
+
+  // As in TensorSet. The regions of a crop's metadata are moved to where they are in the crop.
+  absl::StatusOr<Frame> Crop(const Rectangle& box) const;
+  absl::StatusOr<Frame> part(size_t index) const;
+
   // The frame's number in its stream, from 1. A publisher that takes over continues the count.
   uint64_t sequence() const;
   FrameId id() const;
@@ -53,7 +69,8 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
 
   // As the publisher gave them in PublishOptions. user_data() lasts as long as the frame.
   int64_t timestamp_ns() const;
-  FrameId source() const;
+  FrameId source() const;  // The first of sources().
+  std::vector<FrameId> sources() const;
   std::string_view user_data() const;
 
   // A copy of what the publisher gave Loan::SetMetadata, or empty metadata if it gave none.
@@ -77,6 +94,30 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
  private:
   friend class internal::SubscriberDataPath;
   explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
+};
+
+// What a new frame was made from: nothing, a FrameId, a Frame, or several. Its base is the first.
+// It holds no frame.
+struct TENSORBROKER_EXPORT Sources : FrameId {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Sources() = default;
+  Sources(uint64_t stream_id, uint64_t number) : FrameId{stream_id, number} {}
+  Sources(FrameId id) : FrameId(id) {}
+  Sources(const Frame& frame) { Add(frame); }
+  Sources(std::initializer_list<Frame> frames) {
+    for (const Frame& frame : frames) Add(frame);
+  }
+  Sources(const std::vector<Frame>& frames) {
+    for (const Frame& frame : frames) Add(frame);
+  }
+  // NOLINTEND(google-explicit-constructor)
+
+  // Each ignores a frame that is there already, or is none.
+  void Add(FrameId id);
+  void Add(const Frame& frame);
+
+  std::vector<FrameId> others = {};
+  std::optional<int64_t> timestamp_ns = {};  // Of the first that was given as a Frame.
 };
 
 }  // namespace tensorbroker

@@ -17,12 +17,13 @@ namespace tensorbroker {
 // The most regions, crops and timestamps of one frame, all together.
 inline constexpr size_t kMaxMetadataEntries = 256;
 
-// In pixels, from the top left. Nothing checks that it lies in the picture.
+// In pixels, from the top left. It need not lie in the picture. Each number is finite, and the last
+// two are not negative.
 struct Rectangle {
-  uint32_t x = 0;
-  uint32_t y = 0;
-  uint32_t width = 0;
-  uint32_t height = 0;
+  double x = 0;
+  double y = 0;
+  double width = 0;
+  double height = 0;
 
   bool operator==(const Rectangle&) const = default;
 };
@@ -35,6 +36,8 @@ struct RegionOfInterest {
   int32_t parent_id = 0;
   // From GStreamer, each is a serialized GstStructure: "detection, confidence=(double)0.9;".
   std::vector<std::string> params = {};
+  std::optional<double> score = {};      // How sure its detector is, usually from 0 to 1. Finite.
+  std::optional<int32_t> class_id = {};  // Its detector's number for what it is.
 
   bool operator==(const RegionOfInterest&) const = default;
 };

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,9 +28,13 @@ class PublisherControl;
 class PublisherDataPath;
 }  // namespace internal
 
+// The most streams whose frames one stream can have forwarded in the last 30 s.
+inline constexpr size_t kMaxUpstreams = 64;
+
 // A publisher that takes a stream over gets these options, whatever the last one had.
 struct StreamOptions {
-  LayoutSpec layout = {};  // Of one frame.
+  // Of one frame. A stream that only forwards needs none, and its Acquire then needs one.
+  LayoutSpec layout = {};
   // How many of the newest frames subscribers can take. With 0 that is 6 at most, and a frame of
   // over 64 KiB stays only while it is the newest or a subscriber wants it, unless `slots` is
   // given.
@@ -56,8 +61,10 @@ struct StreamOptions {
 };
 
 struct PublishOptions {
-  int64_t timestamp_ns = 0;         // By convention MonotonicNanos() at capture.
-  FrameId source = {};              // The frame that this one was made from.
+  // By convention MonotonicNanos() at capture. If it is left out, the frame inherits that of its
+  // source, or else gets the present time. Give any, such as 0, to save reading the clock.
+  std::optional<int64_t> timestamp_ns = {};
+  Sources source = {};              // Up to kMaxSources frames that this one was made from.
   std::string_view user_data = {};  // Up to kMaxUserData bytes of any kind; they are copied.
   // A sync_file, borrowed, that signals when a device has written the frame; no Map or Export of
   // it returns sooner. Where the memory cannot carry a fence, Publish waits for it.
@@ -102,6 +109,24 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };
 
+// Each of the first three that is left out stays as the forwarded frame has it, or the first of
+// several. A frame with no source becomes the source itself.
+struct ForwardOptions {
+  std::optional<int64_t> timestamp_ns = {};
+  Sources source = {};
+  std::optional<std::string_view> user_data = {};
+
+  // Its regions and timestamps come after the frame's own, and its crop replaces the frame's.
+  FrameMetadata metadata = {};
+  bool keep_metadata = true;  // If false, the frame's own is left out.
+
+  // A loan of this publisher, which has been written. Its tensors, such as boxes or a mask, come
+  // after the frame's, and replace any with their names. It is empty afterwards, as after Publish.
+  Loan* tensors = nullptr;
+  int ready_fence = -1;  // For that loan. It and `timeout` are as in PublishOptions.
+  absl::Duration timeout = absl::Seconds(1);
+};
+
 // Threads may share a Publisher. It stays attached until it and its last loan, view and mapping
 // have gone. Acquire and Publish make no RPC and allocate nothing, and make no system call unless
 // a subscriber sleeps or the pool is dma-bufs. One that was moved from may only be assigned to.
@@ -127,6 +152,8 @@ class TENSORBROKER_EXPORT Publisher {
   // `holder` stands for the driver's buffer. It is kept until the frame has left the window and its
   // last reader has let go. Until then, importing the same memory gives FAILED_PRECONDITION. So the
   // driver needs a buffer for each frame of the window and each that subscribers hold, and its own.
+  // If the publisher goes first, a thread of the library keeps the holder until then. Memory from
+  // another process's stream is refused: Forward its frame.
   absl::StatusOr<Loan> Import(const Layout& layout, absl::Span<const int> fds,
                               std::shared_ptr<void> holder);
   // Destroys the holders whose time has come, as each Import does, and gives how many are left.
@@ -137,11 +164,26 @@ class TENSORBROKER_EXPORT Publisher {
   // that are left keep the slot on loan, and must not be written through any more.
   absl::StatusOr<uint64_t> Publish(Loan&& loan, const PublishOptions& options = {});
 
+  // Publishes a frame that was received, or a view or crop of one, with no copy and no RPC. Its
+  // readers need the right to read the stream that has its memory. The frame stays the caller's,
+  // who may drop it at once. Buffers of at most 64 KiB in shared memory are copied.
+  //
+  // It takes a loan for a moment, unless it is given one, and waits as Acquire and Publish do.
+  // INVALID_ARGUMENT for large memory that is no stream's, such as a clone or a service's request,
+  // and for a frame that has been forwarded 32 times. RESOURCE_EXHAUSTED past kMaxUpstreams.
+  absl::StatusOr<uint64_t> Forward(const Frame& frame, const ForwardOptions& options = {});
+  absl::StatusOr<uint64_t> Forward(const Tensor& view, const ForwardOptions& options = {});
+  // One frame that has these as its parts; see TensorSet::part. There may be none, or kMaxParts, in
+  // at most kMaxBuffers buffers. All the crops of one frame share its buffers.
+  absl::StatusOr<uint64_t> Forward(absl::Span<const Frame> parts,
+                                   const ForwardOptions& options = {});
+
   // The layout of later loans. One that does not fit the slots makes the daemon allocate a new
   // pool, which blocks. Subscribers follow, and the frames that they hold stay valid. If the
   // layout stays under half of a slot for some seconds, the pool shrinks. With
-  // StreamOptions::pool it fails instead. After Import, it always makes a new pool.
-  absl::Status SetLayout(LayoutSpec spec);
+  // StreamOptions::pool it fails instead. After Import, it always makes a new pool. An empty `spec`
+  // leaves the stream with no layout.
+  absl::Status SetLayout(const LayoutSpec& spec);
   Layout layout() const;
 
   // Tells subscribers that no frame follows. Without it, they are told that the publisher is

@@ -87,7 +87,8 @@ class TENSORBROKER_EXPORT Subscriber {
   // RESOURCE_EXHAUSTED means that a frame is due and no more can be held, and says why. DATA_LOSS
   // means that the publisher wrote a malformed frame, or that a frame's memory was lost with a
   // daemon. If a new publisher's options shut this subscriber out, it gives the error that
-  // Subscribe would, such as PERMISSION_DENIED.
+  // Subscribe would, such as PERMISSION_DENIED. So does a forwarded frame, which is then dropped,
+  // if this subscriber could not subscribe to the stream that has its memory.
   //
   // If a frame that is due needs more room, or memory that is not mapped yet, the call waits for
   // the daemon up to 2 s past its timeout.
@@ -99,8 +100,7 @@ class TENSORBROKER_EXPORT Subscriber {
   absl::StatusOr<Frame> Take(uint64_t sequence);
   // The same, and INVALID_ARGUMENT for a frame of another stream.
   absl::StatusOr<Frame> Take(FrameId id);
-  // The same for the frame whose timestamp is nearest, if it is within `tolerance`. The stream's
-  // timestamps must not fall.
+  // The same for the frame whose timestamp is nearest, if it is within `tolerance`.
   absl::StatusOr<Frame> TakeNearest(int64_t timestamp_ns,
                                     absl::Duration tolerance = absl::InfiniteDuration());
   Window window() const;

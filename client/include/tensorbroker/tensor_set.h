@@ -15,6 +15,7 @@
 #include "absl/time/time.h"
 #include "tensorbroker/access.h"
 #include "tensorbroker/export.h"
+#include "tensorbroker/frame_metadata.h"
 #include "tensorbroker/internal/storage_ref.h"
 #include "tensorbroker/layout.h"
 #include "tensorbroker/mapping.h"
@@ -49,6 +50,20 @@ class TENSORBROKER_EXPORT TensorSet {
   absl::StatusOr<Tensor> tensor(std::string_view name) const;
   absl::StatusOr<Tensor> output(int32_t slot) const;
 
+  // Views, which copy nothing. Their buffers are this set's, whole, so CopyFrom, Clone and Clear go
+  // by their tensors.
+
+  // The pixels of a picture that are in `box`, as a picture with only its planes. The box is cut
+  // off at the picture's edges, and grows to whole pixels, or to whole groups of them where those
+  // share their colour, as 2 by 2 do in NV12. OUT_OF_RANGE if that leaves no pixel.
+  absl::StatusOr<TensorSet> Crop(const Rectangle& box) const;
+
+  // Other tensors in the same buffers, which `spec` leaves out. Each of them gives its offset.
+  absl::StatusOr<TensorSet> View(LayoutSpec spec) const;
+
+  // One of layout().parts(), such as a frame that was forwarded beside others.
+  absl::StatusOr<TensorSet> part(size_t index) const;
+
   StorageKind kind() const;
   std::string_view memory(size_t buffer = 0) const;
   bool writable() const;
@@ -70,7 +85,8 @@ class TENSORBROKER_EXPORT TensorSet {
   // same position, which must have its type and shape.
   absl::Status CopyFrom(const TensorSet& source) const;
 
-  // A copy of every byte, with the same layout.
+  // A copy of every byte, with the same layout. That of a view is dense. That of a frame keeps its
+  // story; see Frame::From.
   absl::StatusOr<TensorSet> Clone() const;
 
   // Zeroes every byte of every buffer.

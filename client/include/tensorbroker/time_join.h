@@ -23,8 +23,8 @@ class JoinCore;
 
 // Matches the frames of several subscribers by timestamp. It keeps the subscribers alive, and holds
 // at most one frame of each. Later frames wait in their streams' windows, so a stream's depth must
-// cover the time by which it runs ahead of the rest. Timestamps must not decrease. One thread at a
-// time may call Receive.
+// cover the time by which it runs ahead of the rest. Time may jump back, as a replay's does, if it
+// does so on every stream. One thread at a time may call Receive.
 class TENSORBROKER_EXPORT TimeJoin {
  public:
   // Joins 2 to 64 subscribers. With no tolerance, timestamps must be equal to match.
@@ -37,6 +37,8 @@ class TENSORBROKER_EXPORT TimeJoin {
   // One frame of each subscriber, in their order, with timestamps at most `tolerance` apart. No
   // frame is used twice. It takes the nearest of the frames published so far, and does not wait for
   // a better match. If a subscriber's Receive fails, this gives that error and loses no frame.
+  // DEADLINE_EXCEEDED says why nothing has matched: which stream is quiet, or how far apart they
+  // are.
   absl::StatusOr<std::vector<Frame>> Receive(absl::Duration timeout);
 
   // How many frames it has received and dropped without a match.

@@ -102,7 +102,7 @@ struct PySet : Handle<TensorSet> {};
 
 struct PyFrame : PySet {
   FrameId id;
-  FrameId source;
+  std::vector<FrameId> sources;
   int64_t timestamp_ns = 0;
   nb::bytes user_data;
   std::string stream_name;
@@ -128,13 +128,23 @@ inline PyFrame ToFrame(Frame frame, const nb::object& home) {
   const std::string_view user_data = frame.user_data();
   PyFrame result = {{{{}, home}},
                     frame.id(),
-                    frame.source(),
+                    frame.sources(),
                     frame.timestamp_ns(),
                     nb::bytes(user_data.data(), user_data.size()),
                     std::string(frame.stream_name()),
                     frame.metadata()};
   result.value = std::move(frame);
   return result;
+}
+
+// A Frame if it came from one, and else a TensorSet.
+inline nb::object ToPython(const TensorSet& set, const nb::object& home) {
+  absl::StatusOr<Frame> frame = Frame::From(set);
+  return frame.ok() ? nb::cast(ToFrame(*std::move(frame), home)) : nb::cast(PySet{{set, home}});
+}
+
+inline nb::object ToPython(const Tensor& tensor, const nb::object& home) {
+  return nb::cast(PyTensor{tensor, home});
 }
 
 inline PyLoan ToLoan(Loan loan, const nb::object& home) {
@@ -179,7 +189,7 @@ auto ReceiveOrNone(const Receive& receive, const Interrupter* interrupter) {
              : std::optional(OrRaise(std::move(result)));
 }
 
-// The tensor that an array is made of: a Tensor, or the only one of a TensorSet.
+// The tensor that an array is made of: a Tensor, or the only tensor or plane of a TensorSet.
 Tensor ArraySource(nb::handle self);
 
 // The array protocols, for Tensor and TensorSet alike.
@@ -222,9 +232,12 @@ void ReadField(const nb::handle& from, const char* name, T& field) {
   }
 }
 Permissions ToPermissions(nb::handle permissions);
+// From None, a FrameId, a Frame, or several.
+Sources ToSources(nb::handle source);
 // From a Layout, a TensorSpec or several.
 Layout ToLayout(nb::handle layout);
 nb::object FromSpec(const TensorSpec& spec);
+Rectangle ToRectangle(nb::handle box, const char* name);
 FrameMetadata ToMetadata(nb::handle metadata);
 nb::object FromMetadata(const FrameMetadata& metadata);
 nb::object DataClass(const char* name);

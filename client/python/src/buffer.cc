@@ -104,7 +104,8 @@ void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
 Tensor ArraySource(nb::handle self) {
   if (nb::isinstance<PyTensor>(self)) return nb::cast<const PyTensor&>(self).get();
   const TensorSet& set = nb::cast<const PySet&>(self).get();
-  if (set.size() == 1) return OrRaise(set.tensor());
+  const std::optional<ImageTag>& image = set.layout().image();
+  if ((image ? PlaneCount(image->format) : set.size()) == 1) return OrRaise(set.tensor());
   Raise(PyExc_TypeError,
         absl::StrCat("this is ", set.size(), " tensors, not one array; pick one by position or by ",
                      "name from ", nb::repr(self.attr("names")).c_str()));

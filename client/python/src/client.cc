@@ -15,33 +15,31 @@ void Connect(PyClient* self, const std::string& runtime_dir, double timeout,
                       nb::bytes(runtime_dir.data(), runtime_dir.size())};
 }
 
-// Runs `call` on the client, for a Self of the same daemon.
-template <typename Self, typename Call>
-Self FromClient(const PyClient& client, Call call) {
-  auto value = Blocking([&] { return call(client.value); });
-  return Self{Handle<decltype(value)>{std::move(value), client.home}};
+// Runs `call` on the client, for a handle of the same daemon.
+template <typename Call>
+nb::object FromClient(const PyClient& client, Call call) {
+  return ToPython(Blocking([&] { return call(client.value); }), client.home);
 }
 
 template <typename Self>
-Self CloneHandle(const PyClient& self, const Self& source, const MemoryKinds& memory) {
-  return FromClient<Self>(self, [&, value = source.get()](const Client& client) {
+nb::object CloneHandle(const PyClient& self, const Self& source, const MemoryKinds& memory) {
+  return FromClient(self, [&, value = source.get()](const Client& client) {
     return client.Clone(value, {.memory = memory});
   });
 }
 
-template <typename Self, auto kOpen>
-Self OpenHandle(const PyClient& self, const std::string& name, bool writable, uint64_t newer_than,
-                double wait) {
+template <auto kOpen>
+nb::object OpenHandle(const PyClient& self, const std::string& name, bool writable,
+                      uint64_t newer_than, double wait) {
   const OpenOptions options = {.access = writable ? Access::kReadWrite : Access::kRead,
                                .newer_than = newer_than,
                                .wait = absl::Seconds(wait)};
-  return FromClient<Self>(self,
-                          [&](const Client& client) { return (client.*kOpen)(name, options); });
+  return FromClient(self, [&](const Client& client) { return (client.*kOpen)(name, options); });
 }
 
-template <typename Self, auto kRedeem>
-Self RedeemHandle(const PyClient& self, const std::string& ticket) {
-  return FromClient<Self>(self, [&](const Client& client) { return (client.*kRedeem)(ticket); });
+template <auto kRedeem>
+nb::object RedeemHandle(const PyClient& self, const std::string& ticket) {
+  return FromClient(self, [&](const Client& client) { return (client.*kRedeem)(ticket); });
 }
 
 template <auto kList>
@@ -59,8 +57,8 @@ nb::object DescribeStream(const PyClient& self, const std::string& name) {
                                         stream.metadata_bytes, stream.allow_lossless);
 }
 
-PySet CreateSet(const PyClient& self, const Layout& layout, const MemoryKinds& memory) {
-  return FromClient<PySet>(self, [&](const Client& client) {
+nb::object CreateSet(const PyClient& self, const Layout& layout, const MemoryKinds& memory) {
+  return FromClient(self, [&](const Client& client) {
     return client.CreateSet(layout.spec(), {.memory = memory});
   });
 }
@@ -79,12 +77,11 @@ void BindClient(nb::module_& module) {
   Def(client, "create_set", &CreateSet, "layout"_a, "memory"_a);
   Def(client, "clone", &CloneHandle<PyTensor>, "data"_a, "memory"_a);
   Def(client, "clone_set", &CloneHandle<PySet>, "data"_a, "memory"_a);
-  Def(client, "open", &OpenHandle<PyTensor, &Client::Open>, "name"_a, "writable"_a, "newer_than"_a,
+  Def(client, "open", &OpenHandle<&Client::Open>, "name"_a, "writable"_a, "newer_than"_a, "wait"_a);
+  Def(client, "open_set", &OpenHandle<&Client::OpenSet>, "name"_a, "writable"_a, "newer_than"_a,
       "wait"_a);
-  Def(client, "open_set", &OpenHandle<PySet, &Client::OpenSet>, "name"_a, "writable"_a,
-      "newer_than"_a, "wait"_a);
-  Def(client, "redeem", &RedeemHandle<PyTensor, &Client::Redeem>, "ticket"_a);
-  Def(client, "redeem_set", &RedeemHandle<PySet, &Client::RedeemSet>, "ticket"_a);
+  Def(client, "redeem", &RedeemHandle<&Client::Redeem>, "ticket"_a);
+  Def(client, "redeem_set", &RedeemHandle<&Client::RedeemSet>, "ticket"_a);
   Def(client, "unbind", &Unbind, "name"_a);
   Def(client, "list_names", &Listed<&Client::ListNames>, "prefix"_a);
   Def(client, "list_streams", &Listed<&Client::ListStreams>, "prefix"_a);

@@ -14,11 +14,11 @@ using PySubscriber = Endpoint<Subscriber>;
 using PyPrefixSubscriber = Endpoint<PrefixSubscriber>;
 using PyJoin = Endpoint<TimeJoin>;
 
-PyPublisher CreateStream(const PyClient& self, const std::string& name, const Layout& layout,
-                         uint32_t depth, uint32_t loans, uint32_t slots, bool allow_lossless,
-                         const Permissions& permissions, uint32_t metadata_bytes,
-                         const MemoryKinds& memory, double wait) {
-  const StreamOptions options = {.layout = layout.spec(),
+PyPublisher CreateStream(const PyClient& self, const std::string& name,
+                         const std::optional<Layout>& layout, uint32_t depth, uint32_t loans,
+                         uint32_t slots, bool allow_lossless, const Permissions& permissions,
+                         uint32_t metadata_bytes, const MemoryKinds& memory, double wait) {
+  const StreamOptions options = {.layout = layout.value_or(Layout()).spec(),
                                  .depth = depth,
                                  .loans = loans,
                                  .slots = slots,
@@ -67,18 +67,17 @@ PyLoan Acquire(PyPublisher& self, const std::optional<Layout>& layout, double ti
       self.home);
 }
 
-using Source = std::optional<std::pair<uint64_t, uint64_t>>;
-
-PublishOptions ToOptions(std::optional<int64_t> timestamp_ns, const Source& source,
+PublishOptions ToOptions(std::optional<int64_t> timestamp_ns, nb::handle source,
                          const std::string& user_data, absl::Duration timeout) {
-  return {.timestamp_ns = timestamp_ns ? *timestamp_ns : MonotonicNanos(),
-          .source = source ? FrameId{source->first, source->second} : FrameId{},
+  return {.timestamp_ns = timestamp_ns,
+          .source = ToSources(source),
           .user_data = user_data,
           .timeout = timeout};
 }
 
-uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const Source& source,
-                 const std::string& user_data, double timeout, const Interrupter& interrupter) {
+uint64_t Publish(PyPublisher& self, PyLoan& from, std::optional<int64_t> timestamp_ns,
+                 nb::handle source, const std::string& user_data, double timeout,
+                 const Interrupter& interrupter) {
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
   FinishWrites(from.get());
   return Spend(
@@ -86,12 +85,63 @@ uint64_t Publish(PyPublisher& self, PyLoan& from, int64_t timestamp_ns, const So
       &interrupter);
 }
 
-void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream, int64_t timestamp_ns,
-                  const Source& source, const std::string& user_data, double timeout) {
+void PublishLater(PyPublisher& self, PyLoan& from, nb::handle stream,
+                  std::optional<int64_t> timestamp_ns, nb::handle source,
+                  const std::string& user_data, double timeout) {
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::Seconds(timeout));
   CudaStream const after = ToStream(stream);
   Spend(from,
         [&](Loan&& loan) { return PublishAfter(self.value, std::move(loan), after, options); });
+}
+
+Frame ToForwarded(nb::handle from) {
+  if (nb::isinstance<PySet>(from)) return OrRaise(Frame::From(nb::cast<const PySet&>(from).get()));
+  if (nb::isinstance<PyTensor>(from))
+    return OrRaise(Frame::From(nb::cast<const PyTensor&>(from).get()));
+  RaiseBadArgument(
+      "frame",
+      "a Frame, a view of one such as frame.crop(box) or frame[0][10:20], or a list of those",
+      from);
+}
+
+// With no `interrupter` there are no `tensors`, and any error gives None.
+std::optional<uint64_t> Forward(PyPublisher& self, nb::handle what, nb::handle tensors,
+                                nb::handle metadata, Flag keep_metadata,
+                                std::optional<int64_t> timestamp_ns, nb::handle source,
+                                const std::optional<std::string>& user_data, double timeout,
+                                nb::handle interrupter) {
+  const bool as_parts = nb::isinstance<nb::list>(what) || nb::isinstance<nb::tuple>(what);
+  absl::InlinedVector<Frame, 8> frames;
+  if (as_parts) {
+    for (const nb::handle part : what) frames.push_back(ToForwarded(part));
+  } else {
+    frames.push_back(ToForwarded(what));
+  }
+  ForwardOptions options{.timestamp_ns = timestamp_ns,
+                         .source = ToSources(source),
+                         .user_data = user_data,
+                         .metadata = metadata.is_none() ? FrameMetadata() : ToMetadata(metadata),
+                         .keep_metadata = keep_metadata,
+                         .timeout = absl::Seconds(timeout)};
+  const auto forward = [&] {
+    return as_parts ? self.value.Forward(frames, options)
+                    : self.value.Forward(frames.front(), options);
+  };
+  if (interrupter.is_none()) {
+    const absl::StatusOr<uint64_t> sequence = WithoutGil(forward);
+    return sequence.ok() ? std::optional(*sequence) : std::nullopt;
+  }
+  const auto* const ends_wait = nb::cast<const Interrupter*>(interrupter);
+  if (tensors.is_none()) return Blocking(forward, ends_wait);
+  PyLoan& own = Argument<PyLoan&>(tensors, "tensors");
+  FinishWrites(own.get());
+  return Spend(
+      own,
+      [&](Loan&& loan) {
+        options.tensors = &loan;
+        return forward();
+      },
+      ends_wait);
 }
 
 void Flush(PyPublisher& self, double timeout) {
@@ -106,10 +156,11 @@ std::optional<PyLoan> TryAcquire(PyPublisher& self) {
 }
 
 std::optional<uint64_t> TryPublish(PyPublisher& self, PyLoan& from,
-                                   std::optional<int64_t> timestamp_ns, const Source& source,
+                                   std::optional<int64_t> timestamp_ns, nb::handle source,
                                    const std::string& user_data) {
   if (IsOnGpu(from.value)) return std::nullopt;
   const PublishOptions options = ToOptions(timestamp_ns, source, user_data, absl::ZeroDuration());
+  if (!options.source.others.empty()) return std::nullopt;  // Room for them may need the daemon.
   const absl::StatusOr<uint64_t> sequence =
       TryToSpend(from, [&](Loan&& loan) { return self.value.Publish(std::move(loan), options); });
   return sequence.ok() ? std::optional(*sequence) : std::nullopt;
@@ -151,6 +202,7 @@ void BindPublisher(nb::module_& module) {
   auto type = BindStreamEnd<PyPublisher>(module, "Publisher");
   type.def("acquire", &Acquire, "layout"_a.none(), "timeout"_a, "interrupter"_a)
       .def("fd", [](PyPublisher& self) { return self.value.fd(); })
+      .def("has_layout", [](const PyPublisher& self) { return !self.value.layout().empty(); })
       .def("try_acquire", &TryAcquire)
       .def("end", [](PyPublisher& self) { OrRaise(self.value.End()); })
       .def("subscriber_count",
@@ -160,6 +212,8 @@ void BindPublisher(nb::module_& module) {
   Def(type, "try_publish", &TryPublish, "loan"_a, "timestamp_ns"_a, "source"_a, "user_data"_a);
   Def(type, "publish_after", &PublishLater, "loan"_a, "stream"_a, "timestamp_ns"_a, "source"_a,
       "user_data"_a, "timeout"_a);
+  Def(type, "forward", &Forward, "frame"_a, "tensors"_a, "metadata"_a, "keep_metadata"_a,
+      "timestamp_ns"_a, "source"_a, "user_data"_a, "timeout"_a, "interrupter"_a);
   Def(type, "await_published", &Flush, "timeout"_a);
   Def(type, "set_layout", &SetLayout, "layout"_a);
   Def(type, "wait_for_subscribers", &WaitForSubscribers, "count"_a, "timeout"_a, "interrupter"_a);

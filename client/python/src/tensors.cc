@@ -89,9 +89,8 @@ nb::memoryview RawBytes(const Handle<T>& self, Map map) {
 }
 
 template <typename Self>
-Self Clone(const Self& self) {
-  return Self{Handle<decltype(self.value)>{Blocking([value = self.get()] { return value.Clone(); }),
-                                           self.home}};
+nb::object Clone(const Self& self) {
+  return ToPython(Blocking([value = self.get()] { return value.Clone(); }), self.home);
 }
 
 template <typename Self>
@@ -223,9 +222,25 @@ void HoldUntil(const PySet& self, nb::handle stream) {
   Blocking([set = self.get(), after = ToStream(stream)] { return ReleaseAfter(set, after); });
 }
 
+nb::object Crop(const PySet& self, nb::handle box) {
+  const Rectangle rectangle =
+      ToRectangle(nb::hasattr(box, "box") ? box.attr("box") : nb::borrow(box), "box");
+  return ToPython(OrRaise(self.get().Crop(rectangle)), self.home);
+}
+
+nb::list Parts(const PySet& self) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a finaliser may close `self`.
+  const TensorSet set = self.get();
+  nb::list parts;
+  while (parts.size() < set.layout().parts().size())
+    parts.append(ToPython(OrRaise(set.part(parts.size())), self.home));
+  return parts;
+}
+
 void BindSet(nb::module_& module) {
   auto type = BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.");
   type.def_prop_ro("names", &Names)
+      .def_prop_ro("parts", &Parts)
       .def("__len__", [](const PySet& self) { return self.get().size(); })
       .def("__iter__",
            [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); });
@@ -235,6 +250,7 @@ void BindSet(nb::module_& module) {
   DefPublic(type, "keys", &Names);
   DefPublic(type, "release_after", &HoldUntil, "stream"_a.none());
   DefPublic(type, "buffers", &Buffers);
+  DefPublic(type, "crop", &Crop, "box"_a);
   DefPublic(type, "output", &Output, "slot"_a);
   DefPublic(type, "segment", &Segment, "name"_a);
 }
@@ -242,6 +258,12 @@ void BindSet(nb::module_& module) {
 nb::object FromFrameId(FrameId id) {
   if (id == FrameId{}) return nb::none();
   return DataClass("FrameId")(id.stream, id.sequence);
+}
+
+nb::list SourcesOf(const PyFrame& self) {
+  nb::list sources;
+  for (const FrameId id : self.sources) sources.append(FromFrameId(id));
+  return sources;
 }
 
 void SetLoanLayout(PyLoan& self, const Layout& layout) {
@@ -262,7 +284,11 @@ void BindStreamSets(nb::module_& module) {
   HandleClass<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.")
       .def_prop_ro("sequence", [](const PyFrame& self) { return self.id.sequence; })
       .def_prop_ro("id", [](const PyFrame& self) { return FromFrameId(self.id); })
-      .def_prop_ro("source", [](const PyFrame& self) { return FromFrameId(self.source); })
+      .def_prop_ro("source",
+                   [](const PyFrame& self) {
+                     return FromFrameId(self.sources.empty() ? FrameId() : self.sources.front());
+                   })
+      .def_prop_ro("sources", &SourcesOf)
       .def_ro("stream_name", &PyFrame::stream_name)
       .def_ro("timestamp_ns", &PyFrame::timestamp_ns)
       .def_ro("user_data", &PyFrame::user_data)

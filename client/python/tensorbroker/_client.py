@@ -127,7 +127,7 @@ class Client(Closing[_native.Client]):
     def open_set(
         self, name: str, *, writable: bool = False, newer_than: int = 0, wait: float | None = 0.0
     ) -> TensorSet:
-        """As open(), for any number of tensors."""
+        """As open(), for any number of tensors. What was a Frame is one again."""
         return self._native.open_set(name, bool(writable), newer_than, as_seconds(wait, "wait"))
 
     def unbind(self, name: str) -> None:
@@ -139,7 +139,7 @@ class Client(Closing[_native.Client]):
         return self._native.redeem(ticket)
 
     def redeem_set(self, ticket: str) -> TensorSet:
-        """As redeem(), for any number of tensors."""
+        """As redeem(), for any number of tensors. What was a Frame is one again."""
         return self._native.redeem_set(ticket)
 
     def list_names(self, prefix: str = "") -> list[str]:
@@ -157,7 +157,7 @@ class Client(Closing[_native.Client]):
     def create_stream(
         self,
         name: str,
-        layout: LayoutLike,
+        layout: LayoutLike | None = None,
         *,
         depth: int | None = None,
         loans: int = 2,
@@ -170,6 +170,8 @@ class Client(Closing[_native.Client]):
     ) -> Publisher:
         """Creates a stream, or takes one over, waiting up to `wait` for its publisher to go.
 
+        A stream that only forwards needs no `layout`.
+
         Subscribers can take the newest `depth` frames. By default that is 6 at most, and a frame of
         over 64 KiB stays only while it is the newest or a subscriber wants it. The publisher can
         write `loans` frames at once. The pool follows its use, unless `slots` fixes its size:
@@ -177,7 +179,8 @@ class Client(Closing[_native.Client]):
         advance for each frame's Loan.set_metadata(), so that it never waits for the daemon.
         """
         geometry = (_count(depth, "depth"), loans, slots or 0, bool(allow_lossless))
-        options = (Layout(layout), *geometry, permissions, metadata_bytes, _kinds(memory))
+        checked = None if layout is None else Layout(layout)
+        options = (checked, *geometry, permissions, metadata_bytes, _kinds(memory))
         return Publisher(self._native.create_stream(name, *options, as_seconds(wait, "wait")))
 
     def subscribe(

@@ -1,12 +1,21 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex, type_check_only
+from typing import Any, Literal, SupportsIndex, overload, type_check_only
 
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType, Self
 
 from ._cuda import CudaView
 from ._layouts import LayoutLike
-from ._types import FrameId, FrameMetadata, Image, Permissions, StreamDescription, TensorSpec
+from ._publisher import Forwardable, Sources
+from ._types import (
+    FrameId,
+    FrameMetadata,
+    Image,
+    Permissions,
+    RegionOfInterest,
+    StreamDescription,
+    TensorSpec,
+)
 
 version: str
 
@@ -147,12 +156,21 @@ class TensorSet(_Handle):
         """The bytes of each buffer, with no copy. They and the layout describe the whole set."""
     def release_after(self, stream: object) -> None:
         """Holds the memory, even after close(), until the work now on that CUDA stream ends."""
+    def crop(self, box: Sequence[float] | RegionOfInterest) -> Self:
+        """The pixels of a picture that are in x, y, width and height, as a picture, with no copy.
+
+        The box is cut off at the picture's edges, and grows to whole pixels, or to whole groups of
+        them where those share their colour. A frame's regions move to where they are in the crop.
+        """
+    @property
+    def parts(self) -> list[Self]:
+        """The frames that Publisher.forward() was given as a list, with no copy."""
     def output(self, slot: int) -> Tensor:
         """The tensor whose TensorSpec has this `output_slot`."""
     def segment(self, name: str) -> memoryview:
         """The bytes of a segment, which is a named range of a buffer."""
     def clone(self) -> TensorSet:
-        """A writable copy with the same layout."""
+        """A writable copy with the same layout, or a dense one of a crop. A Frame's is a Frame."""
     def copy_from(self, source: TensorSet) -> None: ...
 
 class Frame(TensorSet):
@@ -169,7 +187,9 @@ class Frame(TensorSet):
     def stream_name(self) -> str: ...
     @property
     def source(self) -> FrameId | None:
-        """The frame that this one was made from."""
+        """The frame that this one was made from, or the first of several."""
+    @property
+    def sources(self) -> list[FrameId]: ...
     @property
     def timestamp_ns(self) -> int: ...
     @property
@@ -183,7 +203,7 @@ class Loan(TensorSet):
     def set_layout(self, layout: LayoutLike) -> None:
         """Changes the layout of this frame only. Call it before making any view or array."""
     def set_metadata(self, metadata: FrameMetadata) -> None:
-        """Attaches metadata to the frame. The stream must have room for it: `metadata_bytes`."""
+        """Attaches metadata to the frame, in place of any that it had."""
 
 # What follows is private. The classes of the same names in the package wrap it.
 
@@ -208,8 +228,8 @@ class Publisher(_StreamEnd):
     def publish(
         self,
         loan: Loan,
-        stamp: int,
-        source: FrameId | None,
+        stamp: int | None,
+        source: Sources,
         user_data: bytes,
         timeout: float,
         interrupter: Interrupter,
@@ -219,16 +239,45 @@ class Publisher(_StreamEnd):
         self,
         loan: Loan,
         stream: object,
-        stamp: int,
-        source: FrameId | None,
+        stamp: int | None,
+        source: Sources,
         user_data: bytes,
         timeout: float,
         /,
     ) -> None: ...
     def await_published(self, timeout: float, /) -> None: ...
+    @overload
+    def forward(
+        self,
+        frame: Forwardable,
+        tensors: None,
+        metadata: FrameMetadata | None,
+        keep_metadata: bool,
+        stamp: int | None,
+        source: Sources,
+        user_data: bytes | None,
+        timeout: float,
+        interrupter: None,
+        /,
+    ) -> int | None: ...
+    @overload
+    def forward(
+        self,
+        frame: Forwardable,
+        tensors: Loan | None,
+        metadata: FrameMetadata | None,
+        keep_metadata: bool,
+        stamp: int | None,
+        source: Sources,
+        user_data: bytes | None,
+        timeout: float,
+        interrupter: Interrupter,
+        /,
+    ) -> int: ...
+    def has_layout(self) -> bool: ...
     def try_acquire(self) -> Loan | None: ...
     def try_publish(
-        self, loan: Loan, stamp: int | None, source: FrameId | None, user_data: bytes, /
+        self, loan: Loan, stamp: int | None, source: Sources, user_data: bytes, /
     ) -> int | None: ...
     def set_layout(self, layout: LayoutLike, /) -> None: ...
     def end(self) -> None: ...
@@ -302,7 +351,7 @@ class Client:
     def create_stream(
         self,
         name: str,
-        layout: Layout,
+        layout: Layout | None,
         depth: int,
         loans: int,
         slots: int,

@@ -1,8 +1,7 @@
 """The writing end of a stream."""
 
-import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import TracebackType
 from typing import TypeAlias
@@ -11,12 +10,14 @@ from . import _native
 from ._arrays import dtype_of
 from ._errors import Error
 from ._layouts import LayoutLike
-from ._native import Layout, Loan
+from ._native import Frame, Layout, Loan, Tensor, TensorSet
 from ._receiving import log
 from ._sources import Data, Source
-from ._types import FrameId
+from ._types import FrameId, FrameMetadata
 from ._waiting import Waitable, as_seconds, wait_on
 
+Sources: TypeAlias = Frame | FrameId | Sequence[Frame | FrameId] | None
+Forwardable: TypeAlias = TensorSet | Tensor | Sequence[TensorSet | Tensor]
 _Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 _SETTLE_SECONDS = 10
 
@@ -77,36 +78,36 @@ class Publisher(Waitable[_native.Publisher]):
         loan: Loan,
         *,
         timestamp_ns: int | None = None,
-        source: FrameId | None = None,
+        source: Sources = None,
         user_data: bytes = b"",
         timeout: float | None = 1.0,
     ) -> int:
         """Gives the frame's sequence number, and closes `loan`, whose arrays must not be written.
 
-        The timestamp is time.monotonic_ns() unless given. `timeout` is for lossless subscribers;
-        after an error the loan is still the caller's.
+        `source` is the frame that this one was made from, or several. Unless it is given, the
+        timestamp is that of the first Frame among them, or else time.monotonic_ns(). `timeout` is
+        for lossless subscribers; after an error the loan is still the caller's.
         """
         native = self._native_or_none or self._native
         if self._settle is not None:
             self.await_published()
         if timeout == timeout and (
-            sequence := native.try_publish(loan, timestamp_ns, source or None, user_data)
+            sequence := native.try_publish(loan, timestamp_ns, source, user_data)
         ):
             return sequence
-        return self._await_turn(loan, timestamp_ns, source or None, user_data, timeout)
+        return self._await_turn(loan, timestamp_ns, source, user_data, timeout)
 
     def _await_turn(
         self,
         loan: Loan,
         timestamp_ns: int | None,
-        source: FrameId | None,
+        source: Sources,
         user_data: bytes,
         timeout: float | None,
     ) -> int:
-        stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
         return wait_on(
             [self],
-            lambda *wait: self._native.publish(loan, stamp, source, user_data, *wait),
+            lambda *wait: self._native.publish(loan, timestamp_ns, source, user_data, *wait),
             timeout,
         )
 
@@ -116,7 +117,7 @@ class Publisher(Waitable[_native.Publisher]):
         stream: object,
         *,
         timestamp_ns: int | None = None,
-        source: FrameId | None = None,
+        source: Sources = None,
         user_data: bytes = b"",
         timeout: float | None = 1.0,
     ) -> None:
@@ -124,9 +125,8 @@ class Publisher(Waitable[_native.Publisher]):
 
         If that work or the publishing fails, the frame is dropped, and the next call raises.
         """
-        stamp = time.monotonic_ns() if timestamp_ns is None else timestamp_ns
         seconds = as_seconds(timeout, "timeout")
-        self._native.publish_after(loan, stream, stamp, source or None, user_data, seconds)
+        self._native.publish_after(loan, stream, timestamp_ns, source, user_data, seconds)
         if self._settle is None:
             self._settle = weakref.finalize(self, _settle, self._native)
 
@@ -134,28 +134,79 @@ class Publisher(Waitable[_native.Publisher]):
         """Waits for the frames of publish_after(). publish() and end() do too."""
         self._native.await_published(as_seconds(timeout, "timeout"))
 
+    def forward(
+        self,
+        frame: Forwardable,
+        *,
+        tensors: Data | None = None,
+        metadata: FrameMetadata | None = None,
+        keep_metadata: bool = True,
+        timestamp_ns: int | None = None,
+        source: Sources = None,
+        user_data: bytes | None = None,
+        timeout: float | None = 1.0,
+    ) -> int:
+        """Publishes a received frame, or a crop or view of one, with no copy.
+
+        A list of them makes one frame, which has them as its `parts`. The frame keeps its
+        timestamp, sources and user data, unless others are given, and `metadata` is added to its
+        own. `tensors` come after its own, and replace any with their names. They are a dict of
+        arrays, which are copied, or a Loan of this publisher, which is then closed.
+        """
+        native = self._native_or_none or self._native
+        if self._settle is not None:
+            self.await_published()
+        story = metadata, keep_metadata, timestamp_ns, source, user_data
+        at_once = tensors is None and timeout == timeout
+        if at_once and (sequence := native.forward(frame, None, *story, 0.0, None)):
+            return sequence
+
+        def send(loan: Loan | None) -> int:
+            return wait_on(
+                [self], lambda *wait: native.forward(frame, loan, *story, *wait), timeout
+            )
+
+        if tensors is None or isinstance(tensors, Loan):
+            return send(tensors)
+        arrays = Source(tensors)
+        with self._await_loan(arrays.layout(), timeout) as loan:
+            arrays.copy_to(loan)
+            return send(loan)
+
     def publish_copy(
         self,
         data: Data,
         *,
         timestamp_ns: int | None = None,
-        source: FrameId | None = None,
-        user_data: bytes = b"",
+        source: Sources = None,
+        user_data: bytes | None = None,
         timeout: float | None = 1.0,
     ) -> int:
         """Acquires a loan, copies in what Client.clone() takes, and publishes it.
 
-        It must have the stream's names, types and shapes, except that a first axis may be shorter
-        or longer, unless it is a picture's. That changes this frame alone.
+        If the stream has a layout, it must have those names, types and shapes, except that a first
+        axis may be shorter or longer, unless it is a picture's. That changes this frame alone. A
+        Frame keeps its timestamp, sources, user data and metadata, as in forward().
         """
         arrays = Source(data)
         with self._acquire_for(arrays, timeout) as loan:
             arrays.copy_to(loan)
+            if isinstance(data, Frame):
+                loan.set_metadata(data.metadata)
+                source = (data.sources or data.id) if source is None else source
+                timestamp_ns = data.timestamp_ns if timestamp_ns is None else timestamp_ns
+                user_data = data.user_data if user_data is None else user_data
             return self.publish(
-                loan, timestamp_ns=timestamp_ns, source=source, user_data=user_data, timeout=timeout
+                loan,
+                timestamp_ns=timestamp_ns,
+                source=source,
+                user_data=b"" if user_data is None else user_data,
+                timeout=timeout,
             )
 
     def _acquire_for(self, arrays: Source, timeout: float | None) -> Loan:
+        if not self._native.has_layout():
+            return self._await_loan(arrays.layout(), timeout)
         loan = self.acquire(timeout)
         try:
             if (resized := _resized(loan, arrays)) is None:

@@ -32,6 +32,7 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         self._records: NDArray[Any] | None = None
+        self._image = data.layout.image if isinstance(data, TensorSet) else None
         if isinstance(data, TensorSet):
             data = data[0] if len(data) == 1 else data.to_dict()
         if isinstance(data, np.ndarray | np.void) and data.dtype.names:
@@ -46,6 +47,10 @@ class Source:
         return [f"cuda:{gpus.pop()}", "shm"] if len(gpus) == 1 and None not in gpus else []
 
     def layout(self) -> Layout:
+        if self._image and len((picture := Layout.for_image(*self._image)).tensors) == len(
+            self.arrays
+        ):
+            return picture
         if self.is_set:
             return Layout(self.specs())
         array = self.arrays[""]

@@ -7,7 +7,11 @@ from ._errors import DeadlineExceededError, OrphanedError, StreamEndedError, Una
 from ._native import Frame
 from ._receiving import log
 from ._subscriber import Subscriber, natives
-from ._waiting import Waitable, as_seconds, wait_on
+from ._waiting import Deadline, Waitable, as_seconds, wait_on
+
+# How long a wait goes on before it says why nothing matches, and between two such warnings.
+_FIRST_WARNING_SECONDS = 5.0
+_NEXT_WARNING_SECONDS = 60.0
 
 
 class TimeJoin(Waitable[_native.TimeJoin]):
@@ -28,8 +32,21 @@ class TimeJoin(Waitable[_native.TimeJoin]):
         return self._native.unmatched()
 
     def receive(self, timeout: float | None = None) -> tuple[Frame, ...]:
-        """The next match. An error comes from the subscriber that the join was waiting for."""
-        return tuple(wait_on([self], lambda *wait: self._native.receive(*wait), timeout))
+        """The next match. An error comes from the subscriber that the join was waiting for.
+
+        If nothing has matched for 5 s, it logs why.
+        """
+        deadline, patience = Deadline(timeout), _FIRST_WARNING_SECONDS
+        while True:
+            last = deadline.remaining() <= patience
+            seconds = min(deadline.remaining(), patience)
+            try:
+                return tuple(wait_on([self], lambda *wait: self._native.receive(*wait), seconds))
+            except DeadlineExceededError as error:
+                if last:
+                    raise
+                log.warning("%s", error)
+            patience = _NEXT_WARNING_SECONDS
 
     def __iter__(self) -> "TimeJoin":
         return self

@@ -74,7 +74,7 @@ class Permissions:
 
 
 class Image(NamedTuple):
-    """Says that a layout's tensors are the planes of one picture."""
+    """Says that a layout's first tensors are the planes of one picture."""
 
     format: str
     width: int
@@ -82,12 +82,15 @@ class Image(NamedTuple):
 
 
 class Rectangle(NamedTuple):
-    """In pixels, from the top left."""
+    """In pixels, from the top left. It need not lie in the picture.
 
-    x: int
-    y: int
-    width: int
-    height: int
+    In a frame's metadata, each whole number is an int.
+    """
+
+    x: float
+    y: float
+    width: float
+    height: float
 
 
 class RegionOfInterest(NamedTuple):
@@ -98,6 +101,8 @@ class RegionOfInterest(NamedTuple):
     id: int = 0
     parent_id: int = 0
     params: Sequence[str] = ()
+    score: float | None = None
+    class_id: int | None = None
 
 
 class ReferenceTimestamp(NamedTuple):

@@ -52,6 +52,7 @@ class DeferredPublisher {
         options_(options),
         user_data_(options.user_data) {
     options_.user_data = user_data_;
+    options_.timestamp_ns = TimestampFor(options);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "client/src/convert.h"
 #include "client/src/memory/mapped_buffer.h"
 #include "client/src/session/connector.h"
+#include "client/src/tensor/view_storage.h"
 #include "proto/layout_codec.h"
 #include "shm/format.h"
 
@@ -49,11 +50,11 @@ class BrokerStorage final : public Storage {
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override {
-    return ShareHold(hold_, selection, access, lifetime);
+    return ShareHolds({&hold_, 1}, selection, access, lifetime);
   }
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override {
-    return BindHold(hold_, selection, name, permissions);
+    return BindHolds({&hold_, 1}, selection, name, permissions);
   }
 
  private:
@@ -66,34 +67,41 @@ class BrokerStorage final : public Storage {
   uint64_t generation_;
 };
 
-void Select(const Hold& hold, const Selection& selection, v1::Selection& message) {
-  message.set_hold(hold.id());
+absl::StatusOr<v1::Selection> Select(absl::Span<const Hold> holds, const Selection& selection) {
+  v1::Selection message;
+  message.set_hold(holds.front().id());
+  for (const Hold& other : holds.subspan(1)) {
+    if (&other.session() != &holds.front().session()) return DaemonLostError();
+    message.add_more_holds(other.id());
+  }
   *message.mutable_layout() = ToProto(selection.layout);
   for (const size_t buffer : selection.buffers) message.add_buffers(buffer);
+  if (selection.story != nullptr) message.set_story(Story::Encode(*selection.story));
+  return message;
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> ShareHold(const Hold& hold, const Selection& selection, Access access,
-                                      absl::Duration lifetime) {
+absl::StatusOr<std::string> ShareHolds(absl::Span<const Hold> holds, const Selection& selection,
+                                       Access access, absl::Duration lifetime) {
   v1::ShareRequest request;
-  Select(hold, selection, *request.mutable_selection());
+  TB_ASSIGN_OR_RETURN(*request.mutable_selection(), Select(holds, selection));
+  Session& session = holds.front().session();
   request.set_access(ToWire(access));
   request.set_lifetime_ms(std::max<int64_t>(absl::ToInt64Milliseconds(lifetime), 0));
-  TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared,
-                      hold.session().Call(request, hold.session().UsualTimes()));
+  TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared, session.Call(request, session.UsualTimes()));
   return shared.ticket();
 }
 
-absl::StatusOr<uint64_t> BindHold(const Hold& hold, const Selection& selection,
-                                  std::string_view name, const Permissions& permissions) {
+absl::StatusOr<uint64_t> BindHolds(absl::Span<const Hold> holds, const Selection& selection,
+                                   std::string_view name, const Permissions& permissions) {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
   v1::BindRequest request;
-  Select(hold, selection, *request.mutable_selection());
+  TB_ASSIGN_OR_RETURN(*request.mutable_selection(), Select(holds, selection));
+  Session& session = holds.front().session();
   request.set_name(std::string(name));
   *request.mutable_permissions() = ToWire(permissions);
-  TB_ASSIGN_OR_RETURN(const v1::BindResponse bound,
-                      hold.session().Call(request, hold.session().UsualTimes()));
+  TB_ASSIGN_OR_RETURN(const v1::BindResponse bound, session.Call(request, session.UsualTimes()));
   return bound.generation();
 }
 
@@ -107,8 +115,11 @@ absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
   TB_ASSIGN_OR_RETURN(std::vector<MappedBuffer> buffers,
                       MapBuffers(hold.ref(), grant.buffers(), layout,
                                  {.writable = grant.access() == v1::ACCESS_READ_WRITE}));
-  return StorageRef(
+  StorageRef storage(
       new BrokerStorage(std::move(hold), grant, std::move(layout), std::move(buffers)));
+  if (grant.story().empty()) return storage;
+  TB_ASSIGN_OR_RETURN(std::shared_ptr<const Story> story, Story::Decode(grant.story()));
+  return ViewStorage::WithStory(std::move(storage), std::move(story));
 }
 
 absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,

@@ -11,10 +11,11 @@
 
 namespace tensorbroker::internal {
 
-absl::StatusOr<std::string> ShareHold(const Hold& hold, const Selection& selection, Access access,
-                                      absl::Duration lifetime);
-absl::StatusOr<uint64_t> BindHold(const Hold& hold, const Selection& selection,
-                                  std::string_view name, const Permissions& permissions);
+// The selection's buffers are numbered through those of `holds`, in turn.
+absl::StatusOr<std::string> ShareHolds(absl::Span<const Hold> holds, const Selection& selection,
+                                       Access access, absl::Duration lifetime);
+absl::StatusOr<uint64_t> BindHolds(absl::Span<const Hold> holds, const Selection& selection,
+                                   std::string_view name, const Permissions& permissions);
 
 // Maps what a call has granted.
 absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted);

@@ -38,10 +38,11 @@ absl::StatusOr<Loan> Request::Acquire(const Layout& layout) {
 absl::Status Request::Reply(Loan&& loan, std::string_view user_data) {
   return internal::Guard(replies_.get(), [&]() -> absl::Status {
     if (replies_ == nullptr) return Answered();
-    TB_RETURN_IF_ERROR(replies_->core()
-                           .data_path()
-                           .Publish(loan, {.source = frame_.id(), .user_data = user_data})
-                           .status());
+    TB_RETURN_IF_ERROR(
+        replies_->core()
+            .data_path()
+            .Publish(loan, {.timestamp_ns = 0, .source = frame_.id(), .user_data = user_data})
+            .status());
     const Frame spent = std::move(frame_);
     replies_.reset();
     return absl::OkStatus();

@@ -72,7 +72,8 @@ absl::Status Channel::SendError(const absl::Status& error, uint64_t request) {
   const std::lock_guard lock(mutex_);
   TB_ASSIGN_OR_RETURN(Loan loan, core_->Acquire(absl::ZeroDuration()));
   return state
-      .Publish(loan, {.source = {static_cast<uint64_t>(error.code()), request},
+      .Publish(loan, {.timestamp_ns = 0,
+                      .source = {static_cast<uint64_t>(error.code()), request},
                       .user_data = text.substr(0, kMaxUserData)})
       .status();
 }

@@ -20,6 +20,9 @@ class JoinCore : public Uninheritable {
   struct Input {
     std::shared_ptr<SubscriberControl> subscriber;
     std::optional<Frame> candidate = {};
+    std::optional<absl::Duration> last_time = {};  // Of its last frame.
+    std::optional<absl::Duration> fell_from = {};  // That of the frame before, if it was later.
+    Deadline heard_at = Deadline::At(NowNanos());  // When it had that frame, or the join was made.
 
     absl::Duration time() const { return absl::Nanoseconds(candidate->timestamp_ns()); }
   };
@@ -35,15 +38,15 @@ class JoinCore : public Uninheritable {
     for (int rounds = 0; !deadline.passed() || rounds < kMostLateRounds; ++rounds) {
       for (Input& input : inputs_) {
         if (input.candidate) continue;
-        TB_ASSIGN_OR_RETURN(input.candidate,
-                            input.subscriber->data_path().Receive(deadline.remaining()));
+        const absl::Status received = Next(input, deadline.remaining());
+        if (absl::IsDeadlineExceeded(received)) return NoMatch(&input);
+        TB_RETURN_IF_ERROR(received);
       }
       if (MoveUp()) continue;
       TB_RETURN_IF_ERROR(StepOverPivot());
       if (Latest() - Earliest() <= tolerance_) return TakeCandidates();
     }
-    return absl::DeadlineExceededError(
-        "no frames have matched in time; do the streams share a clock?");
+    return NoMatch(nullptr);
   }
 
   uint64_t unmatched() const { return unmatched_; }
@@ -52,6 +55,53 @@ class JoinCore : public Uninheritable {
   // So that a poll gets through a backlog, and still ends while frames that never match keep
   // coming.
   static constexpr int kMostLateRounds = 1 << 16;
+
+  static absl::Status Next(Input& input, absl::Duration timeout) {
+    TB_ASSIGN_OR_RETURN(input.candidate, input.subscriber->data_path().Receive(timeout));
+    input.fell_from = input.last_time > input.time() ? input.last_time : std::nullopt;
+    input.last_time = input.time();
+    input.heard_at = Deadline::At(NowNanos());
+    return absl::OkStatus();
+  }
+
+  // `awaited` is the input that has no frame, if any.
+  absl::Status NoMatch(const Input* awaited) const {
+    const auto [early, late] = std::ranges::minmax_element(inputs_, {}, &Input::last_time);
+    std::string why;
+    if (unmatched_ != unmatched_at_match_ && early->last_time) {
+      why = Sprintf(
+          "; the last timestamp of stream %s is %s before that of stream %s, and the tolerance is "
+          "%s; do they share a clock?",
+          early->subscriber->quoted_name(),
+          absl::FormatDuration(*late->last_time - *early->last_time),
+          late->subscriber->quoted_name(), absl::FormatDuration(tolerance_));
+    }
+    if (awaited != nullptr) {
+      const absl::Duration quiet = absl::Nanoseconds(NowNanos() - awaited->heard_at.nanos());
+      if (why.empty() || quiet > absl::Seconds(1)) {
+        why = Sprintf("; stream %s has had no frame for %s", awaited->subscriber->quoted_name(),
+                      absl::FormatDuration(absl::Trunc(quiet, absl::Milliseconds(1))));
+      }
+    }
+    return absl::DeadlineExceededError("no frames have matched in time" + why);
+  }
+
+  // Whether time has jumped back since the candidate of `latest`: on its own stream, or on another
+  // whose earlier frames it could only have matched.
+  bool IsLeftBehind(const Input& latest) const {
+    const auto fell_past_it = [&](const Input& input) {
+      return input.fell_from && latest.time() <= *input.fell_from + tolerance_ &&
+             !latest.fell_from && latest.time() - input.time() > tolerance_;
+    };
+    if (std::ranges::any_of(inputs_, fell_past_it)) return true;
+    const std::shared_ptr<const FrameSource> source = latest.subscriber->data_path().source();
+    const stream::Reader& reader = source->reader;
+    const uint64_t fall = reader.board().last_fall().load();
+    const std::optional<int64_t> after =
+        fall > latest.candidate->sequence() ? reader.TimestampOf(fall) : std::nullopt;
+    return std::min(after ? absl::Nanoseconds(*after) : latest.time(),
+                    NextTime(latest).value_or(latest.time())) < latest.time();
+  }
 
   static std::optional<absl::Duration> NextTime(const Input& input) {
     const std::shared_ptr<const FrameSource> source = input.subscriber->data_path().source();
@@ -75,9 +125,9 @@ class JoinCore : public Uninheritable {
   // Passes over candidates that are too early, or have a successor that is no later than the pivot.
   bool MoveUp() {
     const absl::Duration pivot = Latest();
-    // If the pivot's own stream has gone back in time, the others may never reach it.
+    // The others may never reach a pivot from before a jump back.
     Input& latest = *std::ranges::max_element(inputs_, {}, &Input::time);
-    if (pivot - Earliest() > tolerance_ && NextTime(latest).value_or(pivot) < pivot) {
+    if (pivot - Earliest() > tolerance_ && IsLeftBehind(latest)) {
       PassOver(latest);
       return true;
     }
@@ -101,13 +151,13 @@ class JoinCore : public Uninheritable {
       const absl::Duration next = NextTime(input).value_or(absl::InfiniteDuration());
       if (next - pivot >= pivot - input.time() || next - earliest > tolerance_) continue;
       PassOver(input);
-      TB_ASSIGN_OR_RETURN(input.candidate,
-                          input.subscriber->data_path().Receive(absl::ZeroDuration()));
+      TB_RETURN_IF_ERROR(Next(input, absl::ZeroDuration()));
     }
     return absl::OkStatus();
   }
 
   std::vector<Frame> TakeCandidates() {
+    unmatched_at_match_ = unmatched_;
     std::vector<Frame> frames;
     frames.reserve(inputs_.size());
     for (Input& input : inputs_) frames.push_back(*std::exchange(input.candidate, std::nullopt));
@@ -118,6 +168,7 @@ class JoinCore : public Uninheritable {
   const absl::Duration tolerance_;
   std::atomic<bool> busy_ = false;
   std::atomic<uint64_t> unmatched_ = 0;
+  uint64_t unmatched_at_match_ = 0;
 };
 
 }  // namespace internal

@@ -133,12 +133,12 @@ void Session::Watch(uint64_t hold, std::weak_ptr<Watcher> watcher) {
   SyncBy(hold, Deadline::At(0));
 }
 
-void Session::SyncBy(uint64_t hold, Deadline time) {
+void Session::Schedule(uint64_t hold, Deadline Watched::* which, Deadline time) {
   {
     const std::lock_guard lock(mutex_);
     const auto end = hold == 0 ? watchers_.end() : watchers_.upper_bound(hold);
     for (auto next = watchers_.lower_bound(hold); next != end; ++next)
-      next->second.due = std::min(next->second.due, time);
+      next->second.*which = std::min(next->second.*which, time);
     if (time >= next_sync_ && !lost()) return;
     next_sync_ = time;
   }
@@ -206,22 +206,30 @@ void Session::SyncWatchers(Lock& lock) {
   next_sync_ = Deadline::Never();
   for (auto next = watchers_.begin(); next != watchers_.end();) {
     const uint64_t hold = next->first;
-    if (next->second.due <= now) {
-      next->second.due = Deadline::Never();
+    const bool syncs = next->second.due <= now;
+    if (syncs || next->second.tick <= now) {
+      if (syncs) next->second.due = Deadline::Never();
+      next->second.tick = Deadline::Never();
       std::shared_ptr<Watcher> watcher = next->second.watcher.lock();
       lock.unlock();
-      const bool synced =
-          watcher == nullptr || CatchOutOfMemory([&] { return watcher->Sync(); }).ok();
+      const bool synced = watcher == nullptr || CatchOutOfMemory([&] {
+                                                  watcher->Tick();
+                                                  return syncs ? watcher->Sync() : absl::OkStatus();
+                                                }).ok();
       watcher.reset();
       lock.lock();
       next = watchers_.lower_bound(hold);
       if (next == watchers_.end() || next->first != hold) continue;
       Watched& watched = next->second;
-      watched.pause =
-          synced ? absl::ZeroDuration() : std::clamp(2 * watched.pause, kFirstRetry, kLastRetry);
-      if (!synced) watched.due = std::min(watched.due, Deadline::After(watched.pause));
+      if (!synced) {
+        watched.pause = std::clamp(2 * watched.pause, kFirstRetry, kLastRetry);
+        watched.due = std::min(watched.due, Deadline::After(watched.pause));
+      } else if (syncs) {
+        watched.pause = absl::ZeroDuration();
+      }
     }
-    next_sync_ = std::min(next_sync_, next++->second.due);
+    next_sync_ = std::min({next_sync_, next->second.due, next->second.tick});
+    ++next;
   }
 }
 
@@ -238,6 +246,7 @@ void Session::TellOrphans(Lock& lock) {
     lock.unlock();
     if (const std::shared_ptr<Watcher> watcher = weak.lock()) {
       CatchOutOfMemory([&] {
+        watcher->Tick();
         watcher->Orphaned(successor.get());
         return absl::OkStatus();
       }).IgnoreError();

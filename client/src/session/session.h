@@ -170,7 +170,9 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   // Registers `watcher` until `hold` is released. Its Sync is called soon, for earlier changes.
   void Watch(uint64_t hold, std::weak_ptr<Watcher> watcher);
   // Has its watcher's Sync called by this time. 0 means every hold. It allocates nothing.
-  void SyncBy(uint64_t hold, Deadline time);
+  void SyncBy(uint64_t hold, Deadline time) { Schedule(hold, &Watched::due, time); }
+  // The same for its Tick.
+  void TickBy(uint64_t hold, Deadline time) { Schedule(hold, &Watched::tick, time); }
 
  private:
   friend Hold;
@@ -179,6 +181,7 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   struct Watched {
     std::weak_ptr<Watcher> watcher;
     Deadline due = Deadline::Never();
+    Deadline tick = Deadline::Never();
     absl::Duration pause = absl::ZeroDuration();  // After its last Sync, which failed.
   };
 
@@ -194,6 +197,8 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   // 0 if the daemon knows of every release so far, else a mark for AwaitReleases.
   uint64_t UnsentReleases();
   absl::Status AwaitReleases(uint64_t mark, Deadline deadline);
+
+  void Schedule(uint64_t hold, Deadline Watched::* which, Deadline time);
 
   void Listen();
   void Work();

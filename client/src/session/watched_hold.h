@@ -38,6 +38,12 @@ class WatchedHold {
     present.session->SyncBy(present.id, time);
   }
 
+  void TickBy(Deadline time) const {
+    if (time == Deadline::Never()) return;
+    const HoldRef present = ref();
+    present.session->TickBy(present.id, time);
+  }
+
   // Takes `next`, and watches it in place of the present one unless that has been dropped.
   void Replace(std::optional<Hold>& next, Watcher& watcher) {
     next->session().Watch(next->id(), watcher.weak_from_this());  // If it throws, `next` stays.

@@ -19,6 +19,9 @@ class Watcher : public Uninheritable, public std::enable_shared_from_this<Watche
 
   // What the hold is on has changed. After an error this is called again, less and less often.
   virtual absl::Status Sync() = 0;
+  // Called at the time that it gave Session::TickBy, and before each Sync and Orphaned. It must ask
+  // again if it still wants that time, and must not wait for the daemon.
+  virtual void Tick() {}
   // Called ten times a second once the hold's session is lost. `successor` is a session with the
   // daemon that serves now, or null if none does.
   virtual void Orphaned(Session* successor) = 0;

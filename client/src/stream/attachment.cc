@@ -4,6 +4,7 @@
 
 #include "client/src/session/connector.h"
 #include "shm/format.h"
+#include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -48,6 +49,14 @@ void Attachment::Orphaned(Session* successor) {
   if (!lock || !hold_.lost()) return;
   WatchPeers();
   if (successor != nullptr && next_try_.passed()) Heal(*successor).IgnoreError();
+}
+
+void Attachment::Detach() {
+  CatchOutOfMemory([this] {
+    Closing();
+    return absl::OkStatus();
+  }).IgnoreError();
+  hold_.Drop();
 }
 
 absl::StatusOr<InterruptibleMutex::Lock> Attachment::LockAttached() {

@@ -35,7 +35,7 @@ class Attachment : public Watcher {
 
   absl::Status Sync() final;
   void Orphaned(Session* successor) final;
-  void Detach() final { hold_.Drop(); }
+  void Detach() final;
 
  protected:
   Attachment(Hold hold, std::string_view name);
@@ -46,6 +46,9 @@ class Attachment : public Watcher {
 
   // Has `successor` take this end, through Reattach. It needs that right.
   absl::Status Heal(Session& successor);
+
+  // The program has dropped it, and the daemon is about to be told.
+  virtual void Closing() = 0;
 
   // These have that right.
 

@@ -1,9 +1,11 @@
 #include "tensorbroker/frame.h"
 
+#include <algorithm>
+
 #include "client/src/guard.h"
 #include "client/src/stream/frame_storage.h"
-#include "client/src/stream/metadata_codec.h"
 #include "client/src/tensor/errors.h"
+#include "client/src/tensor/view_storage.h"
 #include "shm/os/dma_buf.h"
 
 namespace tensorbroker {
@@ -34,6 +36,13 @@ FrameId Frame::source() const {
   return frame == nullptr ? FrameId{} : frame->source;
 }
 
+std::vector<FrameId> Frame::sources() const {
+  return internal::GuardOr({}, *this, [&] {
+    const auto* const frame = FactsOf(storage_);
+    return frame == nullptr ? std::vector<FrameId>() : frame->Sources();
+  });
+}
+
 std::string_view Frame::user_data() const {
   const auto* const frame = FactsOf(storage_);
   return frame == nullptr ? "" : std::string_view(frame->user.data(), frame->user_size);
@@ -42,20 +51,37 @@ std::string_view Frame::user_data() const {
 absl::StatusOr<FrameMetadata> Frame::metadata() const {
   return internal::Guard(*this, [&]() -> absl::StatusOr<FrameMetadata> {
     const auto* const frame = FactsOf(storage_);
-    if (frame == nullptr || frame->metadata.empty()) return FrameMetadata();
-    return internal::DecodeMetadata({frame->metadata.begin(), frame->metadata.end()});
+    return frame == nullptr ? FrameMetadata() : frame->Metadata();
   });
 }
 
 absl::Status Frame::ReleaseAfter(int sync_file, absl::Duration timeout) {
   return internal::Guard(*this, [&]() -> absl::Status {
     if (FactsOf(storage_) == nullptr) return internal::EmptyHandleError();
-    auto* const frame = internal::StorageAs<internal::FrameStorage>(storage_);
-    TB_RETURN_IF_ERROR(frame != nullptr ? frame->HoldUntil(sync_file, timeout)
-                                        : AwaitFence(sync_file, Deadline::After(timeout)));
+    const internal::Storage* last = nullptr;
+    for (const internal::BufferRef& buffer : internal::Underlying(storage_)) {
+      if (std::exchange(last, buffer.storage.get()) == buffer.storage.get()) continue;
+      auto* const slot = internal::StorageAs<internal::FrameStorage>(buffer.storage);
+      TB_RETURN_IF_ERROR(slot != nullptr ? slot->HoldUntil(sync_file, timeout)
+                                         : AwaitFence(sync_file, Deadline::After(timeout)));
+    }
     storage_.reset();
     return absl::OkStatus();
   });
+}
+
+void Sources::Add(FrameId id) {
+  FrameId& first = *this;
+  if (first == FrameId{}) {
+    first = id;
+  } else if (id != FrameId{} && id != first && std::ranges::count(others, id) == 0) {
+    others.push_back(id);
+  }
+}
+
+void Sources::Add(const Frame& frame) {
+  if (!timestamp_ns && FactsOf(frame.storage()) != nullptr) timestamp_ns = frame.timestamp_ns();
+  Add(frame.id());
 }
 
 }  // namespace tensorbroker

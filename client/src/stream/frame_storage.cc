@@ -7,6 +7,7 @@
 #include "client/src/memory/broker_storage.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/subscriber_control.h"
+#include "client/src/tensor/view_storage.h"
 #include "proto/layout_codec.h"
 #include "proto/wire.h"
 #include "shm/os/dma_buf.h"
@@ -39,6 +40,21 @@ absl::StatusOr<Hold> HoldCopy(const Storage& frame, Connector& connector) {
 
 }  // namespace
 
+bool IsSmallFrame(const StorageRef& frame) {
+  if (const auto* const view = StorageAs<ViewStorage>(frame))
+    return std::ranges::all_of(view->buffers(), IsSmallFrame, &BufferRef::storage);
+  const auto* const slot = StorageAs<FrameStorage>(frame);
+  return slot == nullptr || slot->block().packed();
+}
+
+absl::StatusOr<Hold> KeepFrame(const Storage& frame) {
+  if (frame.role() == FrameCopy::kRole)
+    return HoldCopy(frame, static_cast<const FrameCopy&>(frame).connector());
+  const auto& slot = static_cast<const FrameStorage&>(frame);
+  return slot.block().packed() ? HoldCopy(frame, *slot.owner().hold().ref().session->connector())
+                               : slot.owner().Keep(slot.block().id);
+}
+
 FrameStorage::FrameStorage(SubscriberControl& owner, uint32_t claim)
     : SlotStorage(kRole), owner_(owner), claim_(claim) {
   facts_.stream_name = owner.name();
@@ -56,15 +72,6 @@ absl::Status FrameStorage::HoldUntil(int sync_file, absl::Duration timeout) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<StorageRef> FrameStorage::Copy() const {
-  absl::InlinedVector<absl::Span<std::byte>, 4> buffers;
-  while (buffers.size() < layout().buffers().size()) {
-    TB_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, Borrow(buffers.size()));
-    buffers.push_back(bytes);
-  }
-  return StorageRef(new FrameCopy(facts_, layout(), buffers, attachment().session->connector()));
-}
-
 std::shared_ptr<void> FrameStorage::ExpectRelease() {
   owner_.data_path().NoteGpuHolds(1);
   return {&owner_, [owner = owner_.shared_from_this()](SubscriberControl* control) {
@@ -79,37 +86,35 @@ void FrameStorage::CopyUserData(const stream::FrameExtras& extras) {
 
 HoldRef FrameStorage::attachment() const { return owner_.hold().ref(); }
 
-absl::StatusOr<Hold> FrameStorage::Keep() const {
-  return block_->packed() ? HoldCopy(*this, *attachment().session->connector())
-                          : owner_.Keep(block_->id);
-}
-
 absl::StatusOr<std::string> FrameStorage::Share(const Selection& selection, Access access,
                                                 absl::Duration lifetime) {
-  TB_ASSIGN_OR_RETURN(const Hold hold, Keep());
-  return ShareHold(hold, selection, access, lifetime);
+  TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
+  return ShareHolds({&hold, 1}, selection, access, lifetime);
 }
 
 absl::StatusOr<uint64_t> FrameStorage::Bind(const Selection& selection, std::string_view name,
                                             const Permissions& permissions) {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
-  TB_ASSIGN_OR_RETURN(const Hold hold, Keep());
-  return BindHold(hold, selection, name, permissions);
+  TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
+  return BindHolds({&hold, 1}, selection, name, permissions);
 }
 
 void FrameStorage::OnLastRef() noexcept { owner_.data_path().Return(*this); }
 
+absl::StatusOr<StorageRef> FrameCopy::Of(const Storage& frame,
+                                         std::shared_ptr<Connector> connector) {
+  absl::InlinedVector<std::string_view, 4> buffers;
+  while (buffers.size() < frame.layout().buffers().size()) {
+    TB_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, frame.Borrow(buffers.size()));
+    buffers.push_back(BytesOfEntries<std::byte>(bytes));
+  }
+  return StorageRef(new FrameCopy(*frame.facts(), frame.layout(), buffers, std::move(connector)));
+}
+
 FrameCopy::FrameCopy(const FrameFacts& facts, Layout layout,
-                     absl::Span<const absl::Span<std::byte>> buffers,
+                     absl::Span<const std::string_view> buffers,
                      std::shared_ptr<Connector> connector)
-    : Storage(kRole),
-      facts_(facts),
-      stream_name_(facts.stream_name),
-      metadata_(facts.metadata.begin(), facts.metadata.end()),
-      layout_(std::move(layout)),
-      connector_(std::move(connector)) {
-  facts_.stream_name = stream_name_;
-  facts_.metadata = metadata_;
+    : Storage(kRole), story_(facts), layout_(std::move(layout)), connector_(std::move(connector)) {
   const auto alignment = [this](size_t index) {
     return stream::PackedStride(1, layout_.buffers()[index].alignment);
   };
@@ -118,11 +123,11 @@ FrameCopy::FrameCopy(const FrameFacts& facts, Layout layout,
     room += buffers[index].size() + alignment(index);
   bytes_.resize(room);
   void* next = bytes_.data();
-  for (const absl::Span<std::byte> buffer : buffers) {
+  for (const std::string_view buffer : buffers) {
     auto* const start =
         static_cast<std::byte*>(std::align(alignment(buffers_.size()), buffer.size(), next, room));
     buffers_.emplace_back(start, buffer.size());
-    next = std::ranges::copy(buffer, start).out;
+    next = std::ranges::copy(buffer, reinterpret_cast<char*>(start)).out;
     room -= buffer.size();
   }
   plain_data_ = buffers_.front().data();
@@ -137,14 +142,14 @@ absl::StatusOr<StorageRef> FrameCopy::AllocateSibling(const Layout& layout) {
 
 absl::StatusOr<std::string> FrameCopy::Share(const Selection& selection, Access access,
                                              absl::Duration lifetime) {
-  TB_ASSIGN_OR_RETURN(const Hold hold, HoldCopy(*this, *connector_));
-  return ShareHold(hold, selection, access, lifetime);
+  TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
+  return ShareHolds({&hold, 1}, selection, access, lifetime);
 }
 
 absl::StatusOr<uint64_t> FrameCopy::Bind(const Selection& selection, std::string_view name,
                                          const Permissions& permissions) {
-  TB_ASSIGN_OR_RETURN(const Hold hold, HoldCopy(*this, *connector_));
-  return BindHold(hold, selection, name, permissions);
+  TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
+  return BindHolds({&hold, 1}, selection, name, permissions);
 }
 
 }  // namespace tensorbroker::internal

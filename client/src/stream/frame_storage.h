@@ -10,23 +10,12 @@
 
 #include "client/src/stream/frame_source.h"
 #include "client/src/stream/slot_storage.h"
-#include "tensorbroker/frame.h"
+#include "client/src/stream/story.h"
 
 namespace tensorbroker::internal {
 
 class SubscriberControl;
 class SubscriberDataPath;
-
-// A private copy of what a frame's header says.
-struct FrameFacts {
-  FrameId id;
-  int64_t timestamp_ns = 0;
-  FrameId source;
-  std::string_view stream_name;
-  absl::Span<const char> metadata;  // Encoded, and untrusted.
-  uint32_t user_size = 0;
-  std::array<char, stream::kUserBytes> user;  // Last, since most frames have none.
-};
 
 // One claim word, and the frame that it is on.
 class FrameStorage final : public SlotStorage {
@@ -35,13 +24,12 @@ class FrameStorage final : public SlotStorage {
 
   FrameStorage(SubscriberControl& owner, uint32_t claim);
 
-  const FrameFacts& facts() const { return facts_; }
+  const FrameFacts* facts() const override { return &facts_; }
+  SubscriberControl& owner() const { return owner_; }
+  const Block& block() const { return *block_; }
 
   // Keeps the claim, after the last reference has gone, until the fence has signalled.
   absl::Status HoldUntil(int sync_file, absl::Duration timeout);
-
-  // A FrameCopy of it. It must be in plain memory.
-  absl::StatusOr<StorageRef> Copy() const;
 
   std::shared_ptr<void> ExpectRelease() override;
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
@@ -55,16 +43,13 @@ class FrameStorage final : public SlotStorage {
   // `user_size` is as the header says, until this has checked it.
   void CopyUserData(const stream::FrameExtras& extras);
 
-  // A hold on the frame's bytes, which then never change.
-  absl::StatusOr<Hold> Keep() const;
-
   HoldRef attachment() const override;
   void OnLastRef() noexcept override;
 
   SubscriberControl& owner_;
   uint32_t claim_;
-  std::shared_ptr<FrameSource>
-      other_source_;              // Its own, if that is not the subscriber's present one.
+  // Its own, if that is not the subscriber's present one.
+  std::shared_ptr<FrameSource> other_source_;
   std::vector<UniqueFd> fences_;  // Changed under the subscriber's lock.
   FrameFacts facts_;
 };
@@ -74,11 +59,15 @@ class FrameCopy final : public Storage {
  public:
   static constexpr Role kRole = Role::kFrameCopy;
 
-  FrameCopy(const FrameFacts& facts, Layout layout, absl::Span<const absl::Span<std::byte>> buffers,
+  // `frame` must be in plain memory.
+  static absl::StatusOr<StorageRef> Of(const Storage& frame, std::shared_ptr<Connector> connector);
+
+  FrameCopy(const FrameFacts& facts, Layout layout, absl::Span<const std::string_view> buffers,
             std::shared_ptr<Connector> connector);
 
-  const FrameFacts& facts() const { return facts_; }
+  Connector& connector() const { return *connector_; }
 
+  const FrameFacts* facts() const override { return &story_.facts(); }
   const Layout& layout() const override { return layout_; }
   StorageKind kind() const override { return StorageKind::kLocal; }
   bool writable() const override { return false; }
@@ -98,21 +87,24 @@ class FrameCopy final : public Storage {
                                 const Permissions& permissions) override;
 
  private:
-  FrameFacts facts_;
-  const std::string stream_name_;
-  const std::string metadata_;
+  const Story story_;
   const Layout layout_;
   const std::shared_ptr<Connector> connector_;
   std::vector<std::byte> bytes_;
   absl::InlinedVector<absl::Span<std::byte>, 1> buffers_;
 };
 
-// Null unless it is a frame's.
+// Null unless it is a frame's, or came from one.
 inline const FrameFacts* FactsOf(const StorageRef& storage) {
-  if (const auto* const frame = StorageAs<FrameStorage>(storage)) return &frame->facts();
-  const auto* const copy = StorageAs<FrameCopy>(storage);
-  return copy != nullptr ? &copy->facts() : nullptr;
+  if (const auto* const frame = StorageAs<FrameStorage>(storage)) return frame->facts();
+  return storage ? storage->facts() : nullptr;
 }
+
+// Whether each of a frame's buffers is a copy, or is packed with those of other frames.
+bool IsSmallFrame(const StorageRef& frame);
+
+// A read-only hold on the bytes of a FrameStorage or a FrameCopy, which then never change.
+absl::StatusOr<Hold> KeepFrame(const Storage& frame);
 
 }  // namespace tensorbroker::internal
 

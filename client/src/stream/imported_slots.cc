@@ -75,6 +75,14 @@ ImportedSlots::Holders ImportedSlots::Release(const std::vector<bool>& busy) {
   return released;
 }
 
+std::vector<uint32_t> ImportedSlots::Held() const {
+  std::vector<uint32_t> slots;
+  for (const auto& [slot, entry] : entries_) {
+    if (entry.lent && entry.holder.use_count() != 0) slots.push_back(slot);
+  }
+  return slots;
+}
+
 std::vector<uint32_t> ImportedSlots::ForgetStale() {
   std::vector<uint32_t> slots;
   for (const auto& [slot, entry] : entries_) {

@@ -32,6 +32,8 @@ class ImportedSlots {
   // Gives up the holders of the slots that are no longer busy.
   Holders Release(const std::vector<bool>& busy);
   size_t lent() const { return lent_; }
+  // The slots that are lent, and have a holder.
+  std::vector<uint32_t> Held() const;
 
   // How many slots `busy` must cover for one to be free and empty, if `in_use` of them can be busy.
   size_t Extent(size_t in_use) const {

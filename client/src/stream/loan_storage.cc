@@ -28,7 +28,7 @@ absl::Status LoanStorage::SetLayout(const Layout& layout) {
   }
   TB_RETURN_IF_ERROR(
       Annotate(block_->CheckFit(layout), "this needs a loan that is acquired with that layout"));
-  TB_RETURN_IF_ERROR(PrepareNotes(layout, metadata_.size()));
+  TB_RETURN_IF_ERROR(PrepareNotes(layout, notes_.metadata.size()));
   set_fast_path(false);
   UseLayout(layout);
   return absl::OkStatus();
@@ -38,7 +38,7 @@ absl::Status LoanStorage::SetMetadata(const FrameMetadata& metadata) {
   TB_RETURN_IF_ERROR(EncodeMetadata(metadata, scratch_));
   TB_RETURN_IF_ERROR(PrepareNotes(layout(), scratch_.size()));
   set_fast_path(false);
-  metadata_.swap(scratch_);
+  notes_.metadata.swap(scratch_);
   return absl::OkStatus();
 }
 
@@ -51,23 +51,42 @@ absl::Status LoanStorage::PrepareNotes(const Layout& layout, size_t metadata_siz
         Sprintf("the layout takes %d bytes to describe and a frame's header has %d", encoded.size(),
                 stream::kLayoutBytes));
   }
-  if (const size_t size = metadata_size + encoded.size(); size > stream::kInlineNotesBytes) {
-    TB_RETURN_IF_ERROR(owner_->ReserveAnnex(*this, size));
+  TB_RETURN_IF_ERROR(ReserveNotes(metadata_size + encoded.size()));
+  notes_.layout = encoded;
+  return absl::OkStatus();
+}
+
+absl::Status LoanStorage::ReserveNotes(size_t size) {
+  return size > stream::kInlineNotesBytes ? owner_->ReserveAnnex(*this, size) : absl::OkStatus();
+}
+
+absl::Status LoanStorage::SetMoreSources(absl::Span<const FrameId> sources) {
+  if (sources.empty() && notes_.more_sources.empty()) return absl::OkStatus();
+  if (sources.size() >= kMaxSources) {
+    return absl::InvalidArgumentError(
+        Sprintf("the frame has %d sources; the limit is %d", sources.size() + 1, kMaxSources));
   }
-  own_layout_ = encoded;
+  set_fast_path(false);
+  notes_.more_sources = BytesOfEntries(sources);
+  return ReserveNotes(notes_.size());
+}
+
+absl::Status LoanStorage::SwapNotes(OwnNotes& notes) {
+  TB_RETURN_IF_ERROR(ReserveNotes(notes.size()));
+  set_fast_path(false);
+  std::swap(notes_, notes);
   return absl::OkStatus();
 }
 
 uint32_t LoanStorage::WriteNotes(const stream::Board& board) const {
-  const size_t size = metadata_.size() + own_layout_.size();
+  const size_t size = notes_.size();
   if (size == 0) return 0;
   stream::FrameHeader& header = board.header(slot_);
   const bool fits = size <= stream::kInlineNotesBytes;
-  char* const notes =
+  char* const room =
       fits ? board.extras(slot_).notes.data() : reinterpret_cast<char*>(annex_->first_byte(slot_));
-  std::ranges::copy(own_layout_, std::ranges::copy(metadata_, notes).out);
+  header.note_sizes.store(internal::WriteNotes(notes_, room), std::memory_order_relaxed);
   header.annex.store(fits ? 0 : annex_->id, std::memory_order_relaxed);
-  header.metadata_size.store(metadata_.size(), std::memory_order_relaxed);
   return size;
 }
 

@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "client/src/stream/notes.h"
 #include "client/src/stream/slot_storage.h"
 #include "tensorbroker/frame_metadata.h"
 
@@ -23,7 +24,13 @@ class LoanStorage final : public SlotStorage {
   absl::Status SetMetadata(const FrameMetadata& metadata);
 
   // Makes room for the frame's layout, if that is not its block's, and for its metadata.
-  absl::Status PrepareNotes() { return PrepareNotes(layout(), metadata_.size()); }
+  absl::Status PrepareNotes() { return PrepareNotes(layout(), notes_.metadata.size()); }
+  absl::Status SetMoreSources(absl::Span<const FrameId> sources);
+
+  // For a loan that is to carry a forwarded frame: swaps its notes with `notes`, unless it fails.
+  absl::Status SwapNotes(OwnNotes& notes);
+  void RestoreNotes(OwnNotes notes) { notes_ = std::move(notes); }
+  const OwnNotes& notes() const { return notes_; }
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override;
@@ -38,6 +45,8 @@ class LoanStorage final : public SlotStorage {
 
   absl::Status PrepareNotes(const Layout& layout, size_t metadata_size);
 
+  absl::Status ReserveNotes(size_t size);
+
   // Gives how many bytes they have.
   uint32_t WriteNotes(const stream::Board& board) const;
 
@@ -46,9 +55,7 @@ class LoanStorage final : public SlotStorage {
 
   PublisherControl* owner_ = nullptr;
   PublisherDataPath* data_path_ = nullptr;  // Its owner's.
-  // Its notes, encoded. It has none on the fast path.
-  std::string metadata_;
-  std::string own_layout_;
+  OwnNotes notes_;                          // It has none on the fast path.
   std::string scratch_;
   // The last layout that was encoded, which the next frame is likely to have too.
   std::pair<Layout, std::string> encoded_;

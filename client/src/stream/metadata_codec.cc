@@ -1,6 +1,8 @@
 #include "client/src/stream/metadata_codec.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "shm/format.h"
 #include "shm/status_macros.h"
@@ -11,11 +13,24 @@
 namespace tensorbroker::internal {
 namespace {
 
+bool IsSound(const Rectangle& box) {
+  return std::isfinite(box.x) && std::isfinite(box.y) && std::isfinite(box.width) &&
+         std::isfinite(box.height) && box.width >= 0 && box.height >= 0;
+}
+
 absl::Status CheckMetadata(const FrameMetadata& metadata) {
   if (metadata.size() > kMaxMetadataEntries) {
     return absl::InvalidArgumentError(
         Sprintf("the frame has %d regions, crops and timestamps; the limit is %d", metadata.size(),
                 kMaxMetadataEntries));
+  }
+  const auto has_sound_numbers = [](const RegionOfInterest& region) {
+    return IsSound(region.box) && std::isfinite(region.score.value_or(0));
+  };
+  if (!std::ranges::all_of(metadata.regions, has_sound_numbers) ||
+      !IsSound(metadata.crop.value_or(Rectangle()))) {
+    return absl::InvalidArgumentError(
+        "the numbers of each region and crop must be finite, and no width or height negative");
   }
   const auto is_plain = [](const RegionOfInterest& region) {
     return IsPlainText(region.label) && std::ranges::all_of(region.params, IsPlainText);
@@ -28,15 +43,31 @@ absl::Status CheckMetadata(const FrameMetadata& metadata) {
       "each label, param and clock must be UTF-8 with no control character");
 }
 
+// A whole number of pixels takes a quarter of the room.
+std::pair<uint32_t, double> WholeOrReal(double value) {
+  if (value >= 0 && value <= UINT32_MAX && value == std::floor(value))
+    return {static_cast<uint32_t>(value), 0};
+  return {0, value};
+}
+
 void EncodeRectangle(const Rectangle& box, v1::Rectangle& message) {
-  message.set_x(box.x);
-  message.set_y(box.y);
-  message.set_width(box.width);
-  message.set_height(box.height);
+  const auto [x, real_x] = WholeOrReal(box.x);
+  const auto [y, real_y] = WholeOrReal(box.y);
+  const auto [width, real_width] = WholeOrReal(box.width);
+  const auto [height, real_height] = WholeOrReal(box.height);
+  message.set_x(x);
+  message.set_y(y);
+  message.set_width(width);
+  message.set_height(height);
+  message.set_real_x(real_x);
+  message.set_real_y(real_y);
+  message.set_real_width(real_width);
+  message.set_real_height(real_height);
 }
 
 Rectangle DecodeRectangle(const v1::Rectangle& box) {
-  return {box.x(), box.y(), box.width(), box.height()};
+  return {box.x() + box.real_x(), box.y() + box.real_y(), box.width() + box.real_width(),
+          box.height() + box.real_height()};
 }
 
 }  // namespace
@@ -51,6 +82,8 @@ absl::Status EncodeMetadata(const FrameMetadata& metadata, std::string& encoded)
     added.set_id(region.id);
     added.set_parent_id(region.parent_id);
     for (const std::string& param : region.params) added.add_params(param);
+    if (region.score) added.set_score(*region.score);
+    if (region.class_id) added.set_class_id(*region.class_id);
   }
   if (metadata.crop) EncodeRectangle(*metadata.crop, *message.mutable_crop());
   for (const ReferenceTimestamp& timestamp : metadata.timestamps) {
@@ -78,6 +111,8 @@ absl::StatusOr<FrameMetadata> DecodeMetadata(const std::string& encoded) {
                                 region.id(),
                                 region.parent_id(),
                                 {region.params().begin(), region.params().end()}});
+    if (region.has_score()) metadata.regions.back().score = region.score();
+    if (region.has_class_id()) metadata.regions.back().class_id = region.class_id();
   }
   if (message.has_crop()) metadata.crop = DecodeRectangle(message.crop());
   for (const v1::FrameMetadata::Timestamp& timestamp : message.timestamps()) {

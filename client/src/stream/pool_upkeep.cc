@@ -32,7 +32,9 @@ size_t CountWarm(const SlotTable& table, const BlockTable& blocks) {
 PublisherDataPath::Change SlotsToLend(const BlockTable& blocks, const v1::Table& table) {
   auto slots = std::make_shared<SlotTable>(
       SlotTable{.imported = table.imported(), .sparse = table.warm_slots() != 0});
+  stream::LendingOrder order;
   for (const auto& [id, entry] : blocks.entries()) {
+    order.forwardable |= entry.message.count() == 1;
     if (entry.message.retired() || entry.mapped == nullptr) continue;
     const v1::BlockUse use = entry.message.use();
     (use == v1::BLOCK_REGULAR    ? slots->regular
@@ -46,7 +48,6 @@ PublisherDataPath::Change SlotsToLend(const BlockTable& blocks, const v1::Table&
     return std::pair(IsSparse(blocks, *block), block->first_slot);
   });
 
-  stream::LendingOrder order;
   for (const Block::Shared& block : slots->regular) {
     slots->by_slot.resize(
         std::max<size_t>(slots->by_slot.size(), block->first_slot + block->count));

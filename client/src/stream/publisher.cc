@@ -2,6 +2,7 @@
 
 #include "client/src/guard.h"
 #include "client/src/stream/publisher_control.h"
+#include "shm/format.h"
 
 namespace tensorbroker {
 namespace {
@@ -10,13 +11,21 @@ namespace {
 
 [[gnu::noinline]] absl::StatusOr<Loan> GuardedAcquire(internal::PublisherControl& core,
                                                       absl::Duration timeout) {
-  return internal::Guard(core, [&] { return core.AcquireSlow(timeout); });
+  return internal::Guard(core, [&]() -> absl::StatusOr<Loan> {
+    if (core.has_layout()) return core.AcquireSlow(timeout);
+    return absl::FailedPreconditionError(Sprintf(
+        "stream %s has no layout; give this call one, or call SetLayout", core.quoted_name()));
+  });
 }
 
 [[gnu::noinline]] absl::StatusOr<uint64_t> GuardedPublish(internal::PublisherControl& core,
                                                           Loan& loan,
                                                           const PublishOptions& options) {
-  return internal::Guard(core, [&] { return core.data_path().PublishSlow(loan, options); });
+  return internal::Guard(core, [&] {
+    absl::StatusOr<uint64_t> sequence = core.data_path().PublishSlow(loan, options);
+    core.forwarder().pins().Sweep();
+    return sequence;
+  });
 }
 
 }  // namespace
@@ -72,15 +81,29 @@ absl::StatusOr<uint64_t> Publisher::Publish(Loan&& loan, const PublishOptions& o
                                     [&] { return GuardedPublish(core, loan, options); });
 }
 
-absl::Status Publisher::SetLayout(LayoutSpec spec) {
-  return internal::Guard(*core_, [&]() -> absl::Status {
-    const absl::StatusOr<Layout> checked = Layout::Create(std::move(spec));
-    return checked.ok() ? core_->SetLayout(*checked) : checked.status();
-  });
+absl::StatusOr<uint64_t> Publisher::Forward(const Frame& frame, const ForwardOptions& options) {
+  return internal::Guard(
+      *core_, [&] { return core_->forwarder().Forward({&frame, 1}, /*parts=*/false, options); });
+}
+
+absl::StatusOr<uint64_t> Publisher::Forward(const Tensor& view, const ForwardOptions& options) {
+  const absl::StatusOr<Frame> frame = Frame::From(view);
+  return frame.ok() ? Forward(*frame, options) : frame.status();
+}
+
+absl::StatusOr<uint64_t> Publisher::Forward(absl::Span<const Frame> parts,
+                                            const ForwardOptions& options) {
+  return internal::Guard(
+      *core_, [&] { return core_->forwarder().Forward(parts, /*parts=*/true, options); });
+}
+
+absl::Status Publisher::SetLayout(const LayoutSpec& spec) {
+  return internal::Guard(*core_, [&] { return core_->SetLayoutSpec(spec); });
 }
 
 Layout Publisher::layout() const {
-  return internal::GuardOr({}, *core_, [&] { return core_->data_path().layout(); });
+  return internal::GuardOr(
+      {}, *core_, [&] { return core_->has_layout() ? core_->data_path().layout() : Layout(); });
 }
 
 absl::Status Publisher::End() {

@@ -17,6 +17,15 @@ namespace {
 
 constexpr int kMostUpdates = 8;
 
+// The slots of a stream with no layout. A forwarded frame's own tensors mostly fit, and the slots
+// have no pages until those are written.
+constexpr uint64_t kBytesWithNoLayout = 16 << 10;
+
+absl::StatusOr<Layout> LayoutOfSlots(const LayoutSpec& spec) {
+  return Layout::Create(spec != LayoutSpec() ? spec
+                                             : LayoutSpec{.buffers = {{kBytesWithNoLayout}}});
+}
+
 v1::UpdateTableRequest ResizeTo(const Layout& layout) {
   v1::UpdateTableRequest request;
   *request.mutable_resize() = ToProto(layout);
@@ -66,7 +75,8 @@ bool CanBeOffered(const Block& block) {
 absl::StatusOr<std::shared_ptr<PublisherControl>> PublisherControl::Attach(
     Session& session, CallTimes times, std::string_view name, const StreamOptions& options,
     const ServiceRole& role) {
-  TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(options.layout));
+  TB_ASSIGN_OR_RETURN(const Layout layout, options.pool.empty() ? LayoutOfSlots(options.layout)
+                                                                : Layout::Create(options.layout));
   TB_ASSIGN_OR_RETURN(const std::vector<int> imports, DescriptorsToImport(options, layout));
   TB_ASSIGN_OR_RETURN(v1::CreateStreamRequest request, StreamRequest(name, options, layout));
   request.set_service(role.service);
@@ -81,6 +91,7 @@ absl::StatusOr<std::shared_ptr<PublisherControl>> PublisherControl::Attach(
   *request.mutable_permissions() = held.response.permissions();
   const auto control = MakeUninheritable<PublisherControl>(std::move(held.hold), std::move(request),
                                                            held.response, std::move(board));
+  control->has_layout_ = options.layout != LayoutSpec();
   TB_RETURN_IF_ERROR(control->Start(table, layout, imports, held.response.took_over()));
   control->hold().Watch(*control);
   return KeepAliveForFrames(DetachOnLastUser(control));
@@ -258,8 +269,9 @@ absl::Status PublisherControl::ReserveAnnex(LoanStorage& loan, size_t size) {
   if (data_path_.UseAnnex(loan, size)) return absl::OkStatus();
   TB_ASSIGN_OR_RETURN(const auto lock, LockAttached());
   TB_RETURN_IF_ERROR(Annotate(
-      AddAnnex(loan.slot(), std::clamp<size_t>(std::bit_ceil(2 * size), annex_bytes_,
-                                               stream::kMaxMetadataBytes + stream::kLayoutBytes)),
+      AddAnnex(loan.slot(), std::clamp<size_t>(
+                                std::bit_ceil(2 * size), annex_bytes_,
+                                std::max(size, stream::kMaxMetadataBytes + stream::kLayoutBytes))),
       "making room for the frame's metadata and layout"));
   return data_path_.UseAnnex(loan, size) ? absl::OkStatus()
                                          : absl::InternalError("the frame's annex has gone");
@@ -305,6 +317,14 @@ absl::Status PublisherControl::TrySetLayout(const Layout& layout) {
   if (2 * std::max(before, layout.total_bytes()) > slot_bytes) upkeep_.NoteFullSlots();
   if (2 * layout.total_bytes() <= slot_bytes && slot_bytes > stream::kSmallFrameBytes)
     hold().Poke(Deadline::After(absl::Milliseconds(100)));
+  return absl::OkStatus();
+}
+
+absl::Status PublisherControl::SetLayoutSpec(const LayoutSpec& spec) {
+  TB_ASSIGN_OR_RETURN(const Layout layout, LayoutOfSlots(spec));
+  TB_RETURN_IF_ERROR(SetLayout(layout));
+  has_layout_ = spec != LayoutSpec();
+  forwarder_.ForgetPostedLayout();
   return absl::OkStatus();
 }
 

@@ -11,6 +11,7 @@
 
 #include "client/src/memory/kept_fd.h"
 #include "client/src/stream/attachment.h"
+#include "client/src/stream/forwarder.h"
 #include "client/src/stream/imported_slots.h"
 #include "client/src/stream/pool_upkeep.h"
 #include "client/src/stream/publisher_data_path.h"
@@ -36,7 +37,10 @@ class PublisherControl final : public Attachment {
                    std::pair<stream::Board, UniqueFd> board);
 
   PublisherDataPath& data_path() { return data_path_; }
+  Forwarder& forwarder() { return forwarder_; }
   uint64_t stream_id() const { return stream_id_; }
+  // Whether the program has given the stream one.
+  bool has_layout() const { return has_layout_; }
 
   absl::StatusOr<Loan> Acquire(absl::Duration timeout) {
     return data_path_.AcquireOr([&] { return AcquireSlow(timeout); });
@@ -50,6 +54,7 @@ class PublisherControl final : public Attachment {
   // If the layout does not fit the slots, the first says why, and the second asks the daemon.
   absl::Status TrySetLayout(const Layout& layout);
   absl::Status SetLayout(const Layout& layout);
+  absl::Status SetLayoutSpec(const LayoutSpec& spec);  // As Publisher::SetLayout.
 
   absl::StatusOr<Loan> Import(const Layout& layout, absl::Span<const int> fds,
                               std::shared_ptr<void> holder);
@@ -58,6 +63,10 @@ class PublisherControl final : public Attachment {
   absl::Status WaitForSubscribers(size_t count, absl::Duration timeout);
 
  private:
+  class Leftovers;
+
+  void Tick() override { forwarder_.pins().Tick(); }
+  void Closing() override;
   absl::Status Reconcile() override;
   absl::Status Reattach(Session& session, std::optional<Hold>& hold) override;
   void WatchPeers() override;
@@ -95,6 +104,9 @@ class PublisherControl final : public Attachment {
   const uint32_t epoch_;
   const std::unique_ptr<KeptFd> board_fd_;
   PublisherDataPath data_path_;
+  Forwarder forwarder_{*this};
+  std::atomic<bool> has_layout_ = true;
+  std::shared_ptr<Watcher> lingering_;  // This, while it has Leftovers.
 
   InterruptibleMutex importing_;  // Taken before the right to make calls.
   ImportedSlots imported_;
@@ -107,8 +119,8 @@ class PublisherControl final : public Attachment {
   uint32_t warm_slots_ = 0;
   size_t annex_bytes_ = 0;  // That each slot is to have in advance.
   Deadline young_until_ = Deadline::After(PoolUpkeep::kColdAfter);
-  bool seats_unknown_ =
-      true;  // Any seat of the next table may have claims, so none may be left out.
+  // Any seat of the next table may have claims, so none may be left out.
+  bool seats_unknown_ = true;
 };
 
 }  // namespace tensorbroker::internal

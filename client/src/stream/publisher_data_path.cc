@@ -42,7 +42,8 @@ absl::StatusOr<Loan> PublisherDataPath::AcquireSlow(absl::Duration timeout, cons
   if (!table_->oversize.empty()) writer_.Survey();
   for (const Block::Shared& block : table_->oversize) {
     const uint32_t slot = block->packed() ? writer_.free_slot() : block->first_slot;
-    if (!block->Has(slot) || !writer_.IsFree(slot) || !block->Fits(*layout) || block->IsFenced())
+    if (!block->Has(slot) || !writer_.IsFree(slot) || !block->Fits(*layout) || block->IsFenced() ||
+        !writer_.Reclaim(slot))
       continue;
     writer_.LendSlot(slot);
     return LendSlow(*block, slot, *layout);
@@ -55,7 +56,7 @@ absl::StatusOr<Loan> PublisherDataPath::AcquireSlot(uint32_t slot) {
   if (idle_loans_.empty()) return AllLoansOut();
   writer_.Survey();
   const Block* const block = table_->At(slot);
-  if (!DriverPicks(*table_) || block == nullptr || !writer_.IsFree(slot)) {
+  if (!DriverPicks(*table_) || block == nullptr || !writer_.Reclaim(slot)) {
     return absl::AbortedError(
         Sprintf("the pool of stream %s has changed meanwhile", owner_.quoted_name()));
   }
@@ -66,9 +67,9 @@ absl::StatusOr<Loan> PublisherDataPath::AcquireSlot(uint32_t slot) {
 Loan PublisherDataPath::LendSlow(const Block& block, uint32_t slot, const Layout& layout) {
   LoanStorage& loan = idle_loans_.front();
   loan.UseLayout(layout);
-  loan.metadata_.clear();
-  loan.own_layout_.clear();
-  loan.set_fast_path(plain_pool_ && &layout == &layout_ && !ended_ && !ready_cleared_);
+  loan.notes_.Clear();
+  loan.set_fast_path(plain_pool_ && &layout == &layout_ && !ended_ && !ready_cleared_ &&
+                     !forwards_);
   NoteUse(block, layout);
   return Lend(loan, block, slot);
 }
@@ -112,7 +113,7 @@ std::vector<bool> PublisherDataPath::BusySlots(size_t count) {
   std::vector<bool> busy(std::min<size_t>(count, board().geometry().slots()));
   Lock lock(mutex_);
   writer_.Survey();
-  for (size_t slot = 0; slot < busy.size(); ++slot) busy[slot] = !writer_.IsFree(slot);
+  for (size_t slot = 0; slot < busy.size(); ++slot) busy[slot] = !writer_.Reclaim(slot);
   const std::shared_ptr<const SlotTable> table = table_;
   lock.unlock();
   for (size_t slot = 0; slot < busy.size(); ++slot) {
@@ -228,6 +229,7 @@ absl::StatusOr<uint64_t> PublisherDataPath::PublishSlow(Loan& loan, const Publis
   const Block& block = *storage.block_;
   if (options.ready_fence != -1)
     TB_RETURN_IF_ERROR(block.AddFence(options.ready_fence, MapMode::kWrite, options.timeout));
+  TB_RETURN_IF_ERROR(storage.SetMoreSources(options.source.others));
   const uint32_t notes_size = storage.WriteNotes(board());
   uint64_t sequence = 0;
   {
@@ -292,18 +294,22 @@ size_t PublisherDataPath::loans_out() const {
   return loans_.size() - idle_loans_.size();
 }
 
+size_t PublisherDataPath::CountSubscribers() const {
+  return std::ranges::count(writer_.subscribers(), false, &stream::SubscriberEntry::passive);
+}
+
 size_t PublisherDataPath::subscriber_count() const {
   const std::lock_guard lock(mutex_);
-  return writer_.subscribers().size();
+  return CountSubscribers();
 }
 
 absl::StatusOr<size_t> PublisherDataPath::AwaitSubscribers(size_t count, Deadline deadline) {
   Lock lock(mutex_);
   TB_RETURN_IF_ERROR(changed_.WaitUntil(lock, deadline, [&] {
-    return writer_.subscribers().size() >= count || owner_.state() == Attachment::State::kLost;
+    return CountSubscribers() >= count || owner_.state() == Attachment::State::kLost;
   }));
-  if (writer_.subscribers().size() < count) ClearReady();
-  return writer_.subscribers().size();
+  if (CountSubscribers() < count) ClearReady();
+  return CountSubscribers();
 }
 
 void PublisherDataPath::Wake() {
@@ -373,8 +379,39 @@ void PublisherDataPath::ComeOfAge() {
 void PublisherDataPath::ChooseWindow() {
   const bool small = !table_->regular.empty() &&
                      table_->regular.front()->layout.total_bytes() <= stream::kSmallFrameBytes;
-  const bool whole = !adaptive_window_ || (!DriverPicks(*table_) && (young_ || small));
+  const bool whole =
+      !adaptive_window_ || (!DriverPicks(*table_) && !forwards_ && (young_ || small));
   writer_.set_least_window(whole ? board().geometry().depth() : 1);
+}
+
+void PublisherDataPath::BeginForwarding() {
+  const std::lock_guard lock(mutex_);
+  forwards_ = true;
+  CloseFastPath();
+  ChooseWindow();
+}
+
+stream::Window PublisherDataPath::TrimWindow(bool keep_newest) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return board().window();
+  keep_newest || !adaptive_window_ ? writer_.Trim() : writer_.Trim(0);
+  return writer_.window();
+}
+
+bool PublisherDataPath::YieldThrough(uint64_t sequence) {
+  const std::lock_guard lock(mutex_);
+  return closed_ || writer_.YieldThrough(sequence);
+}
+
+void PublisherDataPath::PostLayout(std::string_view encoded) {
+  const std::lock_guard lock(mutex_);
+  board().PostLayout(encoded.size() <= stream::kLayoutBytes ? encoded : "");
+}
+
+std::vector<stream::SubscriberEntry> PublisherDataPath::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  return writer_.subscribers();
 }
 
 void PublisherDataPath::PokeAtNextLoan() {

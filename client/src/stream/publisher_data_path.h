@@ -24,6 +24,11 @@ namespace tensorbroker::internal {
 // INVALID_ARGUMENT, for `size` bytes of user data.
 absl::Status TooMuchUserData(size_t size);
 
+inline int64_t TimestampFor(const PublishOptions& options) {
+  if (options.timestamp_ns) return *options.timestamp_ns;
+  return options.source.timestamp_ns ? *options.source.timestamp_ns : NowNanos();
+}
+
 // The blocks that a publisher may lend. Immutable.
 struct SlotTable {
   const Block* At(uint32_t slot) const { return slot < by_slot.size() ? by_slot[slot] : nullptr; }
@@ -85,6 +90,18 @@ class PublisherDataPath {
   // A slot that is not, of a pool whose slots the driver picks.
   absl::StatusOr<Loan> AcquireSlot(uint32_t slot);
 
+  // From now on, a default window keeps only the frames that are wanted, since each takes room
+  // upstream. Publishing has no fast path, so that it can let go of those that leave.
+  void BeginForwarding();
+  // Drops the frames that nobody wants, and gives what is left. The newest stays, if `keep_newest`.
+  stream::Window TrimWindow(bool keep_newest);
+  // See Writer.
+  bool YieldThrough(uint64_t sequence);
+  void PostLayout(std::string_view encoded);
+
+  // Leaves the window as it is from now on, for the next publisher. It gives the subscribers.
+  std::vector<stream::SubscriberEntry> Close();
+
   const stream::Board& board() const { return writer_.board(); }
   std::shared_ptr<const SlotTable> table() const;
   Layout layout() const;
@@ -131,6 +148,7 @@ class PublisherDataPath {
   void MakeIdle(LoanStorage& loan);
   void CloseFastPath();
   void ChooseWindow();
+  size_t CountSubscribers() const;
   void NoteUse(const Block& block, const Layout& layout);
 
   // These let the lock go while they wait. The first waits for an idle loan, and a free slot that
@@ -157,6 +175,8 @@ class PublisherDataPath {
   bool ready_cleared_ = false;
   const bool adaptive_window_;
   bool young_ = true;
+  bool forwards_ = false;
+  bool closed_ = false;
   bool poke_at_next_loan_ = false;
   std::atomic<bool> driver_picks_ = false;
   bool ended_ = false;
@@ -182,10 +202,9 @@ inline Loan PublisherDataPath::Lend(LoanStorage& loan, const Block& block, uint3
   header.user_size.store(options.user_data.size(), kRelaxed);
   header.notes_size.store(notes_size, kRelaxed);
   header.block.store(loan.block_->id, kRelaxed);
-  header.timestamp_ns.store(options.timestamp_ns, kRelaxed);
   header.source_stream.store(options.source.stream, kRelaxed);
   header.source_sequence.store(options.source.sequence, kRelaxed);
-  return writer_.Publish(slot);
+  return writer_.Publish(slot, TimestampFor(options));
 }
 
 inline void PublisherDataPath::MakeIdle(LoanStorage& loan) {
@@ -214,8 +233,8 @@ template <typename Slow>
     Loan& loan, const PublishOptions& options, const Slow& slow) {
   LoanStorage* const storage = StorageAs<LoanStorage>(loan.storage_);
   if (storage != nullptr && storage->data_path_ == this && storage->unique() &&
-      options.ready_fence == -1 && options.user_data.size() <= kMaxUserData && mutex_.TryWithBias())
-      [[likely]] {
+      options.ready_fence == -1 && options.source.others.empty() &&
+      options.user_data.size() <= kMaxUserData && mutex_.TryWithBias()) [[likely]] {
     if (storage->fast_path() && !writer_.MayBeBlocked()) [[likely]] {
       const uint64_t sequence = Commit(*storage, options, /*notes_size=*/0);
       loan.storage_.release();

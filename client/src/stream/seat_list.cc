@@ -13,10 +13,12 @@ struct OwnLink : stream::SeatLink {
       : SeatLink(std::move(mapped), std::move(write_end)),
         id(message.id()),
         backlog(message.backlog()),
+        hops(message.hops()),
         seat_fd(KeptFd::Keep(std::move(seat_file), KeptFd::Of::kBoardOrSeat)) {}
 
   const uint64_t id;
   const uint32_t backlog;  // As it was asked for.
+  const uint32_t hops;
   const std::unique_ptr<KeptFd> seat_fd;
   const ForkCleanup close_in_child{doorbell.get()};
 };
@@ -51,7 +53,8 @@ SeatList SeatList::Map(const HoldRef& hold, const v1::Table& message, const Seat
                              .backlog = seat.backlog() != 0 ? seat.backlog() : depth,
                              .latest = seat.delivery() == v1::DELIVERY_LATEST,
                              .lossless = seat.delivery() == v1::DELIVERY_LOSSLESS,
-                             .process = seat.process()});
+                             .process = seat.process(),
+                             .passive = seat.hops() != 0 || seat.lingering()});
   }
   return list;
 }
@@ -72,6 +75,7 @@ void SeatList::Offer(v1::AdoptStreamRequest& request, std::vector<int>& fds) con
                                      : v1::DELIVERY_QUEUE);
     const OwnLink& own = OwnLinkOf(entry);
     seat.set_backlog(own.backlog);
+    seat.set_hops(own.hops);
     fds.push_back(own.seat_fd != nullptr ? own.seat_fd->Use() : -1);
     fds.push_back(own.doorbell.get());
   }

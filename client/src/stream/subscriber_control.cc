@@ -1,6 +1,7 @@
 #include "client/src/stream/subscriber_control.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "proto/layout_codec.h"
@@ -22,6 +23,8 @@ v1::SubscribeRequest ToWire(const SeatRequest& request, uint32_t room) {
                                                          : v1::DELIVERY_QUEUE);
   message.set_room(room);
   message.set_backlog(request.options.backlog);
+  message.set_upstream(request.upstream);
+  message.set_hops(request.hops);
   return message;
 }
 
@@ -75,18 +78,21 @@ absl::StatusOr<std::shared_ptr<SubscriberControl>> SubscriberControl::Attach(
   TB_ASSIGN_OR_RETURN(
       std::shared_ptr<FrameSource> source,
       MapSeat(hold, held.response, request, held.response.was_waiting() ? 1 : request.first));
-  const auto control =
-      MakeUninheritable<SubscriberControl>(std::move(held.hold), request, std::move(source));
+  const auto control = MakeUninheritable<SubscriberControl>(std::move(held.hold), request,
+                                                            held.response, std::move(source));
+  if (request.upstream != 0) control->data_path().Retire();
   TB_RETURN_IF_ERROR(control->Apply(hold, held.response.table()));
   control->hold().Watch(*control);
   return KeepAliveForFrames(DetachOnLastUser(control));
 }
 
 SubscriberControl::SubscriberControl(Hold hold, SeatRequest request,
+                                     const v1::Attachment& attachment,
                                      std::shared_ptr<FrameSource> source)
-    : Attachment(std::move(hold), request.name),
+    : Attachment(std::move(hold), attachment.name()),
       request_(std::move(request)),
-      data_path_(*this, request_.options, source),
+      of_service_(attachment.of_service()),
+      data_path_(*this, request_.options, source, request_.forwarders),
       blocks_(/*writable=*/false, request_.options.keep_descriptors),
       sources_{{source->epoch, source}},
       newest_(std::move(source)) {}
@@ -120,7 +126,31 @@ absl::StatusOr<Hold> SubscriberControl::Keep(uint64_t block) {
               quoted_name()));
 }
 
+absl::StatusOr<std::shared_ptr<SubscriberControl>> SubscriberControl::JoinUpstream(uint64_t stream,
+                                                                                   uint32_t hops) {
+  const std::shared_ptr<Session> session = hold().ref().session;
+  auto seat = Attach(*session, session->UsualTimes(),
+                     {.name = name(),
+                      .options = {.delivery = Delivery::kLatest,
+                                  .max_held = request_.options.max_held,
+                                  .keep_descriptors = request_.options.keep_descriptors},
+                      .upstream = stream,
+                      .hops = hops,
+                      .forwarders = request_.forwarders});
+  if (session->lost() || (absl::IsNotFound(seat.status()) && !others_heal_by_.passed()))
+    return absl::UnavailableError("the stream upstream has yet to heal");
+  return seat;
+}
+
+void SubscriberControl::Tick() {
+  data_path_.Tick();
+  hold().TickBy(upstreams_.DropIdle(orphaned()));
+}
+
 absl::Status SubscriberControl::Reconcile() {
+  const absl::Status seated =
+      upstreams_.MakeSeats(std::bind_front(&SubscriberControl::JoinUpstream, this));
+  Tick();
   const SubscriberDataPath::Wishes wishes = data_path_.BeginSync();
   if (state() == State::kLost) return absl::OkStatus();
   absl::Status status = Update(std::max(wishes.room, wishes.more_room), wishes);
@@ -135,7 +165,7 @@ absl::Status SubscriberControl::Reconcile() {
     if (state() == State::kLost) status = absl::OkStatus();
   }
   data_path_.EndSync(status, std::move(room_refusal));
-  return status;
+  return status.ok() ? seated : status;
 }
 
 absl::Status SubscriberControl::Update(uint32_t room, const SubscriberDataPath::Wishes& wishes) {
@@ -224,6 +254,7 @@ absl::Status SubscriberControl::Reattach(Session& session, std::optional<Hold>& 
   }
   newest_->publisher_dead = newest_->abandoned = false;
   orphan_told_ = false;
+  others_heal_by_ = Deadline::After(absl::Seconds(2));
   return absl::OkStatus();
 }
 

@@ -19,6 +19,11 @@ struct SeatRequest {
   uint64_t first = 0;  // See Seating.
   // With no daemon, it is to learn by itself that its publisher has gone. That takes a descriptor.
   bool watches_publisher = false;
+  // For a seat upstream of stream `name`; see SubscribeRequest. Its forwarders are that
+  // subscriber's.
+  uint64_t upstream = 0;
+  uint32_t hops = 0;
+  std::shared_ptr<Forwarders> forwarders = std::make_shared<Forwarders>();
 };
 
 // Thread-safe.
@@ -29,9 +34,13 @@ class SubscriberControl final : public Attachment {
                                                                    CallTimes times,
                                                                    const SeatRequest& request);
 
-  SubscriberControl(Hold hold, SeatRequest request, std::shared_ptr<FrameSource> source);
+  SubscriberControl(Hold hold, SeatRequest request, const v1::Attachment& attachment,
+                    std::shared_ptr<FrameSource> source);
 
   SubscriberDataPath& data_path() { return data_path_; }
+  Upstreams& upstreams() { return upstreams_; }
+  uint32_t hops() const { return request_.hops; }
+  bool of_service() const { return of_service_; }
 
   absl::Status AwaitAdmission(Deadline deadline);
 
@@ -39,6 +48,8 @@ class SubscriberControl final : public Attachment {
   absl::StatusOr<Hold> Keep(uint64_t block);
 
  private:
+  void Tick() override;
+  void Closing() override { upstreams_.Clear(); }
   absl::Status Reconcile() override;
   absl::Status Reattach(Session& session, std::optional<Hold>& hold) override;
   void WatchPeers() override;
@@ -47,9 +58,14 @@ class SubscriberControl final : public Attachment {
   // These need the right to make calls.
   absl::Status Update(uint32_t room, const SubscriberDataPath::Wishes& wishes);
   absl::Status Apply(const HoldRef& hold, const v1::Table& table);
+  absl::StatusOr<std::shared_ptr<SubscriberControl>> JoinUpstream(uint64_t stream, uint32_t hops);
 
   const SeatRequest request_;
+  const bool of_service_;
   SubscriberDataPath data_path_;
+  Upstreams upstreams_;
+  // A stream upstream may heal later than this one.
+  Deadline others_heal_by_ = Deadline::At(0);
   BlockTable blocks_;
   // Those of the daemon's present table, by epoch, and the last of them.
   std::map<uint32_t, std::weak_ptr<FrameSource>> sources_;

@@ -15,9 +15,6 @@ namespace tensorbroker::internal {
 
 namespace {
 
-// How long a call waits for the daemon past its own timeout, when a frame that is due needs that.
-constexpr absl::Duration kPatience = absl::Seconds(2);
-
 // A subscriber whose room follows use holds this many small frames in their slots, and copies of
 // more.
 constexpr uint32_t kSmallFramesInSlots = 3;
@@ -27,16 +24,19 @@ constexpr int kMostSkipped = 64;  // A broken publisher could keep a loop going.
 }  // namespace
 
 SubscriberDataPath::SubscriberDataPath(SubscriberControl& owner, const SubscribeOptions& options,
-                                       std::shared_ptr<FrameSource> source)
+                                       std::shared_ptr<FrameSource> source,
+                                       std::shared_ptr<Forwarders> forwarders)
     : control_(owner),
       owner_(owner),
       spin_(options.spin),
       follows_use_(options.max_held == 0),
+      first_room_(follows_use_ ? wire::kFirstRoom : options.max_held),
+      forwarders_(std::move(forwarders)),
       timed_out_(
           absl::DeadlineExceededError(Sprintf("stream %s has no new frame", owner_.quoted_name()))),
       sources_{std::move(source)},
       looks_back_(options.backlog != 0) {
-  granted_room_ = follows_use_ ? wire::kFirstRoom : options.max_held;
+  granted_room_ = first_room_;
   for (uint32_t claim = granted_room_; claim-- > 0;) {
     frames_[claim] = std::make_unique<FrameStorage>(owner, claim);
     idle_.push_front(*frames_[claim]);
@@ -117,17 +117,27 @@ absl::StatusOr<Frame> SubscriberDataPath::Take(uint64_t sequence) {
 
 absl::StatusOr<Frame> SubscriberDataPath::Await(
     ReceiveWait& wait, bool for_next, absl::FunctionRef<absl::StatusOr<Frame>()> attempt) {
+  bool may_yield = true;
   for (std::shared_ptr<const FrameSource> source;;) {
+    forwarders_->Sweep();
     absl::StatusOr<Frame> frame = Frame({});
     bool copies = false;
     Sight seen{};
     UniqueFd device_wait;
     {
-      const BiasedMutex::FrameLock lock(mutex_);
+      std::optional<BiasedMutex::FrameLock> lock(std::in_place, mutex_);
       const bool started = Advance();
       seen = Sight::Of(present(), changes_);
       if (for_next) stall_ = Stall::kNone;  // Another thread may be waiting for its end.
+      short_of_room_ = nullptr;
+      refused_upstream_ = false;
       if (started) frame = attempt();
+      if (const SubscriberDataPath* const end = short_of_room_; end != nullptr && may_yield) {
+        lock.reset();
+        may_yield = forwarders_->Yield(*end);
+        continue;
+      }
+      if (short_of_room_ != nullptr) RetrySoon();
       if (frame.ok() && !*frame) {
         if (stall_ == Stall::kNone && for_next && sources_.size() > 1) continue;
         if (absl::Status over = WhyNotToWait(wait, Health(seen.presence)); !over.ok())
@@ -135,17 +145,20 @@ absl::StatusOr<Frame> SubscriberDataPath::Await(
       }
       if (!frame.ok() && fd_in_use_) ArmLocked([this] { return HasNewsLocked(); });
       if (!frame.ok()) return frame;
-      copies = *frame && follows_use_ && held() > kSmallFramesInSlots &&
-               StorageAs<FrameStorage>(frame->storage())->block_->packed();
+      if (*frame) retry_pause_ = absl::ZeroDuration();
+      copies =
+          *frame && follows_use_ && held() > kSmallFramesInSlots && IsSmallFrame(frame->storage());
       if (!*frame && source != sources_.front()) source = sources_.front();
       if (!*frame && stall_ == Stall::kFull && !parked_.empty()) device_wait = WatchFences();
     }
     if (copies) {
-      TB_ASSIGN_OR_RETURN(StorageRef copy, StorageAs<FrameStorage>(frame->storage())->Copy());
+      TB_ASSIGN_OR_RETURN(StorageRef copy, FrameCopy::Of(*frame->storage().get(),
+                                                         owner_.hold().ref().session->connector()));
       return Frame(std::move(copy));
     }
     if (*frame) return frame;
     TB_RETURN_IF_ERROR(wait.Wait(*source, changes_, seen, hints_, spin_, device_wait.get()));
+    may_yield = true;
     if (Frame next = for_next ? TryReceive() : Frame({})) return next;
   }
 }
@@ -155,7 +168,8 @@ absl::Status SubscriberDataPath::WhyNotToWait(ReceiveWait& wait, StreamHealth he
   const bool awaits_successor = idle && health.presence.superseded() && !health.troubled();
   if (awaits_successor && !std::exchange(present().successor_asked, true)) AskControl();
   const bool came_meanwhile = wait.IsNews(health);
-  const bool awaits_healing = stall_ == Stall::kUnmapped && health.outage != 0;
+  const bool awaits_healing =
+      (stall_ == Stall::kUnmapped || stall_ == Stall::kUpstream) && health.outage != 0;
   if ((idle || awaits_healing) && health.troubled() &&
       (std::exchange(reported_, health) != health || came_meanwhile))
     return NoFrame(health);
@@ -165,6 +179,7 @@ absl::Status SubscriberDataPath::WhyNotToWait(ReceiveWait& wait, StreamHealth he
 
 Deadline SubscriberDataPath::AnswerBy() const {
   const bool asked = stall_ == Stall::kUnmapped ||
+                     (stall_ == Stall::kUpstream && short_of_room_ == nullptr) ||
                      (stall_ == Stall::kFull && (wanted_room_ != 0 || granted_room_ > room_));
   return asked && !owner_.orphaned() ? answer_by_ : Deadline::At(0);
 }
@@ -179,15 +194,19 @@ absl::StatusOr<Frame> SubscriberDataPath::TakeDue() {
     if (!claimed) break;
     absl::StatusOr<Frame> frame = Occupy(sources_.front(), claimed);
     // A frame that cannot be read now, for want of the daemon or of memory, stays due.
-    if (frame.ok() ? !*frame : !absl::IsDataLoss(frame.status())) return frame;
+    const bool gone = absl::IsNotFound(frame.status());
+    if (frame.ok() ? !*frame : !absl::IsDataLoss(frame.status()) && !gone && !refused_upstream_)
+      return frame;
     if (frame.ok()) CountOnce(claimed.sequence);
     reader_->Pass(claimed.sequence);
     has_received_ = true;
     if (const uint32_t forward = !looks_back_; reader_->seat().words().forward_only != forward)
       reader_->seat().words().forward_only = forward;
+    if (gone && !present().seating->lossless) continue;
+    if (gone) frame = absl::DataLossError(frame.status().message());
     // A block can be lost with a daemon. Its frames are just dropped if they are history, or if
     // their publisher has been replaced.
-    if (frame.ok() ||
+    if (frame.ok() || refused_upstream_ ||
         (claimed.sequence >= reader_->seat().words().admitted && sources_.size() == 1))
       return frame;
   }
@@ -242,22 +261,37 @@ absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSour
       const Block* const block,
       FindBlock(*source, header.block.load(std::memory_order_relaxed), claimed.slot));
   if (block == nullptr) return Frame({});
-  TB_ASSIGN_OR_RETURN(const Layout* const layout,
-                      ReadNotes(*source, header, claimed.slot, *block, frame));
-  if (layout == nullptr) return Frame({});
+  if (block->imported() && !source->reader.IsWatched(claimed)) {
+    return absl::NotFoundError(
+        Sprintf("frame %d of stream %s has gone back to its driver, with its publisher",
+                claimed.sequence, owner_.quoted_name()));
+  }
+  TB_ASSIGN_OR_RETURN(const std::optional<Notes> notes, ReadNotes(*source, claimed.slot, frame));
+  if (!notes) return Frame({});
+  const Layout* layout = &block->layout;  // Of its slot.
+  StorageRef cargo;
+  if (notes->carried.empty() && !notes->layout.empty()) {
+    TB_ASSIGN_OR_RETURN(layout, DecodeLayout(notes->layout));
+    if (!block->Fits(*layout)) return BadHeader(std::string(block->CheckFit(*layout).message()));
+  } else if (!notes->carried.empty() &&
+             control_.hops() == 0) {  // A seat upstream wants only the slot.
+    TB_ASSIGN_OR_RETURN(cargo, TakeCargo(*notes, *block));
+    if (!cargo) return Frame({});
+  }
 
-  if (*layout != layout_) {
+  if (const Layout& shown = cargo ? cargo->layout() : *layout; shown != layout_) {
     CloseFastPath();
     ForgetCachedBlocks();
   }
-  layout_ = *layout;
-  frame.UseLayout(layout_);
+  layout_ = cargo ? cargo->layout() : *layout;
+  frame.UseLayout(*layout);
+  frame.facts_.metadata = notes->metadata;
+  frame.facts_.more_sources = notes->more_sources;
   frame.facts_.id.stream = source->stream_id;
   if (source != sources_.front()) {
     frame.other_source_ = source;
     frame.pinned_block_ = block->shared_from_this();
-  } else if (layout == &block->layout && frame.facts_.metadata.empty() && frame.annex_ == nullptr &&
-             !block->has_dma_bufs && !block->retired) {
+  } else if (notes->size() == 0 && !block->has_dma_bufs && !block->imported() && !block->retired) {
     cached_blocks_[claimed.slot & cached_mask_] = block;
     has_cached_blocks_ = true;
     // The fast path does not look at fences, nor at how much of the room is in use.
@@ -265,7 +299,10 @@ absl::StatusOr<Frame> SubscriberDataPath::Occupy(const std::shared_ptr<FrameSour
   }
   hints_.Note(claimed.slot, block->first_byte(claimed.slot));
   if (follows_use_) peak_ = std::max(peak_, held() + 1);
-  return Load(claimed, source->reader.board(), *block, frame);
+  Frame loaded = Load(claimed, source->reader.board(), *block, frame);
+  if (!cargo) return loaded;
+  cargo.get<ViewStorage>()->SetSlot(std::move(loaded.storage_));
+  return Frame(std::move(cargo));
 }
 
 absl::Status SubscriberDataPath::BadHeader(std::string_view why) const {
@@ -299,39 +336,36 @@ absl::StatusOr<const Block*> SubscriberDataPath::FindBlock(const FrameSource& so
   return nullptr;
 }
 
-absl::StatusOr<const Layout*> SubscriberDataPath::ReadNotes(const FrameSource& source,
-                                                            const stream::FrameHeader& header,
-                                                            uint32_t slot, const Block& block,
-                                                            FrameStorage& frame) {
+absl::StatusOr<std::optional<Notes>> SubscriberDataPath::ReadNotes(const FrameSource& source,
+                                                                   uint32_t slot,
+                                                                   FrameStorage& frame) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  frame.facts_.metadata = {};
+  const stream::FrameHeader& header = source.reader.board().header(slot);
   const size_t size = header.notes_size.load(kRelaxed);
-  if (size == 0) return &block.layout;
-  absl::Span<const char> notes = source.reader.board().extras(slot).notes;
-  if (size > notes.size()) {
+  if (size == 0) return Notes();
+  std::string_view room(source.reader.board().extras(slot).notes.data(), stream::kInlineNotesBytes);
+  if (size > room.size()) {
     TB_ASSIGN_OR_RETURN(const Block* const annex,
                         FindBlock(source, header.annex.load(kRelaxed), slot));
-    if (annex == nullptr) return nullptr;
-    notes = {reinterpret_cast<const char*>(annex->first_byte(slot)),
-             annex->plain != nullptr ? annex->layout.buffers().front().size : 0};
+    if (annex == nullptr) return std::nullopt;
+    room = {reinterpret_cast<const char*>(annex->first_byte(slot)),
+            annex->plain != nullptr ? annex->layout.buffers().front().size : 0};
     frame.annex_ = annex->shared_from_this();
   }
-  const size_t metadata_size = header.metadata_size.load(kRelaxed);
-  if (size > notes.size() || metadata_size > std::min<size_t>(size, stream::kMaxMetadataBytes) ||
-      size - metadata_size > stream::kLayoutBytes) {
+  const std::optional<Notes> notes =
+      SplitNotes(room.substr(0, size), header.note_sizes.load(kRelaxed));
+  if (size > room.size() || !notes)
     return BadHeader("its metadata and layout do not fit their room");
-  }
-  frame.facts_.metadata = notes.first(metadata_size);
-  const std::string_view encoded(notes.data() + metadata_size, size - metadata_size);
-  if (encoded.empty()) return &block.layout;
+  return notes;
+}
+
+absl::StatusOr<const Layout*> SubscriberDataPath::DecodeLayout(std::string_view encoded) {
   if (encoded != decoded_.first) {
     std::string own(encoded);
     absl::StatusOr<Layout> layout = ParseLayout(own);
     if (!layout.ok()) return BadHeader(std::string(layout.status().message()));
     decoded_ = {std::move(own), *std::move(layout)};
   }
-  if (!block.Fits(decoded_.second))
-    return BadHeader(std::string(block.CheckFit(decoded_.second).message()));
   return &decoded_.second;
 }
 

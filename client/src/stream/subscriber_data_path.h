@@ -14,7 +14,10 @@
 #include "client/src/stream/attachment.h"
 #include "client/src/stream/epoll.h"
 #include "client/src/stream/frame_storage.h"
+#include "client/src/stream/pins.h"
 #include "client/src/stream/receive_wait.h"
+#include "client/src/stream/upstreams.h"
+#include "client/src/tensor/view_storage.h"
 #include "shm/os/biased_mutex.h"
 #include "shm/stream/window.h"
 #include "tensorbroker/subscriber.h"
@@ -26,7 +29,7 @@ class SubscriberDataPath {
  public:
   // `owner` has this. `options.max_held` is 0 if the room follows use.
   SubscriberDataPath(SubscriberControl& owner, const SubscribeOptions& options,
-                     std::shared_ptr<FrameSource> source);
+                     std::shared_ptr<FrameSource> source, std::shared_ptr<Forwarders> forwarders);
 
   // The fast path; see SlotStorage::fast_path. The frame is empty if that is not open, or if the
   // board's presence is not `expected`.
@@ -39,6 +42,17 @@ class SubscriberDataPath {
 
   absl::StatusOr<Frame> Take(uint64_t sequence);
 
+  // For a seat upstream: claims the frame that `buffer` is of. It never waits.
+  UpstreamClaim TakeForwarded(const CarriedBuffer& buffer);
+
+  // For a publisher that forwards this subscriber's frames.
+  Forwarders& forwarders() { return *forwarders_; }
+  void NoteFeed(const FrameStorage& frame, uint64_t stream, uint64_t sequence);  // See Seat.
+  uint32_t first_room() const {
+    return first_room_;
+  }  // All that it has in a pool that cannot grow.
+  std::atomic<int> pinned = 0;  // See Pins.
+
   // The source to look at for earlier frames. From now on the publisher keeps those for it.
   std::shared_ptr<const FrameSource> LookBack();
   std::shared_ptr<const FrameSource> source();
@@ -47,14 +61,15 @@ class SubscriberDataPath {
   struct Outlook {
     uint64_t stream_id = 0;
     stream::Presence presence = {};
-    uint64_t publisher =
-        0;  // Not 0 while there is one. No other of this subscriber's has the same.
+    // Not 0 while there is one. No other of this subscriber's has the same.
+    uint64_t publisher = 0;
     uint64_t cursor = 0;
     uint64_t next = 0;         // The first frame that its counts do not include.
     bool started = false;      // The seat has been admitted.
     bool has_frame = false;    // One is due.
     bool can_receive = false;  // And Receive has not found that it must wait for something else.
     bool unmappable = false;   // Its block could not be mapped.
+    bool refused = false;      // The last Receive dropped a frame for want of a seat upstream.
     bool finished = false;     // No more will come to this seat.
     Deadline answer_by = Deadline::At(0);  // See ReceiveWait::HasTime.
   };
@@ -109,6 +124,7 @@ class SubscriberDataPath {
   // With no daemon, silence may be the only sign of trouble.
   void ListenForSilence();
   void StateChanged();
+  void Tick();  // See RetrySoon.
 
   std::atomic<int64_t> chosen_at = 0;  // When WaitAny last chose this one.
 
@@ -116,7 +132,7 @@ class SubscriberDataPath {
   friend FrameStorage;
 
   // Why a frame that is due cannot be taken.
-  enum class Stall { kNone, kFull, kUnmapped };
+  enum class Stall { kNone, kFull, kUnmapped, kUpstream };
 
   void Return(FrameStorage& frame);
   [[gnu::noinline]] void ReturnSlow(FrameStorage& frame);
@@ -145,19 +161,26 @@ class SubscriberDataPath {
   // takes it. If there is no frame to give, that claim is released.
   absl::StatusOr<Frame> Occupy(const std::shared_ptr<FrameSource>& source, stream::Claimed claimed);
   absl::StatusOr<const Block*> FindBlock(const FrameSource& source, uint64_t id, uint32_t slot);
-  // Gives the frame's layout.
-  absl::StatusOr<const Layout*> ReadNotes(const FrameSource& source,
-                                          const stream::FrameHeader& header, uint32_t slot,
-                                          const Block& block, FrameStorage& frame);
+  absl::StatusOr<std::optional<Notes>> ReadNotes(const FrameSource& source, uint32_t slot,
+                                                 FrameStorage& frame);
+  absl::StatusOr<const Layout*> DecodeLayout(std::string_view encoded);
   absl::Status BadHeader(std::string_view why) const;
   Frame Load(stream::Claimed claimed, const stream::Board& board, const Block& block,
              FrameStorage& frame);
   void CountOnce(uint64_t sequence);  // As delivered.
 
+  // Forwarded frames: subscriber_cargo.cc. The first gives a ViewStorage that lacks its slot, or
+  // NOT_FOUND if some of its memory has gone.
+  absl::StatusOr<StorageRef> TakeCargo(const Notes& notes, const Block& block);
+  absl::StatusOr<std::shared_ptr<const Frame>> ClaimUpstream(const CarriedBuffer& buffer);
+  // Wakes the waiters in a while, and later each time, since what they wait for rings another seat.
+  void RetrySoon();
+
   // Room: subscriber_room.cc.
   bool HasIdleFrame();
   // When there is none: asks for more room if it may. An error means that waiting will not help.
   absl::Status MakeRoom(bool wait_for_devices);
+  absl::Status AskForRoom();
   absl::Status AllHeld(std::string_view why) const;
   void MakeIdle(FrameStorage& frame);
   void Release(FrameStorage& frame);  // That is the slow way to do it, which any frame can take.
@@ -181,6 +204,8 @@ class SubscriberDataPath {
   absl::Status NoFrame(StreamHealth health) const;
   FrameSource& present() const { return *sources_.front(); }
 
+  // How long a call waits for the daemon past its own timeout, when a frame that is due needs that.
+  static constexpr absl::Duration kPatience = absl::Seconds(2);
   // In a backlog, how many frames take as long as a page walk and a line from another core.
   static constexpr uint64_t kPrefetchAhead = 4;
 
@@ -198,6 +223,8 @@ class SubscriberDataPath {
   const Attachment& owner_;
   const absl::Duration spin_;
   const bool follows_use_;
+  const uint32_t first_room_;
+  const std::shared_ptr<Forwarders> forwarders_;
   const absl::Status timed_out_;  // Made once, so that a poll that finds nothing allocates nothing.
 
   // The present one, and then its successors.
@@ -229,7 +256,12 @@ class SubscriberDataPath {
   int gpu_holds_ = 0;  // Frames that the library holds for a GPU.
 
   Stall stall_ = Stall::kNone;
-  uint64_t stalled_at_ = 0;  // The frame that is unmapped.
+  uint64_t stalled_at_ = 0;  // The frame that is unmapped, or waits upstream.
+  // As of the last attempt: the seat, this or one upstream, that a forwarder must make room in.
+  const SubscriberDataPath* short_of_room_ = nullptr;
+  bool refused_upstream_ = false;
+  absl::Duration retry_pause_;  // 0 until a frame has had to wait.
+  std::atomic<Deadline> retry_at_ = Deadline::Never();
   uint64_t missing_block_ = 0;
   uint64_t syncs_begun_ = 0;
   uint64_t syncs_ended_ = 0;

@@ -29,6 +29,18 @@ StreamHealth SubscriberDataPath::Health(stream::Presence presence) const {
 
 absl::Status SubscriberDataPath::NoFrame(StreamHealth health) const {
   const std::string& name = owner_.quoted_name();
+  if (short_of_room_ != nullptr) {
+    return absl::DeadlineExceededError(
+        Sprintf("the frames of stream %s that this process has forwarded fill its room, and a "
+                "lossless subscriber has yet to take them",
+                name));
+  }
+  if (stall_ == Stall::kUpstream && health.outage == 0) {
+    return absl::DeadlineExceededError(
+        Sprintf("a frame of stream %s is forwarded from another, whose publisher or tensorbrokerd "
+                "has not let this subscriber at it in time",
+                name));
+  }
   if (stall_ == Stall::kFull && gpu_holds_ != 0) {
     return absl::DeadlineExceededError(Sprintf(
         "a GPU has not finished with the frames that this subscriber holds of stream %s", name));
@@ -84,7 +96,7 @@ SubscriberDataPath::Outlook SubscriberDataPath::LookLocked() {
   const stream::Window window = reader_->window();
   const uint64_t due = started ? reader_->Due(window) : 0;
   const bool stalled = (stall_ == Stall::kFull && !HasIdleFrame()) ||
-                       (stall_ == Stall::kUnmapped && due == stalled_at_);
+                       (stall_ != Stall::kNone && stall_ != Stall::kFull && due == stalled_at_);
   return {.stream_id = present().stream_id,
           .presence = presence,
           .publisher = started && presence.live() ? uint64_t{moves_} << 32 | presence.word() : 0,
@@ -94,6 +106,7 @@ SubscriberDataPath::Outlook SubscriberDataPath::LookLocked() {
           .has_frame = due != 0,
           .can_receive = due != 0 && !stalled,
           .unmappable = due != 0 && !sync_outcome_.ok() && !IsUnanswered(sync_outcome_),
+          .refused = refused_upstream_,
           .finished = shut_out_ || present().publisher_dead,
           .answer_by = stalled ? AnswerBy() : Deadline::At(0)};
 }

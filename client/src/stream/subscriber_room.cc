@@ -54,6 +54,13 @@ absl::Status SubscriberDataPath::MakeRoom(bool wait_for_devices) {
   stall_ = Stall::kFull;
   CloseFastPath();  // On which a frame comes back and wakes nobody.
   if (wait_for_devices && (gpu_holds_ != 0 || !parked_.empty())) return absl::OkStatus();
+  absl::Status asked = AskForRoom();
+  if (pinned == 0 || (asked.ok() && !owner_.orphaned())) return asked;
+  short_of_room_ = this;
+  return absl::OkStatus();
+}
+
+absl::Status SubscriberDataPath::AskForRoom() {
   if (!follows_use_) return AllHeld("which is its max_held");
   if (room_ == stream::kMaxHeld) return AllHeld("which is the most that any can");
   // A seat that the daemon no longer has gets no more room.
@@ -105,7 +112,7 @@ void SubscriberDataPath::Release(FrameStorage& frame) {
   frame.pinned_block_.reset();
   frame.annex_.reset();
   MakeIdle(frame);
-  if (stall_ == Stall::kFull) Changed();
+  if (stall_ == Stall::kFull || stall_ == Stall::kUpstream) Changed();
   if (follows_use_ && room_ > wire::kFirstRoom && RoomFor(held() + 1) < room_) PlanTrim();
 }
 

@@ -1,5 +1,6 @@
 // Copying, cloning and clearing.
 
+#include <algorithm>
 #include <cstring>
 
 #include "client/src/guard.h"
@@ -7,6 +8,7 @@
 #include "client/src/tensor/device_memory.h"
 #include "client/src/tensor/errors.h"
 #include "client/src/tensor/strided.h"
+#include "client/src/tensor/view_storage.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -89,6 +91,36 @@ absl::StatusOr<Tensor> WrapCallers(const Tensor& like, const void* data, size_t 
                       {.data = const_cast<void*>(data), .size = size});
 }
 
+// Makes it the description of a copy that has no gaps, and comes next in the first buffer.
+void MakeDense(TensorSpec& spec) {
+  spec.offset = kNextOffset;
+  spec.buffer = 0;
+  spec.view = false;
+  if (spec.tiling) return;
+  spec.strides.clear();
+  spec.padding.clear();
+  spec.size = 0;
+}
+
+absl::StatusOr<Layout> DenseLayoutOf(const Layout& layout) {
+  LayoutSpec dense = layout.spec();
+  dense.buffers.resize(1);
+  dense.buffers.front().size = 0;
+  dense.segments.clear();
+  std::ranges::for_each(dense.tensors, MakeDense);
+  return Layout::Create(std::move(dense));
+}
+
+// The memory for a copy of `source`, with its story.
+absl::StatusOr<TensorSet> AllocateFor(const TensorSet& source, const Layout& layout,
+                                      internal::Allocate allocate) {
+  TB_ASSIGN_OR_RETURN(internal::StorageRef storage, allocate(layout));
+  const internal::FrameFacts* const facts = source.storage()->facts();
+  if (facts == nullptr) return TensorSet(std::move(storage));
+  return TensorSet(internal::ViewStorage::WithStory(std::move(storage),
+                                                    std::make_shared<internal::Story>(*facts)));
+}
+
 absl::StatusOr<Tensor> CloneInBuffer(const Tensor& source, const BufferSpec& buffer,
                                      internal::Allocate allocate) {
   if (!source) return internal::EmptyHandleError();
@@ -97,18 +129,11 @@ absl::StatusOr<Tensor> CloneInBuffer(const Tensor& source, const BufferSpec& buf
                       .buffers = {buffer},
                       .image = own.image(),
                       .name_table = own.spec().name_table};
-  TensorSpec& spec = dense.tensors[0];
-  spec.offset = 0;
-  spec.buffer = 0;
-  spec.view = false;
-  if (!spec.tiling) {
-    spec.strides.clear();
-    spec.padding.clear();
-    spec.size = 0;
-  }
+  MakeDense(dense.tensors[0]);
   TB_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(std::move(dense)));
-  TB_ASSIGN_OR_RETURN(internal::StorageRef storage, allocate(layout));
-  TB_ASSIGN_OR_RETURN(Tensor clone, TensorSet(std::move(storage)).tensor());
+  TB_ASSIGN_OR_RETURN(const TensorSet memory,
+                      AllocateFor(internal::WithOwnStory(source), layout, allocate));
+  TB_ASSIGN_OR_RETURN(Tensor clone, memory.tensor());
   TB_RETURN_IF_ERROR(clone.CopyFrom(source));
   return clone;
 }
@@ -224,7 +249,7 @@ absl::Status Tensor::Clear() const {
 absl::Status TensorSet::CopyFrom(const TensorSet& source) const {
   return internal::Guard(*this, source, [&]() -> absl::Status {
     if (!storage_ || !source) return internal::EmptyHandleError();
-    if (layout() == source.layout()) {
+    if (layout() == source.layout() && !internal::IsPartial(*this)) {
       for (size_t i = 0; i < layout().buffers().size(); ++i) {
         TB_ASSIGN_OR_RETURN(const auto* const theirs, source.storage_->Device(i));
         TB_ASSIGN_OR_RETURN(const auto* const ours, storage_->Device(i));
@@ -262,6 +287,10 @@ absl::StatusOr<TensorSet> TensorSet::Clone() const {
 absl::Status TensorSet::Clear() const {
   return internal::Guard(*this, [&]() -> absl::Status {
     if (!storage_) return internal::EmptyHandleError();
+    if (internal::IsPartial(*this)) {
+      for (size_t i = 0; i < size(); ++i) TB_RETURN_IF_ERROR(tensor(i)->Clear());
+      return absl::OkStatus();
+    }
     for (size_t i = 0; i < layout().buffers().size(); ++i) {
       TB_ASSIGN_OR_RETURN(const auto* const device, storage_->Device(i));
       if (device != nullptr) {
@@ -281,8 +310,9 @@ absl::StatusOr<Tensor> internal::CloneInto(const Tensor& source, Allocate alloca
 
 absl::StatusOr<TensorSet> internal::CloneInto(const TensorSet& source, Allocate allocate) {
   if (!source) return EmptyHandleError();
-  TB_ASSIGN_OR_RETURN(StorageRef storage, allocate(source.layout()));
-  TensorSet clone(std::move(storage));
+  TB_ASSIGN_OR_RETURN(const Layout layout,
+                      IsPartial(source) ? DenseLayoutOf(source.layout()) : source.layout());
+  TB_ASSIGN_OR_RETURN(TensorSet clone, AllocateFor(source, layout, allocate));
   TB_RETURN_IF_ERROR(clone.CopyFrom(source));
   return clone;
 }

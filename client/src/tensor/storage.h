@@ -24,11 +24,13 @@ namespace tensorbroker::internal {
 
 class DeviceMemory;
 class MappedBuffer;
+struct FrameFacts;
 
 // What a ticket or a name grants: `layout`, whose buffer i is the storage's `buffers[i]`.
 struct Selection {
   Layout layout;
   std::vector<size_t> buffers;
+  const FrameFacts* story = nullptr;
 };
 
 // Where a frame's buffer is, in one of the daemon's that other frames share.
@@ -43,7 +45,7 @@ class Storage : public StorageBase {
  public:
   // Any storage can be assigned to a Frame or a Loan through its TensorSet base, so they check the
   // role before they cast.
-  enum class Role : uint8_t { kPlain, kLoan, kFrame, kFrameCopy };
+  enum class Role : uint8_t { kPlain, kLoan, kFrame, kFrameCopy, kView };
 
   // It starts with one reference, for a StorageRef to take over.
   explicit Storage(Role role = Role::kPlain) : role_(role) {}
@@ -58,6 +60,9 @@ class Storage : public StorageBase {
 
   // The daemon's name for the memory, such as "shm". Empty if it is not the daemon's.
   virtual std::string_view memory(size_t /*buffer*/) const { return {}; }
+
+  // Null unless it is a frame, or came from one.
+  virtual const FrameFacts* facts() const { return nullptr; }
 
   // The generation of the name that this was opened by, or 0.
   virtual uint64_t generation() const { return 0; }
@@ -106,6 +111,9 @@ class Storage : public StorageBase {
                                         const Permissions& permissions) = 0;
 
  protected:
+  // One that a forked child may use no more than it may `parent`.
+  Storage(Role role, const Storage& parent) : role_(role), creator_(parent.creator_) {}
+
   // An override may keep the object, to use it again.
   void OnLastRef() noexcept override { delete this; }
 

@@ -8,13 +8,14 @@
 #include "absl/strings/str_join.h"
 #include "client/src/guard.h"
 #include "client/src/tensor/errors.h"
-#include "client/src/tensor/storage.h"
+#include "client/src/tensor/view_storage.h"
 #include "shm/format.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/layout/pixel_formats.h"
 #include "shm/layout/validate.h"
 #include "shm/singleton.h"
 #include "shm/text.h"
+#include "tensorbroker/image.h"
 
 namespace tensorbroker {
 namespace {
@@ -26,9 +27,11 @@ std::string FormatParameter(const Parameter& value) {
 }
 
 // Whole pixels of a one-plane picture are a picture too. Without its tag, BGR would pass for RGB.
-std::optional<ImageTag> ImageOfPart(const Layout& whole, const TensorSpec& part) {
-  if (!whole.image() || whole.tensors().size() != 1 || part.shape.size() < 2) return std::nullopt;
-  const TensorSpec& origin = whole.tensors()[0];
+std::optional<ImageTag> ImageOfPart(const Layout& whole, const TensorSpec& origin,
+                                    const TensorSpec& part) {
+  if (!whole.image() || PlaneCount(whole.image()->format) != 1 ||
+      &origin != whole.tensors().data() || part.shape.size() < 2)
+    return std::nullopt;
   if (part.shape == origin.shape && part.strides == origin.strides) return whole.image();
   // A pixel of YUYV or of a mosaic has only part of its colour.
   if (internal::InfoOf(whole.image()->format)->channels.empty()) return std::nullopt;
@@ -111,7 +114,7 @@ Layout Tensor::layout() const {
   if (!derived_ && whole.tensors().size() == 1 && whole.buffers().size() == 1) return whole;
   LayoutSpec own = {
       .tensors = {spec()}, .buffers = {buffer()}, .name_table = whole.spec().name_table};
-  own.image = ImageOfPart(whole, own.tensors[0]);
+  own.image = ImageOfPart(whole, *origin_, own.tensors[0]);
   own.tensors[0].buffer = 0;
   own.tensors[0].view = !OwnsItsGaps();
   for (SegmentSpec segment : whole.segments()) {
@@ -196,14 +199,18 @@ absl::StatusOr<TensorMapping> Tensor::Map(MapMode mode) const {
 absl::StatusOr<std::string> Tensor::Share(Access access, absl::Duration lifetime) const {
   return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<std::string> {
     if (!storage_) return internal::EmptyHandleError();
-    return storage_->Share({layout(), {origin_->buffer}}, access, lifetime);
+    const TensorSet shared = internal::WithOwnStory(*this);
+    return storage_->Share({layout(), {origin_->buffer}, shared.storage()->facts()}, access,
+                           lifetime);
   });
 }
 
 absl::StatusOr<uint64_t> Tensor::Bind(std::string_view name, const Permissions& permissions) const {
   return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<uint64_t> {
     if (!storage_) return internal::EmptyHandleError();
-    return storage_->Bind({layout(), {origin_->buffer}}, name, permissions);
+    const TensorSet bound = internal::WithOwnStory(*this);
+    return storage_->Bind({layout(), {origin_->buffer}, bound.storage()->facts()}, name,
+                          permissions);
   });
 }
 

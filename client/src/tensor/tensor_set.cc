@@ -46,8 +46,9 @@ absl::Status CheckBuffer(const TensorSet& set, size_t buffer) {
   return buffer < count ? absl::OkStatus() : NoSuchIndex("buffer", buffer, count);
 }
 
-internal::Selection SelectAll(const Layout& layout) {
-  internal::Selection all = {layout, std::vector<size_t>(layout.buffers().size())};
+internal::Selection SelectAll(const TensorSet& set) {
+  internal::Selection all = {set.layout(), std::vector<size_t>(set.layout().buffers().size()),
+                             set.storage()->facts()};
   std::iota(all.buffers.begin(), all.buffers.end(), 0);
   return all;
 }
@@ -142,7 +143,7 @@ absl::StatusOr<Mapping> TensorSet::MapSegment(std::string_view name, MapMode mod
 absl::StatusOr<std::string> TensorSet::Share(Access access, absl::Duration lifetime) const {
   return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<std::string> {
     if (!storage_) return internal::EmptyHandleError();
-    return storage_->Share(SelectAll(layout()), access, lifetime);
+    return storage_->Share(SelectAll(*this), access, lifetime);
   });
 }
 
@@ -150,7 +151,7 @@ absl::StatusOr<uint64_t> TensorSet::Bind(std::string_view name,
                                          const Permissions& permissions) const {
   return internal::Guard(internal::HoldOf{storage_}, [&]() -> absl::StatusOr<uint64_t> {
     if (!storage_) return internal::EmptyHandleError();
-    return storage_->Bind(SelectAll(layout()), name, permissions);
+    return storage_->Bind(SelectAll(*this), name, permissions);
   });
 }
 

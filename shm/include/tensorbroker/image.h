@@ -67,6 +67,9 @@ TENSORBROKER_EXPORT std::string_view PixelFormatName(PixelFormat format);
 // The reverse, in any letter case. The error lists the names.
 TENSORBROKER_EXPORT absl::StatusOr<PixelFormat> ParsePixelFormat(std::string_view name);
 
+// How many tensors a picture has. 0 for kUnknown.
+TENSORBROKER_EXPORT size_t PlaneCount(PixelFormat format);
+
 // What DRM, EGL and Wayland call a picture's format, as in drm_fourcc.h. 0 for kUnknown.
 TENSORBROKER_EXPORT uint32_t DrmFourcc(PixelFormat format);
 // The modifier that goes with it: that of the first tensor's tiling, or 0.

@@ -28,6 +28,7 @@ namespace tensorbroker {
 inline constexpr size_t kMaxBuffers = 16;
 inline constexpr size_t kMaxTensors = 16384;
 inline constexpr size_t kMaxSegments = 16384;
+inline constexpr size_t kMaxParts = 256;
 inline constexpr size_t kMaxNameTable = 3 * kMaxTensors;
 inline constexpr size_t kMaxLayoutNameBytes = 255;      // Each name.
 inline constexpr size_t kMaxLayoutTextBytes = 2 << 20;  // All names together.
@@ -84,13 +85,26 @@ enum class PixelFormat {
 };
 // clang-format on
 
-// Says that a layout's tensors are the planes of one picture, shaped as image.h lists.
+// Says that a layout's first tensors are the planes of one picture, shaped as image.h lists. Other
+// tensors may follow them.
 struct ImageTag {
   PixelFormat format = PixelFormat::kUnknown;
   int64_t width = 0;
   int64_t height = 0;
 
   bool operator==(const ImageTag&) const = default;
+};
+
+// A run of a layout's tensors that is a set in itself, such as one eye of a stereo pair; see
+// TensorSet::part. The first part starts at the first tensor, and each other where the last ended.
+struct PartSpec {
+  size_t tensors = 0;  // How many; at least 1.
+  std::optional<ImageTag> image = {};
+  // Where its top left pixel is in the picture that it was cropped from.
+  int64_t x = 0;
+  int64_t y = 0;
+
+  bool operator==(const PartSpec&) const = default;
 };
 
 struct LayoutSpec {
@@ -105,6 +119,8 @@ struct LayoutSpec {
 
   // Text about the whole layout, such as a model's version. Any UTF-8; it is never interpreted.
   std::map<std::string, std::string, std::less<>> metadata = {};
+
+  std::vector<PartSpec> parts = {};  // A layout that has any is not one picture.
 
   bool operator==(const LayoutSpec&) const = default;
 };
@@ -129,6 +145,7 @@ class TENSORBROKER_EXPORT Layout {
   absl::Span<const BufferSpec> buffers() const { return spec().buffers; }
   absl::Span<const SegmentSpec> segments() const { return spec().segments; }
   const std::optional<ImageTag>& image() const { return spec().image; }
+  absl::Span<const PartSpec> parts() const { return spec().parts; }
 
   // The position of the tensor with this name. The lookup is no slower in a large layout.
   std::optional<size_t> Find(std::string_view name) const;

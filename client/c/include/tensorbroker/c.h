@@ -307,7 +307,7 @@ size_t tb_tensorset_buffer_count(const tb_tensorset* set);
 uint64_t tb_tensorset_generation(const tb_tensorset* set);
 bool tb_tensorset_is_writable(const tb_tensorset* set);
 
-// The format and size of the picture, if the set's tensors are the planes of one. Otherwise
+// The format and size of the picture, if the set's first tensors are the planes of one. Otherwise
 // TB_PIXEL_FORMAT_NONE, 0 and 0.
 tb_pixel_format tb_tensorset_pixel_format(const tb_tensorset* set);
 int64_t tb_tensorset_image_width(const tb_tensorset* set);
@@ -326,6 +326,29 @@ const char* tb_tensorset_metadata(const tb_tensorset* set, const char* key);
 // says which tensors the set has.
 tb_status tb_tensorset_tensor(const tb_tensorset* set, size_t index, tb_tensor** out);
 tb_status tb_tensorset_find_tensor(const tb_tensorset* set, const char* name, tb_tensor** out);
+
+// ---- Views --------------------------------------------------------------------------------------
+
+// A view copies nothing, and holds the memory as what it was made from does.
+
+// Every `step`th index of one axis, from `start` up to `end`.
+tb_status tb_tensor_slice(const tb_tensor* tensor, size_t axis, int64_t start, int64_t end,
+                          int64_t step, tb_tensor** out);
+// One index of an axis, without that axis.
+tb_status tb_tensor_select(const tb_tensor* tensor, size_t axis, int64_t index, tb_tensor** out);
+// The same elements, with axis `order[i]` as axis i. `rank` must be the tensor's.
+tb_status tb_tensor_transpose(const tb_tensor* tensor, const size_t* order, size_t rank,
+                              tb_tensor** out);
+
+// The pixels of a picture that are in a box, as a picture. The box is cut off at the picture's
+// edges, and grows to whole pixels, or to whole groups of them where those share their colour, as 2
+// by 2 do in NV12. TB_OUT_OF_RANGE if that leaves no pixel.
+tb_status tb_tensorset_crop(const tb_tensorset* set, double x, double y, double width,
+                            double height, tb_tensorset** out);
+
+// The parts of a frame that tb_publisher_forward_parts has made. Any other set has none.
+size_t tb_tensorset_part_count(const tb_tensorset* set);
+tb_status tb_tensorset_part(const tb_tensorset* set, size_t index, tb_tensorset** out);
 
 // ---- Reaching the bytes -------------------------------------------------------------------------
 
@@ -404,7 +427,7 @@ tb_status tb_tensor_import_legacy_dlpack(struct DLManagedTensor* source, tb_tens
 
 // ---- Tickets and names --------------------------------------------------------------------------
 
-// A frame or a loan cannot be shared or bound, since its slot is reused: clone it first. Whoever is
+// A loan cannot be shared or bound, since its slot is reused: clone it first. Whoever is
 // given one tensor of a set can reach that tensor's whole buffer.
 
 typedef int32_t tb_access;
@@ -499,6 +522,54 @@ const tb_layout* tb_stream_description_layout(const tb_stream_description* strea
 uint32_t tb_stream_description_depth(const tb_stream_description* stream);
 bool tb_stream_description_allow_lossless(const tb_stream_description* stream);
 
+// ---- A frame's metadata -------------------------------------------------------------------------
+
+// What is known of a frame besides its bytes: regions such as detections, the part to show, and its
+// time by other clocks. There may be 256 in all. The call that publishes it checks the values.
+typedef struct tb_metadata tb_metadata;
+tb_status tb_metadata_create(tb_metadata** out);
+void tb_metadata_free(tb_metadata* metadata);
+
+// Adds a region, whose index is the count before the call. A box is in pixels from the top left,
+// and need not lie in the picture. Texts are UTF-8 with no control character.
+tb_status tb_metadata_add_region(tb_metadata* metadata, const char* label, double x, double y,
+                                 double width, double height);
+tb_status tb_metadata_set_region_score(tb_metadata* metadata, size_t region, double score);
+tb_status tb_metadata_set_region_class_id(tb_metadata* metadata, size_t region, int32_t class_id);
+// The publisher's number for it, and that of a region which contains it. Both are 0 by default.
+tb_status tb_metadata_set_region_ids(tb_metadata* metadata, size_t region, int32_t id,
+                                     int32_t parent_id);
+tb_status tb_metadata_add_region_param(tb_metadata* metadata, size_t region, const char* text);
+
+// Here and below, an index that is too high gives NULL, 0 or false, and sets tb_last_error. Pass
+// NULL for a number that you do not want. A text lasts until the metadata is changed.
+size_t tb_metadata_region_count(const tb_metadata* metadata);
+const char* tb_metadata_region_label(const tb_metadata* metadata, size_t region);
+bool tb_metadata_region_box(const tb_metadata* metadata, size_t region, double* x, double* y,
+                            double* width, double* height);
+// These two give false if the region has none.
+bool tb_metadata_region_score(const tb_metadata* metadata, size_t region, double* score);
+bool tb_metadata_region_class_id(const tb_metadata* metadata, size_t region, int32_t* class_id);
+int32_t tb_metadata_region_id(const tb_metadata* metadata, size_t region);
+int32_t tb_metadata_region_parent_id(const tb_metadata* metadata, size_t region);
+size_t tb_metadata_region_param_count(const tb_metadata* metadata, size_t region);
+const char* tb_metadata_region_param(const tb_metadata* metadata, size_t region, size_t index);
+
+// The part of the picture to show. The second gives false if there is none.
+tb_status tb_metadata_set_crop(tb_metadata* metadata, double x, double y, double width,
+                               double height);
+bool tb_metadata_crop(const tb_metadata* metadata, double* x, double* y, double* width,
+                      double* height);
+
+#define TB_NO_DURATION UINT64_MAX
+
+// The frame's time by another clock, such as "timestamp/x-ntp". The last gives that clock.
+tb_status tb_metadata_add_timestamp(tb_metadata* metadata, const char* clock, uint64_t timestamp_ns,
+                                    uint64_t duration_ns);
+size_t tb_metadata_timestamp_count(const tb_metadata* metadata);
+const char* tb_metadata_timestamp(const tb_metadata* metadata, size_t index, uint64_t* timestamp_ns,
+                                  uint64_t* duration_ns);
+
 // ---- Publishing a stream ------------------------------------------------------------------------
 
 // A publisher that takes a stream over gets these options, whatever the last one had.
@@ -544,7 +615,8 @@ tb_status tb_stream_options_allow_group(tb_stream_options* options, uint32_t gid
 typedef struct tb_publisher tb_publisher;
 
 // Creates a stream whose frames have `layout`, or takes over one whose publisher has gone and
-// continues its sequence. It calls the daemon.
+// continues its sequence. `layout` may be NULL for a stream that only forwards. It calls the
+// daemon.
 tb_status tb_client_create_stream(const tb_client* client, const char* name,
                                   const tb_layout* layout, const tb_stream_options* options,
                                   tb_publisher** out);
@@ -586,18 +658,35 @@ uint32_t tb_loan_slot(const tb_loan* loan);
 // slot, and no tensor, mapping or export of the loan may exist.
 tb_status tb_loan_set_layout(tb_loan* loan, const tb_layout* layout);
 
+// Gives this frame a copy of `metadata`, in place of any that it had. It calls the daemon if that
+// is much longer than any that its slot has had.
+tb_status tb_loan_set_metadata(tb_loan* loan, const tb_metadata* metadata);
+
+// One published frame, which is read-only. Its slot is not reused until the frame, and every
+// tensor, mapping and export made from it, have been freed.
+typedef struct tb_frame tb_frame;
+
 // What is published with a frame, such as its timestamp. You can reuse one object for every frame:
 // each value stays until it is changed.
 typedef struct tb_publish_options tb_publish_options;
 tb_status tb_publish_options_create(tb_publish_options** out);
 void tb_publish_options_free(tb_publish_options* options);
 
-// By convention tb_monotonic_ns() at capture; any number is carried. The default is 0.
+// Puts every value back to its default.
+tb_status tb_publish_options_reset(tb_publish_options* options);
+
+// By convention tb_monotonic_ns() at capture; any number is carried. By default a frame inherits
+// that of its source, or else gets the present time. Give any, such as 0, to save reading the
+// clock.
 tb_status tb_publish_options_set_timestamp(tb_publish_options* options, int64_t timestamp_ns);
 
 // The frame that this one was made from. The default, 0 and 0, means none.
 tb_status tb_publish_options_set_source(tb_publish_options* options, uint64_t stream_id,
                                         uint64_t sequence);
+
+// Adds one of up to 64 such frames, and does not hold it. tb_publish_options_set_source forgets
+// them.
+tb_status tb_publish_options_add_source(tb_publish_options* options, const tb_frame* frame);
 
 #define TB_MAX_USER_DATA 256
 
@@ -619,6 +708,30 @@ tb_status tb_publish_options_set_timeout(tb_publish_options* options, int64_t ti
 // still exist keep the slot on loan, and must not be written through any more.
 tb_status tb_publisher_publish(tb_publisher* publisher, tb_loan** loan,
                                const tb_publish_options* options, uint64_t* sequence);
+
+// Publishes a frame that was received, with no copy and no call to the daemon. `frame` is its set,
+// a crop or a part of that, or the set of what tb_frame_from_tensor gives. It stays yours, and you
+// may free it at once. Its readers need the right to read the stream that has its memory. Buffers
+// of at most 64 KiB in shared memory are copied.
+//
+// It keeps its timestamp, sources and user data, unless `options` has others. One with no source
+// becomes the source itself. `metadata` may be NULL; see tb_publish_options_set_keep_metadata.
+//
+// `tensors` is NULL, or a loan of this publisher that you have written. Its tensors come after the
+// frame's, and replace any with their names. It is then freed, as by tb_publisher_publish.
+tb_status tb_publisher_forward(tb_publisher* publisher, const tb_tensorset* frame,
+                               tb_loan** tensors, const tb_metadata* metadata,
+                               const tb_publish_options* options, uint64_t* sequence);
+
+// The same for one frame that has up to 256 others as its parts, in at most 16 buffers. It keeps
+// the timestamp, user data and metadata of the first.
+tb_status tb_publisher_forward_parts(tb_publisher* publisher, const tb_tensorset* const* parts,
+                                     size_t count, tb_loan** tensors, const tb_metadata* metadata,
+                                     const tb_publish_options* options, uint64_t* sequence);
+
+// Whether the metadata that is given to those two is added to the frame's own, which is the
+// default, or replaces it.
+tb_status tb_publish_options_set_keep_metadata(tb_publish_options* options, bool keep);
 
 // Sets the layout of later loans. If it does not fit the slots, this calls the daemon for a new
 // pool, or fails if the pool was imported. Subscribers follow, and the frames that they hold stay
@@ -682,10 +795,6 @@ tb_status tb_client_subscribe(const tb_client* client, const char* name,
                               const tb_subscribe_options* options, tb_subscriber** out);
 void tb_subscriber_free(tb_subscriber* subscriber);
 
-// One published frame, which is read-only. Its slot is not reused until the frame, and every
-// tensor, mapping and export made from it, have been freed.
-typedef struct tb_frame tb_frame;
-
 // Waits for the next frame; a timeout of 0 polls once. It waits for the daemon, up to 2 s longer,
 // if a frame needs more room or new memory. Pending frames come first; with none, the error is
 //   TB_DEADLINE_EXCEEDED   the publisher is there, and published nothing in time;
@@ -708,7 +817,6 @@ tb_status tb_subscriber_take_id(tb_subscriber* subscriber, uint64_t stream_id, u
                                 tb_frame** out);
 
 // Like tb_subscriber_take, for the frame whose timestamp is nearest, if it is within the tolerance.
-// The stream's timestamps must never decrease.
 tb_status tb_subscriber_take_nearest(tb_subscriber* subscriber, int64_t timestamp_ns,
                                      int64_t tolerance_ns, tb_frame** out);
 
@@ -766,6 +874,21 @@ uint64_t tb_frame_source_sequence(const tb_frame* frame);
 const void* tb_frame_user_data(const tb_frame* frame);  // It may not be aligned.
 size_t tb_frame_user_data_size(const tb_frame* frame);
 
+// All its sources, of which the two calls above give the first. The second gives false for an index
+// that is too high.
+size_t tb_frame_source_count(const tb_frame* frame);
+bool tb_frame_source(const tb_frame* frame, size_t index, uint64_t* stream_id, uint64_t* sequence);
+
+// A copy of its metadata, which is empty if it has none. In a crop's, the regions are moved to
+// where they are in the crop.
+tb_status tb_frame_metadata(const tb_frame* frame, tb_metadata** out);
+
+// What the calls above give stays with a frame's views and clones, and goes with its tickets and
+// names. These give any of those as a frame again, with no copy. TB_FAILED_PRECONDITION for what
+// never was a frame.
+tb_status tb_frame_from_tensorset(const tb_tensorset* set, tb_frame** out);
+tb_status tb_frame_from_tensor(const tb_tensor* tensor, tb_frame** out);
+
 // Like tb_loan_bytes, but read-only. The bytes last as long as the frame.
 tb_status tb_frame_bytes(const tb_frame* frame, size_t buffer, const void** data, size_t* size);
 
@@ -810,7 +933,7 @@ int tb_prefix_subscriber_fd(tb_prefix_subscriber* subscriber);
 tb_status tb_prefix_subscriber_stats(const tb_prefix_subscriber* subscriber, uint64_t* delivered,
                                      uint64_t* dropped, uint64_t* pending);
 
-// Matches the frames of 2 to 64 subscribers by their timestamps, which must never decrease. It
+// Matches the frames of 2 to 64 subscribers by their timestamps, which may jump back if all do. It
 // keeps the subscribers alive, and holds at most one frame of each.
 typedef struct tb_time_join tb_time_join;
 tb_status tb_time_join_create(tb_subscriber* const* subscribers, size_t count, int64_t tolerance_ns,

@@ -14,7 +14,7 @@ from .._prefix_subscriber import PrefixSubscriber
 from .._types import FrameId, StreamDescription
 from .console import Tally, notice, notice_rarely, quote
 from .entries import MAX_SAMPLE_BYTES, Backlog, FrameEntry, NameEntry
-from .samples import describe_frame, host_buffers, open_value, serialize
+from .samples import describe_frame, open_value, serialize
 from .schema import Sample
 
 # A batch is put in order as a whole. It ends at the first size, while it is still in the cache,
@@ -139,8 +139,8 @@ class StreamCapture:
         self.tallies[name].dropped += id.sequence - last.sequence - 1
         try:
             _check_size(frame.layout.nbytes)
-            describe_frame(frame, sample := Sample())
-            data = serialize(sample, host_buffers(frame))
+            sample = Sample()
+            data = serialize(sample, describe_frame(frame, sample))
         except (Error, ValueError) as error:
             self.tallies[name].dropped += 1
             notice_rarely(f"a frame of {quote(name)} is left out: {error}")

@@ -14,7 +14,7 @@ import zenoh
 from .._errors import DeadlineExceededError, OrphanedError, StreamEndedError, UnavailableError
 from .console import CommandError
 from .routes import Board
-from .samples import describe_frame, host_buffers, open_value
+from .samples import describe_frame, open_value, sources_of
 from .schema import Message, Part
 from .zenoh_link import MAX_FRAME_BYTES
 
@@ -57,12 +57,11 @@ def stream_parts(board: Board, name: str, pull: Message) -> Parts:
                 part = Part(sent_ns=time.monotonic_ns())
                 if first:
                     part.dropped, first = frames.stats().dropped, False
-                describe_frame(frame, part.sample)
-                payload = b"".join(host_buffers(frame))
+                payload = b"".join(describe_frame(frame, part.sample))
             part.position.CopyFrom(part.sample.id)
             board.name_by_origin(part.sample.id)
-            if part.sample.HasField("source"):
-                board.name_by_origin(part.sample.source)
+            for source in sources_of(part.sample):
+                board.name_by_origin(source)
             yield part, payload
 
 

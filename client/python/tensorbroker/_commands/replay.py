@@ -12,7 +12,7 @@ from .flags import client_of, permissions_of
 from .frame_ids import FrameIdMap
 from .recording import Recorded, Recording
 from .republisher import Republisher
-from .samples import check_size, fill, layout_from
+from .samples import check_size, fill, layout_from, sources_of
 from .schema import Sample, parse
 
 _SLICE_SECONDS = 0.1
@@ -139,7 +139,11 @@ class _Player:
             sample,
             b"".join(sample.buffers),
             0 if self._flags.keep_timestamps else self._shift_ns,
-            self._ids.get(sample.source.stream, sample.source.sequence),
+            [
+                id
+                for each in sources_of(sample)
+                if (id := self._ids.get(each.stream, each.sequence))
+            ],
             self._stop,
             self._flags.stall_timeout,
         )

@@ -45,7 +45,7 @@ class Republisher:
         sample: Message,
         data: bytes,
         shift_ns: int,
-        source: FrameId | None,
+        sources: list[FrameId],
         stop: threading.Event,
         stall_seconds: float = float("inf"),
     ) -> FrameId | None:
@@ -70,7 +70,7 @@ class Republisher:
                     sequence = self.publisher.publish(
                         loan,
                         timestamp_ns=timestamp_ns,
-                        source=source,
+                        source=sources,
                         user_data=sample.user_data,
                         timeout=_SLICE_SECONDS,
                     )

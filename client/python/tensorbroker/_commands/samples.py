@@ -12,20 +12,34 @@ from .schema import Message, Sample
 
 _NO_METADATA = FrameMetadata()
 _MAX_LAYOUT_BYTES = 3 << 20
+_MORE_SOURCES = 63
 _LONG_COPY_BYTES = 256 << 10  # NumPy lets other threads run meanwhile.
 _BUFFERS_TAG = Sample(buffers=[b""]).SerializeToString()[:-1]
 
 
-def describe_frame(frame: Frame, sample: Message) -> None:
-    """Fills in all but the buffers."""
+def describe_frame(frame: Frame, sample: Message) -> list[memoryview]:
+    """Fills in all but the buffers, and gives those. Of a crop, they have only its own pixels."""
     sample.layout.ParseFromString(frame.layout.serialize())
+    tensors: TensorSet = frame
+    if any(each.view for each in sample.layout.tensors):
+        tensors = frame.clone()
+        sample.layout.ParseFromString(tensors.layout.serialize())
     sample.id.stream, sample.id.sequence = frame.id
-    if source := frame.source:
-        sample.source.stream, sample.source.sequence = source
+    if sources := frame.sources:
+        sample.source.stream, sample.source.sequence = sources[0]
+        sample.more_sources.extend(type(sample.id)(**each._asdict()) for each in sources[1:])
     sample.timestamp_ns = frame.timestamp_ns
     sample.user_data = frame.user_data
     if (metadata := frame.metadata) != _NO_METADATA:
         _describe_metadata(metadata, sample.metadata)
+    return host_buffers(tensors)
+
+
+def sources_of(sample: Message) -> list[Message]:
+    """At most as many as a frame can have."""
+    return (
+        [sample.source, *sample.more_sources[:_MORE_SOURCES]] if sample.HasField("source") else []
+    )
 
 
 def host_buffers(tensors: TensorSet) -> list[memoryview]:
@@ -41,6 +55,9 @@ def open_value(client: Client, name: str) -> tuple[Message, list[memoryview]]:
     value = client.open_set(name)
     sample = Sample(generation=value.generation)
     sample.layout.ParseFromString(value.layout.serialize())
+    if len(value) > 1 and isinstance(value, Frame) and sample.layout.tensors[0].view:
+        value = value.clone()
+        sample.layout.ParseFromString(value.layout.serialize())
     if len(value) != 1 or not sample.layout.tensors[0].view:
         return sample, host_buffers(value)
     dense = value[0].clone()
@@ -81,17 +98,26 @@ def fill(target: TensorSet, data: bytes) -> None:
         buffer[:], rest = rest[: len(buffer)], rest[len(buffer) :]
 
 
+def _describe_box(box: Rectangle) -> dict[str, float]:
+    return {
+        name if isinstance(value, int) and 0 <= value < 2**32 else f"real_{name}": value
+        for name, value in box._asdict().items()
+    }
+
+
 def _describe_metadata(metadata: FrameMetadata, message: Message) -> None:
     for region in metadata.regions:
         message.regions.add(
             label=region.label.encode(),
-            box=region.box._asdict(),
+            box=_describe_box(region.box),
             id=region.id,
             parent_id=region.parent_id,
             params=[each.encode() for each in region.params],
+            score=region.score,
+            class_id=region.class_id,
         )
     if metadata.crop:
-        message.MergeFrom(type(message)(crop=metadata.crop._asdict()))
+        message.MergeFrom(type(message)(crop=_describe_box(metadata.crop)))
     for clock, timestamp_ns, duration_ns in metadata.timestamps:
         message.timestamps.add(
             clock=clock.encode(), timestamp_ns=timestamp_ns, duration_ns=duration_ns
@@ -102,10 +128,20 @@ def metadata_from(message: Message) -> FrameMetadata:
     """Its texts stay bytes, which the library takes and checks."""
 
     def rectangle(box: Message) -> Rectangle:
-        return Rectangle(box.x, box.y, box.width, box.height)
+        return Rectangle(
+            *(getattr(box, side) + getattr(box, f"real_{side}") for side in Rectangle._fields)
+        )
 
     regions = [
-        RegionOfInterest(each.label, rectangle(each.box), each.id, each.parent_id, [*each.params])
+        RegionOfInterest(
+            each.label,
+            rectangle(each.box),
+            each.id,
+            each.parent_id,
+            [*each.params],
+            each.score if each.HasField("score") else None,
+            each.class_id if each.HasField("class_id") else None,
+        )
         for each in message.regions
     ]
     timestamps = [

@@ -14,7 +14,7 @@ from .flags import permissions_of
 from .peer import Peer
 from .republisher import Republisher
 from .routes import Board
-from .samples import layout_from
+from .samples import layout_from, sources_of
 from .schema import Message, Pull
 from .zenoh_link import MAX_FRAME_BYTES
 
@@ -129,12 +129,13 @@ class StreamImport:
         if missed:
             notice_rarely(f"frames of {quote(self.name)} are dropping on their way here")
         self._position = Pull(after=part.position).after
-        source = None
-        if sample.HasField("source"):
+        sources = []
+        for each in sources_of(sample):
             age = (time.monotonic_ns() - part.sent_ns - clock.shift_at(part.sent_ns)) / 1e9
-            source = self._board.local_id(sample.source, _SOURCE_SECONDS - max(0.0, age))
+            if source := self._board.local_id(each, _SOURCE_SECONDS - max(0.0, age)):
+                sources.append(source)
         shift_ns = clock.shift_at(sample.timestamp_ns)
-        if id := stream.publish(sample, data, shift_ns, source, self.peer.gone):
+        if id := stream.publish(sample, data, shift_ns, sources, self.peer.gone):
             self._tally.frames += 1
             self._board.note(sample.id, id, stream.depth)
         else:

@@ -1,0 +1,168 @@
+// How a subscriber takes a forwarded frame, whose buffers are in other streams' slots.
+
+#include <algorithm>
+#include <utility>
+
+#include "client/src/stream/subscriber_control.h"
+#include "shm/format.h"
+#include "shm/status_macros.h"
+#include "shm/text.h"
+
+namespace tensorbroker::internal {
+
+namespace {
+
+constexpr absl::Duration kSoonestRetry = absl::Microseconds(200);
+constexpr absl::Duration kLatestRetry = absl::Milliseconds(100);
+
+// Whether a buffer that is described as `wanted` can be buffer `index` of a slot with `layout`.
+bool LiesIn(const BufferSpec& wanted, const Layout& layout, size_t index) {
+  if (index >= layout.buffers().size()) return false;
+  const BufferSpec& has = layout.buffers()[index];
+  return wanted.size <= has.size && wanted.device == has.device;
+}
+
+}  // namespace
+
+absl::StatusOr<StorageRef> SubscriberDataPath::TakeCargo(const Notes& notes, const Block& block) {
+  using Place = CarriedBuffer::Place;
+  const Layout* layout = nullptr;
+  if (!notes.layout.empty()) {
+    TB_ASSIGN_OR_RETURN(layout, DecodeLayout(notes.layout));
+  }
+  BufferRefs buffers(notes.carried.size() / sizeof(CarriedBuffer));
+  ViewStorage::Owners claims;
+  LayoutSpec copied;
+  absl::InlinedVector<std::string_view, 1> copies;
+  absl::InlinedVector<size_t, 1> copy_places;
+  std::string_view rest = notes.copies;
+  for (size_t index = 0; index < buffers.size(); ++index) {
+    const auto carried = EntryOf<CarriedBuffer>(notes.carried, index);
+    buffers[index].index = carried.index;
+    const Layout* behind = &block.layout;
+    if (carried.place == Place::kUpstream) {
+      if (carried.hops == 0 || carried.hops > stream::kMaxHops || carried.frame.stream == 0)
+        return BadHeader("it names no frame upstream");
+      TB_ASSIGN_OR_RETURN(std::shared_ptr<const Frame> frame, ClaimUpstream(carried));
+      if (frame == nullptr) return StorageRef();
+      buffers[index].storage = frame->storage();
+      behind = &frame->layout();
+      if (layout == nullptr) layout = behind;
+      claims.push_back(std::move(frame));
+    }
+    if (layout == nullptr || layout->buffers().size() != buffers.size())
+      return BadHeader("its buffers do not match its layout");
+    const BufferSpec& spec = layout->buffers()[index];
+    if (carried.place == Place::kNotes) {
+      if (spec.size > std::min<uint64_t>(rest.size(), stream::kSmallFrameBytes))
+        return BadHeader("its notes lack a buffer");
+      buffers[index].index = copies.size();
+      copies.push_back(rest.substr(0, spec.size));
+      copy_places.push_back(index);
+      copied.buffers.push_back(spec);
+      rest.remove_prefix(spec.size);
+    } else if (carried.place > Place::kNotes || !LiesIn(spec, *behind, carried.index)) {
+      return BadHeader("a buffer of its layout is not in the slot that it names");
+    }
+  }
+  if (!copies.empty()) {
+    TB_ASSIGN_OR_RETURN(Layout of_copies, Layout::Create(std::move(copied)));
+    const StorageRef copy(
+        new FrameCopy({}, std::move(of_copies), copies, owner_.hold().ref().session->connector()));
+    for (const size_t index : copy_places) buffers[index].storage = copy;
+  }
+  return StorageRef(new ViewStorage(*layout, std::move(buffers), std::move(claims)));
+}
+
+absl::StatusOr<std::shared_ptr<const Frame>> SubscriberDataPath::ClaimUpstream(
+    const CarriedBuffer& buffer) {
+  using Outcome = UpstreamClaim::Outcome;
+  UpstreamClaim claim = control_.upstreams().Claim(buffer);
+  const auto explained = [&] {
+    return Annotate(
+        claim.why, Sprintf("a frame of stream %s is forwarded from another", owner_.quoted_name()));
+  };
+  switch (claim.outcome) {
+    case Outcome::kTaken:
+      return std::move(claim.frame);
+    case Outcome::kGone:
+      return absl::NotFoundError(Sprintf(
+          "frame %d of stream %s has gone: its forwarder died, or gave it up for want of room",
+          stalled_at_, owner_.quoted_name()));
+    case Outcome::kRefused:
+      refused_upstream_ = true;
+      return explained();
+    case Outcome::kFailed:
+      stall_ = Stall::kUpstream;
+      answer_by_ = Deadline::At(0);
+      CloseFastPath();  // On which a frame comes back and wakes nobody.
+      return explained();
+    case Outcome::kUnseated:
+    case Outcome::kWaiting:
+      break;
+  }
+  if (claim.outcome == Outcome::kUnseated) owner_.hold().Poke();
+  if (retry_pause_ == absl::ZeroDuration()) answer_by_ = Deadline::After(kPatience);
+  stall_ = Stall::kUpstream;
+  short_of_room_ = claim.short_of_room;
+  if (short_of_room_ == nullptr) RetrySoon();
+  return nullptr;
+}
+
+UpstreamClaim SubscriberDataPath::TakeForwarded(const CarriedBuffer& buffer) {
+  using Outcome = UpstreamClaim::Outcome;
+  const auto frame =
+      std::make_shared<Frame>(Frame({}));  // Here, since none may be dropped under the lock.
+  const BiasedMutex::FrameLock lock(mutex_);
+  Advance(/*at_once=*/true);
+  stall_ = Stall::kNone;
+  short_of_room_ = nullptr;
+  if (shut_out_) return {.outcome = Outcome::kRefused, .why = owner_.refusal()};
+  if (present().stream_id != buffer.frame.stream) return {.outcome = Outcome::kGone};
+  // Nothing takes the slots of a superseded board back, though a driver may refill their buffers.
+  if (present().presence().superseded()) {
+    if (!std::exchange(present().successor_asked, true)) AskControl();
+    return {.outcome = owner_.orphaned() ? Outcome::kGone : Outcome::kWaiting};
+  }
+  if (!reader_->admitted()) return {};
+  if (!HasIdleFrame()) {
+    const absl::Status room = MakeRoom(/*wait_for_devices=*/true);
+    return {.outcome = room.ok() ? Outcome::kWaiting : Outcome::kFailed,
+            .why = room,
+            .short_of_room = short_of_room_};
+  }
+  const stream::Claimed claimed =
+      reader_->TakeForwarded(buffer.frame.sequence, buffer.slot, idle_.front().claim_);
+  if (!claimed) return {.outcome = Outcome::kGone};
+  absl::StatusOr<Frame> taken = Occupy(sources_.front(), claimed);
+  if (absl::IsNotFound(taken.status()) || absl::IsDataLoss(taken.status()))
+    return {.outcome = Outcome::kGone};
+  if (!taken.ok()) return {.outcome = Outcome::kFailed, .why = taken.status()};
+  if (!*taken) return {};
+  *frame = *std::move(taken);
+  return {.outcome = Outcome::kTaken, .frame = frame};
+}
+
+void SubscriberDataPath::NoteFeed(const FrameStorage& frame, uint64_t stream, uint64_t sequence) {
+  const std::lock_guard lock(mutex_);
+  (frame.other_source_ != nullptr ? frame.other_source_->reader : *reader_)
+      .seat()
+      .NoteFeed(stream, sequence);
+}
+
+void SubscriberDataPath::RetrySoon() {
+  if (retry_at_.load() != Deadline::Never()) return;
+  retry_pause_ = std::clamp(retry_pause_ * 1.5, kSoonestRetry, kLatestRetry);
+  retry_at_ = Deadline::After(retry_pause_);
+  owner_.hold().TickBy(retry_at_);
+}
+
+void SubscriberDataPath::Tick() {
+  if (const Deadline retry_at = retry_at_; !retry_at.passed())
+    return owner_.hold().TickBy(retry_at);
+  const std::lock_guard lock(mutex_);
+  retry_at_ = Deadline::Never();
+  if (stall_ != Stall::kNone) Changed();
+}
+
+}  // namespace tensorbroker::internal
