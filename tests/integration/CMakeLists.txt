@@ -11,6 +11,10 @@ tensorbroker_test(broker_test
   LIBRARIES tensorbroker_test_roles tensorbroker_health_proto)
 add_dependencies(broker_test tbctl)
 
+tensorbroker_test(forward_test
+  SOURCES forward_chain_test.cc forward_test.cc story_test.cc stream_roles.cc
+  LIBRARIES tensorbroker_test_roles)
+
 add_test(NAME Package.WorksFromOutsideTheCheckout
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${PROJECT_BINARY_DIR})
 if(NOT TENSORBROKER_SANITIZE)

@@ -1,37 +1,12 @@
 // Publisher::Import: a pool of buffers that a driver reveals one by one, and picks from.
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <optional>
 
+#include "tests/integration/driver_buffer.h"
 #include "tests/integration/stream_fixture.h"
 
 namespace tensorbroker::test {
 namespace {
-
-// A sealed memfd, which says whether the stream still has it.
-class DriverBuffer {
- public:
-  DriverBuffer() {
-    EXPECT_EQ(ftruncate(fd_.get(), 4096), 0);
-    EXPECT_EQ(fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK), 0);
-  }
-
-  absl::StatusOr<Loan> LendTo(Publisher& publisher, int64_t bytes = 4096) const {
-    return publisher.Import(Must(Layout::Create(LayoutOf(Bytes(bytes)))), {fd_.get()}, holder_);
-  }
-  void Publish(Publisher& publisher, uint64_t stamp, int64_t bytes = 4096) const {
-    Loan loan = Must(LendTo(publisher, bytes));
-    Stamp(loan, stamp);
-    Must(publisher.Publish(std::move(loan)));
-  }
-  bool out() const { return holder_.use_count() > 1; }
-
- private:
-  UniqueFd fd_{memfd_create("driver", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  std::shared_ptr<int> holder_ = std::make_shared<int>();
-};
 
 class DriverPoolTest : public StreamFixture {
  protected:

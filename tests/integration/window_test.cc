@@ -153,6 +153,48 @@ TEST_F(WindowTest, AJoinGetsPastATimestampFromTheFuture) {
   EXPECT_EQ(Times(join.Receive(kAtOnce)), std::vector<int64_t>({20, 20}));
 }
 
+TEST_F(WindowTest, AJoinGoesOnWhenTimeJumpsBackOnEveryStream) {
+  Publisher left = Create("left");
+  Publisher right = Create("right");
+  Subscriber first = Join({}, "left");
+  Subscriber second = Join({}, "right");
+  TimeJoin join = Must(TimeJoin::Create({&first, &second}, absl::Nanoseconds(2)));
+  for (int lap = 0; lap < 3; ++lap) {
+    PublishAt(left, {10, 20, 30});
+    PublishAt(right, {11, 21});
+    EXPECT_EQ(Times(join.Receive(kAtOnce)), std::vector<int64_t>({10, 11}));
+    EXPECT_EQ(Times(join.Receive(kAtOnce)), std::vector<int64_t>({20, 21}));
+    EXPECT_ERROR(join.Receive(kAtOnce), kDeadlineExceeded, "\"right\"");
+  }
+}
+
+TEST_F(WindowTest, AJoinSaysHowFarApartItsStreamsAre) {
+  Publisher left = Create("left");
+  Publisher right = Create("right");
+  Subscriber first = Join({}, "left");
+  Subscriber second = Join({}, "right");
+  TimeJoin join = Must(TimeJoin::Create({&first, &second}));
+  PublishAt(left, {1'000'000});
+  PublishAt(right, {301'000'000});
+  EXPECT_ERROR(join.Receive(kAtOnce), kDeadlineExceeded, "300ms");
+}
+
+TEST_F(WindowTest, TakeNearestIsRightWhenTimestampsFall) {
+  Publisher publisher = Create("s", {.depth = 20});
+  Subscriber subscriber = Join();
+  std::mt19937 random(8);
+  std::vector<int64_t> times;
+  for (int64_t frame = 0; frame < 200; ++frame) {
+    times.push_back(frame % 70 < 30 ? static_cast<int64_t>(random() % 2000) : frame * 10);
+    PublishAt(publisher, {times.back()});
+    const auto wanted = static_cast<int64_t>(random() % 2000);
+    const auto off = [wanted](int64_t time) { return std::abs(time - wanted); };
+    const auto window = absl::MakeSpan(times).last(std::min<size_t>(times.size(), 20));
+    ASSERT_EQ(off(Must(subscriber.TakeNearest(wanted)).timestamp_ns()),
+              off(std::ranges::min(window, {}, off)));
+  }
+}
+
 TEST_F(WindowTest, AJoinGivesEachSlowFrameItsNearestFastOne) {
   Publisher lidar = Create("lidar", {.depth = 50});
   Publisher imu = Create("imu", {.depth = 2000});
