@@ -14,8 +14,8 @@ if(NOT TENSORBROKER_GSTREAMER)
   list(FILTER sections EXCLUDE REGEX gstreamer_section)
 endif()
 add_executable(tensorbroker_bench ${sections}
-  bare_server.cc child.cc floor_topic.cc harness.cc iceoryx_topic.cc main.cc roles.cc servers.cc
-  team.cc tensorbroker_topic.cc)
+  bare_server.cc child.cc floor_topic.cc footprint.cc harness.cc iceoryx_topic.cc main.cc roles.cc
+  servers.cc team.cc tensorbroker_topic.cc)
 target_link_libraries(tensorbroker_bench PRIVATE
   tensorbroker tensorbroker_admin_proto tensorbroker_test_processes iceoryx_posh::iceoryx_posh)
 if(TENSORBROKER_OPENCL)
@@ -46,7 +46,8 @@ if(TENSORBROKER_PYTHON)
     set(TENSORBROKER_BENCH_PYTHON ${Python_EXECUTABLE})
   endif()
   set(command "env PYTHONPATH='${PROJECT_BINARY_DIR}/python' '${TENSORBROKER_BENCH_PYTHON}'")
-  set_source_files_properties(python_section.cc recorder_section.cc PROPERTIES COMPILE_DEFINITIONS
+  set_source_files_properties(pipeline_section.cc python_section.cc recorder_section.cc
+    PROPERTIES COMPILE_DEFINITIONS
     "TENSORBROKER_PYTHON=\"${command}\";TENSORBROKER_SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}\"")
   add_dependencies(tensorbroker_bench tensorbroker_python)
 endif()
@@ -58,7 +59,7 @@ if(TENSORBROKER_TESTS)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
            COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out
-                   request_reply subscribe_all join_churn readers large_set steadiness)
+                   request_reply subscribe_all join_churn readers large_set steadiness pipeline crops)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   string(CONCAT sides
     [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+,]])

@@ -1,4 +1,5 @@
-// Sends frames to itself, with the default options, for callgrind to count what CountedHops does.
+// Sends frames to itself, for callgrind to count what CountedHops does. "mapped" has the default
+// options, and "borrowed" is the fastest way, which also reads no clock.
 //
 // usage: tensorbroker_hops RUNTIME_DIR mapped|borrowed COUNT
 
@@ -43,7 +44,8 @@ template <bool kBorrowed>
     Require(loan.ok());
     WithBytes<kBorrowed>(*loan, MapMode::kWrite,
                          [value](std::byte* first) { std::memcpy(first, &value, sizeof value); });
-    Require(publisher.Publish(*std::move(loan)).ok());
+    const PublishOptions options = kBorrowed ? PublishOptions{.timestamp_ns = 0} : PublishOptions();
+    Require(publisher.Publish(*std::move(loan), options).ok());
 
     const absl::StatusOr<Frame> frame = subscriber.Receive(absl::Seconds(1));
     Require(frame.ok());

@@ -8,13 +8,13 @@ usage: python_hops.py tensorbroker|iceoryx2 RUNTIME_DIR
 import ctypes
 import importlib
 import os
-import struct
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from turns import take_turns
 
 SHAPE = (1080, 1920, 3)
 FRAMES_IN_SAMPLE = 50
@@ -78,21 +78,16 @@ def through_iceoryx2() -> Hops:
     return hops
 
 
-def report(samples: list[float]) -> None:
-    os.write(sys.stdout.fileno(), struct.pack(f"N{len(samples)}d", len(samples), *samples))
-
-
-def take_turns(hops: Hops) -> None:
-    report([])
-    while os.read(sys.stdin.fileno(), 1) == b"g":
+def time_hops(hops: Hops) -> list[float]:
+    hops(FRAMES_IN_SAMPLE)
+    samples = []
+    for _ in range(SAMPLES_IN_TURN):
+        start = time.monotonic_ns()
         hops(FRAMES_IN_SAMPLE)
-        samples = []
-        for _ in range(SAMPLES_IN_TURN):
-            start = time.monotonic_ns()
-            hops(FRAMES_IN_SAMPLE)
-            samples.append((time.monotonic_ns() - start) / FRAMES_IN_SAMPLE)
-        report(samples)
+        samples.append((time.monotonic_ns() - start) / FRAMES_IN_SAMPLE)
+    return samples
 
 
 if __name__ == "__main__":
-    take_turns(through_broker(sys.argv[2]) if sys.argv[1] == "tensorbroker" else through_iceoryx2())
+    side = through_broker(sys.argv[2]) if sys.argv[1] == "tensorbroker" else through_iceoryx2()
+    take_turns(lambda: time_hops(side))

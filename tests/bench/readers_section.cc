@@ -1,30 +1,14 @@
 // Processes that each read all of a 4K frame and publish a result: their rate, and their memory.
 
-#include <fstream>
 #include <list>
 
 #include "absl/strings/str_cat.h"
-#include "shm/os/clock.h"
+#include "tests/bench/footprint.h"
 #include "tests/bench/roles.h"
 #include "tests/bench/servers.h"
 
 namespace tensorbroker::bench {
 namespace {
-
-// What a process costs besides its code: its share of anonymous and shared pages, and its page
-// tables.
-double OwnMebibytes(pid_t pid) {
-  double kibibytes = 0;
-  for (const char* file : {"/smaps_rollup", "/status"}) {
-    std::ifstream words(absl::StrCat("/proc/", pid, file));
-    for (std::string word; words >> word;) {
-      if (double amount = 0;
-          (word == "Pss_Anon:" || word == "Pss_Shmem:" || word == "VmPTE:") && words >> amount)
-        kibibytes += amount;
-    }
-  }
-  return kibibytes / 1024;
-}
 
 constexpr Setup kFourReaders = {.waiting = Waiting::kSleep,
                                 .bytes = k4kFrameBytes,
@@ -40,21 +24,11 @@ std::vector<Peer> OursAndIceoryx2(const Daemon& daemon) {
   return peers;
 }
 
-// What `count` teams take, with our daemon if they are ours, once their streams have settled.
-double SettledMebibytes(const Run& run, const Daemon& daemon, const Peer& peer, const Setup& setup,
+double ReadersMebibytes(const Run& run, const Daemon& daemon, const Peer& peer, const Setup& setup,
                         size_t count) {
   std::list<Team> teams;
   while (teams.size() < count) teams.emplace_back(peer.readers(setup));
-  const Deadline settled =
-      Deadline::After(absl::Seconds(run.quick() || peer.name != kOurs ? 0 : 7));
-  do {
-    for (const Team& team : teams) team.Turn();
-  } while (!settled.passed());
-  double mebibytes = peer.name == kOurs ? OwnMebibytes(daemon.pid()) : 0;
-  for (const Team& team : teams) {
-    for (const Child& member : team.members()) mebibytes += OwnMebibytes(member.pid());
-  }
-  return mebibytes;
+  return SettledMebibytes(run, teams, peer.name == kOurs ? &daemon : nullptr);
 }
 
 void MeasureReaders(Run& run) {
@@ -64,7 +38,7 @@ void MeasureReaders(Run& run) {
   for (const Peer& peer : OursAndIceoryx2(daemon)) {
     sides.push_back(
         SideInTurns(peer.name, std::bind_front(peer.readers, kFourReaders), /*turns=*/10));
-    memory.emplace_back(peer.name, SettledMebibytes(run, daemon, peer, kFourReaders, 1));
+    memory.emplace_back(peer.name, ReadersMebibytes(run, daemon, peer, kFourReaders, 1));
   }
   run.Compare("readers_4k_fps", run.quick() ? 1 : 100, sides);
   run.Record("readers_4k_mib", memory);
@@ -82,7 +56,7 @@ void MeasureCameras(Run& run) {
   for (const size_t cameras : {1, 6}) {
     Figures memory;
     for (const Peer& peer : OursAndIceoryx2(daemon))
-      memory.emplace_back(peer.name, SettledMebibytes(run, daemon, peer, setup, cameras));
+      memory.emplace_back(peer.name, ReadersMebibytes(run, daemon, peer, setup, cameras));
     run.Record(absl::StrCat("cameras_", cameras, "_mib"), memory);
   }
 }

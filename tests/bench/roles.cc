@@ -104,16 +104,11 @@ Samples CountFrames(Receiver& receiver, std::atomic<uint32_t>& missing) {
 std::vector<Child::Body> Iceoryx2Bodies(const std::vector<std::string>& roles, const Setup& setup,
                                         absl::Duration duration = {}) {
   static int topics = 0;
-  constexpr std::array kWaitings = {"poll", "yield", "sleep"};
-  const std::string arguments =
-      absl::StrFormat("bench%d/%d %s %d %d %s %d", getpid(), ++topics,
-                      kWaitings[static_cast<size_t>(setup.waiting)], setup.depth, setup.subscribers,
-                      setup.lossless ? "true" : "false", absl::ToInt64Milliseconds(duration));
+  const std::string topic = absl::StrFormat("bench%d/%d", getpid(), ++topics);
   std::vector<Child::Body> bodies;
   bodies.reserve(roles.size());
   for (const std::string& role : roles)
-    bodies.push_back(
-        Executing(absl::StrFormat("'%s' %s %s", TENSORBROKER_ICEORYX2, role, arguments)));
+    bodies.push_back(Iceoryx2Body(role, topic, setup, duration));
   return bodies;
 }
 
@@ -132,6 +127,17 @@ std::vector<Child::Body> Iceoryx2Readers(const Setup& setup) {
 #endif
 
 }  // namespace
+
+#ifdef TENSORBROKER_ICEORYX2
+Child::Body Iceoryx2Body(const std::string& role, const std::string& topic, const Setup& setup,
+                         absl::Duration duration) {
+  constexpr std::array kWaitings = {"poll", "yield", "sleep"};
+  return Executing(absl::StrFormat(
+      "'%s' %s %s %s %d %d %d %s %d", TENSORBROKER_ICEORYX2, role, topic,
+      kWaitings[static_cast<size_t>(setup.waiting)], setup.bytes, setup.depth, setup.subscribers,
+      setup.lossless ? "true" : "false", absl::ToInt64Milliseconds(duration)));
+}
+#endif
 
 Peer PeerOver(std::string name, const std::function<Topic(const Setup&)>& make_topic) {
   using Report = const Child::Report&;

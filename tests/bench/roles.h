@@ -57,6 +57,12 @@ Peer Tensorbroker(const std::string& runtime_dir);
 // iceoryx, which needs RouDi, and iceoryx2 if it was built.
 std::vector<Peer> Rivals();
 
+#ifdef TENSORBROKER_ICEORYX2
+// Plays one of the roles that iceoryx2/src/main.rs lists.
+Child::Body Iceoryx2Body(const std::string& role, const std::string& topic, const Setup& setup,
+                         absl::Duration duration = {});
+#endif
+
 // Request and reply: ours, then iceoryx2's if it was built. They have only a round trip.
 std::vector<Peer> Services(const std::string& runtime_dir);
 

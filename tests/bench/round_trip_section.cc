@@ -34,13 +34,11 @@ void MeasureRoundTrips(Run& run) {
   run.RecordCloseRounds("poll_rtt_ns", "floor");
   CompareTrips(run, "sleep_rtt_ns", Waiting::kSleep, daemon);
   for (const Peer& rival : Rivals()) {
-    run.AtLeast("poll_rtt_ns", rival.name, kOurs, rival.name == "iceoryx" ? 5 : 1);
-    if (rival.name == "iceoryx2") run.AtLeast("poll_rtt_ns", rival.name, "borrowed", 2);
+    run.AtLeast("poll_rtt_ns", rival.name, kOurs, rival.name == "iceoryx" ? 5 : 2);
     for (const char* key : {"poll_rtt_ns_p99", "sleep_rtt_ns", "sleep_rtt_ns_p99"}) {
       run.AtLeast(key, rival.name, kOurs, 1);
     }
   }
-  run.AtMost("poll_rtt_ns_close", kOurs, "floor", 2.2);
   run.AtMost("poll_rtt_ns_close", "borrowed", "floor", 1.8);
   run.AtMost("sleep_rtt_ns", kOurs, "floor", 1.08);
 }

@@ -23,10 +23,11 @@ class StreamSender final : public Sender {
     absl::StatusOr<Loan> loan = publisher_.Acquire();
     if (setup_.borrowed) {
       WriteFrame(loan.value().bytes().value().data(), setup_.bytes, value);
+      Must(publisher_.Publish(*std::move(loan), {.timestamp_ns = 0, .timeout = kPeerTimeout}));
     } else {
       WriteFrame(loan.value().Map(MapMode::kWrite).value().data(), setup_.bytes, value);
+      Must(publisher_.Publish(*std::move(loan), {.timeout = kPeerTimeout}));
     }
-    Must(publisher_.Publish(*std::move(loan), {.timeout = kPeerTimeout}));
   }
 
  private:

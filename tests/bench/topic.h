@@ -60,10 +60,10 @@ struct Setup {
   uint32_t depth = 6;  // How many frames can wait for a subscriber.
   uint32_t subscribers = 1;
   bool lossless = false;  // The sender waits for room, and does not drop the oldest frame.
-  // For tensorbroker: bytes() in place of Map, a pool with no slot to spare, and no option at all.
-  bool borrowed = false;
-  bool frugal = false;
-  bool defaults = false;
+  // The rest are for tensorbroker.
+  bool borrowed = false;  // The fastest way: bytes() in place of Map, and no reading of the clock.
+  bool frugal = false;    // A pool with no slot to spare.
+  bool defaults = false;  // No option at all.
 };
 
 class Sender {

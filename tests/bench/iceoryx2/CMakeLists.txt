@@ -15,7 +15,7 @@ add_custom_command(OUTPUT ${program}
   COMMAND ${TENSORBROKER_CARGO} build --quiet --release --locked
           --target-dir ${CMAKE_CURRENT_BINARY_DIR}
   COMMAND ${CMAKE_COMMAND} -E touch_nocreate ${program}
-  DEPENDS Cargo.toml Cargo.lock src/calls.rs src/main.rs src/ports.rs src/turns.rs
+  DEPENDS Cargo.toml Cargo.lock src/calls.rs src/main.rs src/pipeline.rs src/ports.rs src/turns.rs
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(iceoryx2_peer DEPENDS ${program})
 add_custom_target(iceoryx2_lint

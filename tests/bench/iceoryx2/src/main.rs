@@ -1,9 +1,11 @@
 //! iceoryx2's side of the benchmark. It plays the roles of roles.h, and reports their samples.
 //!
-//! usage: iceoryx2_peer ROLE TOPIC poll|yield|sleep DEPTH SUBSCRIBERS LOSSLESS MS
-//! ROLE is ping, echo, flood, count, call, serve, feed, or read and a number.
+//! usage: iceoryx2_peer ROLE TOPIC poll|yield|sleep BYTES DEPTH SUBSCRIBERS LOSSLESS MS
+//! ROLE is ping, echo, flood, count, call, serve, feed, or read or stage and a number.
+//! Only a stage heeds BYTES.
 
 mod calls;
+mod pipeline;
 mod ports;
 mod turns;
 
@@ -126,7 +128,8 @@ fn count(receiver: &Receiver<LINE_WORDS>) -> Fallible<Samples> {
 
 fn main() -> Fallible<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let [role, topic, waiting, depth, subscribers, lossless, millis] = words.as_slice() else {
+    let [role, topic, waiting, bytes, depth, subscribers, lossless, millis] = words.as_slice()
+    else {
         return Err("tensorbroker_bench runs this program".into());
     };
     let setup = Setup {
@@ -166,6 +169,9 @@ fn main() -> Fallible<()> {
         }
         "feed" => feed(&node, topic, &setup),
         _ if role.starts_with("read") => read(&node, topic, role, &setup),
+        _ if role.starts_with("stage") => {
+            pipeline::play(&node, topic, role["stage".len()..].parse()?, bytes.parse()?, &setup)
+        }
         _ => Err(format!("there is no role called {role:?}").into()),
     }
 }

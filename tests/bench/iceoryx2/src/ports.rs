@@ -126,17 +126,25 @@ impl<const WORDS: usize> Sender<WORDS> {
     }
 
     pub fn send(&self, value: u64) {
-        let mut frame = self.publisher.loan_uninit().expect("iceoryx2 has no sample to loan");
-        let payload = frame.payload_mut().as_mut_ptr();
         // SAFETY: a frame starts with a line, and subscribers read no more than is written.
-        let frame = unsafe {
-            if WORDS == UHD_WORDS {
-                payload.write_bytes(value as u8, 1);
-            } else {
-                payload.cast::<Line>().write([value; 8]);
-            }
-            frame.assume_init()
-        };
+        unsafe {
+            self.send_with(|payload| {
+                if WORDS == UHD_WORDS {
+                    payload.write_bytes(value as u8, 1);
+                } else {
+                    payload.cast::<Line>().write([value; 8]);
+                }
+            });
+        }
+    }
+
+    /// # Safety
+    /// `write` must write all that subscribers read.
+    pub unsafe fn send_with(&self, write: impl FnOnce(*mut [u64; WORDS])) {
+        let mut frame = self.publisher.loan_uninit().expect("iceoryx2 has no sample to loan");
+        write(frame.payload_mut().as_mut_ptr());
+        // SAFETY: the caller has promised it.
+        let frame = unsafe { frame.assume_init() };
         frame.send().expect("iceoryx2 cannot send");
         if let Some(notifier) = &self.notifier {
             notifier.notify().expect("iceoryx2 cannot notify");
@@ -160,9 +168,13 @@ impl<const WORDS: usize> Receiver<WORDS> {
     }
 
     pub fn receive(&self) -> u64 {
+        self.receive_with(|frame| read_frame(frame))
+    }
+
+    pub fn receive_with<T>(&self, read: impl FnOnce(&[u64; WORDS]) -> T) -> T {
         loop {
             if let Some(frame) = self.subscriber.receive().expect("iceoryx2 cannot receive") {
-                return read_frame(frame.payload());
+                return read(frame.payload());
             }
             if let Some(listener) = &self.listener {
                 listener.timed_wait(|_| {}, LOST_WAKE_UP).expect("iceoryx2 cannot wait");

@@ -15,7 +15,7 @@ pub fn report(samples: &[f64]) -> Fallible<()> {
     Ok(stdout().flush()?)
 }
 
-pub fn take_turns(turn: impl Fn() -> Samples) -> Fallible<()> {
+pub fn take_turns(mut turn: impl FnMut() -> Samples) -> Fallible<()> {
     // With no buffer, which would take the other members' orders too.
     let mut orders = File::from(stdin().as_fd().try_clone_to_owned()?);
     let mut order = [0];
