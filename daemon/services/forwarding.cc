@@ -79,8 +79,9 @@ absl::Status CheckNotBorrowed(const Ledger& ledger, const ObjectManager& object_
     if (buffer.backing().imported() == 0) continue;
     for (const auto& [name, stream] : ledger.tables().streams) {
       const Attached& attached = ledger.records().AttachedTo(name);
-      if (std::ranges::none_of(attached.subscribers, is_ours) ||
-          (attached.publisher && is_ours(*attached.publisher)) || name == into ||
+      // An imported pool with no publisher is its driver's again, which may be the caller's.
+      const bool anothers = attached.publisher ? !is_ours(*attached.publisher) : !stream.imported();
+      if (!anothers || name == into || std::ranges::none_of(attached.subscribers, is_ours) ||
           !HasMemoryOf(ledger, object_manager, stream, buffer))
         continue;
       return absl::FailedPreconditionError(absl::StrFormat(

@@ -79,7 +79,7 @@ TEST_F(FramePathTest, NothingOfAHeaderStaysForTheNextFrame) {
   };
   EXPECT_EQ(header_of(Receive()), std::tuple(5, FrameId{8, 9}, "note"));
   for (int frame = 0; frame < 20; ++frame) {
-    Publish();
+    Must(publisher_->Publish(Must(publisher_->Acquire()), {.timestamp_ns = 0}));
     ASSERT_EQ(header_of(Receive()), std::tuple(0, FrameId{}, ""));
   }
   EXPECT_ERROR(publisher_->Publish(Must(publisher_->Acquire()),
