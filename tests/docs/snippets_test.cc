@@ -127,6 +127,30 @@ TEST_F(DocsTest, StreamsCarriesMetadata) {
   EXPECT_EQ(seen.regions.at(0).label, "person");
 }
 
+TEST_F(DocsTest, ForwardingPassesAFrameOn) {
+  BusyClient client;
+#include "forwarding.1.inc"
+  Subscriber next = Must(Connect().Subscribe("moving", {.history = 1}));
+  EXPECT_EQ(StampOf(Must(next.Receive(kPatience))), 1);
+}
+
+TEST_F(DocsTest, ForwardingAddsToAFrameAndCropsIt) {
+  BusyClient client;
+  const auto newest = [](const char* name) {
+    return Must(Must(Connect().Subscribe(name, {.history = 1})).Receive(kPatience));
+  };
+  Frame frame = Must(Must(client.Subscribe("camera")).Receive(kPatience));
+#include "forwarding.adding_to_a_frame.1.inc"
+  frame = newest("seen");
+  EXPECT_EQ(LastByte(Must(frame.tensor("mask"))), kLoaded);
+#include "forwarding.views_crops_and_several_frames.1.inc"
+  EXPECT_EQ(Must(newest("crops").part(0)).layout().ToString(), "NV12 102x198");
+
+  Publisher results = Must(client.CreateStream("results", {.layout = LayoutOf(Bytes(1))}));
+#include "forwarding.a_frame_s_story.1.inc"
+  EXPECT_EQ(newest("results").timestamp_ns(), frame.timestamp_ns());
+}
+
 TEST_F(DocsTest, StreamsLooksBack) {
   const Client client = Connect();
   const Publisher camera = TwoFrames(client, "camera");
