@@ -145,7 +145,7 @@ TEST_F(CArgumentTest, StreamsNameTheBadArgument) {
   const Needed subscriber{"subscriber", owned_subscriber.get()};
   tb_subscriber* const subscribers[] = {owned_subscriber, nullptr};
   size_t index = 0;
-  EXPECT_NEEDS(tb_client_create_stream, client, name, layout, nullptr, Out<tb_publisher>());
+  EXPECT_NEEDS(tb_client_create_stream, client, name, nullptr, nullptr, Out<tb_publisher>());
   EXPECT_NEEDS(tb_publisher_acquire, publisher, 0, Out<tb_loan>());
   EXPECT_NEEDS(tb_loan_set_layout, Needed{"loan", loan.get()}, layout);
   EXPECT_NEEDS(tb_publisher_acquire_with_layout, publisher, layout, 0, Out<tb_loan>());
@@ -177,6 +177,55 @@ Options Created(tb_status (*create)(T**)) {
   Options options;
   Ok(create(options.out()));
   return options;
+}
+
+TEST_F(CArgumentTest, ViewsAndForwardingNameTheBadArgument) {
+  const CPublisher owned_publisher = NewStream("s");
+  const CSubscriber subscriber = Subscribe("s");
+  Publish(owned_publisher, "abcd");
+  const CFrame owned_frame = Receive(subscriber);
+  const tb_tensorset* const parts[] = {tb_frame_tensorset(owned_frame), nullptr};
+  const CTensor owned_tensor = TensorAt(parts[0]);
+  const Needed publisher{"publisher", owned_publisher.get()};
+  const Needed set{"set", parts[0]};
+  const Needed tensor{"tensor", owned_tensor.get()};
+  const size_t order[] = {0, 1};
+  EXPECT_NEEDS(tb_tensor_slice, tensor, 0, 0, 1, 1, Out<tb_tensor>());
+  EXPECT_NEEDS(tb_tensor_select, tensor, 0, 0, Out<tb_tensor>());
+  EXPECT_NEEDS(tb_tensor_transpose, tensor, Needed{"order", order}, 1, Out<tb_tensor>());
+  EXPECT_NEEDS(tb_tensorset_crop, set, 0, 0, 1, 1, Out<tb_tensorset>());
+  EXPECT_NEEDS(tb_tensorset_part, set, 0, Out<tb_tensorset>());
+  EXPECT_NEEDS(tb_frame_from_tensor, tensor, Out<tb_frame>());
+  EXPECT_NEEDS(tb_frame_from_tensorset, set, Out<tb_frame>());
+  EXPECT_NEEDS(tb_frame_metadata, Needed{"frame", owned_frame.get()}, Out<tb_metadata>());
+  EXPECT_NEEDS(tb_publisher_forward, publisher, Needed{"frame", parts[0]}, nullptr, nullptr,
+               nullptr, nullptr);
+  EXPECT_NEEDS(tb_publisher_forward_parts, publisher, Needed{"parts", parts}, 1, nullptr, nullptr,
+               nullptr, nullptr);
+  EXPECT_BAD(tb_tensor_transpose(owned_tensor, order, 2, Out<tb_tensor>().value), "`rank` is 2");
+  EXPECT_BAD(tb_publisher_forward(owned_publisher, parts[0], Out<tb_loan>().value, nullptr, nullptr,
+                                  nullptr),
+             "`*tensors` is NULL");
+  EXPECT_BAD(
+      tb_publisher_forward_parts(owned_publisher, parts, 2, nullptr, nullptr, nullptr, nullptr),
+      "`parts[index]` is NULL");
+  EXPECT_BAD(
+      tb_publisher_forward_parts(owned_publisher, parts, 257, nullptr, nullptr, nullptr, nullptr),
+      "`count` is 257");
+
+  CMetadata owned_metadata;
+  Ok(tb_metadata_create(owned_metadata.out()));
+  Ok(tb_metadata_add_region(owned_metadata, "", 0, 0, 0, 0));
+  const Needed metadata{"metadata", owned_metadata.get()};
+  const CLoan loan = Acquire(owned_publisher);
+  EXPECT_NEEDS(tb_metadata_add_region, metadata, Needed{"label", ""}, 0, 0, 0, 0);
+  EXPECT_NEEDS(tb_metadata_add_region_param, metadata, 0, Needed{"text", ""});
+  EXPECT_NEEDS(tb_metadata_add_timestamp, metadata, Needed{"clock", ""}, 0, 0);
+  EXPECT_NEEDS(tb_metadata_set_crop, metadata, 0, 0, 0, 0);
+  EXPECT_NEEDS(tb_loan_set_metadata, Needed{"loan", loan.get()}, metadata);
+  EXPECT_BAD(tb_metadata_set_region_score(owned_metadata, 1, 0), "`region` is 1");
+  EXPECT_EQ(tb_metadata_region_param(owned_metadata, 0, 0), nullptr);
+  EXPECT_THAT(tb_last_error(), testing::HasSubstr("`index` is 0"));
 }
 
 TEST_F(CArgumentTest, SettersNameTheBadArgument) {

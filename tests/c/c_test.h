@@ -58,6 +58,7 @@ using CPublisher = Owned<tb_publisher, tb_publisher_free>;
 using CLoan = Owned<tb_loan, tb_loan_free>;
 using CSubscriber = Owned<tb_subscriber, tb_subscriber_free>;
 using CFrame = Owned<tb_frame, tb_frame_free>;
+using CMetadata = Owned<tb_metadata, tb_metadata_free>;
 using CConnectOptions = Owned<tb_connect_options, tb_connect_options_free>;
 using CImageOptions = Owned<tb_image_options, tb_image_options_free>;
 using CAllocateOptions = Owned<tb_allocate_options, tb_allocate_options_free>;
