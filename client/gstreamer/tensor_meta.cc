@@ -110,7 +110,7 @@ absl::Status AddTensorMeta(GstBuffer* buffer, const std::shared_ptr<Slot>& slot)
   if (made.empty()) return absl::OkStatus();
   GstTensor** const list = g_new(GstTensor*, made.size());
   std::ranges::transform(made, list, [](auto& tensor) { return tensor.release(); });
-  gst_tensor_meta_set(gst_buffer_add_tensor_meta(buffer), made.size(), list);
+  gst_tensor_meta_set(gst_buffer_add_tensor_meta(buffer), static_cast<guint>(made.size()), list);
   return absl::OkStatus();
 }
 

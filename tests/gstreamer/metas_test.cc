@@ -41,7 +41,7 @@ TEST_F(GStreamerMetas, AsManyAsAllowedReachAPipelineAndAProgram) {
   ASSERT_EQ(metadata.size(), 256);
   EXPECT_TRUE(metadata.regions[253] ==
               (RegionOfInterest{
-                  "person", {253, 2, 3, 4}, 253, -1, {"detection, confidence=(double)0.5;"}}));
+                  "person", {253, 2, 3, 4}, 253, -1, {"detection, confidence=(double)0.5;"}, 0.5}));
   EXPECT_TRUE(metadata.timestamps[0] ==
               (ReferenceTimestamp{"timestamp/x-ntp, host=(string)a", 123, 45}));
 
