@@ -98,6 +98,20 @@ nb::list SpecsOf(const Layout& layout) {
   return specs;
 }
 
+Layout Packed(const Layout& layout) {
+  LayoutSpec packed = layout.spec();
+  packed.buffers.clear();
+  packed.segments.clear();
+  for (TensorSpec& tensor : packed.tensors) {
+    tensor = {.dtype = tensor.dtype,
+              .shape = tensor.shape,
+              .name = tensor.name,
+              .axes = tensor.axes,
+              .quantization = tensor.quantization};
+  }
+  return OrRaise(Layout::Create(std::move(packed)));
+}
+
 }  // namespace
 
 nb::object DataClass(const char* name) {
@@ -148,6 +162,7 @@ void BindLayout(nb::module_& module) {
   type.def_static("deserialize", &Deserialize, "serialized"_a)
       .def_static("deserialize", Miscall::Of(type, "deserialize", "serialized"_a));
   type.def("__reduce__", &Pickle)
+      .def("_packed", &Packed)
       .def_prop_ro("tensors", &SpecsOf)
       .def_prop_ro("metadata", &MetadataOf)
       .def_prop_ro("image", &ImageOf)

@@ -47,6 +47,8 @@ class Layout:
         `format` is a name such as NV12, BGRX, GRAY16 or RGGB8. The error for an unknown name lists
         them all.
         """
+    def _packed(self) -> Layout:
+        """The same tensors, picture and parts, with no gaps and in one buffer."""
     def serialize(self) -> bytes:
         """Encodes the layout as the message tensorbroker.v1.Layout, which later releases read."""
     @staticmethod

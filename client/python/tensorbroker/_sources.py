@@ -32,7 +32,7 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         self._records: NDArray[Any] | None = None
-        self._image = data.layout.image if isinstance(data, TensorSet) else None
+        self._layout = data.layout if isinstance(data, TensorSet) else None
         if isinstance(data, TensorSet):
             data = data[0] if len(data) == 1 else data.to_dict()
         if isinstance(data, np.ndarray | np.void) and data.dtype.names:
@@ -47,10 +47,8 @@ class Source:
         return [f"cuda:{gpus.pop()}", "shm"] if len(gpus) == 1 and None not in gpus else []
 
     def layout(self) -> Layout:
-        if self._image and len((picture := Layout.for_image(*self._image)).tensors) == len(
-            self.arrays
-        ):
-            return picture
+        if self._layout is not None:
+            return self._layout._packed()
         if self.is_set:
             return Layout(self.specs())
         array = self.arrays[""]

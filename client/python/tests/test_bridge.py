@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 import zenoh
-from commands import Command, finished
+from commands import Command, Detector, finished
 from snippets import snippets
 from support import PATIENCE, eventually, run
 
@@ -174,7 +174,28 @@ def test_a_result_names_its_source_on_both_boards(boards):
     assert mapped > 0
 
 
-def test_names_are_followed_and_outlast_tfallback_connector_exporter(boards):
+def test_several_sources_cross(boards):
+    a, b, _ = boards
+    numbers = a.client.create_stream("s", NUMBER)
+    link(a, b)
+    with b.subscribe("s") as frames:
+        numbers.wait_for_subscribers(1, PATIENCE)
+        ids = [tb.FrameId(numbers.stream_id, numbers.publish_copy([n])) for n in range(2)]
+        numbers.publish_copy([2], source=ids[::-1])
+        first, second, fused = (frames.receive(PATIENCE) for _ in range(3))
+    assert fused.sources == [second.id, first.id]
+
+
+def test_forwarded_frames_and_their_crops_cross(boards):
+    a, b, _ = boards
+    detector = Detector(a.client)
+    link(a, b)
+    found, crops = b.subscribe("s/found"), b.subscribe("s/crops")
+    detector.detect()
+    detector.check(found.receive(PATIENCE), crops.receive(PATIENCE))
+
+
+def test_names_are_followed_and_outlast_their_exporter(boards):
     a, b, _ = boards
     weights = {"w": np.arange(700_000), "none": np.zeros(0)}
     a.client.put("s/model", weights)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import Command, finished
+from commands import Command, Detector, finished
 from mcap.reader import make_reader
 from mcap_protobuf.decoder import DecoderFactory
 from support import EXAMPLES, PATIENCE, eventually, run, stat, tbctl
@@ -117,6 +117,28 @@ def test_all_of_a_frame_comes_back(client, start, record, compression):
         assert (frame.stream_name, frame.user_data) == ('again/in/cam "*é', b"\0\xff")
         assert (frame.metadata, result.source) == (seen, frame.id)
         assert frame.timestamp_ns - result.timestamp_ns == 4993 + count
+
+
+def test_forwarded_frames_and_their_crops_come_back(client, record):
+    detector, recorder = Detector(client), record("s/")
+    detector.detect()
+    eventually(lambda: delivered() >= 3)
+    recorder.stop()
+    found, crops = (client.subscribe(f"s/{name}") for name in ("found", "crops"))
+    detector.found.close()
+    detector.crops.close()
+    assert finished("replay", "r.mcap", "--subscribers", 1).returncode == 0
+    detector.check(found.receive(0), crops.receive(0))
+
+
+def test_several_sources_come_back(client, start, record):
+    numbers, recorder = client.create_stream("n", NUMBER), record("n")
+    numbers.wait_for_subscribers(1, PATIENCE)
+    ids = [tb.FrameId(numbers.stream_id, numbers.publish_copy([n])) for n in range(2)]
+    numbers.publish_copy([2], source=[ids[1], tb.FrameId(1, 1), ids[0]])
+    recorder.stop()
+    first, second, fused = replayed(start, client, "r.mcap", "--prefix", "a/", prefix="a/")
+    assert fused[0].sources == [second[0].id, first[0].id]  # The other was not recorded.
 
 
 def test_the_robot_fuses_the_same_from_its_recording(start, record):

@@ -218,7 +218,7 @@ def test_a_slice_outlives_its_frame_subscriber_and_client(client):
 
 @pytest.mark.parametrize("buffer_per_plane", [False, True])
 @pytest.mark.parametrize(("width", "height"), [(1920, 1080), (1919, 1079)])
-def test_padded_planes_keep_tfallback_connector_layout(client, buffer_per_plane, width, height):
+def test_padded_planes_keep_their_layout(client, buffer_per_plane, width, height):
     padding = {"row_alignment": 2048, "height_alignment": 16, "buffer_per_plane": buffer_per_plane}
     publisher = client.create_stream("s", tb.Layout.for_image("NV12", width, height, **padding))
     subscriber = client.subscribe("s")

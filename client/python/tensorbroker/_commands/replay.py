@@ -135,15 +135,12 @@ class _Player:
 
     def _publish(self, name: str, data: bytes) -> None:
         sample, stream = parse(Sample, data), self._streams[name]
+        sources = [self._ids.get(each.stream, each.sequence) for each in sources_of(sample)]
         id = stream.publish(
             sample,
             b"".join(sample.buffers),
             0 if self._flags.keep_timestamps else self._shift_ns,
-            [
-                id
-                for each in sources_of(sample)
-                if (id := self._ids.get(each.stream, each.sequence))
-            ],
+            [each for each in sources if each],
             self._stop,
             self._flags.stall_timeout,
         )

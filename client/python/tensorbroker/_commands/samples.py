@@ -19,11 +19,6 @@ _BUFFERS_TAG = Sample(buffers=[b""]).SerializeToString()[:-1]
 
 def describe_frame(frame: Frame, sample: Message) -> list[memoryview]:
     """Fills in all but the buffers, and gives those. Of a crop, they have only its own pixels."""
-    sample.layout.ParseFromString(frame.layout.serialize())
-    tensors: TensorSet = frame
-    if any(each.view for each in sample.layout.tensors):
-        tensors = frame.clone()
-        sample.layout.ParseFromString(tensors.layout.serialize())
     sample.id.stream, sample.id.sequence = frame.id
     if sources := frame.sources:
         sample.source.stream, sample.source.sequence = sources[0]
@@ -32,7 +27,7 @@ def describe_frame(frame: Frame, sample: Message) -> list[memoryview]:
     sample.user_data = frame.user_data
     if (metadata := frame.metadata) != _NO_METADATA:
         _describe_metadata(metadata, sample.metadata)
-    return host_buffers(tensors)
+    return _describe_tensors(frame, sample)
 
 
 def sources_of(sample: Message) -> list[Message]:
@@ -42,27 +37,27 @@ def sources_of(sample: Message) -> list[Message]:
     )
 
 
-def host_buffers(tensors: TensorSet) -> list[memoryview]:
-    """Its own, or a copy's if it is on a GPU."""
-    return (tensors.clone() if tensors.memory.startswith("cuda") else tensors).buffers()
-
-
 def open_value(client: Client, name: str) -> tuple[Message, list[memoryview]]:
-    """What a name is bound to, and its buffers, which hold it.
-
-    A view is copied, so that the rest of its buffer stays behind.
-    """
+    """What a name is bound to, and its buffers, which hold it."""
     value = client.open_set(name)
     sample = Sample(generation=value.generation)
-    sample.layout.ParseFromString(value.layout.serialize())
-    if len(value) > 1 and isinstance(value, Frame) and sample.layout.tensors[0].view:
-        value = value.clone()
-        sample.layout.ParseFromString(value.layout.serialize())
-    if len(value) != 1 or not sample.layout.tensors[0].view:
-        return sample, host_buffers(value)
-    dense = value[0].clone()
-    sample.layout.ParseFromString(dense.layout.serialize())
-    return sample, [dense.raw()]
+    return sample, _describe_tensors(value, sample)
+
+
+def _describe_tensors(tensors: TensorSet, sample: Message) -> list[memoryview]:
+    """Fills in the layout, and gives the buffers.
+
+    What is on a GPU is copied. So are views, so that the rest of their buffers stays behind.
+    """
+    sample.layout.ParseFromString(tensors.layout.serialize())
+    if len(tensors) == 1 and sample.layout.tensors[0].view and not isinstance(tensors, Frame):
+        dense = tensors[0].clone()
+        sample.layout.ParseFromString(dense.layout.serialize())
+        return [dense.raw()]
+    if any(each.view for each in sample.layout.tensors) or tensors.memory.startswith("cuda"):
+        tensors = tensors.clone()
+        sample.layout.ParseFromString(tensors.layout.serialize())
+    return tensors.buffers()
 
 
 def serialize(sample: Message, buffers: Sequence[memoryview]) -> bytes | memoryview:
