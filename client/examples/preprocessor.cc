@@ -1,5 +1,6 @@
-// Turns each RGB frame of "camera" into a float32 [1, 3, H, W] tensor from -1 to 1, on the stream
-// "input". Once the camera has gone, it prints how long frames took to arrive.
+// Turns each RGB frame of "camera" into a float32 [1, 3, H, W] tensor from -1 to 1, and forwards
+// the frame on the stream "input" with that tensor beside it. Once the camera has gone, it prints
+// how long frames took to arrive.
 
 #include <algorithm>
 #include <cstdio>
@@ -30,7 +31,8 @@ int main() {
       OrExit(client.Subscribe("camera", {.delivery = tb::Delivery::kLatest, .max_held = 1}));
   const tb::ImageTag image = camera.layout().image().value_or(tb::ImageTag{});
   const tb::TensorSpec spec = {.dtype = tb::DType::kFloat32,
-                               .shape = {1, 3, image.height, image.width}};
+                               .shape = {1, 3, image.height, image.width},
+                               .name = "normalised"};
   tb::Publisher input =
       OrExit(client.CreateStream("input", {.layout = tb::LayoutOf(spec), .depth = 1, .loans = 1}));
 
@@ -44,8 +46,7 @@ int main() {
 
     tb::Loan loan = OrExit(input.Acquire());
     Normalise(*frame, loan);
-    OrExit(input.Publish(std::move(loan),
-                         {.timestamp_ns = frame->timestamp_ns(), .source = frame->id()}));
+    OrExit(input.Forward(*frame, {.tensors = &loan}));  // The picture is not copied.
   }
   OrExit(input.End());
 

@@ -1,4 +1,4 @@
-"""Joins each result on "outputs" to its frame of "camera", and saves the last with its label."""
+"""Prints the label of each picture on "outputs", and saves the last with its label drawn on."""
 
 import argparse
 import contextlib
@@ -34,19 +34,12 @@ def main() -> None:
     args = parser.parse_args()
     labels = args.labels.read_text(encoding="utf-8-sig").splitlines() if args.labels else []
 
-    client = tensorbroker.connect()
-    camera = client.subscribe("camera", wait=None)
     last = None
     with contextlib.suppress(KeyboardInterrupt):
-        for result in client.subscribe("outputs", wait=None):
-            if result.source is None or result.source.stream != camera.stream_id:
-                sys.exit("a result was not made from this camera's frames")
-            try:
-                last = camera.take(result.source.sequence), describe(result[0], labels)
-            except tensorbroker.NotFoundError as error:
-                print(error, file=sys.stderr)
-                continue
-            print(f"frame {result.source.sequence}: {last[1]}", flush=True)
+        for frame in tensorbroker.connect().subscribe("outputs", wait=None):
+            _picture, _model_input, scores, *_ = frame
+            last = frame, describe(scores, labels)
+            print(f"frame {(frame.source or frame.id).sequence}: {last[1]}", flush=True)
     if last is None:
         sys.exit("no result came")
     draw(*last).save(args.picture)

@@ -1,5 +1,6 @@
-// Runs an ONNX model on each frame of "input". ONNX Runtime reads the frame where it is, and writes
-// the model's outputs straight into a frame of "outputs", each under its own name.
+// Runs an ONNX model on each frame of "input", and forwards it on "outputs" with the model's
+// outputs beside it, each under its own name. ONNX Runtime reads and writes shared memory, with no
+// copy.
 
 #include <onnxruntime_cxx_api.h>
 
@@ -59,7 +60,7 @@ Ort::Value AsValue(const tb::TensorMapping& mapping) {
 }
 
 void Infer(Ort::Session& session, const tb::Frame& frame, const tb::Loan& loan) {
-  const tb::Tensor input = OrExit(frame.tensor());
+  const tb::Tensor input = OrExit(frame.tensor("input"));
   if (!input.is_contiguous()) OrExit(absl::InvalidArgumentError("the input is not contiguous"));
   std::vector<tb::TensorMapping> mappings;
   Ort::IoBinding binding(session);

@@ -1,5 +1,5 @@
 // Scales the middle square of each RGB frame of "camera" to SIZE x SIZE, normalises it as ImageNet
-// models expect, and writes it straight into a float32 [1, 3, SIZE, SIZE] frame of "input".
+// models expect, and forwards the frame on "input", with that float32 [1, 3, SIZE, SIZE] beside it.
 
 #include <algorithm>
 #include <array>
@@ -58,7 +58,8 @@ int main(int argc, char** argv) {
       size > kLargestSize) {
     OrExit(absl::InvalidArgumentError("usage: pipeline_preprocess [SIZE], from 1 to 4096"));
   }
-  examples::RunStage("camera", "input",
-                     tb::LayoutOf({.dtype = tb::DType::kFloat32, .shape = {1, 3, size, size}}),
-                     Preprocess);
+  examples::RunStage(
+      "camera", "input",
+      tb::LayoutOf({.dtype = tb::DType::kFloat32, .shape = {1, 3, size, size}, .name = "input"}),
+      Preprocess);
 }

@@ -15,7 +15,8 @@ namespace examples {
 
 using Work = std::function<void(const tensorbroker::Frame&, const tensorbroker::Loan&)>;
 
-// Makes a frame of stream `to` from the newest frame of stream `from`, until that ends.
+// Forwards the newest frame of stream `from` on stream `to`, until `from` ends. Each gains the
+// tensors of `layout`, which `work` writes.
 inline void RunStage(std::string_view from, std::string_view to, tensorbroker::LayoutSpec layout,
                      const Work& work) {
   namespace tb = tensorbroker;
@@ -24,8 +25,8 @@ inline void RunStage(std::string_view from, std::string_view to, tensorbroker::L
   tb::Publisher output = OrExit(client.CreateStream(to, {.layout = std::move(layout)}));
   // Subscribe only once the next stage has subscribed to this one, so that no first frame is lost.
   OrExit(output.WaitForSubscribers(1, for_ever));
-  tb::Subscriber input = OrExit(
-      client.Subscribe(from, {.delivery = tb::Delivery::kLatest, .max_held = 1, .wait = for_ever}));
+  tb::Subscriber input =
+      OrExit(client.Subscribe(from, {.delivery = tb::Delivery::kLatest, .wait = for_ever}));
   while (true) {
     const absl::StatusOr<tb::Frame> frame = input.Receive(for_ever);
     if (absl::IsOutOfRange(frame.status())) break;  // The stream has ended.
@@ -36,10 +37,7 @@ inline void RunStage(std::string_view from, std::string_view to, tensorbroker::L
     OrExit(frame.status());
     tb::Loan loan = OrExit(output.Acquire());
     work(*frame, loan);
-    // Pass on the id of the camera's frame, so that the last stage can take that frame.
-    const tb::FrameId origin = frame->source() == tb::FrameId{} ? frame->id() : frame->source();
-    OrExit(
-        output.Publish(std::move(loan), {.timestamp_ns = frame->timestamp_ns(), .source = origin}));
+    OrExit(output.Forward(*frame, {.tensors = &loan}));
   }
   OrExit(output.End());
 }

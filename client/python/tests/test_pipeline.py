@@ -41,8 +41,7 @@ class Pipeline:
         self.labels = self.model / "labels.txt"
         steps = [f'{source} location="{CHELSEA}"', "decodebin", "videoconvert"]
         steps += ["video/x-raw,format=RGB"]
-        steps += ["tensorbrokersink stream=camera depth=64 slots=80 wait-for-subscribers=2"]
-        steps[-1] += " allow-copy=false"
+        steps += ["tensorbrokersink stream=camera wait-for-subscribers=1 allow-copy=false"]
         plugin = {"GST_PLUGIN_PATH": str(BUILD / "lib/gstreamer-1.0")}
         launch = ["sh", "-c", "exec gst-launch-1.0 -q -e " + " ! ".join(steps)]
         self.camera = start(launch, env=os.environ | plugin)
@@ -83,6 +82,7 @@ def test_outputs_equal_one_process_before_and_after_a_crash(client, start, tmp_p
     def check_next_outputs():
         with client.subscribe("outputs") as outputs, next(outputs) as frame:
             np.testing.assert_allclose(np.asarray(frame["logits"]), wanted, atol=1e-3)
+            assert np.array_equal(frame, load(CHELSEA))
             return frame.source.sequence
 
     pipeline.await_a_cat()

@@ -51,7 +51,7 @@ def test_the_tutorial_works_as_written(tmp_path):
             output.seek(0)
             print(printed := output.read())
     assert "[0.25 0.5  0.25] writable: False" in printed
-    assert re.search(r"^200 +\d+$", printed, re.M)
+    assert "row 200 has [255 255 255]" in printed
     assert re.search(r"^camera: [1-9]\d* frames", printed, re.M)
     assert re.search(r"^charged +0 B", printed, re.M)
     assert (tmp_path / "frame.png").read_bytes().startswith(b"\x89PNG")
