@@ -1,4 +1,5 @@
-add_executable(chaos_worker calling.cc forking.cc holding.cc streaming.cc worker.cc worker_main.cc)
+add_executable(chaos_worker
+  calling.cc forking.cc forwarding.cc holding.cc streaming.cc worker.cc worker_main.cc)
 target_link_libraries(chaos_worker PRIVATE tensorbroker Boost::headers)
 add_executable(tensorbroker_chaos conductor.cc holding.cc main.cc)
 target_link_libraries(tensorbroker_chaos PRIVATE tensorbroker_test_support absl::flags_parse)

@@ -26,7 +26,7 @@ namespace tensorbroker::chaos {
 using test::Must;
 
 inline constexpr int kWorkers = 5;
-inline constexpr int kMostThreads = 7;  // Of a worker.
+inline constexpr int kMostThreads = 9;  // Of a worker.
 
 // The work that is counted, and what the summary calls it. What comes before kStreamsJoined needs
 // a daemon that keeps its state.
@@ -48,6 +48,11 @@ enum Work {
   kShared,
   kJoined,
   kByPrefix,
+  kForwarded,
+  kChained,
+  kChainedViews,
+  kChainedParts,
+  kOutlived,
   kCalled,
   kHealed,
   kKindsOfWork
@@ -70,6 +75,11 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "frames shared, and checked later",
     "frames joined by time",
     "frames checked, by prefix",
+    "frames forwarded",
+    "large frames checked twice, after two forwarders or more",
+    "of those that were views",
+    "of those that had several parts",
+    "of those that outlived a forwarder",
     "requests answered",
     "streams healed"};
 

@@ -79,7 +79,8 @@ bool Conductor::CanDo(int work) const {
 
 bool Conductor::DidAllKindsOfWork(uint64_t least) const {
   for (int work = 0; work < kKindsOfWork; ++work) {
-    const bool rare = work == kHealed || work == kGrown;
+    const bool rare = work == kHealed || work == kGrown || work == kChainedViews ||
+                      work == kChainedParts || work == kOutlived;
     if (CanDo(work) && arena_.scores().work[work] <= (rare ? least / 10 : least)) return false;
   }
   return terminations_ > 0 && daemon_kills_ > terminations_;

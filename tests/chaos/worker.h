@@ -55,6 +55,8 @@ void ForkChildren(Shift& shift);
 void PublishFrames(Shift& shift);
 void ReceiveFrames(Shift& shift);
 void ReceiveByPrefix(Shift& shift);
+void ForwardFrames(Shift& shift);
+void ReceiveForwarded(Shift& shift);
 void ServeRequests(Shift& shift);
 void CallWorkers(Shift& shift);
 

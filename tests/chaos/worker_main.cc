@@ -7,5 +7,6 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
   namespace chaos = tensorbroker::chaos;
   return chaos::RunWorker(
       argv, {chaos::HoldBuffers, chaos::ForkChildren, chaos::PublishFrames, chaos::ReceiveFrames,
-             chaos::ReceiveByPrefix, chaos::ServeRequests, chaos::CallWorkers});
+             chaos::ReceiveByPrefix, chaos::ForwardFrames, chaos::ReceiveForwarded,
+             chaos::ServeRequests, chaos::CallWorkers});
 }
