@@ -103,6 +103,26 @@ TEST_P(ConformanceTest, StreamsWithEachSlotImportedIntoADeviceOnce) {
       Eventually([&] { return std::ranges::all_of(imports, &std::weak_ptr<uint64_t>::expired); }));
 }
 
+TEST_P(ConformanceTest, IsForwardedWithNoCopy) {
+  Publisher camera = Must(client_.CreateStream(
+      "s", {.layout = LayoutOf(Bytes(128 << 10)), .depth = 1, .memory = {GetParam().name}}));
+  Subscriber frames = Must(client_.Subscribe("s"));
+  Publisher gate = Must(client_.CreateStream("gate"));
+  Subscriber reader = Must(client_.Subscribe("gate"));
+  Tensor held;
+  for (uint64_t stamp = 1; stamp < 20; ++stamp) {
+    PublishStamped(camera, stamp);
+    const Frame frame = Must(frames.Receive(kPatience));
+    Must(gate.Forward(frame));
+    const Frame arrived = Must(reader.Receive(kPatience));
+    EXPECT_EQ(arrived.memory(), GetParam().name);
+    EXPECT_EQ(Must(arrived.shared_buffer()).id(), Must(frame.shared_buffer()).id());
+    EXPECT_EQ(StampOf(arrived), stamp);
+    if (!held) held = Must(arrived.tensor());
+  }
+  EXPECT_EQ(StampOf(held), 1);
+}
+
 TEST_P(ConformanceTest, TakeoverReplacesOnlyADevicesSlotThatWasOnLoan) {
   Process first = Spawn("DieWithALoan", {GetParam().name});
   Subscriber subscriber = Must(client_.Subscribe("s", {.wait = kPatience}));

@@ -4,6 +4,7 @@
 #include <linux/videodev2.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -213,6 +214,11 @@ class Camera {
   UniqueFd device_;
 };
 
+std::string PixelsOf(const Frame& frame) {
+  const Mapping mapping = Must(frame.Map(MapMode::kRead));
+  return {reinterpret_cast<char*>(mapping.data()), mapping.size()};
+}
+
 TB_ROLE(HoldFirstFrameAndNameItsMemory) {
   Subscriber subscriber = Must(Connect().Subscribe("s", {.max_held = 1}));
   Say("subscribed");
@@ -255,15 +261,11 @@ TEST_F(DmaBufImportTest, TheCameraGetsEachBufferBackOnceAfterItsLastHolder) {
   const uint64_t inode = InodeOf(camera.buffers[first].get());
   EXPECT_EQ(other.ReadLine(), absl::StrCat(inode));
   EXPECT_EQ(InodeOf(Must(Must(held->shared_buffer()).fd())), inode);
-  const auto pixels = [&held] {
-    const Mapping mapping = Must(held->Map(MapMode::kRead));
-    return std::string(reinterpret_cast<char*>(mapping.data()), mapping.size());
-  };
-  const std::string before = pixels();
+  const std::string before = PixelsOf(*held);
   EXPECT_NE(before.find_first_not_of('\0'), std::string::npos);
 
   EXPECT_FALSE(capture(12).contains(first));
-  EXPECT_TRUE(pixels() == before);
+  EXPECT_TRUE(PixelsOf(*held) == before);
   held.reset();
   EXPECT_FALSE(capture(12).contains(first));
   other.Kill();
@@ -271,6 +273,81 @@ TEST_F(DmaBufImportTest, TheCameraGetsEachBufferBackOnceAfterItsLastHolder) {
   EXPECT_EQ(capture(20).size(), 8);
   EXPECT_ERROR(Must(queued.begin()->second.tensor()).Map(MapMode::kWrite), kPermissionDenied,
                "read-only descriptor");
+}
+
+// A stage from stream args[0] to stream args[1].
+TB_ROLE(ForwardCameraFrames) {
+  const Client client = Connect();
+  Subscriber subscriber = Must(client.Subscribe(args[0]));
+  Publisher publisher = Must(client.CreateStream(args[1], {}));
+  Say("ready");
+  while (true) {
+    const absl::StatusOr<Frame> frame = subscriber.Receive(kPatience);
+    if (frame.ok()) Must(publisher.Forward(*frame));
+  }
+}
+
+// A camera whose buffers are imported as it fills them, and queued again as their holders go.
+struct LendingCamera : Camera, std::enable_shared_from_this<LendingCamera> {
+  LendingCamera() {
+    for (uint32_t index = 0; index < buffers.size(); ++index) Exchange(VIDIOC_QBUF, index);
+  }
+
+  // Gives the buffers that the camera filled.
+  std::set<uint32_t> Capture(Publisher& publisher, int frames) {
+    std::set<uint32_t> filled;
+    for (; frames > 0; --frames) {
+      const uint32_t index = Exchange(VIDIOC_DQBUF);
+      ++lent;
+      std::shared_ptr<void> holder(this, [self = shared_from_this(), index](void*) {
+        self->Exchange(VIDIOC_QBUF, index);
+        --self->lent;
+      });
+      Must(publisher.Publish(
+          Must(publisher.Import(publisher.layout(), {buffers[index].get()}, std::move(holder)))));
+      filled.insert(index);
+    }
+    return filled;
+  }
+
+  std::atomic<int> lent = 0;
+};
+
+TEST_F(DmaBufImportTest, TheCameraGetsAForwardedBufferBackAfterItsLastHolderThoughStagesDie) {
+  SKIP_WITHOUT_VIVID();
+  const auto camera = std::make_shared<LendingCamera>();
+  std::optional<Publisher> publisher =
+      Must(client_.CreateStream("camera", {.layout = Yuyv(640, 360)}));
+  Process gate = Spawn("ForwardCameraFrames", {"camera", "gate"});
+  ASSERT_EQ(gate.ReadLine(), "ready");
+  Process tracker = Spawn("ForwardCameraFrames", {"gate", "tracker"});
+  ASSERT_EQ(tracker.ReadLine(), "ready");
+  std::array subscribers = {Must(Connect().Subscribe("tracker", {.max_held = 1})),
+                            Must(Connect().Subscribe("tracker", {.max_held = 1}))};
+
+  const uint32_t first = *camera->Capture(*publisher, 1).begin();
+  std::vector<Frame> held;
+  for (Subscriber& subscriber : subscribers) {
+    held.push_back(Must(subscriber.Receive(kPatience)));
+    EXPECT_EQ(InodeOf(Must(Must(held.back().shared_buffer()).fd())),
+              InodeOf(camera->buffers[first].get()));
+  }
+  const std::string before = PixelsOf(held.front());
+  const auto stays_held = [&] {
+    return !camera->Capture(*publisher, 12).contains(first) && PixelsOf(held.front()) == before;
+  };
+  EXPECT_TRUE(stays_held());
+  gate.Kill();
+  EXPECT_TRUE(stays_held());
+  tracker.Kill();
+  Restart();
+  EXPECT_TRUE(stays_held());
+  held.pop_back();
+  EXPECT_TRUE(stays_held());
+  held.clear();
+  EXPECT_TRUE(Eventually([&] { return camera->Capture(*publisher, 20).size() == 8; }));
+  publisher.reset();
+  EXPECT_TRUE(Eventually([&] { return camera->lent == 0; }));
 }
 
 TEST_F(DmaBufImportTest, TheV4l2ExampleCapturesIntoAPool) {
