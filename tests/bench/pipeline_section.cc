@@ -5,10 +5,13 @@
 // checks the number, and all but the last pass the frame on. The last reads the clock, and then
 // checks every byte.
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -22,13 +25,22 @@ namespace {
 constexpr int kLastStage = 4;  // The camera's place is 0.
 constexpr int kFramesInPipelineTurn = 10;
 constexpr std::chrono::milliseconds kCameraPeriod(20);
+// So that no frame queues behind the page faults of the first, which would cost more buffers.
+constexpr std::chrono::milliseconds kFirstCameraPeriod(500);
 constexpr absl::Duration kStageTimeout = absl::Seconds(30);
+
+struct Load {
+  size_t bytes = 0;
+  // Private memory that the camera fills before each frame, and the last stage after it. That
+  // leaves the caches as a frame of that size would.
+  size_t ballast = 0;
+};
 
 // What one process is to do.
 struct Part {
   std::string topic = {};
   int place = 0;
-  size_t bytes = 0;
+  Load load = {};
 
   std::string input() const { return absl::StrCat(topic, "/", place - 1); }
   std::string output() const { return absl::StrCat(topic, "/", place); }
@@ -74,10 +86,14 @@ void WriteNumbered(const Mapping& bytes, uint8_t number) {
 }
 
 void Film(const Client& client, const Part& part, const Child::Report& report) {
-  const TensorSpec spec = {.dtype = DType::kUint8, .shape = {static_cast<int64_t>(part.bytes)}};
+  const TensorSpec spec = {.dtype = DType::kUint8,
+                           .shape = {static_cast<int64_t>(part.load.bytes)}};
   Publisher output = OpenOutput(client, part, {.layout = LayoutOf(spec)});
+  std::vector<uint8_t> ballast(part.load.ballast);
+  std::chrono::milliseconds period = kFirstCameraPeriod;
   ForEachFrame(report, [&](uint8_t number) {
-    const auto next = std::chrono::steady_clock::now() + kCameraPeriod;
+    const auto next = std::chrono::steady_clock::now() + std::exchange(period, kCameraPeriod);
+    std::ranges::fill(ballast, number);
     Loan loan = Must(output.Acquire());
     WriteNumbered(Must(loan.Map(MapMode::kWrite)), number);
     Must(output.Publish(std::move(loan)));
@@ -99,16 +115,18 @@ void PassOn(const Client& client, const Part& part, const Child::Report& report)
 
 void TimeArrivals(const Client& client, const Part& part, const Child::Report& report) {
   Subscriber input = Must(client.Subscribe(part.input()));
+  std::vector<uint8_t> ballast(part.load.ballast);
   ForEachFrame(report, [&](uint8_t number) {
     const Mapping bytes = MapNumbered(Must(input.Receive(kStageTimeout)), number);
     int64_t sent = 0;
     std::memcpy(&sent, bytes.data(), sizeof sent);
     const int64_t nanos = WallNanos() - sent;
     const std::byte* const filled = bytes.data() + sizeof sent;
-    if (bytes.size() != part.bytes ||
-        std::memcmp(filled, filled + 1, part.bytes - sizeof sent - 1) != 0) {
+    if (bytes.size() != part.load.bytes ||
+        std::memcmp(filled, filled + 1, part.load.bytes - sizeof sent - 1) != 0) {
       throw std::runtime_error("a frame was torn");
     }
+    std::ranges::fill(ballast, number);
     return static_cast<double>(nanos) / 1000;
   });
 }
@@ -120,12 +138,12 @@ Child::Body InCpp(const Daemon& daemon, const Part& part) {
 }
 
 // The last stage is first, since a team's samples are those of its first member.
-std::vector<Child::Body> CastPipeline(const Player& player, const Daemon& daemon, size_t bytes) {
+std::vector<Child::Body> CastPipeline(const Player& player, const Daemon& daemon, Load load) {
   static int topics = 0;
   const std::string topic = absl::StrCat("pipeline", getpid(), "/", ++topics);
   std::vector<Child::Body> bodies;
   for (int place = kLastStage; place >= 0; --place) {
-    bodies.push_back(player(daemon, {.topic = topic, .place = place, .bytes = bytes}));
+    bodies.push_back(player(daemon, {.topic = topic, .place = place, .load = load}));
   }
   return bodies;
 }
@@ -147,22 +165,26 @@ void ComparePipelines(Run& run, const std::string& prefix, const Player& ours,
     const Daemon daemon;
     std::list<std::list<Team>> pipelines;
     std::vector<Side> sides;
-    Figures memory;
-    const auto add = [&](const std::string& name, const Player& player, size_t frame_bytes) {
+    const auto add = [&](const char* name, const Player& player, Load load) -> const auto& {
       std::list<Team>& teams = pipelines.emplace_back();
-      const Team& team = teams.emplace_back(CastPipeline(player, daemon, frame_bytes));
+      const Team& team = teams.emplace_back(CastPipeline(player, daemon, load));
       sides.push_back({name, std::bind_front(&Team::Turn, &team)});
-      return SettledMebibytes(run, teams, name == "iceoryx2" ? nullptr : &daemon);
+      return teams;
     };
-    memory.emplace_back(kOurs, add(kOurs, ours, bytes));
-    if (rival) memory.emplace_back("iceoryx2", add("iceoryx2", rival, bytes));
-    add("64B", ours, 64);
+    Figures memory = {{kOurs, SettledMebibytes(run, add(kOurs, ours, {bytes}), &daemon)}};
+    if (rival) {
+      memory.emplace_back("iceoryx2",
+                          SettledMebibytes(run, add("iceoryx2", rival, {bytes}), nullptr));
+    }
+    add("64B", ours, {.bytes = 64}).front().Turn();
+    add("64B_ballast", ours, {.bytes = 64, .ballast = bytes}).front().Turn();
 
     const std::string latency = absl::StrCat(prefix, "_", resolution, "_us");
     const std::string footprint = absl::StrCat(prefix, "_", resolution, "_mib");
     run.Compare(latency, run.quick() ? 1 : 30, sides);
     run.Record(footprint, memory);
     run.AtMost(latency, kOurs, "64B", 1.25);
+    run.AtMost(latency, kOurs, "64B_ballast", 1.25);
     if (!rival) continue;
     run.AtLeast(latency, "iceoryx2", kOurs, lead);
     run.AtMost(footprint, kOurs, "iceoryx2", 2);
@@ -172,7 +194,7 @@ void ComparePipelines(Run& run, const std::string& prefix, const Player& ours,
 #ifdef TENSORBROKER_ICEORYX2
 Child::Body InRust(const Daemon& /*daemon*/, const Part& part) {
   const Setup setup = {
-      .waiting = Waiting::kSleep, .bytes = part.bytes, .depth = 1, .lossless = true};
+      .waiting = Waiting::kSleep, .bytes = part.load.bytes, .depth = 1, .lossless = true};
   return Iceoryx2Body(absl::StrCat("stage", part.place), part.topic, setup);
 }
 #else
@@ -186,9 +208,9 @@ const Section kPipelineSection("pipeline", MeasurePipeline);
 #ifdef TENSORBROKER_PYTHON
 Player InPython(const char* side) {
   return [side](const Daemon& daemon, const Part& part) {
-    return Executing(absl::StrFormat("%s '%s/python_pipeline.py' %s '%s' %s %d %d",
+    return Executing(absl::StrFormat("%s '%s/python_pipeline.py' %s '%s' %s %d %d %d",
                                      TENSORBROKER_PYTHON, TENSORBROKER_SCRIPTS, side, daemon.dir(),
-                                     part.topic, part.place, part.bytes));
+                                     part.topic, part.place, part.load.bytes, part.load.ballast));
   };
 }
 

@@ -1,6 +1,6 @@
 """One process of the pipeline that pipeline_section.cc describes.
 
-usage: python_pipeline.py tensorbroker|iceoryx2 RUNTIME_DIR TOPIC PLACE BYTES
+usage: python_pipeline.py tensorbroker|iceoryx2 RUNTIME_DIR TOPIC PLACE BYTES BALLAST
 """
 
 import ctypes
@@ -8,7 +8,8 @@ import importlib
 import itertools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from turns import take_turns
 LAST_STAGE = 4
 FRAMES_IN_TURN = 10
 PERIOD = 0.02
+FIRST_PERIOD = 0.5
 STAMP_BYTES = 8
 
 Bytes = NDArray[np.uint8]
@@ -123,12 +125,13 @@ def check_number(array: Bytes, number: int) -> None:
         sys.exit("the wrong frame arrived")
 
 
-def film(ports: Ports, number: int) -> None:
+def film(ports: Ports, ballast: Bytes, periods: Iterator[float], number: int) -> None:
     def write(array: Bytes) -> None:
         array.fill(number)
         array.data[:STAMP_BYTES] = time.time_ns().to_bytes(STAMP_BYTES, sys.byteorder)
 
-    due = time.monotonic() + PERIOD
+    due = time.monotonic() + next(periods)
+    ballast.fill(number)
     ports.send(write)
     time.sleep(max(0, due - time.monotonic()))
 
@@ -139,32 +142,43 @@ def pass_on(ports: Ports, number: int) -> None:
     ports.forward(frame)
 
 
-def time_arrival(ports: Ports, number: int) -> float:
+def time_arrival(ports: Ports, ballast: Bytes, number: int) -> float:
     _held, array = ports.receive()
     check_number(array, number)
     arrived = time.time_ns()
     if not array[STAMP_BYTES:].min() == array[STAMP_BYTES:].max() == number:
         sys.exit("a frame was torn")
+    ballast.fill(number)
     return (arrived - int.from_bytes(array.data[:STAMP_BYTES], sys.byteorder)) / 1000
 
 
-def play(ports: Ports, place: int) -> None:
-    step = film if place == 0 else time_arrival if place == LAST_STAGE else pass_on
+def for_each_frame(step: Callable[[int], float | None]) -> None:
     numbers = (count % 256 for count in itertools.count(1))
 
     def turn() -> list[float]:
-        results = [step(ports, number) for number in itertools.islice(numbers, FRAMES_IN_TURN)]
+        results = map(step, itertools.islice(numbers, FRAMES_IN_TURN))
         return [micros for micros in results if micros is not None]
 
     take_turns(turn)
 
 
-def main(side: str, runtime_dir: str, topic: str, place: int, size: int) -> None:
-    if side == "tensorbroker":
-        play(BrokerPorts(runtime_dir, topic, place, size), place)
+def main() -> None:
+    side, runtime_dir, topic = sys.argv[1:4]
+    place, size, ballast_size = map(int, sys.argv[4:])
+    ports: Ports = (
+        BrokerPorts(runtime_dir, topic, place, size)
+        if side == "tensorbroker"
+        else Iceoryx2Ports(topic, place, size)
+    )
+    ballast = np.empty(ballast_size, np.uint8)
+    if place == 0:
+        periods = itertools.chain([FIRST_PERIOD], itertools.repeat(PERIOD))
+        for_each_frame(partial(film, ports, ballast, periods))
+    elif place < LAST_STAGE:
+        for_each_frame(partial(pass_on, ports))
     else:
-        play(Iceoryx2Ports(topic, place, size), place)
+        for_each_frame(partial(time_arrival, ports, ballast))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]), int(sys.argv[5]))
+    main()

@@ -1,8 +1,8 @@
 //! One process of the pipeline that pipeline_section.cc describes. iceoryx2 cannot send a sample
 //! that it has received, so a stage copies it.
 
-use std::thread;
 use std::time::{Duration, Instant, SystemTime};
+use std::{mem, thread};
 
 use iceoryx2::prelude::*;
 
@@ -12,6 +12,7 @@ use crate::turns::take_turns;
 const LAST_STAGE: usize = 4;
 const FRAMES_IN_TURN: usize = 10;
 const PERIOD: Duration = Duration::from_millis(20);
+const FIRST_PERIOD: Duration = Duration::from_millis(500);
 
 const RGB_1080P_BYTES: usize = 1920 * 1080 * 3;
 const RGB_4K_BYTES: usize = 4 * RGB_1080P_BYTES;
@@ -31,8 +32,9 @@ fn for_each_frame(mut step: impl FnMut(u8) -> Option<f64>) -> Fallible<()> {
 
 fn film<const WORDS: usize>(output: &Sender<WORDS>) -> Fallible<()> {
     output.await_subscribers();
+    let mut period = FIRST_PERIOD;
     for_each_frame(|number| {
-        let next = Instant::now() + PERIOD;
+        let next = Instant::now() + mem::replace(&mut period, PERIOD);
         // SAFETY: this writes the whole frame.
         unsafe {
             output.send_with(|frame| {
