@@ -8,6 +8,7 @@
 #include "client/gstreamer/peer_text.h"
 #include "client/gstreamer/video.h"
 #include "shm/status_macros.h"
+#include "tensorbroker/frame.h"
 
 namespace tensorbroker::gst {
 
