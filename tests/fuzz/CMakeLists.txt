@@ -39,6 +39,9 @@ foreach(name board link seat)
   tensorbroker_fuzzer(${name} 10000 tensorbroker_local_daemon)
 endforeach()
 
+tensorbroker_fuzzer(forward 2000 tensorbroker_local_daemon)
+target_sources(forward_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/client/src/stream/notes.cc)
+
 tensorbroker_fuzzer(broker 500 tensorbroker_local_daemon)
 add_library(tensorbroker_call_scripts OBJECT broker_seeds.cc call_script.cc offered_files.cc)
 target_compile_options(tensorbroker_call_scripts PRIVATE ${no_coverage})

@@ -100,6 +100,23 @@ constexpr const char* kScripts[] = {
 1 0 Broker.Subscribe hold: 2 name: "a" room: 2
 1 0 Broker.AdoptStream hold: 3 offer: 2 id: 6 stream { hold: 3 name: "b" $BYTES $SMALL }
 1 0 Broker.UpdateTable hold: 1
+)",
+    R"(
+0 0 Broker.AdoptStream hold: 1 offer: 1 id: 5
+    stream { hold: 1 name: "a" $BYTES geometry { depth: 1 loans: 1 slots: 64 elastic: true }
+    permissions { readers { users: [1, 2] } } }
+    blocks { id: 1 first_slot: 0 count: 8 $MEMORY }
+1 0 Broker.Subscribe hold: 1 name: "a" room: 2
+1 0 Broker.CreateStream hold: 2 name: "b" $BYTES $SMALL $READERS
+2 0 Broker.Subscribe hold: 1 name: "b" room: 1
+2 0 Broker.Subscribe hold: 2 name: "b" room: 1 delivery: 1 upstream: 5 hops: 1
+2 0 Broker.UpdateSeat hold: 2 room: 2
+2 0 Broker.Allocate hold: 3 $BYTES
+2 0 Broker.Allocate hold: 4 $BYTES
+2 0 Broker.Share selection { hold: 3 more_holds: 4 $BYTES buffers: 1 story: "s" } lifetime_ms: 60000
+0 0 Broker.Redeem hold: 2 ticket: "0"
+1 0 Client.Die
+0 0 Admin.ListStreams
 )"};
 
 }  // namespace

@@ -62,6 +62,7 @@ std::vector<std::string> Seeds() {
       LayoutOf({.dtype = DType::kFloat32, .shape = {2, 3}, .strides = {4, 8}}),
       LayoutOf({.dtype = DType::kUint4, .shape = {5}}),
       Nv12(4, 2),
+      {.tensors = Nv12(4, 2).tensors, .parts = {{2, Nv12(4, 2).image, 2, 4}}},
       {.tensors = {quantized, tiled}, .segments = {{"all", 0, 8}}, .name_table = {"scores"}}};
   std::vector<std::string> seeds;
   seeds.reserve(specs.size());

@@ -5,6 +5,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "daemon/io/library_logs.h"
+#include "daemon/ledger/blocks.h"
+#include "proto/layout_codec.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/must.h"
 
@@ -44,6 +46,20 @@ void LocalDaemon::Settle() {
 int LocalDaemon::BoardOf(const std::string& stream) {
   Transaction transaction(core());
   return core().object_manager().Borrow(transaction.ledger().tables().streams.at(stream).board());
+}
+
+LocalDaemon::SlotBytes LocalDaemon::MapSlot(const std::string& stream, uint64_t block,
+                                            uint32_t slot) {
+  Transaction transaction(core());
+  const daemon::Tables& tables = transaction.ledger().tables();
+  const v1::BlockRecord& record = tables.blocks.at({tables.streams.at(stream).id(), block});
+  const BufferSpec spec = Must(ParseLayout(tables.views.at(record.view()).layout())).buffers()[0];
+  const uint64_t offset =
+      (slot - record.first_slot()) * stream::PackedStride(spec.size, spec.alignment);
+  Region region = Must(Region::Map(core().object_manager().Borrow(BuffersOf(tables, record)[0]),
+                                   offset + spec.size, {.writable = true}));
+  const absl::Span<char> bytes(reinterpret_cast<char*>(region.data()) + offset, spec.size);
+  return {std::move(region), bytes};
 }
 
 std::vector<stream::Seat> LocalDaemon::SeatsOf(const std::string& stream) {

@@ -29,6 +29,12 @@ class LocalDaemon {
 
   // The descriptor of a stream's board, which stays the daemon's.
   int BoardOf(const std::string& stream);
+  // A writable mapping of the first buffer of one of its blocks, and a slot's part of that.
+  struct SlotBytes {
+    Region region;
+    absl::Span<char> bytes = {};
+  };
+  SlotBytes MapSlot(const std::string& stream, uint64_t block, uint32_t slot);
   // Writable mappings of its seats, oldest first.
   std::vector<stream::Seat> SeatsOf(const std::string& stream);
   // Has the daemon read its board and seats, as it does for ListStreams and before it frees a pool.
