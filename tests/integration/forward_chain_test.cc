@@ -89,7 +89,9 @@ TEST_F(ForwardChainTest, AHeldFrameOutlivesEveryStageBeforeIt) {
   EXPECT_EQ(StampOf(held), 1);
   Kill(chain.second);
   chain.Overwrite();
-  { const Publisher gone = std::move(chain.camera); }
+  {
+    const Publisher gone = std::move(chain.camera);
+  }
   chain.camera = CreateLarge("camera");
   chain.Overwrite();
   EXPECT_EQ(StampOf(held), 1);
@@ -176,7 +178,9 @@ TEST_F(ForwardChainTest, AChainFollowsTheCameraToAnotherLayoutAndPublisher) {
   for (uint64_t stamp = 1; stamp <= 6; ++stamp) {
     const auto bytes = static_cast<int64_t>(stamp) * kLarge;
     if (stamp % 2 == 0) {
-      { const Publisher gone = std::move(chain.camera); }
+      {
+        const Publisher gone = std::move(chain.camera);
+      }
       chain.camera = Must(Connect().CreateStream("camera", Of(bytes)));
     } else {
       Must(chain.camera.SetLayout(Of(bytes).layout));

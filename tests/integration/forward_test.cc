@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <deque>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "tensorbroker/image.h"
@@ -14,7 +16,8 @@ using ForwardTest = ForwardFixture;
 
 // The first byte of the element at `row` and `column` of a plane.
 std::byte& ByteAt(const Mapping& buffer, const TensorSpec& plane, int64_t row, int64_t column) {
-  return buffer.data()[static_cast<int64_t>(plane.offset) + row * plane.strides[0] + column * plane.strides[1]];
+  return buffer.data()[static_cast<int64_t>(plane.offset) + row * plane.strides[0] +
+                       column * plane.strides[1]];
 }
 
 // Whether each plane of `crop` has the bytes that `whole` has from (x, y) on. Both are NV12.
@@ -73,12 +76,14 @@ TEST_F(ForwardTest, MemoryIsChargedOnce) {
   Hop camera("camera", Of(kBytes));
   std::deque<Hop> stages;
   for (int stage = 0; stage < 4; ++stage) stages.emplace_back(absl::StrCat("stage", stage));
-  for (uint64_t stamp = 1; stamp < 20; ++stamp) {
-    Frame frame = camera.Publish(stamp);
+  // A new stream keeps its whole window at first.
+  uint64_t stamp = 0;
+  EXPECT_TRUE(Eventually([&] {
+    Frame frame = camera.Publish(++stamp);
     for (Hop& stage : stages) frame = stage.Forward(frame);
-    ASSERT_EQ(StampOf(frame), stamp);
-  }
-  EXPECT_LT(daemon_.Stats().resident_bytes(), 4 * kBytes);
+    EXPECT_EQ(StampOf(frame), stamp);
+    return stamp > 20 && daemon_.Stats().resident_bytes() < 4 * kBytes;
+  }));
 }
 
 TEST_F(ForwardTest, AViewArrivesAsThatView) {
@@ -181,6 +186,58 @@ TEST_F(ForwardTest, AForwardedFrameCanBeSharedAndBound) {
   for (uint64_t stamp = 3; stamp < 50; ++stamp) gate.Forward(camera.Publish(stamp));
   EXPECT_EQ(StampOf(Must(Connect().Redeem(ticket))), 1);
   EXPECT_EQ(StampOf(Must(Connect().Open("kept"))), 2);
+}
+
+TEST_F(ForwardTest, EveryWayOfReceivingGetsIt) {
+  Hop camera("camera", Of(kLarge));
+  Publisher gate = Must(Connect().CreateStream("gates/1", {.depth = 3}));
+  Subscriber polled = Join({}, "gates/1");
+  Subscriber latest = Join({.delivery = Delivery::kLatest}, "gates/1");
+  PrefixSubscriber all = Must(Connect().SubscribeAll("gates/"));
+  Must(gate.WaitForSubscribers(3, kPatience));
+  EXPECT_TRUE(FallsQuiet(polled));
+  for (int64_t stamp = 1; stamp <= 3; ++stamp)
+    Must(gate.Forward(camera.Publish(stamp, {.timestamp_ns = 10 * stamp})));
+  for (uint64_t stamp = 4; stamp < 30; ++stamp) camera.Publish(stamp);
+
+  EXPECT_TRUE(IsReadable(polled.fd()));
+  EXPECT_EQ(StampOf(Must(polled.Receive(kAtOnce))), 1);
+  EXPECT_EQ(StampOf(Next(latest)), 3);
+  EXPECT_EQ(StampOf(Must(all.Receive(kPatience))), 1);
+  EXPECT_EQ(StampOf(Must(Join({.history = 2}, "gates/1").Receive(kAtOnce))), 2);
+  EXPECT_EQ(StampOf(Must(Join({}, "gates/1").Take(1))), 1);
+  EXPECT_EQ(StampOf(Must(Join({}, "gates/1").TakeNearest(22))), 2);
+  EXPECT_EQ(camera.publisher.subscriber_count(), 1);
+}
+
+TEST_F(ForwardTest, AReaderKeepsAsManyAsItLikes) {
+  Hop camera("camera", Of(kLarge));
+  Hop gate("gate");
+  std::deque<Frame> kept;
+  for (uint64_t stamp = 1; stamp <= 150; ++stamp)
+    kept.push_back(gate.Forward(camera.Publish(stamp)));
+  for (const Frame& frame : kept) ASSERT_EQ(StampOf(frame), frame.sequence());
+}
+
+TEST_F(ForwardTest, ThreadsShareAForwarderAndItsReader) {
+  constexpr uint64_t kEach = 300;
+  Hop all("all", {.allow_lossless = true}, {.delivery = Delivery::kLossless});
+  std::deque<Hop> cameras;
+  std::vector<std::jthread> threads;
+  for (uint64_t index = 0; index < 4; ++index) {
+    threads.emplace_back([&all, &camera = cameras.emplace_back(absl::StrCat(index), Of(kLarge))] {
+      for (int64_t stamp = 1; std::cmp_less_equal(stamp, kEach); ++stamp) {
+        Must(all.publisher.Forward(camera.Publish(stamp, {.timestamp_ns = stamp}),
+                                   {.timeout = kPatience}));
+      }
+    });
+    threads.emplace_back([&all] {
+      for (uint64_t count = 0; count < kEach; ++count) {
+        const Frame frame = Next(all.subscriber);
+        EXPECT_EQ(StampOf(frame), frame.timestamp_ns());
+      }
+    });
+  }
 }
 
 TEST_F(ForwardTest, WhatCannotBeForwardedIsRefusedAndNothingIsLost) {
