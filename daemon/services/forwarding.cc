@@ -79,8 +79,9 @@ absl::Status CheckNotBorrowed(const Ledger& ledger, const ObjectManager& object_
     if (buffer.backing().imported() == 0) continue;
     for (const auto& [name, stream] : ledger.tables().streams) {
       const Attached& attached = ledger.records().AttachedTo(name);
-      // An imported pool with no publisher is its driver's again, which may be the caller's.
-      const bool anothers = attached.publisher ? !is_ours(*attached.publisher) : !stream.imported();
+      // An imported pool is its driver's, which may be the caller's unless another publishes it.
+      const bool anothers =
+          !stream.imported() || (attached.publisher && !is_ours(*attached.publisher));
       if (!anothers || name == into || std::ranges::none_of(attached.subscribers, is_ours) ||
           !HasMemoryOf(ledger, object_manager, stream, buffer))
         continue;

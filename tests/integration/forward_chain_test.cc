@@ -231,6 +231,26 @@ TEST_F(ForwardChainTest, ADriverGetsItsBufferBackOnlyAfterTheLastStage) {
   EXPECT_FALSE(held.out());
 }
 
+TEST_F(ForwardChainTest, AForwarderWithMuchRoomLeavesADriverItsBuffers) {
+  const std::array buffers = {DriverBuffer(kLarge), DriverBuffer(kLarge), DriverBuffer(kLarge)};
+  Hop camera("camera", {.layout = LayoutOf(Bytes(kLarge)), .depth = 1}, {.max_held = 8});
+  Hop gate("gate");
+  for (uint64_t stamp = 1; stamp <= 30; ++stamp) {
+    buffers[stamp % buffers.size()].Publish(camera.publisher, stamp, kLarge);
+    Must(gate.publisher.Forward(Next(camera.subscriber)));
+  }
+  EXPECT_EQ(StampOf(Next(gate.subscriber)), 30);
+}
+
+TEST_F(ForwardChainTest, FramesThatCarryTheSameOneShareItsRoom) {
+  Hop camera("camera", {.layout = LayoutOf(Bytes(kLarge)), .slots = 20});
+  Hop gate("gate");
+  Hop tracker("tracker");
+  const Frame frame = camera.Publish(1);
+  for (int crop = 0; crop < 5; ++crop) Must(tracker.publisher.Forward(gate.Forward(frame)));
+  for (uint64_t crop = 1; crop <= 5; ++crop) ASSERT_EQ(Next(tracker.subscriber).sequence(), crop);
+}
+
 TEST_F(ForwardChainTest, AnImportsHolderOutlivesItsPublisherWhileItHasAReader) {
   const DriverBuffer buffer(kLarge);
   std::optional<Publisher> camera = CreateLarge("camera");
@@ -244,11 +264,9 @@ TEST_F(ForwardChainTest, AnImportsHolderOutlivesItsPublisherWhileItHasAReader) {
   EXPECT_TRUE(Eventually([&] { return !buffer.out(); }));
 }
 
-TEST_F(ForwardChainTest, ImportRefusesAFrameThatAnotherProcessWouldWriteAgain) {
-  Process camera = Start("PublishOnCue", {"camera", std::to_string(kLarge)});
-  Subscriber subscriber = Join({}, "camera");
-  camera.WriteLine("1");
-  const Frame frame = Next(subscriber);
+TEST_F(ForwardChainTest, ImportRefusesAFrameThatWouldBeWrittenAgain) {
+  Hop camera("camera", Of(kLarge));
+  const Frame frame = camera.Publish(1);
   const SharedBuffer buffer = Must(frame.shared_buffer());
   Publisher gate = CreateLarge("gate");
   EXPECT_ERROR(gate.Import(frame.layout(), {Must(buffer.fd())}, std::make_shared<Frame>(frame)),

@@ -152,8 +152,8 @@ class TENSORBROKER_EXPORT Publisher {
   // `holder` stands for the driver's buffer. It is kept until the frame has left the window and its
   // last reader has let go. Until then, importing the same memory gives FAILED_PRECONDITION. So the
   // driver needs a buffer for each frame of the window and each that subscribers hold, and its own.
-  // If the publisher goes first, a thread of the library keeps the holder until then. Memory from
-  // another process's stream is refused: Forward its frame.
+  // If the publisher goes first, a thread of the library keeps the holder until then. The memory
+  // of a frame that was received is refused: Forward that frame.
   absl::StatusOr<Loan> Import(const Layout& layout, absl::Span<const int> fds,
                               std::shared_ptr<void> holder);
   // Destroys the holders whose time has come, as each Import does, and gives how many are left.

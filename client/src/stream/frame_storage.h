@@ -37,6 +37,9 @@ class FrameStorage final : public SlotStorage {
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override;
 
+  // In a seat upstream: while this lives, later frames that carry the same one share its claim.
+  std::weak_ptr<const void> shared_claim;
+
  private:
   friend SubscriberDataPath;
 

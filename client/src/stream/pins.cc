@@ -16,13 +16,15 @@ constexpr absl::Duration kLongestPause = absl::Seconds(1);
 
 }  // namespace
 
-Pins::Pin::Pin(uint64_t in_frame, StorageRef frame) : sequence(in_frame), frame_(std::move(frame)) {
+Pins::Pin::Pin(uint64_t in_frame, StorageRef frame)
+    : sequence(in_frame), frame_(std::move(frame)), shared_(this->frame().shared_claim.lock()) {
   ++end().pinned;
 }
 
 Pins::Pin& Pins::Pin::operator=(Pin&& other) noexcept {
   std::swap(sequence, other.sequence);
   std::swap(frame_, other.frame_);
+  std::swap(shared_, other.shared_);
   return *this;
 }
 
@@ -60,7 +62,7 @@ void Pins::Add(uint64_t sequence, Frames frames) {
     count_ = pins_.size();
   }
   Sweep();
-  // A driver has no buffer to spare, so the window stays shorter than the room upstream.
+  // A driver has no buffer to spare, so only its newest frames stay.
   for (const StorageRef& each : frames) {
     const FrameStorage& frame = *each.get<FrameStorage>();
     if (!frame.block().imported()) continue;
@@ -68,8 +70,7 @@ void Pins::Add(uint64_t sequence, Frames frames) {
     const auto of_end = [&](const StorageRef& other) {
       return &other.get<FrameStorage>()->owner() == &frame.owner();
     };
-    const size_t most =
-        std::max<size_t>(end.first_room() - 1, std::ranges::count_if(frames, of_end));
+    const auto most = static_cast<size_t>(std::ranges::count_if(frames, of_end));
     while (CountOf(end) > most && Yield(end)) {
     }
   }

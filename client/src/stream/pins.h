@@ -64,6 +64,7 @@ class Pins {
 
    private:
     StorageRef frame_;
+    std::shared_ptr<const void> shared_;  // See FrameStorage::shared_claim.
   };
 
   // How many different frames of `end` are pinned.

@@ -269,9 +269,10 @@ absl::Status PublisherControl::ReserveAnnex(LoanStorage& loan, size_t size) {
   if (data_path_.UseAnnex(loan, size)) return absl::OkStatus();
   TB_ASSIGN_OR_RETURN(const auto lock, LockAttached());
   TB_RETURN_IF_ERROR(Annotate(
-      AddAnnex(loan.slot(), std::clamp<size_t>(
-                                std::bit_ceil(2 * size), annex_bytes_,
-                                std::max(size, stream::kMaxMetadataBytes + stream::kLayoutBytes))),
+      AddAnnex(loan.slot(),
+               std::clamp<size_t>(std::bit_ceil(2 * size), annex_bytes_,
+                                  std::max(std::bit_ceil(size),
+                                           stream::kMaxMetadataBytes + stream::kLayoutBytes))),
       "making room for the frame's metadata and layout"));
   return data_path_.UseAnnex(loan, size) ? absl::OkStatus()
                                          : absl::InternalError("the frame's annex has gone");

@@ -86,9 +86,11 @@ absl::StatusOr<std::shared_ptr<const Frame>> SubscriberDataPath::ClaimUpstream(
     case Outcome::kTaken:
       return std::move(claim.frame);
     case Outcome::kGone:
-      return absl::NotFoundError(Sprintf(
-          "frame %d of stream %s has gone: its forwarder died, or gave it up for want of room",
-          stalled_at_, owner_.quoted_name()));
+      return absl::NotFoundError(
+          Sprintf("frame %d of stream %s has gone: its forwarder died or gave it up, or the "
+                  "publisher of its "
+                  "memory has left",
+                  stalled_at_, owner_.quoted_name()));
     case Outcome::kRefused:
       refused_upstream_ = true;
       return explained();
@@ -140,6 +142,7 @@ UpstreamClaim SubscriberDataPath::TakeForwarded(const CarriedBuffer& buffer) {
   if (!taken.ok()) return {.outcome = Outcome::kFailed, .why = taken.status()};
   if (!*taken) return {};
   *frame = *std::move(taken);
+  frame->storage().get<FrameStorage>()->shared_claim = frame;
   return {.outcome = Outcome::kTaken, .frame = frame};
 }
 

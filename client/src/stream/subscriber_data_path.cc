@@ -199,6 +199,7 @@ absl::StatusOr<Frame> SubscriberDataPath::TakeDue() {
       return frame;
     if (frame.ok()) CountOnce(claimed.sequence);
     reader_->Pass(claimed.sequence);
+    retry_pause_ = absl::ZeroDuration();
     has_received_ = true;
     if (const uint32_t forward = !looks_back_; reader_->seat().words().forward_only != forward)
       reader_->seat().words().forward_only = forward;

@@ -48,9 +48,6 @@ class SubscriberDataPath {
   // For a publisher that forwards this subscriber's frames.
   Forwarders& forwarders() { return *forwarders_; }
   void NoteFeed(const FrameStorage& frame, uint64_t stream, uint64_t sequence);  // See Seat.
-  uint32_t first_room() const {
-    return first_room_;
-  }  // All that it has in a pool that cannot grow.
   std::atomic<int> pinned = 0;  // See Pins.
 
   // The source to look at for earlier frames. From now on the publisher keeps those for it.
