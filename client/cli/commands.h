@@ -47,6 +47,7 @@ absl::Status Save(const Context& context, const SaveFlags& flags);
 struct LookFlags : NameFlags {
   bool stream = false;
   std::string tensor;
+  int part = -1;  // None.
 };
 // What the name is bound to, or the stream's newest frame.
 struct Found {

@@ -153,6 +153,7 @@ void AddLook(CLI::App& app, LookFlags& flags) {
   AddTensorChoice(app, flags.tensor);
   app.add_flag("--stream", flags.stream, "NAME is a stream: take its newest frame")
       ->excludes("--newer-than");
+  AddNumber(app, "--part", flags.part, 0, kMaxParts - 1, "One part of a frame that has several");
 }
 
 void DeclareGet(CLI::App& app, GetFlags& flags) {

@@ -35,22 +35,7 @@ bool IsStream(const Client& client, const std::string& name) {
   return streams.ok() && !streams->empty() && streams->front().name == name;
 }
 
-}  // namespace
-
-absl::Status Put(const Context& context, const PutFlags& flags) {
-  TB_ASSIGN_OR_RETURN(const Permissions permissions, flags.permissions.Resolve());
-  TB_ASSIGN_OR_RETURN(const TensorSet file, LoadTensorFile(flags.file));
-  TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
-  TB_ASSIGN_OR_RETURN(const TensorSet shared, client.Clone(file, flags.allocate));
-  TB_ASSIGN_OR_RETURN(const uint64_t generation, shared.Bind(flags.name, permissions));
-  PrintBinding(flags.name, generation, shared, context.json);
-  if (NamedAsModel(flags.file)) {
-    Notice(Quote(flags.file.path) + " is stored as bytes; tbctl load makes a set of its tensors");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Found> Found::Open(const Context& context, const LookFlags& flags) {
+absl::StatusOr<Found> FindWhole(const Context& context, const LookFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
   if (!flags.stream) {
     absl::StatusOr<TensorSet> set = client.OpenSet(flags.name, flags.open);
@@ -68,6 +53,29 @@ absl::StatusOr<Found> Found::Open(const Context& context, const LookFlags& flags
   return Found{frame, frame.sequence()};
 }
 
+}  // namespace
+
+absl::Status Put(const Context& context, const PutFlags& flags) {
+  TB_ASSIGN_OR_RETURN(const Permissions permissions, flags.permissions.Resolve());
+  TB_ASSIGN_OR_RETURN(const TensorSet file, LoadTensorFile(flags.file));
+  TB_ASSIGN_OR_RETURN(const Client client, context.Connect());
+  TB_ASSIGN_OR_RETURN(const TensorSet shared, client.Clone(file, flags.allocate));
+  TB_ASSIGN_OR_RETURN(const uint64_t generation, shared.Bind(flags.name, permissions));
+  PrintBinding(flags.name, generation, shared, context.json);
+  if (NamedAsModel(flags.file)) {
+    Notice(Quote(flags.file.path) + " is stored as bytes; tbctl load makes a set of its tensors");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Found> Found::Open(const Context& context, const LookFlags& flags) {
+  TB_ASSIGN_OR_RETURN(Found found, FindWhole(context, flags));
+  if (flags.part >= 0) {
+    TB_ASSIGN_OR_RETURN(found.set, found.set.part(flags.part));
+  }
+  return found;
+}
+
 std::string Found::Json(const std::string& name) const {
   return sequence ? FrameJson(name, *sequence, set) : BindingJson(name, set.generation(), set);
 }
@@ -76,8 +84,13 @@ absl::Status Get(const Context& context, const GetFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
   if (NamedAsModel(flags.file) && !IsAFilesBytes(found.set)) {
     return absl::InvalidArgumentError(
-        "tbctl save writes " + Quote(flags.file.path) +
-        "; get would write raw bytes, and --format raw asks for those");
+        (flags.stream ? "get saves one tensor of a frame, as .npy, and not "
+                      : "tbctl save writes ") +
+        Quote(flags.file.path) + "; get would write raw bytes, and --format raw asks for those");
+  }
+  if (const size_t parts = found.set.layout().parts().size(); parts != 0 && flags.tensor.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("it has %d parts; choose one with --part, from 0", parts));
   }
   TB_RETURN_IF_ERROR(SaveTensorFile(found.set, flags.tensor, flags.file));
   if (context.json && !IsStandardOutput(flags.file.path)) PrintLine(found.Json(flags.name));

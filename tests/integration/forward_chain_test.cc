@@ -193,6 +193,21 @@ TEST_F(ForwardChainTest, AChainFollowsTheCameraToAnotherLayoutAndPublisher) {
   for (const Frame& frame : held) EXPECT_EQ(StampOf(frame), frame.sequence());
 }
 
+TEST_F(ForwardChainTest, FramesThatWaitOutliveATakeoverOfTheCamera) {
+  std::optional<Hop> camera(std::in_place, "camera", Of(kLarge));
+  Hop stage("stage", {.allow_lossless = true}, {.delivery = Delivery::kLossless});
+  EXPECT_EQ(StampOf(stage.Forward(camera->Publish(1))), 1);
+  for (const uint64_t stamp : {2, 3}) Must(stage.publisher.Forward(camera->Publish(stamp)));
+
+  Subscriber frames = std::move(camera->subscriber);
+  camera.reset();
+  Publisher successor = Must(Connect().CreateStream(
+      "camera", {.layout = LayoutOf(Bytes(kLarge)), .depth = 3, .wait = kPatience}));
+  PublishStamped(successor, 4);
+  Must(stage.publisher.Forward(Next(frames)));
+  for (const uint64_t stamp : {2, 3, 4}) EXPECT_EQ(StampOf(Next(stage.subscriber)), stamp);
+}
+
 TEST_F(ForwardChainTest, NobodySeesAStreamThatTheyMayNotRead) {
   SKIP_UNLESS_ROOT();
   for (const bool allowed : {false, true}) {

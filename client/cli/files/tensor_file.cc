@@ -1,5 +1,6 @@
 #include "client/cli/files/tensor_file.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <vector>
 
@@ -45,7 +46,11 @@ std::string_view TextOf(const Mapping& mapping) {
   return {reinterpret_cast<const char*>(mapping.data()), mapping.size()};
 }
 
-absl::Status SaveBuffers(const TensorSet& set, const std::string& path) {
+absl::Status SaveBuffers(TensorSet set, const std::string& path) {
+  // A crop's buffers have the rest of its picture too.
+  if (std::ranges::any_of(set.layout().tensors(), &TensorSpec::view)) {
+    TB_ASSIGN_OR_RETURN(set, set.Clone());
+  }
   std::vector<Mapping> mappings(set.layout().buffers().size());
   std::vector<std::string_view> pieces;
   for (size_t i = 0; i < mappings.size(); ++i) {

@@ -58,8 +58,10 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   static absl::StatusOr<Frame> From(const Tensor& view);
 
   // As in TensorSet. The regions of a crop's metadata are moved to where they are in the crop.
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): they only narrow the result.
   absl::StatusOr<Frame> Crop(const Rectangle& box) const;
   absl::StatusOr<Frame> part(size_t index) const;
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
   // The frame's number in its stream, from 1. A publisher that takes over continues the count.
   uint64_t sequence() const;

@@ -86,10 +86,16 @@ Layout LayoutOfImage(Any format, Any width, Any height, Any row_alignment, Any h
       Argument<int64_t>(width, "width"), Argument<int64_t>(height, "height"), options)));
 }
 
-nb::object ImageOf(const Layout& layout) {
-  const std::optional<ImageTag>& image = layout.image();
+nb::object FromImage(const std::optional<ImageTag>& image) {
   if (!image) return nb::none();
   return DataClass("Image")(PixelFormatName(image->format), image->width, image->height);
+}
+
+nb::list PartsOf(const Layout& layout) {
+  nb::list parts;
+  for (const PartSpec& part : layout.parts())
+    parts.append(DataClass("PartSpec")(part.tensors, FromImage(part.image), part.x, part.y));
+  return parts;
 }
 
 nb::list SpecsOf(const Layout& layout) {
@@ -165,7 +171,8 @@ void BindLayout(nb::module_& module) {
       .def("_packed", &Packed)
       .def_prop_ro("tensors", &SpecsOf)
       .def_prop_ro("metadata", &MetadataOf)
-      .def_prop_ro("image", &ImageOf)
+      .def_prop_ro("image", [](const Layout& layout) { return FromImage(layout.image()); })
+      .def_prop_ro("parts", &PartsOf)
       .def_prop_ro("drm_fourcc",
                    [](const Layout& layout) {
                      return layout.image() ? std::optional(DrmFourcc(layout.image()->format))

@@ -225,7 +225,10 @@ void HoldUntil(const PySet& self, nb::handle stream) {
 nb::object Crop(const PySet& self, nb::handle box) {
   const Rectangle rectangle =
       ToRectangle(nb::hasattr(box, "box") ? box.attr("box") : nb::borrow(box), "box");
-  return ToPython(OrRaise(self.get().Crop(rectangle)), self.home);
+  const absl::StatusOr<TensorSet> crop = self.get().Crop(rectangle);
+  // That code would become StreamEndedError.
+  if (absl::IsOutOfRange(crop.status())) Raise(absl::InvalidArgumentError(crop.status().message()));
+  return ToPython(OrRaise(crop), self.home);
 }
 
 nb::list Parts(const PySet& self) {

@@ -73,6 +73,8 @@ _CURES = {
     "Map gives": "raw() gives",
     "Publisher::SetLayout": "publisher.set_layout()",
     "SetLayout gives": "set_layout() gives",
+    "call SetLayout": "call set_layout()",
+    "an ImageLayout": "Layout.for_image()",
     "use OpenSet": "use open_set()",
     "use RedeemSet": "use redeem_set()",
     "and SubscribeAll": "and subscribe_all()",

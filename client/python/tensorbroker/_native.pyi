@@ -11,6 +11,7 @@ from ._types import (
     FrameId,
     FrameMetadata,
     Image,
+    PartSpec,
     Permissions,
     RegionOfInterest,
     StreamDescription,
@@ -61,6 +62,8 @@ class Layout:
         """Text about the whole layout, such as the metadata of a safetensors file."""
     @property
     def image(self) -> Image | None: ...
+    @property
+    def parts(self) -> list[PartSpec]: ...
     @property
     def drm_fourcc(self) -> int | None:
         """A picture's format, as in drm_fourcc.h."""

@@ -156,6 +156,8 @@ class Publisher(Waitable[_native.Publisher]):
         native = self._native_or_none or self._native
         if self._settle is not None:
             self.await_published()
+        if isinstance(tensors, Mapping) and not tensors:
+            tensors = None
         story = metadata, keep_metadata, timestamp_ns, source, user_data
         at_once = tensors is None and timeout == timeout
         if at_once and (sequence := native.forward(frame, None, *story, 0.0, None)):

@@ -81,6 +81,15 @@ class Image(NamedTuple):
     height: int
 
 
+class PartSpec(NamedTuple):
+    """One part of a layout: how many tensors it has, and where it was cropped from."""
+
+    tensors: int
+    image: Image | None
+    x: int
+    y: int
+
+
 class Rectangle(NamedTuple):
     """In pixels, from the top left. It need not lie in the picture.
 

@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import subprocess
 import threading
 import time
 
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, python, stat
+from snippets import snippets
+from support import BUILD, PATIENCE, eventually, python, stat, tbctl
 
 import tensorbroker as tb
 from tensorbroker import _time_join
@@ -121,8 +123,10 @@ def test_a_crop_is_a_picture_whose_regions_have_moved(client, stage):
         assert planes_of(each) == [luma[40:62, 98:130].tolist(), chroma[20:31, 49:65].tolist()]
         assert each.metadata.regions[0].box == (2, 10, 20, 10)
     assert whole.crop(DOG).layout.image == ("NV12", 20, 10)
-    with pytest.raises(tb.Error, match="no pixel"):
+    with pytest.raises(ValueError, match="no pixel"):
         whole.crop((320, 0, 5, 5))
+    with pytest.raises(tb.Error, match=r"Layout\.for_image"):
+        client.clone({"luma": luma}).crop(DOG)
 
 
 def test_a_list_becomes_parts(client, stage, frame):
@@ -138,7 +142,32 @@ def test_a_list_becomes_parts(client, stage, frame):
     assert np.asarray(forwarded["count"]).tolist() == [3]
     assert story_of(forwarded) == (1234, [*SOURCES, other.id], b"mine", (CAT,))
     assert forwarded.parts[1].metadata.regions[0].box == (-89.5, -52, 30, 40.25)
+    assert forwarded.layout.parts[1] == (1, ("RGB", 20, 10), 100, 50)
     assert stage.forward([]).parts == frame.parts == []
+    assert stage.forward(frame, tensors={}).layout == frame.layout
+
+
+def test_tbctl_saves_one_part_and_no_more(client, stage, tmp_path):
+    crop = Stream(client, "nv12", NV12).noise().crop(DOG)
+    stage.forward([crop, crop])
+    get = ["get", "--stream", "stage", tmp_path / "part.raw"]
+    refused = subprocess.run([BUILD / "bin/tbctl", *get], capture_output=True, text=True)
+    assert "choose one with --part" in refused.stderr
+    tbctl(*get, "--part", "1")
+    assert (tmp_path / "part.raw").read_bytes() == bytes(crop.clone().buffers()[0])
+
+
+def test_the_stage_in_the_docs_works_as_written(client, camera):
+    code = snippets("python")["python.forwarding.1"].code
+    names = {"np": np, "client": client, "detect": lambda _: [DOG], **vars(tb)}
+    stage = threading.Thread(target=exec, args=(code, names))
+    stage.start()
+    crops = client.subscribe("crops", wait=PATIENCE)
+    camera.publisher.wait_for_subscribers(2, PATIENCE)
+    frame = camera.noise()
+    assert planes_of(crops.receive(PATIENCE).parts[0]) == planes_of(frame.crop(DOG))
+    camera.publisher.end()
+    stage.join()
 
 
 def test_what_cannot_be_forwarded_is_named(client, stage, frame):

@@ -88,8 +88,7 @@ absl::StatusOr<std::shared_ptr<const Frame>> SubscriberDataPath::ClaimUpstream(
     case Outcome::kGone:
       return absl::NotFoundError(
           Sprintf("frame %d of stream %s has gone: its forwarder died or gave it up, or the "
-                  "publisher of its "
-                  "memory has left",
+                  "publisher of its memory has left",
                   stalled_at_, owner_.quoted_name()));
     case Outcome::kRefused:
       refused_upstream_ = true;
@@ -116,13 +115,16 @@ UpstreamClaim SubscriberDataPath::TakeForwarded(const CarriedBuffer& buffer) {
   const auto frame =
       std::make_shared<Frame>(Frame({}));  // Here, since none may be dropped under the lock.
   const BiasedMutex::FrameLock lock(mutex_);
-  Advance(/*at_once=*/true);
+  const auto has_had_it = [&] {
+    return present().stream_id == buffer.frame.stream &&
+           buffer.frame.sequence <= reader_->window().head;
+  };
+  for (Advance(); sources_.size() > 1 && !has_had_it(); Advance()) MoveOn();
   stall_ = Stall::kNone;
   short_of_room_ = nullptr;
   if (shut_out_) return {.outcome = Outcome::kRefused, .why = owner_.refusal()};
   if (present().stream_id != buffer.frame.stream) return {.outcome = Outcome::kGone};
-  // Nothing takes the slots of a superseded board back, though a driver may refill their buffers.
-  if (present().presence().superseded()) {
+  if (present().presence().superseded() && !has_had_it()) {
     if (!std::exchange(present().successor_asked, true)) AskControl();
     return {.outcome = owner_.orphaned() ? Outcome::kGone : Outcome::kWaiting};
   }
@@ -142,7 +144,11 @@ UpstreamClaim SubscriberDataPath::TakeForwarded(const CarriedBuffer& buffer) {
   if (!taken.ok()) return {.outcome = Outcome::kFailed, .why = taken.status()};
   if (!*taken) return {};
   *frame = *std::move(taken);
-  frame->storage().get<FrameStorage>()->shared_claim = frame;
+  FrameStorage& storage = *frame->storage().get<FrameStorage>();
+  // Nothing takes the slots of a superseded board back, though a driver may refill their buffers.
+  if (storage.block().imported() && present().presence().superseded())
+    return {.outcome = Outcome::kGone};
+  storage.shared_claim = frame;
   return {.outcome = Outcome::kTaken, .frame = frame};
 }
 

@@ -68,8 +68,10 @@ bool SubscriberDataPath::Advance(bool at_once) {
                           : std::max(earliest, reader_->window().Last(reader_->backlog()).tail()));
       seating.started = true;
     }
-    if (sources_.size() == 1 || (!at_once && seating.started && reader_->HasFrame()))
-      return seating.started;
+    // A seat upstream cannot tell which frames are still on their way to it.
+    const bool has_more =
+        control_.hops() != 0 ? present().presence().superseded() : reader_->HasFrame();
+    if (sources_.size() == 1 || (!at_once && seating.started && has_more)) return seating.started;
     MoveOn();
   }
 }

@@ -40,7 +40,9 @@ absl::StatusOr<TensorSet> CropPicture(const TensorSet& picture, const Rectangle&
   const std::optional<ImageTag>& image = picture.layout().image();
   if (!image) {
     return absl::FailedPreconditionError(
-        Sprintf("only a picture can be cropped, and this is %s", picture.layout().ToString()));
+        Sprintf("only a picture can be cropped, and this is %s; slice its tensor, or make it with "
+                "an ImageLayout",
+                picture.layout().ToString()));
   }
   if (!std::isfinite(box.x + box.y + box.width + box.height))
     return absl::InvalidArgumentError("the box has a number that is not finite");
