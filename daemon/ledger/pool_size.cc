@@ -139,8 +139,9 @@ absl::Status CheckSlots(const v1::StreamRecord& stream, uint64_t needed) {
 std::vector<HoldKey> Ledger::SeatsOf(const v1::StreamRecord& stream) const {
   const std::set<HoldKey>& seats = records_.AttachedTo(stream.name()).subscribers;
   std::vector sorted(seats.begin(), seats.end());
-  std::ranges::stable_sort(
-      sorted, {}, [this](HoldKey key) { return tables().holds.at(key).subscriber().hops(); });
+  std::ranges::sort(sorted, {}, [this](HoldKey key) {
+    return std::pair(tables().holds.at(key).subscriber().hops(), key);
+  });
   return sorted;
 }
 

@@ -20,8 +20,8 @@ const Kind& SomeKind(Shift& shift) {
   return *kKinds[shift.dice.Below(kKinds.size())];
 }
 
-void SetLayout(const Shift& shift, Publisher& publisher, LayoutSpec layout) {
-  const absl::Status changed = publisher.SetLayout(std::move(layout));
+void SetLayout(const Shift& shift, Publisher& publisher, const LayoutSpec& layout) {
+  const absl::Status changed = publisher.SetLayout(layout);
   if (!shift.Forgotten(changed)) Must(changed);
 }
 

@@ -22,7 +22,8 @@ TEST_F(GStreamerForward, ABufferThatNobodyWroteIsNotCopied) {
 TEST_F(GStreamerForward, ABufferThatWasWrittenIsCopied) {
   bool writes = false;
   Stage stage("identity", [&writes](GstBuffer* buffer) {
-    if ((writes = !writes)) gst_buffer_memset(buffer, 0, 'x', 3);
+    writes = !writes;
+    if (writes) gst_buffer_memset(buffer, 0, 'x', 3);
   });
   for (const bool written : {true, false, true, false}) {
     const auto [frame, result] = stage.Next();

@@ -119,7 +119,7 @@ absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted) {
       new BrokerStorage(std::move(hold), grant, std::move(layout), std::move(buffers)));
   if (grant.story().empty()) return storage;
   TB_ASSIGN_OR_RETURN(std::shared_ptr<const Story> story, Story::Decode(grant.story()));
-  return ViewStorage::WithStory(std::move(storage), std::move(story));
+  return ViewStorage::WithStory(storage, std::move(story));
 }
 
 absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,

@@ -220,9 +220,10 @@ absl::Status StreamSet::NoteFailure(Member& member, const absl::Status& why, Str
     news.kind = Kind::kLostFrame;
     news.error = why;
     news.lost = outlook.cursor - 1;
-  } else if (outlook.refused) {
-    return why;
-  } else if (outlook.answer_by != Deadline::At(0)) {
+    return absl::OkStatus();
+  }
+  if (outlook.refused) return why;
+  if (outlook.answer_by != Deadline::At(0)) {
     awaiting_ = &member;
   } else if (absl::IsResourceExhausted(why) &&
              !outlook.can_receive) {  // It must not block the others.

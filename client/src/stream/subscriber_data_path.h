@@ -48,7 +48,7 @@ class SubscriberDataPath {
   // For a publisher that forwards this subscriber's frames.
   Forwarders& forwarders() { return *forwarders_; }
   void NoteFeed(const FrameStorage& frame, uint64_t stream, uint64_t sequence);  // See Seat.
-  std::atomic<int> pinned = 0;  // See Pins.
+  std::atomic<int> pinned = 0;                                                   // See Pins.
 
   // The source to look at for earlier frames. From now on the publisher keeps those for it.
   std::shared_ptr<const FrameSource> LookBack();

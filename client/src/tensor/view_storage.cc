@@ -79,7 +79,7 @@ absl::StatusOr<StorageRef> ViewStorage::Of(const StorageRef& parent, LayoutSpec 
   return StorageRef(view);
 }
 
-StorageRef ViewStorage::WithStory(StorageRef storage, std::shared_ptr<const Story> story) {
+StorageRef ViewStorage::WithStory(const StorageRef& storage, std::shared_ptr<const Story> story) {
   auto* const view = new ViewStorage(storage, storage->layout(), Underlying(storage));
   view->facts_ = story->facts();
   view->owners_.push_back(std::move(story));

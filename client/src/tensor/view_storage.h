@@ -33,7 +33,7 @@ class ViewStorage final : public Storage {
   static absl::StatusOr<StorageRef> Of(const StorageRef& parent, LayoutSpec spec, int64_t x = 0,
                                        int64_t y = 0);
   // All of `storage`, with a story.
-  static StorageRef WithStory(StorageRef storage, std::shared_ptr<const Story> story);
+  static StorageRef WithStory(const StorageRef& storage, std::shared_ptr<const Story> story);
 
   // A forwarded frame. Its own slot is null in `buffers`, until SetSlot.
   ViewStorage(Layout layout, BufferRefs buffers, Owners owners)
