@@ -117,8 +117,8 @@ absl::StatusOr<TensorSet> AllocateFor(const TensorSet& source, const Layout& lay
   TB_ASSIGN_OR_RETURN(internal::StorageRef storage, allocate(layout));
   const internal::FrameFacts* const facts = source.storage()->facts();
   if (facts == nullptr) return TensorSet(std::move(storage));
-  return TensorSet(internal::ViewStorage::WithStory(std::move(storage),
-                                                    std::make_shared<internal::Story>(*facts)));
+  return TensorSet(
+      internal::ViewStorage::WithStory(storage, std::make_shared<internal::Story>(*facts)));
 }
 
 absl::StatusOr<Tensor> CloneInBuffer(const Tensor& source, const BufferSpec& buffer,
