@@ -87,12 +87,12 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
                 return item
 
     def _receive(self, receive: Receive[T], timeout: float | None) -> T:
+        troubles = self._troubles  # Before the poll, during which another thread may hear of more.
         # Trouble that has been reported must not end the call before its timeout, as a poll would.
         polls = self._trouble is None and not self._has_been_full
         # NaN, which alone differs from itself, is refused below.
         if polls and timeout == timeout and (item := self._attempt(receive, 0.0, None)) is not None:
             return item
-        troubles = self._troubles
 
         def wait(seconds: float, interrupter: Interrupter) -> T | None:
             # Trouble that another thread has been told of meanwhile would not end a wait.
