@@ -9,13 +9,13 @@ add_library(tensorbroker_daemon STATIC
   io/workers.cc
   ledger/access_rules.cc ledger/adoption.cc ledger/blocks.cc ledger/ledger.cc ledger/migration.cc
   ledger/pool_size.cc ledger/records.cc ledger/recovery.cc ledger/rights.cc ledger/sharing.cc
-  ledger/forwarding.cc ledger/stream_rights.cc ledger/streams.cc
+  ledger/forwarding.cc ledger/channels.cc ledger/services.cc ledger/streams.cc
   memory/allocators.cc memory/cuda_allocator.cc memory/gpu_helper.cc memory/gpu_jobs.cc
   memory/dma_buf_allocators.cc memory/headroom.cc memory/huge_pages.cc memory/imports.cc
   memory/memfd_allocator.cc memory/object_manager.cc memory/quota.cc memory/record_costs.cc
   memory/shortage.cc
   services/admin.cc services/answers.cc services/broker.cc services/broker_adoption.cc
-  services/broker_streams.cc services/forwarding.cc
+  services/broker_services.cc services/broker_streams.cc services/forwarding.cc
   services/link.cc services/link_server.cc services/orders.cc services/pending_calls.cc
   services/refusals.cc services/reports.cc services/retired_clients.cc services/stream_keeper.cc
   services/stream_report.cc services/watchers.cc

@@ -14,22 +14,25 @@
 #include "tensorbroker/v1/link.pb.h"
 
 // Each method of the Broker service, with its response. Its request is named after it.
-#define TB_BROKER_METHODS(X)  \
-  X(Allocate, Grant)          \
-  X(Redeem, Grant)            \
-  X(Open, Grant)              \
-  X(Release, ReleaseResponse) \
-  X(Share, ShareResponse)     \
-  X(Bind, BindResponse)       \
-  X(Unbind, UnbindResponse)   \
-  X(List, ListResponse)       \
-  X(CreateStream, Attachment) \
-  X(Subscribe, Attachment)    \
-  X(UpdateTable, Table)       \
-  X(UpdateSeat, Table)        \
-  X(KeepFrame, Grant)         \
-  X(AdoptStream, Attachment)  \
-  X(ReclaimSeat, Attachment)
+#define TB_BROKER_METHODS(X)   \
+  X(Allocate, Grant)           \
+  X(Redeem, Grant)             \
+  X(Open, Grant)               \
+  X(Release, ReleaseResponse)  \
+  X(Share, ShareResponse)      \
+  X(Bind, BindResponse)        \
+  X(Unbind, UnbindResponse)    \
+  X(List, ListResponse)        \
+  X(CreateStream, Attachment)  \
+  X(Subscribe, Attachment)     \
+  X(UpdateTable, Table)        \
+  X(UpdateSeat, Table)         \
+  X(KeepFrame, Grant)          \
+  X(AdoptStream, Attachment)   \
+  X(ReclaimSeat, Attachment)   \
+  X(Serve, ServiceTable)       \
+  X(OpenChannel, ServiceTable) \
+  X(UpdateService, ServiceTable)
 
 namespace tensorbroker::wire {
 
@@ -44,8 +47,6 @@ inline constexpr size_t kMaxReleases = 16384;
 inline constexpr size_t kMaxImports = 1024;
 // Of an encoded Story.
 inline constexpr size_t kMaxStoryBytes = 320 << 10;
-// Of one service.
-inline constexpr size_t kMaxWorkers = 256;
 // How many frames a subscriber has room for until it asks for more.
 inline constexpr uint32_t kFirstRoom = 2;
 

@@ -12,5 +12,6 @@ target_link_libraries(tensorbroker_shm PUBLIC
 add_subdirectory(cuda)
 add_subdirectory(layout)
 add_subdirectory(os)
+add_subdirectory(service)
 add_subdirectory(stream)
 add_subdirectory(vulkan)

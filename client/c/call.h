@@ -9,6 +9,8 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -63,6 +65,20 @@ tb_status GiveHandle(Handle** out, const Make& make) {
   });
 }
 
+// Like GiveHandle for a vector, whose items go to the array `out`.
+template <typename Handle, typename Make>
+tb_status GiveHandles(Handle** out, size_t* count, const Make& make) {
+  return Run([&] {
+    auto items = make();
+    if (!items.ok()) return items.status();
+    std::vector<std::unique_ptr<Handle>> handles;
+    handles.reserve(items->size());
+    for (auto& item : *items) handles.emplace_back(new Handle{std::move(item)});
+    for (std::unique_ptr<Handle>& handle : handles) out[(*count)++] = handle.release();
+    return absl::OkStatus();
+  });
+}
+
 // Like GiveValue, for a span of borrowed bytes. `size` may be null.
 template <typename Void, typename Borrow>
 tb_status GiveBytes(Void** data, size_t* size, const Borrow& borrow) {
@@ -96,6 +112,14 @@ char* NewString(std::string_view text);
   TB_REQUIRE(out);          \
   *(out) = nullptr
 
+// The same for a call that gives a batch.
+#define TB_REQUIRE_BATCH(out, count, wait_ns, timeout_ns) \
+  TB_REQUIRE(count);                                      \
+  *(count) = 0;                                           \
+  TB_REQUIRE(out);                                        \
+  TB_REQUIRE_TIME(wait_ns);                               \
+  TB_REQUIRE_TIME(timeout_ns)
+
 #define TB_REQUIRE_ARRAY(pointer, count)    \
   if ((pointer) == nullptr && (count) != 0) \
   return ::tensorbroker::c::NullArgument(__func__, #pointer)
@@ -103,6 +127,13 @@ char* NewString(std::string_view text);
 #define TB_REQUIRE_THAT(condition, number, wanted) \
   if (!(condition))                                \
   return ::tensorbroker::c::BadArgument(__func__, #number, static_cast<int64_t>(number), wanted)
+
+#define TB_REQUIRE_PARTS(parts, count)                                         \
+  TB_REQUIRE_ARRAY(parts, count);                                              \
+  TB_REQUIRE_THAT((count) <= ::tensorbroker::kMaxParts, count, "at most 256"); \
+  for (size_t index = 0; index < (count); ++index)                             \
+    if ((parts)[index] == nullptr)                                             \
+  return ::tensorbroker::c::NullArgument(__func__, #parts "[index]")
 
 // Refuses a negative time: in other APIs -1 often means for ever, but the C++ library would take it
 // for 0.

@@ -164,6 +164,16 @@ decltype(Options::value) ValueOrDefault(const Options* options) {
   return options->value;
 }
 
+inline absl::StatusOr<std::vector<Frame>> FramesOf(absl::Span<const tb_tensorset* const> parts) {
+  std::vector<Frame> frames;
+  for (const tb_tensorset* part : parts) {
+    absl::StatusOr<Frame> frame = Frame::From(part->get());
+    if (!frame.ok()) return frame.status();
+    frames.push_back(*std::move(frame));
+  }
+  return frames;
+}
+
 }  // namespace tensorbroker::c
 
 #endif  // TENSORBROKER_CLIENT_C_HANDLES_H_

@@ -109,19 +109,13 @@ tb_status tb_publisher_forward_parts(tb_publisher* publisher, const tb_tensorset
                                      size_t count, tb_loan** tensors, const tb_metadata* metadata,
                                      const tb_publish_options* options, uint64_t* sequence) {
   TB_REQUIRE(publisher);
-  TB_REQUIRE_ARRAY(parts, count);
-  TB_REQUIRE_THAT(count <= tensorbroker::kMaxParts, count, "at most 256");
-  for (size_t index = 0; index < count; ++index) TB_REQUIRE(parts[index]);
+  TB_REQUIRE_PARTS(parts, count);
   if (tensors != nullptr) TB_REQUIRE(*tensors);
-  return ForwardWith(
-      tensors, metadata, options, sequence, [&](const auto& all) -> absl::StatusOr<uint64_t> {
-        std::vector<tensorbroker::Frame> frames;
-        for (const tb_tensorset* part : absl::MakeSpan(parts, count)) {
-          TB_ASSIGN_OR_RETURN(tensorbroker::Frame frame, tensorbroker::Frame::From(part->get()));
-          frames.push_back(std::move(frame));
-        }
-        return publisher->value->Forward(frames, all);
-      });
+  return ForwardWith(tensors, metadata, options, sequence,
+                     [&](const auto& all) -> absl::StatusOr<uint64_t> {
+                       TB_ASSIGN_OR_RETURN(const auto frames, c::FramesOf({parts, count}));
+                       return publisher->value->Forward(frames, all);
+                     });
 }
 
 tb_status tb_publisher_set_layout(tb_publisher* publisher, const tb_layout* layout) {

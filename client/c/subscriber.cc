@@ -55,6 +55,16 @@ tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, t
                        [&] { return subscriber->value->Receive(absl::Nanoseconds(timeout_ns)); });
 }
 
+tb_status tb_subscriber_receive_batch(tb_subscriber* subscriber, size_t most, int64_t wait_ns,
+                                      int64_t timeout_ns, tb_frame** out, size_t* count) {
+  TB_REQUIRE_BATCH(out, count, wait_ns, timeout_ns);
+  TB_REQUIRE(subscriber);
+  return c::GiveHandles(out, count, [&] {
+    return subscriber->value->ReceiveBatch(most, absl::Nanoseconds(wait_ns),
+                                           absl::Nanoseconds(timeout_ns));
+  });
+}
+
 tb_status tb_subscriber_take(tb_subscriber* subscriber, uint64_t sequence, tb_frame** out) {
   TB_REQUIRE_OUT(out);
   TB_REQUIRE(subscriber);
@@ -142,6 +152,19 @@ tb_status tb_prefix_subscriber_receive(tb_prefix_subscriber* subscriber, int64_t
   TB_REQUIRE_TIME(timeout_ns);
   return c::GiveHandle(out,
                        [&] { return subscriber->value->Receive(absl::Nanoseconds(timeout_ns)); });
+}
+
+tb_status tb_prefix_subscriber_receive_batch(tb_prefix_subscriber* subscriber, size_t most,
+                                             int64_t wait_ns, int64_t timeout_ns,
+                                             bool newest_of_each, tb_frame** out, size_t* count) {
+  using tensorbroker::Batch;
+  TB_REQUIRE_BATCH(out, count, wait_ns, timeout_ns);
+  TB_REQUIRE(subscriber);
+  return c::GiveHandles(out, count, [&] {
+    return subscriber->value->ReceiveBatch(most, absl::Nanoseconds(wait_ns),
+                                           absl::Nanoseconds(timeout_ns),
+                                           newest_of_each ? Batch::kNewestOfEach : Batch::kInOrder);
+  });
 }
 
 tb_status tb_prefix_subscriber_receive_event(tb_prefix_subscriber* subscriber, int64_t timeout_ns,

@@ -78,7 +78,6 @@ void StreamMetrics::AddTo(prometheus::Registry& registry, const v1::ListStreamsR
   int omitted = 0;
   Stages stages;
   for (const v1::StreamInfo& stream : list.streams()) {
-    if (!stream.service().empty()) continue;  // Its name is new for each caller.
     if (++shown > kMaxStreamSeries) {
       ++omitted;
       continue;

@@ -8,14 +8,16 @@
 #include "client/src/convert.h"
 #include "client/src/guard.h"
 #include "client/src/memory/broker_storage.h"
-#include "client/src/patterns/caller_core.h"
-#include "client/src/patterns/server_core.h"
+#include "client/src/patterns/stream_set.h"
+#include "client/src/service/caller_core.h"
+#include "client/src/service/server_core.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/publisher_control.h"
 #include "client/src/stream/subscriber_control.h"
 #include "client/src/tensor/clone.h"
 #include "client/src/tensor/lazy_storage.h"
 #include "proto/layout_codec.h"
+#include "proto/wire.h"
 #include "shm/runtime_dir.h"
 #include "shm/text.h"
 
@@ -246,7 +248,7 @@ absl::StatusOr<PrefixSubscriber> Client::SubscribeAll(std::string_view prefix,
   return internal::Guard([&]() -> absl::StatusOr<PrefixSubscriber> {
     if (!prefix.empty()) TB_RETURN_IF_ERROR(wire::CheckName(prefix));
     TB_ASSIGN_OR_RETURN(auto set, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
-      return internal::StreamSet::Create(session, {.prefix = std::string(prefix), .seat = options});
+      return internal::StreamSet::Create(session, prefix, options);
     }));
     TB_RETURN_IF_ERROR(set->AwaitAdmissions());
     return PrefixSubscriber(std::move(set));
@@ -255,7 +257,7 @@ absl::StatusOr<PrefixSubscriber> Client::SubscribeAll(std::string_view prefix,
 
 absl::StatusOr<Server> Client::Serve(std::string_view name, const ServeOptions& options) const {
   return internal::Guard([&]() -> absl::StatusOr<Server> {
-    TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
     TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
       return internal::ServerCore::Create(session, name, options);
     }));
@@ -266,7 +268,7 @@ absl::StatusOr<Server> Client::Serve(std::string_view name, const ServeOptions& 
 absl::StatusOr<Caller> Client::CreateCaller(std::string_view name,
                                             const CallerOptions& options) const {
   return internal::Guard([&]() -> absl::StatusOr<Caller> {
-    TB_RETURN_IF_ERROR(internal::CheckServiceName(name));
+    TB_RETURN_IF_ERROR(wire::CheckName(name));
     TB_ASSIGN_OR_RETURN(auto core, connector_->Run(kNoWait, [&](Session& session, CallTimes) {
       return internal::CallerCore::Create(session, name, options);
     }));

@@ -27,7 +27,7 @@ bool IsParents(const MappedBuffer* buffer) {
 
 bool IsSlot(const StorageRef& storage) {
   if (const auto* const view = StorageAs<ViewStorage>(storage)) return IsSlot(view->parent());
-  return storage->role() == Storage::Role::kLoan || storage->role() == Storage::Role::kFrame;
+  return storage->role() != Storage::Role::kPlain && storage->role() != Storage::Role::kFrameCopy;
 }
 
 }  // namespace

@@ -34,7 +34,10 @@ void Interrupter::Interrupt() {
   if (state_->inherited()) return;
   const std::lock_guard lock(state_->mutex);
   state_->interrupted = true;
-  for (const State::Sleeper& sleeper : state_->sleepers) FutexBump(*sleeper.futex);
+  for (const State::Sleeper& sleeper : state_->sleepers) {
+    if (sleeper.futex != nullptr) FutexBump(*sleeper.futex);
+    if (sleeper.eventfd != -1) eventfd_write(sleeper.eventfd, 1);
+  }
   if (state_->event.valid()) eventfd_write(state_->event.get(), 1);
 }
 

@@ -225,7 +225,7 @@ absl::StatusOr<BlockPlan> Ledger::PlanBlock(const v1::StreamRecord& stream,
   }
   const auto& [uid, slots] =
       *std::ranges::max_element(unpaid, {}, [](const auto& each) { return each.second; });
-  if (own <= 0 && slots > 0 && stream.service().empty()) block.payer = uid;
+  if (own <= 0 && slots > 0) block.payer = uid;
   return BlockPlan{block};
 }
 
@@ -256,10 +256,9 @@ void Ledger::NoteCommitted(const v1::StreamRecord& stream, absl::Span<const uint
   for (const v1::ObjectRecord& buffer : buffers) {
     const v1::ObjectRecord* const present = Find(tables().objects, buffer.id());
     if (present == nullptr) continue;
-    v1::Change change = ChangeOf(*present);
-    *change.mutable_object()->mutable_backing() = buffer.backing();
-    change.set_update(true);
-    Note(std::move(change));
+    v1::ObjectRecord object = *present;
+    *object.mutable_backing() = buffer.backing();
+    Update(std::move(object));
   }
   v1::StreamRecord revised = Revise(stream);
   for (const uint64_t id : blocks) {
@@ -317,9 +316,7 @@ void Ledger::SetPayer(ObjectId id, uid_t payer) {
   v1::ObjectRecord object = tables().objects.at(id);
   if (object.payer() == payer) return;
   object.set_payer(payer);
-  v1::Change change = ChangeOf(std::move(object));
-  change.set_update(true);
-  Note(std::move(change));
+  Update(std::move(object));
 }
 
 }  // namespace tensorbroker::daemon

@@ -41,11 +41,14 @@ struct PlannedBlock {
 
 using BlockPlan = std::vector<PlannedBlock>;
 
-// By rising id.
-inline auto BlocksOf(const Tables& tables, const v1::StreamRecord& stream) {
-  return std::ranges::subrange(tables.blocks.lower_bound({stream.id(), 0}),
-                               tables.blocks.upper_bound({stream.id(), UINT64_MAX})) |
+// Those of a stream or a channel, by rising id.
+inline auto BlocksOf(const Tables& tables, uint64_t owner) {
+  return std::ranges::subrange(tables.blocks.lower_bound({owner, 0}),
+                               tables.blocks.upper_bound({owner, UINT64_MAX})) |
          std::views::values;
+}
+inline auto BlocksOf(const Tables& tables, const v1::StreamRecord& stream) {
+  return BlocksOf(tables, stream.id());
 }
 
 inline bool IsActive(const v1::BlockRecord& block) {

@@ -24,30 +24,40 @@ bool Ledger::IsPassive(HoldKey seat) const {
 }
 
 absl::StatusOr<const v1::StreamRecord*> Ledger::CheckUpstream(
-    ClientId client, const v1::StreamRecord& forwarding,
-    const v1::SubscribeRequest& request) const {
+    ClientId client, const v1::SubscribeRequest& request) const {
   if (request.hops() == 0 || request.hops() > stream::kMaxHops ||
       request.delivery() != v1::DELIVERY_LATEST || request.backlog() != 0) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a seat upstream needs 1 to %d hops, latest delivery and no backlog", stream::kMaxHops));
   }
-  // A publisher that names a stream which it may not read could have its own readers pass that on.
-  const auto forwarder_reads = [&](const v1::StreamRecord& upstream) {
-    const std::optional<HoldKey> forwarder = records_.AttachedTo(forwarding.name()).publisher;
-    return (forwarder && AccessTo(upstream, forwarder->client)) ||
-           upstream.owner() == forwarding.payer() ||
-           std::ranges::any_of(SeatsOf(upstream), [&](HoldKey seat) {
-             return ProcessOf(seat.client).uid() == forwarding.payer();
-           });
-  };
+  // A sender that names a stream which it may not read could have its own readers pass that on.
   const v1::StreamRecord* const upstream = FindStream(request.upstream());
-  if (upstream == nullptr || !upstream->service().empty() || !forwarder_reads(*upstream)) {
+  if (upstream == nullptr || !SenderReads(client, request, *upstream)) {
     return absl::NotFoundError(
-        absl::StrFormat("the publisher of stream %s reads no stream whose id is %d",
-                        Quote(forwarding.name()), request.upstream()));
+        absl::StrFormat("the %s %s reads no stream whose id is %d",
+                        request.channel() != 0 ? "caller of service" : "publisher of stream",
+                        Quote(request.name()), request.upstream()));
   }
   TB_RETURN_IF_ERROR(RequireReader(*upstream, client));
   return upstream;
+}
+
+bool Ledger::SenderReads(ClientId client, const v1::SubscribeRequest& request,
+                         const v1::StreamRecord& upstream) const {
+  if (request.channel() != 0) {
+    const Members& members = records_.MembersOf(request.name());
+    const HoldKey* const caller = Find(members.channels, request.channel());
+    const auto is_its_own = [client](const auto& worker) { return worker.second.client == client; };
+    return caller != nullptr && std::ranges::any_of(members.workers, is_its_own) &&
+           AccessTo(upstream, caller->client);
+  }
+  const v1::StreamRecord& forwarding = tables().streams.at(request.name());
+  const std::optional<HoldKey> forwarder = records_.AttachedTo(forwarding.name()).publisher;
+  return (forwarder && AccessTo(upstream, forwarder->client)) ||
+         upstream.owner() == forwarding.payer() ||
+         std::ranges::any_of(SeatsOf(upstream), [&](HoldKey seat) {
+           return ProcessOf(seat.client).uid() == forwarding.payer();
+         });
 }
 
 void Ledger::LetSeatLinger(HoldKey seat) {

@@ -125,9 +125,10 @@ void Ledger::PutHandle(HoldKey key, ViewId view, v1::Access access, uint64_t gen
 void Ledger::DropHold(HoldKey key) {
   const v1::HoldRecord* found = Find(tables().holds, key);
   if (found == nullptr) return;
-  const std::string stream = StreamOf(*found);
-  Erase(*found);
-  if (!stream.empty()) AttachmentsChanged(stream);
+  const v1::HoldRecord hold = *found;
+  Erase(hold);
+  if (!StreamOf(hold).empty()) AttachmentsChanged(StreamOf(hold));
+  if (!ServiceOf(hold).empty()) MemberLeft(hold);
 }
 
 void Ledger::PutObjects(NewObjects objects) {
@@ -211,6 +212,7 @@ absl::StatusOr<const v1::HoldRecord::Handle*> Ledger::HandleOf(HoldKey hold) con
 
 absl::StatusOr<v1::Access> Ledger::Authorize(HoldKey hold, ObjectId object) const {
   const v1::HoldRecord* record = Find(tables().holds, hold);
+  if (record != nullptr && !ServiceOf(*record).empty()) return AuthorizeMember(*record, object);
   if (record != nullptr && !record->has_handle()) return AuthorizeAttachment(*record, object);
   if (record != nullptr &&
       absl::c_linear_search(tables().views.at(record->handle().view()).buffers(), object)) {

@@ -54,10 +54,14 @@ class Ledger {
   }
   Rights RightsOf(const v1::NameRecord& name) const { return {name, rules_.For(name.name())}; }
   Rights RightsOf(const v1::StreamRecord& stream) const {
-    return {stream, rules_.For(stream.service().empty() ? stream.name() : stream.service())};
+    return {stream, rules_.For(stream.name())};
+  }
+  Rights RightsOf(const v1::ServiceRecord& service) const {
+    return {service, rules_.For(service.name())};
   }
   int64_t Now() const { return clock_(); }
   uint64_t NewId() { return next_id_++; }
+  uint64_t next_id() const { return next_id_; }
 
   // What has changed since the last call.
   v1::ChangeSet TakeChanges();
@@ -113,6 +117,12 @@ class Ledger {
   absl::StatusOr<const v1::StreamRecord*> AttachedStream(HoldKey hold) const;
   absl::StatusOr<const v1::StreamRecord*> PublishedStream(HoldKey hold) const;
 
+  std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const {
+    return RightsOf(stream).Of(ProcessOf(client));
+  }
+  // No one pool may take more of its user's budget than this without being asked to.
+  uint64_t QuarterOfBudget(ClientId client) const;
+
   // Seats that only hold forwarded frames: forwarding.cc.
   const v1::StreamRecord* FindStream(uint64_t id) const;
   bool IsPassive(HoldKey seat) const;
@@ -166,11 +176,35 @@ class Ledger {
   absl::Status KeepFrame(ClientId client, const v1::KeepFrameRequest& request,
                          const BlockPlan& replacement);
 
-  // Who may use a stream, and the rules of services: stream_rights.cc.
-  std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const;
-  absl::Status RequireCaller(ClientId client, const std::string& service) const;
-  // Who pays for the board and the pools of a stream that has passed CheckStreamRequest.
-  uid_t PayerFor(ClientId client, const std::string& peer) const;
+  // Services: services.cc. Each `objects` is a board and then a bell.
+
+  // Whether the worker needs a new service, and so its objects.
+  absl::StatusOr<bool> CheckWorker(ClientId client, const v1::ServeRequest& request) const;
+  absl::Status Serve(ClientId client, const v1::ServeRequest& request, NewObjects objects);
+  void CloseWorker(HoldKey worker);
+  // The service that a caller could open a channel to now, or null.
+  const v1::ServiceRecord* CallableService(ClientId client, const std::string& name) const;
+  absl::Status CheckCaller(ClientId client, const v1::OpenChannelRequest& request) const;
+  // It follows that check. A hold with no channel has no objects.
+  void OpenChannel(ClientId client, const v1::OpenChannelRequest& request, NewObjects objects);
+  // A worker's or a caller's hold.
+  absl::StatusOr<const v1::HoldRecord*> MemberOf(HoldKey hold) const;
+  // The caller's hold on a channel that `hold` may use. With 0, that is its own.
+  absl::StatusOr<const v1::HoldRecord*> ChannelFor(HoldKey hold, uint64_t channel) const;
+
+  // A channel's blocks: channels.cc. Each `channel` is a caller's hold in the tables.
+
+  // A block of `count` chunks, with all but its id and its view.
+  absl::StatusOr<v1::BlockRecord> DraftChunks(const v1::HoldRecord& channel, v1::BlockUse use,
+                                              uint32_t count) const;
+  // Gives the block's id.
+  absl::StatusOr<uint64_t> AddChunks(v1::BlockRecord draft, const Layout& layout,
+                                     NewObjects buffers);
+  void DropChunks(const v1::HoldRecord& channel, absl::Span<const uint64_t> blocks,
+                  bool only_replies);
+  absl::StatusOr<const v1::BlockRecord*> CheckKeepMessage(
+      ClientId client, const v1::KeepFrameRequest& request) const;
+  void KeepMessage(HoldKey hold, const v1::BlockRecord& block);
 
   // Streams that an earlier daemon had: adoption.cc.
   absl::Status CheckAdoption(ClientId client, const v1::AdoptStreamRequest& request) const;
@@ -236,22 +270,37 @@ class Ledger {
   absl::StatusOr<v1::StreamRecord> NewStream(ClientId client,
                                              const v1::CreateStreamRequest& request,
                                              const Layout& layout) const;
-  uint64_t QuarterOfBudget(ClientId client) const;
   absl::StatusOr<StreamDraft> DraftTakeover(ClientId client, const v1::StreamRecord& old,
                                             const v1::StreamRecord& wanted,
                                             uint64_t slot_bytes) const;
-  absl::Status CheckServiceStream(ClientId client, const v1::CreateStreamRequest& request) const;
-  absl::Status RequireStreamCreator(ClientId client, const v1::CreateStreamRequest& request) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
-  // The stream that `request` asks for as the upstream of `forwarding`.
+  // The stream that `request` asks for as the upstream of a stream, or of a channel.
   absl::StatusOr<const v1::StreamRecord*> CheckUpstream(ClientId client,
-                                                        const v1::StreamRecord& forwarding,
                                                         const v1::SubscribeRequest& request) const;
+  // Whether whoever sent the frames of that request may read `upstream`.
+  bool SenderReads(ClientId client, const v1::SubscribeRequest& request,
+                   const v1::StreamRecord& upstream) const;
   // Gives the key of the only hold of a new absent client.
   HoldKey AddAbsentClient(v1::Process process, bool lingering = false);
   // After a hold on `stream` has come or gone.
   void AttachmentsChanged(const std::string& stream);
   absl::StatusOr<v1::Access> AuthorizeAttachment(const v1::HoldRecord& hold, ObjectId object) const;
+
+  // The service as a worker's request would leave it. Its id is 0 if it is a new one.
+  absl::StatusOr<v1::ServiceRecord> DraftService(ClientId client,
+                                                 const v1::ServeRequest& request) const;
+  // Shuts out the channels that `service` would not admit now.
+  void ShutOutCallers(const v1::ServiceRecord& service);
+  // After a hold on a service has gone.
+  void MemberLeft(const v1::HoldRecord& hold);
+  absl::StatusOr<v1::Access> AuthorizeMember(const v1::HoldRecord& hold, ObjectId object) const;
+  // Puts an object or a hold that exists already.
+  template <typename Record>
+  void Update(Record record) {
+    v1::Change change = ChangeOf(std::move(record));
+    change.set_update(true);
+    Note(std::move(change));
+  }
 
   uint64_t NeededSlots(const v1::StreamRecord& stream, absl::Span<const HoldKey> seats) const;
   // By user, how many more slots they pay for than their share.

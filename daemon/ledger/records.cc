@@ -23,6 +23,11 @@ v1::Change ChangeOf(v1::TicketRecord record) { return Wrap(record, &v1::Change::
 v1::Change ChangeOf(v1::NameRecord record) { return Wrap(record, &v1::Change::mutable_name); }
 v1::Change ChangeOf(v1::StreamRecord record) { return Wrap(record, &v1::Change::mutable_stream); }
 v1::Change ChangeOf(v1::BlockRecord record) { return Wrap(record, &v1::Change::mutable_block); }
+v1::Change ChangeOf(v1::ServiceRecord record) { return Wrap(record, &v1::Change::mutable_service); }
+
+const std::string& ServiceOf(const v1::HoldRecord& hold) {
+  return hold.has_worker() ? hold.worker().service() : hold.caller().service();
+}
 
 const std::string& StreamOf(const v1::HoldRecord& hold) {
   return hold.has_publisher() ? hold.publisher().stream() : hold.subscriber().stream();
@@ -70,6 +75,8 @@ void Records::Apply(const v1::Change& change) {
     case v1::Change::kBlock:
       return Update(tables_.blocks, {change.block().stream(), change.block().id()}, change.block(),
                     erase);
+    case v1::Change::kService:
+      return Update(tables_.services, change.service().name(), change.service(), erase);
     case v1::Change::RECORD_NOT_SET:
       return;
   }
@@ -84,7 +91,7 @@ v1::ChangeSet Records::Snapshot() const {
     (add_table(tables), ...);
   };
   add(tables_.clients, tables_.watermarks, tables_.objects, tables_.views, tables_.streams,
-      tables_.blocks, tables_.holds, tables_.tickets, tables_.names);
+      tables_.services, tables_.blocks, tables_.holds, tables_.tickets, tables_.names);
   return all;
 }
 
@@ -106,6 +113,17 @@ const Attached& Records::AttachedTo(const std::string& stream) const {
   static const Attached kNobody{};
   const Attached* attached = Find(attached_, stream);
   return attached == nullptr ? kNobody : *attached;
+}
+
+const Members& Records::MembersOf(const std::string& service) const {
+  static const Members kNobody{};
+  const Members* members = Find(members_, service);
+  return members == nullptr ? kNobody : *members;
+}
+
+std::pair<uint64_t, uint64_t> Records::PlaceOf(ObjectId object) const {
+  const auto* const place = Find(places_, object);
+  return place == nullptr ? std::pair<uint64_t, uint64_t>() : *place;
 }
 
 UserCounts Records::CountsOf(uid_t uid) const {
@@ -145,6 +163,7 @@ void Records::Index(const v1::HoldRecord& hold, int sign) {
     counts_[client->process().uid()].holds += sign;
   }
   if (hold.has_handle()) return Refer(hold.handle().view(), sign);
+  if (hold.has_worker() || hold.has_caller()) return IndexMember(hold, sign);
   IndexAttachment(hold, sign);
   if (!hold.has_subscriber()) return;
   const v1::HoldRecord::Subscriber& subscriber = hold.subscriber();
@@ -166,6 +185,39 @@ void Records::IndexAttachment(const v1::HoldRecord& hold, int sign) {
     attached.subscribers.erase(key);
   }
   if (!attached.publisher && attached.subscribers.empty()) attached_.erase(StreamOf(hold));
+}
+
+void Records::IndexMember(const v1::HoldRecord& hold, int sign) {
+  const HoldKey key{hold.client(), hold.id()};
+  Members& members = members_[ServiceOf(hold)];
+  const auto update = [sign](auto& table, const auto& id, const auto& entry) {
+    if (sign > 0) {
+      table.insert(entry);
+    } else {
+      table.erase(id);
+    }
+  };
+  if (const uint64_t channel = hold.caller().channel(); channel != 0) {
+    update(members.channels, channel, std::pair(channel, key));
+    for (const ObjectId id : {hold.caller().board(), hold.caller().bell()}) {
+      Refer(id, sign);
+      Place(id, {channel, 0}, sign);
+    }
+  } else if (hold.has_worker()) {
+    update(members.workers, hold.worker().id(), std::pair(hold.worker().id(), key));
+  } else {
+    update(members.watchers, key, key);
+  }
+  if (members.workers.empty() && members.channels.empty() && members.watchers.empty())
+    members_.erase(ServiceOf(hold));
+}
+
+void Records::Place(ObjectId object, std::pair<uint64_t, uint64_t> place, int sign) {
+  if (sign > 0) {
+    places_[object] = place;
+  } else {
+    places_.erase(object);
+  }
 }
 
 void Records::Index(const v1::TicketRecord& ticket, int sign) {
@@ -191,6 +243,14 @@ void Records::Index(const v1::StreamRecord& stream, int sign) {
 
 void Records::Index(const v1::BlockRecord& block, int sign) {
   if (block.view() != 0) Refer(block.view(), sign);
+  if (const v1::ViewRecord* view = Find(tables_.views, block.view())) {
+    for (const ObjectId buffer : view->buffers()) Place(buffer, {block.stream(), block.id()}, sign);
+  }
+}
+
+void Records::Index(const v1::ServiceRecord& service, int sign) {
+  Refer(service.board(), sign);
+  Refer(service.bell(), sign);
 }
 
 }  // namespace tensorbroker::daemon

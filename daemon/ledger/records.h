@@ -37,8 +37,11 @@ const typename Map::mapped_type* Find(const Map& map, const Key& key) {
   return found == map.end() ? nullptr : &found->second;
 }
 
-// The stream that `hold` is attached to; empty for a hold on buffers.
+// The stream that `hold` is attached to; empty for any other hold.
 const std::string& StreamOf(const v1::HoldRecord& hold);
+
+// The service that `hold` is attached to, or else empty.
+const std::string& ServiceOf(const v1::HoldRecord& hold);
 
 // What a view counts for against the limit on layouts.
 inline uint64_t DescriptionBytes(const v1::ViewRecord& view) {
@@ -58,6 +61,7 @@ v1::Change ChangeOf(v1::TicketRecord record);
 v1::Change ChangeOf(v1::NameRecord record);
 v1::Change ChangeOf(v1::StreamRecord record);
 v1::Change ChangeOf(v1::BlockRecord record);
+v1::Change ChangeOf(v1::ServiceRecord record);
 
 struct Tables {
   std::map<ClientId, v1::ClientRecord> clients;
@@ -69,12 +73,20 @@ struct Tables {
   std::map<std::string, v1::NameRecord> names;
   std::map<std::string, v1::StreamRecord> streams;
   std::map<std::pair<uint64_t, uint64_t>, v1::BlockRecord> blocks;  // By stream and id.
+  std::map<std::string, v1::ServiceRecord> services;
 };
 
 // Who is attached to a stream.
 struct Attached {
   std::optional<HoldKey> publisher;
   std::set<HoldKey> subscribers;
+};
+
+// Who is attached to a service's name.
+struct Members {
+  std::map<uint64_t, HoldKey> workers;   // By id.
+  std::map<uint64_t, HoldKey> channels;  // By id. Some may have been shut out.
+  std::set<HoldKey> watchers;
 };
 
 struct UserCounts {
@@ -99,6 +111,10 @@ class Records {
   const v1::ClientRecord* ClientWithToken(const std::string& token) const;
   std::vector<HoldKey> HoldsOf(ClientId client) const;
   const Attached& AttachedTo(const std::string& stream) const;
+  const std::map<std::string, Members>& members() const { return members_; }
+  const Members& MembersOf(const std::string& service) const;
+  // The stream or channel that has this board, bell or buffer of a block, and that block or else 0.
+  std::pair<uint64_t, uint64_t> PlaceOf(ObjectId object) const;
   UserCounts CountsOf(uid_t uid) const;
   // Tickets by when they end, soonest first.
   const std::set<std::pair<int64_t, std::string>>& expiries() const { return expiries_; }
@@ -119,7 +135,10 @@ class Records {
   void Index(const v1::NameRecord& name, int sign);
   void Index(const v1::StreamRecord& stream, int sign);
   void Index(const v1::BlockRecord& block, int sign);
+  void Index(const v1::ServiceRecord& service, int sign);
   void IndexAttachment(const v1::HoldRecord& hold, int sign);
+  void IndexMember(const v1::HoldRecord& hold, int sign);
+  void Place(ObjectId object, std::pair<uint64_t, uint64_t> place, int sign);
   void Refer(uint64_t id, int sign);
 
   Tables tables_;
@@ -127,6 +146,8 @@ class Records {
   std::vector<uint64_t> unreferenced_;
   absl::flat_hash_map<std::string, ClientId> tokens_;
   std::map<std::string, Attached> attached_;
+  std::map<std::string, Members> members_;
+  absl::flat_hash_map<ObjectId, std::pair<uint64_t, uint64_t>> places_;
   absl::flat_hash_map<uid_t, UserCounts> counts_;
   std::set<std::pair<int64_t, std::string>> expiries_;
   uint64_t buffer_count_ = 0;

@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "daemon/ledger/ledger.h"
 #include "proto/wire.h"
+#include "shm/service/boards.h"
 
 namespace tensorbroker::daemon {
 namespace {
@@ -14,6 +15,10 @@ struct Soundness {
   bool Has(ObjectId id, v1::ObjectRecord::Role role) const {
     const v1::ObjectRecord* object = Find(tables.objects, id);
     return object != nullptr && object->role() == role;
+  }
+
+  bool HasBoard(ObjectId id, uint64_t size) const {
+    return Has(id, v1::ObjectRecord::BOARD) && tables.objects.at(id).size() == size;
   }
 
   bool Of(const v1::HoldWatermark& watermark) const {
@@ -40,9 +45,29 @@ struct Soundness {
                           [this](const auto& pool) { return tables.views.contains(pool.view()); });
   }
 
+  bool Of(const v1::ServiceRecord& service) const {
+    return wire::CheckName(service.name()).ok() &&
+           HasBoard(service.board(), sizeof(service::ServiceBoard)) &&
+           Has(service.bell(), v1::ObjectRecord::EVENT);
+  }
+
+  bool OfMember(const v1::HoldRecord& hold) const {
+    const v1::ClientRecord& client = tables.clients.at(hold.client());
+    if (client.absent() || client.retired() || ServiceOf(hold).empty()) return false;
+    const v1::ServiceRecord* const service = Find(tables.services, ServiceOf(hold));
+    if (hold.has_worker())
+      return service != nullptr && hold.worker().index() < service::kMaxWorkers;
+    const v1::HoldRecord::Caller& caller = hold.caller();
+    return caller.channel() == 0 ||
+           ((caller.shut_out() || (service != nullptr && service->id() == caller.service_id())) &&
+            HasBoard(caller.board(), sizeof(service::CallBoard)) &&
+            Has(caller.bell(), v1::ObjectRecord::EVENT));
+  }
+
   bool Of(const v1::HoldRecord& hold) const {
     if (!tables.clients.contains(hold.client())) return false;
     if (hold.has_handle()) return tables.views.contains(hold.handle().view());
+    if (hold.has_worker() || hold.has_caller()) return OfMember(hold);
     const v1::ClientRecord& client = tables.clients.at(hold.client());
     if (!tables.streams.contains(StreamOf(hold))) return false;
     if (hold.has_publisher()) {
@@ -82,6 +107,7 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   EraseIf(tables().objects, [&](const v1::ObjectRecord& object) { return !present(object); });
   EraseIf(tables().views, unsound);
   EraseIf(tables().streams, unsound);
+  EraseIf(tables().services, unsound);
   EraseIf(tables().holds, unsound);
   EraseIf(tables().watermarks, unsound);
   EraseIf(tables().tickets, unsound);
@@ -92,6 +118,13 @@ void Ledger::Repair(absl::FunctionRef<bool(const v1::ObjectRecord&)> present) {
   });
   std::set<uint64_t> streams;
   for (const auto& [name, stream] : tables().streams) streams.insert(stream.id());
+  for (const auto& [name, members] : records_.members()) {
+    for (const auto& [channel, hold] : members.channels) streams.insert(channel);
+  }
+  EraseIf(tables().services, [this](const v1::ServiceRecord& service) {
+    const Members& members = records_.MembersOf(service.name());
+    return members.workers.empty() && members.channels.empty();
+  });
   EraseIf(tables().blocks, [&](const v1::BlockRecord& block) {
     return !streams.contains(block.stream()) ||
            (!tables().views.contains(block.view()) && (block.view() != 0 || !block.retired()));

@@ -85,6 +85,21 @@ absl::StatusOr<v1::Permissions> Rights::Updated(const v1::Process& process,
                       owner_, Quote(name_)));
 }
 
+v1::Permissions Rights::Joined(const v1::Process& process, const v1::Permissions& wanted) const {
+  if (IsOwnedBy(process) && !SamePermissions(wanted, {})) return wanted;
+  const auto add = [](const auto& ids, auto& to) {
+    for (const uint32_t id : ids) {
+      if (!absl::c_linear_search(to, id)) to.Add(id);
+    }
+  };
+  v1::Permissions joined = permissions_;
+  add(wanted.readers().users(), *joined.mutable_readers()->mutable_users());
+  add(wanted.readers().groups(), *joined.mutable_readers()->mutable_groups());
+  add(wanted.writers().users(), *joined.mutable_writers()->mutable_users());
+  add(wanted.writers().groups(), *joined.mutable_writers()->mutable_groups());
+  return joined;
+}
+
 absl::StatusOr<v1::Permissions> Rights::Replaced(const v1::Process& process,
                                                  const v1::Permissions& wanted) const {
   if (IsOwnedBy(process)) return wanted;

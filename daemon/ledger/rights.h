@@ -18,7 +18,7 @@ namespace tensorbroker::daemon {
 // The owner and the lists of a name or a stream, and the operator's rule for it.
 class Rights {
  public:
-  // Borrows from `record`, a NameRecord or a StreamRecord.
+  // Borrows from `record`, which is that of a name, a stream or a service.
   template <typename Record>
   Rights(const Record& record, Rule rule)
       : name_(record.name()),
@@ -37,6 +37,9 @@ class Rights {
   // them, so that a swap locks no reader out. Only the owner and root may change them.
   absl::StatusOr<v1::Permissions> Updated(const v1::Process& process,
                                           const v1::Permissions& wanted) const;
+
+  // The same for a worker that joins others. The lists of one that is not the owner's are added.
+  v1::Permissions Joined(const v1::Process& process, const v1::Permissions& wanted) const;
 
   // The same for a publisher that takes a stream over. Only the readers that it lists see its
   // frames, and the writers are for the owner to say.

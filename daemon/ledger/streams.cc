@@ -44,8 +44,7 @@ absl::Status Ledger::CheckStreamRequest(ClientId client,
                                                       geometry.metadata_bytes(),
                                                       stream::kMaxMetadataBytes));
   }
-  TB_RETURN_IF_ERROR(RequireStreamCreator(client, request));
-  TB_RETURN_IF_ERROR(CheckServiceStream(client, request));
+  TB_RETURN_IF_ERROR(RequireCreator(rules_.For(request.name()), ProcessOf(client), request.name()));
   return wire::ToGeometry(geometry).status();
 }
 
@@ -62,7 +61,7 @@ absl::StatusOr<v1::StreamRecord> Ledger::NewStream(ClientId client,
   v1::StreamRecord stream;
   stream.set_name(request.name());
   stream.set_owner(ProcessOf(client).uid());
-  stream.set_payer(PayerFor(client, request.peer()));
+  stream.set_payer(stream.owner());
   *stream.mutable_permissions() = request.permissions();
   *stream.mutable_geometry() = request.geometry();
   *stream.mutable_memory() = request.memory();
@@ -70,9 +69,6 @@ absl::StatusOr<v1::StreamRecord> Ledger::NewStream(ClientId client,
   TB_RETURN_IF_ERROR(CheckEncodedSize(stream.layout().size()));
   stream.set_imported(request.offer() != 0);
   stream.set_since(Now());
-  stream.set_service(request.service());
-  stream.set_peer(request.peer());
-  if (!request.peer().empty()) stream.set_peer_id(tables().streams.at(request.peer()).id());
   return stream;
 }
 
@@ -89,6 +85,10 @@ absl::StatusOr<StreamDraft> Ledger::DraftStream(ClientId client,
   return DraftTakeover(client, *old, stream, layout.total_bytes());
 }
 
+absl::Status Ledger::RequireReader(const v1::StreamRecord& stream, ClientId client) const {
+  return RightsOf(stream).Require(ProcessOf(client), v1::ACCESS_READ, "subscribe to");
+}
+
 uint64_t Ledger::QuarterOfBudget(ClientId client) const {
   return std::min(limits_.bytes, limits_.Of(ProcessOf(client).uid()).bytes) / 4;
 }
@@ -99,10 +99,6 @@ absl::StatusOr<StreamDraft> Ledger::DraftTakeover(ClientId client, const v1::Str
   const Rights rights = RightsOf(old);
   const v1::Process& process = ProcessOf(client);
   TB_RETURN_IF_ERROR(rights.Require(process, v1::ACCESS_READ_WRITE, "publish to"));
-  if (!old.service().empty() || !wanted.service().empty()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "stream %s exists, and the streams of a service are never taken over", Quote(old.name())));
-  }
   if (const std::optional<HoldKey> publisher = records_.AttachedTo(old.name()).publisher) {
     return absl::AlreadyExistsError(absl::StrFormat("stream %s has a publisher already: %s",
                                                     Quote(old.name()),
@@ -198,13 +194,13 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::CheckSubscriber(
     return absl::InvalidArgumentError(
         absl::StrFormat("delivery %d is unknown", request.delivery()));
   }
+  if (request.channel() != 0) return CheckUpstream(client, request);
   const v1::StreamRecord* stream = Find(tables().streams, request.name());
   if (stream == nullptr) {
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));
   }
   TB_RETURN_IF_ERROR(RequireReader(*stream, client));
-  if (request.upstream() != 0 || request.hops() != 0)
-    return CheckUpstream(client, *stream, request);
+  if (request.upstream() != 0 || request.hops() != 0) return CheckUpstream(client, request);
   TB_RETURN_IF_ERROR(CheckDelivery(*stream, request.delivery()));
   return stream;
 }
@@ -265,9 +261,7 @@ absl::Status Ledger::UpdateSeat(ClientId client, const v1::UpdateSeatRequest& re
   if (room != seat.room()) seat.set_room_version(NewId());
   seat.set_room(room);
   seat.set_epoch(epoch);
-  v1::Change change = ChangeOf(std::move(record));
-  change.set_update(true);
-  Note(std::move(change));
+  Update(std::move(record));
   AttachmentsChanged(std::string(stream.name()));
   return absl::OkStatus();
 }
@@ -285,7 +279,7 @@ void Ledger::AttachmentsChanged(const std::string& stream) {
 
 absl::StatusOr<const v1::StreamRecord*> Ledger::AttachedStream(HoldKey hold) const {
   const v1::HoldRecord* record = Find(tables().holds, hold);
-  if (record == nullptr || record->has_handle()) {
+  if (record == nullptr || StreamOf(*record).empty()) {
     return absl::NotFoundError(absl::StrFormat("hold %d is on no stream", hold.id));
   }
   return &tables().streams.at(StreamOf(*record));

@@ -1,5 +1,6 @@
 #include "daemon/memory/object_manager.h"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -19,7 +20,8 @@ namespace {
 constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 
 Demand DemandOf(const v1::ObjectRecord& record) {
-  const bool is_memory = record.role() != v1::ObjectRecord::DOORBELL;
+  const bool is_memory =
+      record.role() != v1::ObjectRecord::DOORBELL && record.role() != v1::ObjectRecord::EVENT;
   const uint64_t bytes =
       std::max<uint64_t>({RoundToPages(record.size()), record.backing().huge_page_bytes(),
                           record.backing().cuda().allocation_size()});
@@ -120,9 +122,13 @@ absl::StatusOr<std::vector<v1::ObjectRecord>> ObjectManager::Make(
       demand.uid = *order.first_payer;
       if (CheckRoom(demand).ok()) record.set_payer(demand.uid);
     }
-    status = record.role() == v1::ObjectRecord::DOORBELL && !order.offered
-                 ? MakeDoorbellEnd(record, other_end)
-                 : MakeMemory(order, round_up, record);
+    if (record.role() == v1::ObjectRecord::DOORBELL && !order.offered) {
+      status = MakeDoorbellEnd(record, other_end);
+    } else if (record.role() == v1::ObjectRecord::EVENT) {
+      status = MakeEvent(record);
+    } else {
+      status = MakeMemory(order, round_up, record);
+    }
     if (!status.ok()) break;
     made.push_back(std::move(record));
   }
@@ -225,6 +231,12 @@ absl::Status ObjectManager::MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& 
     if (shutdown(end.get(), SHUT_RD) != 0) return SystemError("shutdown");
   }
   return Keep(record, std::move(end), std::move(charge));
+}
+
+absl::Status ObjectManager::MakeEvent(v1::ObjectRecord& record) {
+  TB_ASSIGN_OR_RETURN(Charge charge, Reserve(DemandOf(record)));
+  TB_ASSIGN_OR_RETURN(UniqueFd fd, OwnFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  return Keep(record, std::move(fd), std::move(charge));
 }
 
 absl::Status ObjectManager::Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge) {

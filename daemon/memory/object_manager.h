@@ -96,6 +96,7 @@ class ObjectManager {
   absl::StatusOr<std::vector<v1::ObjectRecord>> Commit(const std::vector<Order>& orders);
   absl::Status Import(const OfferedFd& offered, v1::ObjectRecord& record);
   absl::Status MakeDoorbellEnd(v1::ObjectRecord& record, UniqueFd& other_end);
+  absl::Status MakeEvent(v1::ObjectRecord& record);
   absl::Status Keep(v1::ObjectRecord& record, UniqueFd fd, Charge charge);
   Object ObjectOf(const v1::ObjectRecord& record, ObjectStore::Entry fd, Charge charge);
   // These two need the lock.

@@ -37,6 +37,7 @@ v1::Block BlockFrom(const Tables& tables, const v1::BlockRecord& record) {
   block.set_use(record.use());
   block.set_epoch(record.epoch());
   block.set_retired(record.retired());
+  *block.mutable_memory() = record.memory();
   return block;
 }
 
@@ -52,6 +53,61 @@ v1::Seat SeatFrom(const Ledger& ledger, const v1::HoldRecord& hold) {
   seat.set_lingering(ledger.tables().clients.at(hold.client()).lingering());
   seat.set_process(Describe(ledger.ProcessOf(hold.client())));
   return seat;
+}
+
+// It describes the blocks whose ids are `since` or later.
+v1::ServiceTable::Channel ChannelFrom(const Tables& tables, const v1::HoldRecord::Caller& caller,
+                                      uint64_t since) {
+  v1::ServiceTable::Channel channel;
+  channel.set_id(caller.channel());
+  channel.set_board(caller.board());
+  channel.set_bell(caller.bell());
+  for (const v1::BlockRecord& block : BlocksOf(tables, caller.channel())) {
+    channel.add_block_ids(block.id());
+    if (block.id() >= since) *channel.add_blocks() = BlockFrom(tables, block);
+  }
+  return channel;
+}
+
+void DescribeToWorker(const Ledger& ledger, const v1::HoldRecord::Worker& worker, uint64_t since,
+                      v1::ServiceTable& table) {
+  const v1::ServiceRecord& service = ledger.tables().services.at(worker.service());
+  table.set_service(service.id());
+  table.set_board(service.board());
+  table.set_bell(service.bell());
+  table.set_owner(service.owner());
+  *table.mutable_permissions() = service.permissions();
+  table.set_worker(worker.id());
+  table.set_index(worker.index());
+  for (const auto& [id, key] : ledger.records().MembersOf(service.name()).channels) {
+    const v1::HoldRecord::Caller& caller = ledger.tables().holds.at(key).caller();
+    if (caller.shut_out()) continue;
+    table.add_channel_ids(id);
+    if (caller.version() >= since)
+      *table.add_channels() = ChannelFrom(ledger.tables(), caller, UINT64_MAX);
+  }
+}
+
+void DescribeToCaller(const Ledger& ledger, const v1::HoldRecord& hold, uint64_t since,
+                      v1::ServiceTable& table) {
+  const v1::HoldRecord::Caller& caller = hold.caller();
+  *table.add_channels() = ChannelFrom(ledger.tables(), caller, since);
+  table.set_request_bytes(ledger.QuarterOfBudget(hold.client()));
+  const v1::ServiceRecord* const service = Find(ledger.tables().services, caller.service());
+  if (service == nullptr || service->id() != caller.service_id()) return;
+  bool limited = true;
+  for (const auto& [id, key] : ledger.records().MembersOf(service->name()).workers) {
+    const v1::HoldRecord::Worker& worker = ledger.tables().holds.at(key).worker();
+    table.add_workers(id);
+    if (worker.closing() || caller.shut_out()) continue;
+    table.set_serving(table.serving() + 1);
+    table.set_max_outstanding(table.max_outstanding() + worker.max_outstanding());
+    limited &= worker.max_outstanding() != 0;
+  }
+  if (!limited) table.clear_max_outstanding();
+  if (caller.shut_out()) return;
+  table.set_service(service->id());
+  table.set_board(service->board());
 }
 
 // A page of the records that `describe` gives an entry for.
@@ -93,7 +149,6 @@ absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold) 
   v1::Attachment attachment;
   attachment.set_stream(stream->id());
   attachment.set_name(stream->name());
-  attachment.set_of_service(!stream->service().empty());
   attachment.set_since(stream->since());
   *attachment.mutable_table() = *TableOf(ledger, hold, /*since=*/0);
   if (const v1::HoldRecord& record = ledger.tables().holds.at(hold); record.has_publisher()) {
@@ -135,6 +190,24 @@ absl::StatusOr<v1::Table> TableOf(const Ledger& ledger, HoldKey hold, uint64_t s
   return table;
 }
 
+absl::StatusOr<v1::ServiceTable> ServiceTableOf(const Ledger& ledger, HoldKey hold, uint64_t since,
+                                                uint64_t channel) {
+  TB_ASSIGN_OR_RETURN(const v1::HoldRecord* const member, ledger.MemberOf(hold));
+  v1::ServiceTable table;
+  table.set_version(ledger.next_id());
+  if (member->has_worker() && channel != 0) {
+    TB_ASSIGN_OR_RETURN(const v1::HoldRecord* const caller, ledger.ChannelFor(hold, channel));
+    *table.add_channels() = ChannelFrom(ledger.tables(), caller->caller(), since);
+  } else if (member->has_worker()) {
+    DescribeToWorker(ledger, member->worker(), since, table);
+  } else if (member->caller().channel() != 0) {
+    DescribeToCaller(ledger, *member, since, table);
+  } else if (const auto* const service = ledger.CallableService(hold.client, ServiceOf(*member))) {
+    table.set_service(service->id());
+  }
+  return table;
+}
+
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request) {
   using Entry = v1::ListResponse::Entry;
   const auto describe_name = [&](const v1::NameRecord& name, Entry& entry) {
@@ -147,12 +220,11 @@ v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRe
   };
   const auto describe_stream = [&](const v1::StreamRecord& stream, Entry& entry) {
     const std::optional<v1::Access> most = ledger.AccessTo(stream, client);
-    if (!most || stream.service() != request.service()) return false;
+    if (!most) return false;
     if (request.describe() && stream.name() != request.prefix()) return false;
     entry.set_generation(stream.id());
     entry.set_access(*most);
     entry.set_since(stream.since());
-    entry.set_peer(stream.peer_id());
     entry.set_publishers(stream.publishers());
     if (const auto publisher = ledger.records().AttachedTo(stream.name()).publisher) {
       entry.set_published(true);

@@ -16,6 +16,9 @@ absl::StatusOr<v1::Grant> GrantOf(const Ledger& ledger, HoldKey hold);
 absl::StatusOr<v1::Attachment> AttachmentOf(const Ledger& ledger, HoldKey hold);
 absl::StatusOr<v1::Table> TableOf(const Ledger& ledger, HoldKey hold, uint64_t since);
 
+// `since` and `channel` are as in UpdateServiceRequest.
+absl::StatusOr<v1::ServiceTable> ServiceTableOf(const Ledger& ledger, HoldKey hold, uint64_t since,
+                                                uint64_t channel);
 v1::ListResponse ListFor(const Ledger& ledger, ClientId client, const v1::ListRequest& request);
 
 }  // namespace tensorbroker::daemon

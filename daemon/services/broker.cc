@@ -92,8 +92,6 @@ absl::StatusOr<v1::UnbindResponse> Broker::Unbind(Ledger& ledger, ClientId clien
 
 absl::StatusOr<v1::ListResponse> Broker::List(const Ledger& ledger, ClientId client,
                                               const v1::ListRequest& request) {
-  if (!request.service().empty())
-    TB_RETURN_IF_ERROR(ledger.RequireCaller(client, request.service()));
   if (request.watch() != 0) {
     TB_RETURN_IF_ERROR(links_.Of(ledger, client).WatchStreams(request.watch(), request.prefix()));
   }

@@ -51,6 +51,14 @@ class Broker {
   void ReclaimSeat(Transaction& transaction, ClientId client, const v1::ReclaimSeatRequest& request,
                    const Reply<v1::Attachment>& reply);
 
+  // Services: broker_services.cc.
+  void Serve(Transaction& transaction, ClientId client, const v1::ServeRequest& request,
+             const Reply<v1::ServiceTable>& reply);
+  void OpenChannel(Transaction& transaction, ClientId client, const v1::OpenChannelRequest& request,
+                   const Reply<v1::ServiceTable>& reply);
+  void UpdateService(Transaction& transaction, ClientId client,
+                     const v1::UpdateServiceRequest& request, const Reply<v1::ServiceTable>& reply);
+
   // These are done in one transaction.
   absl::StatusOr<v1::ReleaseResponse> Release(Ledger& ledger, ClientId client,
                                               const v1::ReleaseRequest& request);

@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<Order>> AdoptionOrders(Ledger& ledger, const Allocato
                                                   ClientId client,
                                                   const v1::AdoptStreamRequest& request,
                                                   absl::Span<const Layout> layouts) {
-  const uid_t payer = ledger.PayerFor(client, request.stream().peer());
+  const uid_t payer = ledger.ProcessOf(client).uid();
   std::vector<Order> orders = {OrderBoard(ledger, payer, request.stream().geometry())};
   orders.back().record.set_memory(kSharedMemory);
   orders.back().record.mutable_backing()->set_sparse(orders.back().sparse);

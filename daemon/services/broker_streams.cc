@@ -269,12 +269,16 @@ void Broker::KeepFrame(Transaction& transaction, ClientId client,
   const auto attempt = [this, client, &request,
                         maker = BlockMaker(object_manager_.allocators(), client)](
                            Ledger& ledger, NewObjects made) mutable -> Step {
-    TB_ASSIGN_OR_RETURN(const v1::BlockRecord* block, ledger.CheckKeepFrame(client, request));
+    const bool message = request.channel() != 0;
+    TB_ASSIGN_OR_RETURN(const v1::BlockRecord* block, message
+                                                          ? ledger.CheckKeepMessage(client, request)
+                                                          : ledger.CheckKeepFrame(client, request));
     const uid_t payer = ledger.ProcessOf(client).uid();
     const auto keep = [&](const BlockPlan& replacement) {
       return ledger.KeepFrame(client, request, replacement);
     };
-    if (IsActive(*block)) {  // Its replacement is charged to the caller first, and then they swap.
+    if (!message && IsActive(*block)) {
+      // Its replacement is charged to the caller first, and then they swap.
       TB_ASSIGN_OR_RETURN(
           const SlotSpec spec,
           maker.SpecOf(ledger, **ledger.AttachedStream({client, request.attachment()})));
@@ -283,7 +287,9 @@ void Broker::KeepFrame(Transaction& transaction, ClientId client,
     }
     for (const Demand& cost : CostsOfKeeping(ledger.tables(), payer, *block))
       TB_RETURN_IF_ERROR(object_manager_.CheckRoom(cost));
-    return keep({});
+    if (!message) return keep({});
+    ledger.KeepMessage({client, request.hold()}, *block);
+    return absl::OkStatus();
   };
   TakeHold(transaction, {client, request.hold()}, {.attempt = attempt}, GrantOf, reply);
 }

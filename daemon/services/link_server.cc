@@ -20,6 +20,7 @@ absl::Status LinkServer::Start(UniqueFd listener) {
   TB_RETURN_IF_ERROR(sweep_timer_.Start(context_.loop, [this] { SweepUnread(); }));
   observer_ = core.Observe([this](Transaction& transaction, const v1::ChangeSet& change_set) {
     TellClients(transaction.ledger(), change_set);
+    TellMembers(transaction.ledger(), change_set);
   });
   {
     Transaction transaction(core);
@@ -125,6 +126,34 @@ void LinkServer::TellClients(const Ledger& ledger, const v1::ChangeSet& change_s
   }
   for (const std::string& name : relisted) {
     for (const auto& [client, link] : links_) link->ListingChanged(ledger, name);
+  }
+}
+
+void LinkServer::TellMembers(const Ledger& ledger, const v1::ChangeSet& change_set) {
+  std::set<HoldKey> told;
+  const auto tell = [&told](const std::map<uint64_t, HoldKey>& members) {
+    for (const auto& [id, key] : members) told.insert(key);
+  };
+  for (const v1::Change& change : change_set.changes()) {
+    const v1::HoldRecord& hold = change.hold();
+    if (!change.has_service() && !hold.has_worker() && hold.caller().channel() == 0) continue;
+    const Members& members = ledger.records().MembersOf(
+        change.has_service() ? change.service().name() : ServiceOf(hold));
+    if (!hold.has_worker()) tell(members.workers);
+    if (!hold.has_caller()) tell(members.channels);
+    if (hold.has_caller() && !change.erase()) told.insert({hold.client(), hold.id()});
+    if (change.has_service() || (hold.has_worker() && members.workers.size() == 1))
+      told.insert(members.watchers.begin(), members.watchers.end());
+  }
+  for (const v1::Change& change : change_set.changes()) {
+    if (change.block().use() != v1::BLOCK_REPLIES || change.erase()) continue;
+    for (const auto& [name, members] : ledger.records().members()) {
+      if (const HoldKey* caller = Find(members.channels, change.block().stream()))
+        told.insert(*caller);
+    }
+  }
+  for (const HoldKey key : told) {
+    if (links_.contains(key.client)) Of(ledger, key.client).HoldChanged(ledger, key.id);
   }
 }
 

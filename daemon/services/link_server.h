@@ -29,6 +29,7 @@ class LinkServer {
   void Drop(ClientId client);
   void SweepUnread();
   void TellClients(const Ledger& ledger, const v1::ChangeSet& change_set);
+  void TellMembers(const Ledger& ledger, const v1::ChangeSet& change_set);  // Of services.
   void TellAttached(const Ledger& ledger, const v1::StreamRecord& stream);
 
   LinkContext context_;

@@ -77,12 +77,22 @@ std::vector<std::string> LargestHolders(const Ledger& ledger, ClientId client,
     const v1::StreamRecord& stream = entry.second;
     const auto holder = [&] {
       if (!ledger.AccessTo(stream, client)) return absl::StrCat("streams of uid ", stream.owner());
-      return stream.service().empty() ? "stream " + Quote(stream.name())
-                                      : "service " + Quote(stream.service());
+      return "stream " + Quote(stream.name());
     };
     for (const v1::BlockRecord& block : BlocksOf(tables, stream)) {
       if (block.view() != 0) tally.Add(block.view(), holder);
     }
+  }
+  for (const auto& entry : tables.holds) {
+    if (entry.second.caller().channel() == 0) continue;
+    const auto holder = [&] {
+      const uid_t uid = ledger.ProcessOf(entry.first.client).uid();
+      return uid == ledger.ProcessOf(client).uid()
+                 ? "calls to service " + Quote(ServiceOf(entry.second))
+                 : absl::StrCat("calls of uid ", uid);
+    };
+    for (const v1::BlockRecord& block : BlocksOf(tables, entry.second.caller().channel()))
+      tally.Add(block.view(), holder);
   }
   for (const auto& entry : tables.names) {
     const v1::NameRecord& name = entry.second;

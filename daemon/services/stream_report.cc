@@ -112,7 +112,6 @@ absl::StatusOr<v1::StreamInfo> StreamReporter::Report(const Ledger& ledger,
   v1::StreamInfo info;
   info.set_name(stream.name());
   info.set_id(stream.id());
-  info.set_service(stream.service());
   info.set_owner(stream.owner());
   *info.mutable_permissions() = stream.permissions();
   *info.mutable_geometry() = stream.geometry();

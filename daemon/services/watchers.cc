@@ -55,7 +55,7 @@ class Narrator {
                                    change.stream().old_boards().empty()))) {
       event = begin(v1::Event::STREAM_CREATED, v1::Event::STREAM_REMOVED);
       event.set_name(change.stream().name());
-    } else if (change.has_hold()) {
+    } else if (change.has_hold() && ServiceOf(change.hold()).empty()) {
       const v1::HoldRecord& hold = change.hold();
       event = hold.has_handle() ? begin(v1::Event::HOLD_TAKEN, v1::Event::HOLD_DROPPED)
               : hold.has_publisher()

@@ -52,15 +52,15 @@ struct InterruptScopeAccess {
     return scope.ask_said_so_;
   }
 
-  void Wait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) const {
+  // `sleep` takes a deadline, and gives whether a signal ended it.
+  template <typename Sleep>
+  void Wait(Interrupter::State::Sleeper sleeper, Deadline deadline, Sleep sleep) const {
     Interrupter::State* const state = interrupter();
-    Interrupter::State::Sleeper sleeper;
-    sleeper.futex = &word;
     if (state != nullptr) {
       const std::lock_guard lock(state->mutex);
       state->sleepers.push_back(sleeper);
     }
-    if (!told()) Woke(FutexWait(word, seen, std::min(deadline, NextLook())) == EINTR);
+    if (!told()) Woke(sleep(std::min(deadline, NextLook())));
     if (state == nullptr) return;
     const std::lock_guard lock(state->mutex);
     state->sleepers.erase(state->sleepers.iterator_to(sleeper));
@@ -79,8 +79,33 @@ struct InterruptScopeAccess {
 };
 
 void InterruptibleWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline deadline) {
-  if (innermost_scope != nullptr) return InterruptScopeAccess().Wait(word, seen, deadline);
-  FutexWait(word, seen, deadline);
+  const auto sleep = [&](Deadline until) { return FutexWait(word, seen, until) == EINTR; };
+  if (innermost_scope != nullptr)
+    return InterruptScopeAccess().Wait({{}, &word, -1}, deadline, sleep);
+  sleep(deadline);
+}
+
+size_t InterruptibleEpollWait(int epoll, int alarm, absl::Span<epoll_event> events,
+                              Deadline deadline) {
+  int count = 0;
+  const auto sleep = [&](Deadline until) {
+    const int64_t millis =
+        until == Deadline::Never() ? -1 : absl::ToInt64Milliseconds(until.remaining());
+    if (pollfd readable{epoll, POLLIN, 0}; millis == 0) {  // epoll_wait cannot time the rest.
+      const timespec rest = absl::ToTimespec(until.remaining());
+      count = ppoll(&readable, 1, &rest, nullptr);
+      if (count <= 0) return count < 0;
+    }
+    count = epoll_wait(epoll, events.data(), static_cast<int>(events.size()),
+                       static_cast<int>(std::min<int64_t>(millis, INT32_MAX)));
+    return count < 0;
+  };
+  if (innermost_scope != nullptr) {
+    InterruptScopeAccess().Wait({{}, nullptr, alarm}, deadline, sleep);
+  } else {
+    sleep(deadline);
+  }
+  return std::max(count, 0);
 }
 
 bool InterruptiblePoll(absl::Span<pollfd> fds, Deadline deadline) {

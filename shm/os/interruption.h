@@ -1,10 +1,11 @@
 // Waits that the program can end; see tensorbroker/interrupt.h. Such a wait calls
-// CheckInterruption, sleeps in one of the two ways here, and goes round again.
+// CheckInterruption, sleeps in one of the ways here, and goes round again.
 
 #ifndef TENSORBROKER_SHM_OS_INTERRUPTION_H_
 #define TENSORBROKER_SHM_OS_INTERRUPTION_H_
 
 #include <poll.h>
+#include <sys/epoll.h>
 
 #include <atomic>
 #include <boost/intrusive/list.hpp>
@@ -26,6 +27,7 @@ struct Interrupter::State : internal::Uninheritable {
   struct Sleeper : boost::intrusive::list_base_hook<
                        boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     std::atomic<uint32_t>* futex = nullptr;
+    int eventfd = -1;  // In place of a futex.
   };
 
   std::atomic<bool> interrupted = false;
@@ -39,6 +41,11 @@ void InterruptibleWait(std::atomic<uint32_t>& word, uint32_t seen, Deadline dead
 
 // Like poll. It gives whether one of `fds` is ready, and may return early.
 bool InterruptiblePoll(absl::Span<pollfd> fds, Deadline deadline);
+
+// Like epoll_wait. It gives how many `events` it has filled, and may return early. An interruption
+// writes to `alarm`, an eventfd that is in the epoll.
+size_t InterruptibleEpollWait(int epoll, int alarm, absl::Span<epoll_event> events,
+                              Deadline deadline);
 
 // Whether CheckInterruption would ask the program now, or give CANCELLED.
 bool InterruptionDue();

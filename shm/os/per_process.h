@@ -33,12 +33,18 @@ class Uninheritable {
   const Creator creator_;
 };
 
-// Like make_shared, but a forked child never destroys the object.
-template <typename T, typename... Args>
-std::shared_ptr<T> MakeUninheritable(Args&&... args) {
-  return std::shared_ptr<T>(new T(std::forward<Args>(args)...), [creator = Creator()](T* object) {
+// Takes over a new object, which a forked child then never destroys.
+template <typename T>
+std::shared_ptr<T> OwnUninheritable(T* fresh) {
+  return std::shared_ptr<T>(fresh, [creator = Creator()](T* object) {
     if (!creator.is_ancestor()) delete object;
   });
+}
+
+// The same, like make_shared.
+template <typename T, typename... Args>
+std::shared_ptr<T> MakeUninheritable(Args&&... args) {
+  return OwnUninheritable(new T(std::forward<Args>(args)...));
 }
 
 // Another pointer to `object`, whose last copy calls `last_use(object)`, except in a forked child.

@@ -73,13 +73,10 @@ constexpr const char* kScripts[] = {
 0 0 Admin.ListStreams
 )",
     R"(
-1 0 Broker.CreateStream hold: 1 name: "s/w" service: "s" $BYTES $SMALL $READERS
-2 0 Broker.CreateStream hold: 1 name: "s/q" service: "s" peer: "s/w" $BYTES $SMALL
-1 0 Broker.Subscribe hold: 2 name: "s/q" room: 1
-1 0 Broker.CreateStream hold: 3 name: "s/r" service: "s" peer: "s/q" $BYTES $SMALL
-2 0 Broker.Subscribe hold: 2 name: "s/r" room: 1
-1 0 Broker.UpdateTable hold: 3 resize { $TWO_TENSORS }
-2 0 Broker.List streams: true service: "s"
+1 0 Broker.Serve hold: 1 name: "s" $READERS
+2 0 Broker.OpenChannel hold: 1 name: "s"
+2 0 Broker.UpdateService hold: 1
+1 0 Broker.UpdateService hold: 1 closing: true
 2 0 Client.Die
 )",
     R"(

@@ -21,8 +21,6 @@ constexpr char kRules[] = R"(
   access { prefix: "camera/preview" readers: "*" }
   access { prefix: "model" writers: "61001" readers: "@61100" }
   access { prefix: "model/" writers: "61002" readers: "*" }
-  access { prefix: "lidar/workers/count" writers: "61001" }
-  access { prefix: "lidar/front" writers: "61001" }
   access { prefix: "secret" readers: "root" }
   admin_group: "61101")";
 
@@ -121,33 +119,10 @@ TB_ROLE(CallUnderRules) {
       kNotFound, "answered");
 }
 
-TB_ROLE(SquatByAService) {
-  const RawClient raw;
-  v1::CreateStreamRequest request =
-      StreamRequest(1, "lidar/worker", 8, Must(stream::Geometry::Create(1, 1, 3)));
-  request.set_service("lidar");
-  Must(raw.Call(&BrokerStub::CreateStream, request));
-  request.set_hold(2);
-  request.set_name("lidar/workers/count");
-  EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
-  request.set_name("lidar/front");
-  request.set_peer("lidar/worker");
-  EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
-
-  v1::ListRequest workers;
-  workers.set_streams(true);
-  workers.set_service("model");
-  request.set_service("model");
-  request.set_name("model/output");
-  request.set_peer(Must(raw.Call(&BrokerStub::List, workers)).entries().at(0).name());
-  EXPECT_ERROR(raw.Call(&BrokerStub::CreateStream, request), kPermissionDenied, "access rule");
-}
-
-TEST_F(AccessRulesTest, ReadersCallAServiceWhichIsNoWayToSquat) {
+TEST_F(AccessRulesTest, ReadersCallAService) {
   Process worker = Spawn("ServeUnderRules", {}, {.uid = kCameraUser});
   ASSERT_EQ(worker.ReadLine(), "serving");
   EXPECT_EQ(Spawn("CallUnderRules", {}, {.uid = kViewerUser, .groups = {kViewers}}).Wait(), 0);
-  EXPECT_EQ(Spawn("SquatByAService", {}, {.uid = kSquatterUser, .groups = {kViewers}}).Wait(), 0);
 }
 
 TB_ROLE(UseAServiceByTheRuleBelowIt) {

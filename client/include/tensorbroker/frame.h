@@ -17,6 +17,7 @@
 
 namespace tensorbroker {
 namespace internal {
+class MessageFrame;
 class SubscriberDataPath;
 }  // namespace internal
 
@@ -94,6 +95,7 @@ class TENSORBROKER_EXPORT Frame : public TensorSet {
   absl::Status ReleaseAfter(int sync_file, absl::Duration timeout = absl::Seconds(1));
 
  private:
+  friend class internal::MessageFrame;
   friend class internal::SubscriberDataPath;
   explicit Frame(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };

@@ -35,6 +35,12 @@ struct StreamEvent {
   std::optional<Frame> frame = {};  // For kFrame.
 };
 
+// Which frames a batch has.
+enum class Batch {
+  kInOrder,       // Those that Receive would give.
+  kNewestOfEach,  // One of each stream at most. It skips earlier ones, and is full when it has all.
+};
+
 // Subscribes to each stream under a prefix, present and future, up to 1,024 of them. Threads may
 // share it; each frame and event goes to one of them. After a move it may only be assigned to.
 class TENSORBROKER_EXPORT PrefixSubscriber {
@@ -49,6 +55,10 @@ class TENSORBROKER_EXPORT PrefixSubscriber {
   // UNAVAILABLE means that it refused the subscription; this is reported once, and
   // the stream is joined later if room appears.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
+  // As Subscriber::ReceiveBatch.
+  absl::StatusOr<std::vector<Frame>> ReceiveBatch(size_t most, absl::Duration wait,
+                                                  absl::Duration timeout = absl::InfiniteDuration(),
+                                                  Batch which = Batch::kInOrder);
   // Like Receive, but it also gives the arrivals and departures that Receive skips.
   absl::StatusOr<StreamEvent> ReceiveEvent(absl::Duration timeout);
 

@@ -24,6 +24,7 @@
 namespace tensorbroker {
 namespace internal {
 class DeferredPublisher;
+class MessageLoan;
 class PublisherControl;
 class PublisherDataPath;
 }  // namespace internal
@@ -105,6 +106,7 @@ class TENSORBROKER_EXPORT Loan : public TensorSet {
   uint32_t slot() const;
 
  private:
+  friend class internal::MessageLoan;
   friend class internal::PublisherDataPath;
   explicit Loan(internal::StorageRef storage) : TensorSet(std::move(storage)) {}
 };

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -93,6 +94,11 @@ class TENSORBROKER_EXPORT Subscriber {
   // If a frame that is due needs more room, or memory that is not mapped yet, the call waits for
   // the daemon up to 2 s past its timeout.
   absl::StatusOr<Frame> Receive(absl::Duration timeout);
+  // From 1 to `most` frames. It waits up to `timeout` for the first, with the errors of Receive,
+  // and `wait` more for the rest. It ends early if no more can be held, or at an error, which the
+  // next call then gives.
+  absl::StatusOr<std::vector<Frame>> ReceiveBatch(
+      size_t most, absl::Duration wait, absl::Duration timeout = absl::InfiniteDuration());
 
   // The frame with this sequence number, if it is still in the window, else NOT_FOUND. It never
   // waits for a frame, and does not change what Receive gives next. From the first call of this, of

@@ -192,6 +192,39 @@ auto ReceiveOrNone(const Receive& receive, const Interrupter* interrupter) {
 // The tensor that an array is made of: a Tensor, or the only tensor or plane of a TensorSet.
 Tensor ArraySource(nb::handle self);
 
+// The bytes of a NumPy array, borrowed, if they can be copied into a tensor as they are. This saves
+// most of the time of a small call.
+class DenseArray {
+ public:
+  explicit DenseArray(nb::handle array);
+  DenseArray(const DenseArray&) = delete;
+  DenseArray& operator=(const DenseArray&) = delete;
+  ~DenseArray() { PyBuffer_Release(&view_); }
+
+  // Empty if they cannot.
+  const Layout& layout() const { return layout_; }
+  size_t size() const { return view_.len; }
+  // False if the CPU cannot simply write the loan. It needs no GIL.
+  bool CopyTo(const Loan& loan) const;
+
+ private:
+  Py_buffer view_ = {};
+  Layout layout_;
+};
+
+// What a `forward` was given: one frame or view, or a list of parts.
+struct Forwarded {
+  explicit Forwarded(nb::handle what);
+
+  template <typename Sender, typename Options>
+  auto By(Sender& sender, const Options& options) const {
+    return as_parts ? sender.Forward(frames, options) : sender.Forward(frames.front(), options);
+  }
+
+  const bool as_parts;
+  absl::InlinedVector<Frame, 8> frames;
+};
+
 // The array protocols, for Tensor and TensorSet alike.
 extern const PyType_Slot kBufferProtocol[];
 nb::object ToNumpy(const nb::object& self, const nb::object& dtype, const nb::object& copy);

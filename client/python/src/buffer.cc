@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
@@ -11,22 +12,23 @@
 namespace tensorbroker::python {
 namespace {
 
+constexpr bool kLongIs64 = sizeof(long) == 8;  // NumPy's int64 is `long` wherever it can be.
+constexpr std::pair<DType, const char*> kFormats[] = {{DType::kBool, "?"},
+                                                      {DType::kInt8, "b"},
+                                                      {DType::kUint8, "B"},
+                                                      {DType::kInt16, "h"},
+                                                      {DType::kUint16, "H"},
+                                                      {DType::kInt32, "i"},
+                                                      {DType::kUint32, "I"},
+                                                      {DType::kInt64, kLongIs64 ? "l" : "q"},
+                                                      {DType::kUint64, kLongIs64 ? "L" : "Q"},
+                                                      {DType::kFloat16, "e"},
+                                                      {DType::kFloat32, "f"},
+                                                      {DType::kFloat64, "d"},
+                                                      {DType::kComplex64, "Zf"},
+                                                      {DType::kComplex128, "Zd"}};
+
 const char* StructFormat(DType dtype) {
-  constexpr bool kLongIs64 = sizeof(long) == 8;  // NumPy's int64 is `long` wherever it can be.
-  constexpr std::pair<DType, const char*> kFormats[] = {{DType::kBool, "?"},
-                                                        {DType::kInt8, "b"},
-                                                        {DType::kUint8, "B"},
-                                                        {DType::kInt16, "h"},
-                                                        {DType::kUint16, "H"},
-                                                        {DType::kInt32, "i"},
-                                                        {DType::kUint32, "I"},
-                                                        {DType::kInt64, kLongIs64 ? "l" : "q"},
-                                                        {DType::kUint64, kLongIs64 ? "L" : "Q"},
-                                                        {DType::kFloat16, "e"},
-                                                        {DType::kFloat32, "f"},
-                                                        {DType::kFloat64, "d"},
-                                                        {DType::kComplex64, "Zf"},
-                                                        {DType::kComplex128, "Zd"}};
   for (const auto& [known, format] : kFormats) {
     if (known == dtype) return format;
   }
@@ -100,6 +102,30 @@ void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
 }
 
 }  // namespace
+
+DenseArray::DenseArray(nb::handle array) {
+  if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return;
+  }
+  const auto* const known = std::ranges::find(kFormats, std::string_view(view_.format),
+                                              &std::pair<DType, const char*>::second);
+  if (known == std::end(kFormats) || view_.len == 0 || std::cmp_greater(view_.ndim, kMaxRank))
+    return;
+  const absl::Span<const Py_ssize_t> shape(view_.shape, view_.ndim);
+  static Layout& last = *new Layout;  // The GIL guards it.
+  if (last.empty() || last.tensors()[0].dtype != known->first ||
+      !std::ranges::equal(last.tensors()[0].shape, shape))
+    last =
+        Layout::Create(LayoutOf({known->first, {shape.begin(), shape.end()}})).value_or(Layout());
+  layout_ = last;
+}
+
+bool DenseArray::CopyTo(const Loan& loan) const {
+  const absl::StatusOr<absl::Span<std::byte>> bytes = loan.bytes();
+  if (bytes.ok()) std::memcpy(bytes->data(), view_.buf, size());
+  return bytes.ok();
+}
 
 Tensor ArraySource(nb::handle self) {
   if (nb::isinstance<PyTensor>(self)) return nb::cast<const PyTensor&>(self).get();

@@ -110,23 +110,14 @@ std::optional<uint64_t> Forward(PyPublisher& self, nb::handle what, nb::handle t
                                 std::optional<int64_t> timestamp_ns, nb::handle source,
                                 const std::optional<std::string>& user_data, double timeout,
                                 nb::handle interrupter) {
-  const bool as_parts = nb::isinstance<nb::list>(what) || nb::isinstance<nb::tuple>(what);
-  absl::InlinedVector<Frame, 8> frames;
-  if (as_parts) {
-    for (const nb::handle part : what) frames.push_back(ToForwarded(part));
-  } else {
-    frames.push_back(ToForwarded(what));
-  }
+  const Forwarded frames(what);
   ForwardOptions options{.timestamp_ns = timestamp_ns,
                          .source = ToSources(source),
                          .user_data = user_data,
                          .metadata = metadata.is_none() ? FrameMetadata() : ToMetadata(metadata),
                          .keep_metadata = keep_metadata,
                          .timeout = absl::Seconds(timeout)};
-  const auto forward = [&] {
-    return as_parts ? self.value.Forward(frames, options)
-                    : self.value.Forward(frames.front(), options);
-  };
+  const auto forward = [&] { return frames.By(self.value, options); };
   if (interrupter.is_none()) {
     const absl::StatusOr<uint64_t> sequence = WithoutGil(forward);
     return sequence.ok() ? std::optional(*sequence) : std::nullopt;
@@ -171,6 +162,20 @@ std::optional<PyFrame> Receive(Self& self, double timeout, const Interrupter* in
   std::optional<Frame> frame =
       ReceiveOrNone([&] { return self.value.Receive(absl::Seconds(timeout)); }, interrupter);
   return frame ? std::optional(ToFrame(*std::move(frame), self.home)) : std::nullopt;
+}
+
+template <typename Self, typename... Which>
+nb::object ReceiveFrames(Self& self, size_t most, double wait, double timeout,
+                         const Interrupter* interrupter, Which... which) {
+  const std::optional<std::vector<Frame>> frames = ReceiveOrNone(
+      [&] {
+        return self.value.ReceiveBatch(most, absl::Seconds(wait), absl::Seconds(timeout), which...);
+      },
+      interrupter);
+  if (!frames) return nb::none();
+  nb::list batch;
+  for (const Frame& frame : *frames) batch.append(ToFrame(frame, self.home));
+  return batch;
 }
 
 template <typename Self>
@@ -240,6 +245,8 @@ void BindSubscriber(nb::module_& module) {
   Def(type, "take_sequence", &TakeSequence, "sequence"_a);
   Def(type, "take_nearest", &TakeNearest, "timestamp_ns"_a, "tolerance"_a);
   type.def("receive", &Receive<PySubscriber>, "timeout"_a, "interrupter"_a.none())
+      .def("receive_batch", &ReceiveFrames<PySubscriber>, "most"_a, "wait"_a, "timeout"_a,
+           "interrupter"_a.none())
       .def("window",
            [](const PySubscriber& self) {
              const Window window = self.value.window();
@@ -261,8 +268,15 @@ void BindPrefixSubscriber(nb::module_& module) {
     return nb::make_tuple(event->kind == StreamEvent::Kind::kArrived ? "arrived" : "departed",
                           event->stream, nb::none());
   };
+  const auto receive_batch = [](PyPrefixSubscriber& self, bool newest, size_t most, double wait,
+                                double timeout, const Interrupter* interrupter) {
+    return ReceiveFrames(self, most, wait, timeout, interrupter,
+                         newest ? Batch::kNewestOfEach : Batch::kInOrder);
+  };
   nb::class_<PyPrefixSubscriber>(module, "PrefixSubscriber")
       .def("receive", &Receive<PyPrefixSubscriber>, "timeout"_a, "interrupter"_a.none())
+      .def("receive_batch", receive_batch, "newest"_a, "most"_a, "wait"_a, "timeout"_a,
+           "interrupter"_a.none())
       .def("receive_event", receive_event, "timeout"_a, "interrupter"_a.none())
       .def("streams",
            [](const PyPrefixSubscriber& self) {
@@ -303,6 +317,15 @@ void BindJoin(nb::module_& module) {
 }
 
 }  // namespace
+
+Forwarded::Forwarded(nb::handle what)
+    : as_parts(nb::isinstance<nb::list>(what) || nb::isinstance<nb::tuple>(what)) {
+  if (as_parts) {
+    for (const nb::handle part : what) frames.push_back(ToForwarded(part));
+  } else {
+    frames.push_back(ToForwarded(what));
+  }
+}
 
 void BindStreams(nb::module_& module, nb::class_<PyClient>& client) {
   BindPublisher(module);

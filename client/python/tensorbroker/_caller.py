@@ -1,69 +1,33 @@
 """Calling a service."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
-from weakref import WeakKeyDictionary
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from . import _native
-from ._errors import ResourceExhaustedError, UnavailableError
+from ._caller_tasks import CallerTasks
+from ._errors import from_status
 from ._layouts import LayoutLike
 from ._native import Frame, Layout, Loan
+from ._publisher import Forwardable
 from ._sources import Data, Source
-from ._waiting import Deadline, Waitable, as_seconds, readable, ring, wait_on
+from ._waiting import Deadline, Waitable, as_seconds, wait_on
 
-T = TypeVar("T")
-
-_NO_PLACE = (ResourceExhaustedError, UnavailableError)
-
-
-class _Sleepers:
-    """The asyncio tasks that wait on one caller, for a reply or for room to send a request.
-
-    Any call into the native caller collects every reply that has arrived, even those of other
-    tasks, and the descriptor then stops being readable. So a task that has made such a call must
-    wake the tasks whose wait is over.
-    """
-
-    # The descriptor does not signal a deadline or a dropped loan, so sleepers also poll.
-    _LOOK_AGAIN_SECONDS = 0.02
-
-    def __init__(self, native: _native.Caller) -> None:
-        self._native = native
-        self._asleep: dict[asyncio.Future[None], Callable[[], bool] | None] = {}
-
-    def wake(self, *, place_freed: bool = False) -> None:
-        for future, is_over in list(self._asleep.items()):
-            if place_freed if is_over is None else is_over():
-                future.get_loop().call_soon_threadsafe(ring, future)
-
-    async def until(self, attempt: Callable[[], T | None], is_over: Callable[[], bool] | None) -> T:
-        """Repeats `attempt` until it gives a result, and sleeps in between.
-
-        `is_over` says whether the awaited reply has come. It is None for a wait for room.
-        """
-        while True:
-            result = attempt()
-            self.wake(place_freed=result is not None and is_over is not None)
-            if result is not None:
-                return result
-            with readable(self._native.fd()) as future:
-                self._asleep[future] = is_over
-                try:
-                    await asyncio.wait([future], timeout=self._LOOK_AGAIN_SECONDS)
-                finally:
-                    del self._asleep[future]
+_MOST_BYTES_COPIED_ON_THE_LOOP = 1 << 20
 
 
 class PendingReply:
-    """The reply to a request that Caller.send() has sent.
+    """The reply to a request that Caller.send() or Caller.forward() has sent.
 
-    Dropping it discards the reply. One thread at a time may use it.
+    Dropping it discards the reply, and does not cancel the call. One thread at a time may use it,
+    and any may cancel it.
     """
 
-    def __init__(self, native: _native.PendingReply, sleepers: _Sleepers) -> None:
+    def __init__(self, native: _native.PendingReply, tasks: CallerTasks) -> None:
         self._native = native
-        self._sleepers = sleepers
+        self._tasks = tasks
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits up to `timeout` seconds, and says whether get() would now return at once."""
@@ -74,9 +38,13 @@ class PendingReply:
         return self._native.get()
 
     async def get_async(self) -> Frame:
-        """As get(), under asyncio."""
-        await self._sleepers.until(lambda: self._native.wait(0) or None, self._native.ready)
+        """As get(), under asyncio. If the task is cancelled, the call goes on."""
+        await self._tasks.until_ended(self._native)
         return self._native.get()
+
+    def cancel(self) -> None:
+        """Ends the call, unless it has ended. No worker begins it afterwards."""
+        self._native.cancel()
 
 
 class Caller(Waitable[_native.Caller]):
@@ -84,41 +52,27 @@ class Caller(Waitable[_native.Caller]):
 
     A request is either a loan from acquire(), which is sent with no copy, or anything that
     Client.clone() takes, which is copied into a loan. `timeout` covers the whole call. If a worker
-    dies, its requests are copied to another worker up to `retries` times, and then raise
-    UnavailableError. A caller can hold 2 * max_outstanding replies from each worker at once.
+    dies that has begun a request, that is sent again up to `retries` times, and then raises
+    UnavailableError.
     """
 
     def __init__(self, native: _native.Caller) -> None:
         super().__init__(native)
-        self._sleepers: _Sleepers | None = _Sleepers(native)
-        self._turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = (
-            WeakKeyDictionary()
-        )
+        self._tasks_or_none: CallerTasks | None = CallerTasks(native)
 
     @property
     def worker_count(self) -> int:
-        """How many workers it can reach now."""
+        """How many workers take requests now."""
         return self._native.worker_count()
 
     def acquire(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
-        """Memory to write a request in, for the worker that this caller has loaded least."""
+        """Memory to write a request in. It waits until the service has a worker."""
         wanted = Layout(layout)
         return wait_on([self], lambda *wait: self._native.acquire(wanted, *wait), timeout)
 
     async def acquire_async(self, layout: LayoutLike, timeout: float | None = 10.0) -> Loan:
-        """As acquire(), under asyncio. Tasks get their loans in the order in which they asked."""
-        wanted, deadline = Layout(layout), Deadline(timeout)
-
-        def attempt() -> Loan | None:
-            try:
-                return self._native.acquire(wanted, 0, _native.Interrupter())
-            except _NO_PLACE:
-                if deadline.passed():
-                    raise
-                return None
-
-        async with self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            return await self._open_sleepers().until(attempt, None)
+        """As acquire(), under asyncio. Tasks get loans of one size in the order they asked in."""
+        return await self._tasks.acquire(Layout(layout), Deadline(timeout))
 
     def send(
         self,
@@ -129,15 +83,23 @@ class Caller(Waitable[_native.Caller]):
         user_data: bytes = b"",
     ) -> PendingReply:
         """Sends a request, and closes its loan. It waits only if an array needs a loan first."""
-        deadline = Deadline(timeout)
-        if not isinstance(request, Loan):
-            source = Source(request)
-            with self.acquire(source.layout(), timeout) as loan:
-                source.copy_to(loan)
-                left = deadline.remaining()
-                return self.send(loan, timeout=left, retries=retries, user_data=user_data)
-        sent = self._native.send(request, deadline.remaining(), retries, user_data)
-        return PendingReply(sent, self._open_sleepers())
+        return PendingReply(self._send(request, timeout, retries, user_data), self._tasks)
+
+    def forward(
+        self,
+        frame: Forwardable,
+        *,
+        timeout: float | None = 10.0,
+        retries: int = 0,
+        user_data: bytes = b"",
+    ) -> PendingReply:
+        """Sends a stream's frame, or a crop or view of one, with no copy. It never waits.
+
+        A list of them makes one request, which has them as its `parts`. Workers need the right to
+        read the stream.
+        """
+        sent = self._native.forward(frame, as_seconds(timeout, "a timeout"), retries, user_data)
+        return PendingReply(sent, self._tasks)
 
     def call(
         self,
@@ -148,7 +110,12 @@ class Caller(Waitable[_native.Caller]):
         user_data: bytes = b"",
     ) -> Frame:
         """Sends a request, and waits for its reply."""
-        return self.send(request, timeout=timeout, retries=retries, user_data=user_data).get()
+        sent = self._send(request, timeout, retries, user_data)
+        try:
+            return sent.get()
+        except BaseException:
+            sent.cancel()
+            raise
 
     async def call_async(
         self,
@@ -158,20 +125,97 @@ class Caller(Waitable[_native.Caller]):
         retries: int = 0,
         user_data: bytes = b"",
     ) -> Frame:
-        """As call(), under asyncio. Cancelling it discards the reply."""
-        deadline = Deadline(timeout)
-        if not isinstance(request, Loan):
-            source = Source(request)
-            request = await self.acquire_async(source.layout(), timeout)
-            source.copy_to(request)
-        sent = self.send(
-            request, timeout=deadline.remaining(), retries=retries, user_data=user_data
-        )
-        return await sent.get_async()
+        """As call(), under asyncio. Cancelling the task cancels the call."""
+        native, tasks, deadline = self._native, self._tasks, Deadline(timeout)
+        sent = None
+        if type(request) is np.ndarray and not tasks.has_line(request.nbytes):
+            sent = native.try_send_dense(request, deadline.remaining(), retries, user_data)
+        if sent is None:
+            loan = request if isinstance(request, Loan) else await _copy(request, tasks, deadline)
+            sent = native.send(loan, deadline.remaining(), retries, user_data)
+        try:
+            await tasks.until_ended(sent)
+        except BaseException:
+            sent.cancel()
+            raise
+        return sent.get()
+
+    def map(
+        self,
+        requests: Iterable[Loan | Data],
+        *,
+        timeout: float | None = 10.0,
+        retries: int = 0,
+        ahead: int = 256,
+    ) -> Iterator[Frame]:
+        """Gives the reply to each request, in order, with up to `ahead` calls under way at once.
+
+        `timeout` bounds the wait for each reply, from when the one before it was given. An error,
+        or closing the iterator, cancels the calls that are left.
+        """
+        if ahead < 1:
+            raise ValueError(f"ahead must be 1 or more, not {ahead}")
+        return self._map(iter(requests), as_seconds(timeout, "a timeout"), retries, ahead)
 
     def close(self) -> None:
-        self._sleepers = None
+        tasks, self._tasks_or_none = self._tasks_or_none, None
         super().close()
+        if tasks is not None:
+            tasks.close()
 
-    def _open_sleepers(self) -> _Sleepers:
-        return self._sleepers or _Sleepers(self._native)  # Once closed, `_native` raises.
+    @property
+    def _tasks(self) -> CallerTasks:
+        return self._tasks_or_none or CallerTasks(self._native)  # Once closed, `_native` raises.
+
+    def _send(
+        self,
+        request: Loan | Data,
+        timeout: float | None,
+        retries: int,
+        user_data: bytes,
+        expires: bool = True,
+    ) -> _native.PendingReply:
+        """Unless the call `expires`, the timeout bounds only the wait for a loan."""
+        native, seconds = self._native, as_seconds(timeout if expires else None, "a timeout")
+        if type(request) is np.ndarray and (
+            sent := native.try_send_dense(request, seconds, retries, user_data)
+        ):
+            return sent
+        if isinstance(request, Loan):
+            return native.send(request, seconds, retries, user_data)
+        deadline, source = Deadline(seconds), Source(request)
+        with self.acquire(source.layout(), timeout) as loan:
+            source.copy_to(loan)
+            return native.send(loan, deadline.remaining(), retries, user_data)
+
+    def _map(
+        self, requests: Iterator[Loan | Data], timeout: float, retries: int, ahead: int
+    ) -> Iterator[Frame]:
+        calls: deque[_native.PendingReply] = deque()
+
+        def next_reply() -> Frame:
+            if not calls[0].wait(timeout):
+                raise from_status("DEADLINE_EXCEEDED", b"the service has not replied in time")
+            return calls.popleft().get()
+
+        try:
+            for request in requests:
+                calls.append(self._send(request, timeout, retries, b"", expires=False))
+                while calls and (len(calls) >= ahead or calls[0].ready()):
+                    yield next_reply()
+            while calls:
+                yield next_reply()
+        finally:
+            for call in calls:
+                call.cancel()
+
+
+async def _copy(request: Data, tasks: CallerTasks, deadline: Deadline) -> Loan:
+    source = Source(request)
+    layout = source.layout()
+    loan = await tasks.acquire(layout, deadline)
+    if layout.nbytes <= _MOST_BYTES_COPIED_ON_THE_LOOP:
+        source.copy_to(loan)
+    else:
+        await asyncio.to_thread(source.copy_to, loan)
+    return loan

@@ -224,14 +224,14 @@ class Client(Closing[_native.Client]):
         self,
         name: str,
         *,
-        max_outstanding: int = 4,
+        max_outstanding: int = 0,
         permissions: Permissions | None = None,
         memory: MemoryKinds = (),
     ) -> Server:
         """Becomes one of the workers of a service.
 
-        Each caller can have `max_outstanding` requests with this worker at once. The readers in
-        `permissions` may call the service, and the writers may also serve it.
+        The readers in `permissions` may call the service, and the writers may also serve it. If
+        every worker gives a `max_outstanding`, a caller can have only their sum of calls at once.
         """
         return Server(self._native.serve(name, max_outstanding, permissions, _kinds(memory)))
 

@@ -44,6 +44,18 @@ class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
         """The frame counts, summed over every stream so far."""
         return SubscriberStats(*self._native.stats())
 
+    def receive_batch(
+        self, most: int, wait: float = 0.0, timeout: float | None = None, *, newest: bool = False
+    ) -> list[Frame]:
+        """As Subscriber.receive_batch().
+
+        With `newest`, the batch has only the newest frame of each stream, and skips earlier ones.
+        It is then full when it has every stream.
+        """
+        return self._receive_batch(
+            lambda *args: self._native.receive_batch(bool(newest), *args), most, wait, timeout
+        )
+
     def receive_event(self, timeout: float | None = None) -> StreamEvent:
         """As receive(), but also reports each stream's arrival and departure."""
         return self._receive(self._next_event, timeout)

@@ -7,6 +7,7 @@ import select
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
+from numbers import Integral
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from ._errors import (
@@ -15,10 +16,11 @@ from ._errors import (
     ResourceExhaustedError,
     StreamEndedError,
     UnavailableError,
+    bad_argument,
     from_status,
 )
 from ._native import Interrupter
-from ._waiting import Deadline, Waitable, readable, ring, wait_on
+from ._waiting import Deadline, Waitable, as_seconds, readable, ring, wait_on
 
 log = logging.getLogger("tensorbroker")
 
@@ -85,6 +87,17 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
             news = self.closed or await self._wait_async(_FOR_EVER, ended_is_news=True)
             if (item := self._step(receive, 0.0, None, news, StopAsyncIteration)) is not None:
                 return item
+
+    def _receive_batch(
+        self,
+        receive: Callable[[int, float, float, Interrupter | None], T | None],
+        most: int,
+        wait: float,
+        timeout: float | None,
+    ) -> T:
+        if not isinstance(most, Integral) or most < 1:
+            raise bad_argument("most", "an integer of 1 or more", most)
+        return self._receive(partial(receive, int(most), as_seconds(wait, "wait")), timeout)
 
     def _receive(self, receive: Receive[T], timeout: float | None) -> T:
         troubles = self._troubles  # Before the poll, during which another thread may hear of more.

@@ -2,6 +2,8 @@
 
 from types import TracebackType
 
+import numpy as np
+
 from . import _native
 from ._closing import Closing
 from ._layouts import LayoutLike
@@ -24,6 +26,11 @@ class Request(Closing[_native.Request]):
         self.deadline_ns = native.deadline_ns()
         """The time.monotonic_ns() at which the caller stops waiting."""
 
+    @property
+    def wanted(self) -> bool:
+        """False once the call has been cancelled, is late, or has lost its caller."""
+        return not self.closed and self._native.wanted()
+
     def acquire(self, layout: LayoutLike) -> Loan:
         """Memory to write the reply in."""
         return self._native.acquire(layout)
@@ -35,6 +42,8 @@ class Request(Closing[_native.Request]):
 
     def reply_copy(self, data: Data, *, user_data: bytes = b"") -> None:
         """Acquires a loan, copies in what Client.clone() takes, and sends it."""
+        if type(data) is np.ndarray and self._native.reply_dense(data, user_data):
+            return self.close()
         source = Source(data)
         with self.acquire(source.layout()) as loan:
             source.copy_to(loan)
@@ -65,10 +74,20 @@ class Request(Closing[_native.Request]):
 class Server(Receiving[_native.Server, Request]):
     """Made by Client.serve(). Threads may share it.
 
-    `for` and `async for` give requests until it is closed. Those past their deadline are skipped.
+    `for` and `async for` give requests until it is closed. Those that are no longer wanted are
+    skipped. Closing it fails no request.
     """
 
     _NOTHING = b"the service has no new request"
+
+    def receive_batch(
+        self, most: int, wait: float = 0.0, timeout: float | None = None
+    ) -> list[Request]:
+        """From 1 to `most` requests. It waits for the first as receive() does, and `wait` for more."""
+        batch = self._receive_batch(
+            lambda *args: self._native.receive_batch(*args), most, wait, timeout
+        )
+        return [Request(each) for each in batch]
 
     def _next_item(self, timeout: float, interrupter: _native.Interrupter | None) -> Request | None:
         native = self._native.receive(timeout, interrupter)

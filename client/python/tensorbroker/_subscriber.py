@@ -38,6 +38,17 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
         """Whether the daemon has gone and lost its state, and no new one has the stream yet."""
         return self._native.orphaned()
 
+    def receive_batch(
+        self, most: int, wait: float = 0.0, timeout: float | None = None
+    ) -> list[Frame]:
+        """From 1 to `most` frames. It waits for the first as receive() does, and `wait` for more.
+
+        It ends early if no more can be held, or at an error, which the next call then raises.
+        """
+        return self._receive_batch(
+            lambda *args: self._native.receive_batch(*args), most, wait, timeout
+        )
+
     def stats(self) -> SubscriberStats:
         return SubscriberStats(*self._native.stats())
 

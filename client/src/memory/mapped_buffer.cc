@@ -33,7 +33,7 @@ OpenedMemory OpenMemory(const BufferGrant& grant, UniqueFd fd) {
 
 absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::Buffer& message,
                                                 UniqueFd fd, RegionOptions options,
-                                                bool keep_descriptor) {
+                                                KeepFd keep_fd) {
   const bool imported = message.backing().imported() != 0;
   const bool read_only_import =
       options.writable && imported && (fcntl(fd.get(), F_GETFL) & O_ACCMODE) != O_RDWR;
@@ -43,7 +43,7 @@ absl::StatusOr<MappedBuffer> MappedBuffer::Open(const HoldRef& hold, const v1::B
                                                     .options = options,
                                                     .may_write = options.writable,
                                                     .in_pool = options.dont_fork,
-                                                    .keep_descriptor = keep_descriptor});
+                                                    .keep_fd = keep_fd});
   BufferGrant& grant = buffer.rest_->grant;
   if (read_only_import) grant.options.writable = false;
   // Whoever imported it writes it again when the last hold has gone, as a pool's publisher does.
@@ -92,7 +92,7 @@ absl::StatusOr<std::byte*> MappedBuffer::BeginDeviceAccess(MapMode mode) const {
 
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
-    const Layout& layout, RegionOptions options, bool keep_descriptors) {
+    const Layout& layout, RegionOptions options, KeepFd keep_fd) {
   const absl::Span<const BufferSpec> specs = layout.buffers();
   std::vector<uint64_t> ids;
   for (const v1::Buffer& buffer : buffers) {
@@ -108,8 +108,8 @@ absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     for (UniqueFd& fd : fds) {
       const v1::Buffer& buffer = buffers[static_cast<int>(mapped.size())];
       options.alignment = specs[mapped.size() % specs.size()].alignment;
-      TB_ASSIGN_OR_RETURN(MappedBuffer opened, MappedBuffer::Open(hold, buffer, std::move(fd),
-                                                                  options, keep_descriptors));
+      TB_ASSIGN_OR_RETURN(MappedBuffer opened,
+                          MappedBuffer::Open(hold, buffer, std::move(fd), options, keep_fd));
       mapped.push_back(std::move(opened));
     }
   }

@@ -21,7 +21,7 @@ class MappedBuffer {
  public:
   static absl::StatusOr<MappedBuffer> Open(const HoldRef& hold, const v1::Buffer& message,
                                            UniqueFd fd, RegionOptions options,
-                                           bool keep_descriptor = false);
+                                           KeepFd keep_fd = KeepFd::kNo);
 
   uint64_t id() const { return rest_->grant.message.id(); }
   uint64_t size() const { return rest_->grant.message.size(); }
@@ -88,7 +88,7 @@ class MappedBuffer {
 // Fetches and opens `buffers`, which are those of `layout`, once or several times over.
 absl::StatusOr<std::vector<MappedBuffer>> MapBuffers(
     const HoldRef& hold, const google::protobuf::RepeatedPtrField<v1::Buffer>& buffers,
-    const Layout& layout, RegionOptions options, bool keep_descriptors = false);
+    const Layout& layout, RegionOptions options, KeepFd keep_fd = KeepFd::kNo);
 
 }  // namespace tensorbroker::internal
 

@@ -15,10 +15,8 @@ class MemfdMemory final : public Memory {
  public:
   MemfdMemory(const BufferGrant& grant, std::shared_ptr<std::byte> mapping, UniqueFd fd)
       : grant_(grant), mapping_(std::move(mapping)) {
-    // A publisher keeps its pool's, to heal with.
-    if (grant.keep_descriptor || (grant.in_pool && grant.may_write))
-      kept_ = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
-    if (grant.keep_descriptor && kept_) kept_->Use();
+    if (grant.keep_fd != KeepFd::kNo) kept_ = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
+    if (grant.keep_fd == KeepFd::kForProgram && kept_) kept_->Use();
   }
 
   FdType type() const override { return FdType::kMemfd; }
@@ -27,7 +25,7 @@ class MemfdMemory final : public Memory {
 
   absl::StatusOr<int> Fd() override {
     if (const int fd = kept_fd(); fd >= 0) return fd;
-    if (grant_.keep_descriptor) {
+    if (grant_.keep_fd == KeepFd::kForProgram) {
       return absl::ResourceExhaustedError(
           "its descriptor did not fit in the quarter of RLIMIT_NOFILE that the library may keep");
     }

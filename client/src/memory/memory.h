@@ -17,6 +17,13 @@
 
 namespace tensorbroker::internal {
 
+// Whether a memfd's descriptor is kept, once it is mapped.
+enum class KeepFd {
+  kNo,
+  kToHealWith,  // If there is a place for it; see KeptFd.
+  kForProgram,  // See SubscribeOptions::keep_descriptors.
+};
+
 // What the daemon has said of a buffer, and what this process may do with it.
 struct BufferGrant {
   HoldRef hold;
@@ -24,7 +31,7 @@ struct BufferGrant {
   RegionOptions options;
   bool may_write = false;  // By its hold. An import may be read-only all the same.
   bool in_pool = false;
-  bool keep_descriptor = false;  // As in SubscribeOptions.
+  KeepFd keep_fd = KeepFd::kNo;
 };
 
 // Thread-safe. Its caller has checked that a forked child may use it, and that a mode which writes

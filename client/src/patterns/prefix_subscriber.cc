@@ -1,20 +1,14 @@
 #include "tensorbroker/prefix_subscriber.h"
 
+#include <algorithm>
+
 #include "client/src/guard.h"
 #include "client/src/patterns/stream_set.h"
+#include "client/src/stream/batch.h"
 
 namespace tensorbroker {
 
 using internal::StreamNews;
-
-namespace {
-
-absl::Status ErrorOf(const StreamNews& news) {
-  if (news.kind != StreamNews::Kind::kRefused) return news.error;
-  return absl::UnavailableError(news.error.message());
-}
-
-}  // namespace
 
 absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) {
   return internal::Guard(*set_, [&]() -> absl::StatusOr<Frame> {
@@ -24,7 +18,7 @@ absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) {
       TB_RETURN_IF_ERROR(set_->Next(deadline ? deadline->remaining() : absl::ZeroDuration(), news,
                                     /*will_wait=*/!deadline && timeout > absl::ZeroDuration()));
       if (news.frame) return *std::move(news.frame);
-      TB_RETURN_IF_ERROR(ErrorOf(news));
+      TB_RETURN_IF_ERROR(news.error);
       if (news.kind != StreamNews::Kind::kNone) continue;
       if (deadline || timeout <= absl::ZeroDuration()) return set_->timed_out();
       deadline = Deadline::After(timeout);
@@ -32,11 +26,35 @@ absl::StatusOr<Frame> PrefixSubscriber::Receive(absl::Duration timeout) {
   });
 }
 
+absl::StatusOr<std::vector<Frame>> PrefixSubscriber::ReceiveBatch(size_t most, absl::Duration wait,
+                                                                  absl::Duration timeout,
+                                                                  Batch which) {
+  return internal::Guard(*set_, [&]() -> absl::StatusOr<std::vector<Frame>> {
+    const bool newest = which == Batch::kNewestOfEach;
+    std::vector<Frame> frames;
+    size_t streams = 0;  // Counted only when the batch may have them all.
+    const auto add = [&](Frame frame) {
+      if (!newest) return internal::AppendTo(frames)(std::move(frame));
+      const auto earlier = std::ranges::find(frames, frame.stream_name(), &Frame::stream_name);
+      if (earlier != frames.end()) frames.erase(earlier);
+      frames.push_back(std::move(frame));
+      if (frames.size() >= streams) streams = set_->names().size();
+      return frames.size() >= streams ? most : frames.size();
+    };
+    const absl::Status ended = internal::GatherBatch(
+        most, wait, timeout, [this](absl::Duration within) { return Receive(within); }, add);
+    if (frames.empty()) return ended;
+    if (internal::OutlastsBatch(ended)) set_->Report(ended);
+    for (size_t index = 0; newest && index < frames.size(); ++index) set_->CatchUp(frames[index]);
+    return frames;
+  });
+}
+
 absl::StatusOr<StreamEvent> PrefixSubscriber::ReceiveEvent(absl::Duration timeout) {
   return internal::Guard(*set_, [&]() -> absl::StatusOr<StreamEvent> {
     StreamNews news;
     TB_RETURN_IF_ERROR(set_->Next(timeout, news));
-    TB_RETURN_IF_ERROR(ErrorOf(news));
+    TB_RETURN_IF_ERROR(news.error);
     if (news.kind == StreamNews::Kind::kNone) return set_->timed_out();
     if (news.frame)
       return StreamEvent{StreamEvent::Kind::kFrame, std::string(news.frame->stream_name()),

@@ -47,23 +47,26 @@ bool StreamSet::Member::HasNews(const Outlook& outlook) const {
   return outlook.can_receive || Changed(outlook) || Spent(outlook) > spent_told;
 }
 
-absl::StatusOr<std::shared_ptr<StreamSet>> StreamSet::Create(Session& session, Options options) {
-  TB_RETURN_IF_ERROR(stream::CheckSeat(std::max(options.seat.max_held, 1U), options.seat.backlog));
+absl::StatusOr<std::shared_ptr<StreamSet>> StreamSet::Create(Session& session,
+                                                             std::string_view prefix,
+                                                             const SubscribeOptions& options) {
+  TB_RETURN_IF_ERROR(stream::CheckSeat(std::max(options.max_held, 1U), options.backlog));
   TB_ASSIGN_OR_RETURN(Hold hold, session.NewHold());
   TB_ASSIGN_OR_RETURN(Epoll epoll, Epoll::Create());
   TB_ASSIGN_OR_RETURN(UniqueFd alarm, OwnFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
   TB_RETURN_IF_ERROR(epoll.Add(alarm.get()));
   std::shared_ptr<StreamSet> set = DetachOnLastUser(MakeUninheritable<StreamSet>(
-      std::move(hold), std::move(options), std::move(epoll), std::move(alarm)));
+      std::move(hold), prefix, options, std::move(epoll), std::move(alarm)));
   TB_RETURN_IF_ERROR(set->Start());
   return set;
 }
 
-StreamSet::StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm)
-    : StreamWatch(std::move(hold), options.prefix, options.service),
-      options_(std::move(options)),
+StreamSet::StreamSet(Hold hold, std::string_view prefix, const SubscribeOptions& options,
+                     Epoll epoll, UniqueFd alarm)
+    : StreamWatch(std::move(hold), std::string(prefix)),
+      options_(options),
       timed_out_(absl::DeadlineExceededError(
-          Sprintf("no stream under %s has a new frame", Quote(options_.prefix)))),
+          Sprintf("no stream under %s has a new frame", Quote(prefix)))),
       epoll_(std::make_shared<Epoll>(std::move(epoll))),
       alarm_(std::move(alarm)) {
   members_.reserve(kMaxStreams);
@@ -111,8 +114,8 @@ absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news, bool will
     if (absl::Status polled = Poll(news); !polled.ok() || news.kind != Kind::kNone) return polled;
     if (!deadline && timeout > absl::ZeroDuration()) {
       deadline = Deadline::After(timeout);
-      polling = options_.seat.spin > absl::ZeroDuration();
-      if (polling) polling_until = Deadline::After(std::min(timeout, options_.seat.spin));
+      polling = options_.spin > absl::ZeroDuration();
+      if (polling) polling_until = Deadline::After(std::min(timeout, options_.spin));
     }
     const bool tells_limit = !Limit().ok() && !std::exchange(limit_told_, true);
     if (polling && polls % kPollsBetweenClocks == 0) {
@@ -140,6 +143,21 @@ absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news, bool will
   }
 }
 
+void StreamSet::CatchUp(Frame& frame) {
+  Lock lock(mutex_);
+  const auto found = std::ranges::find(members_, frame.stream_name(), [](const auto& member) {
+    return std::string_view(member->control->name());
+  });
+  if (found == members_.end()) return;
+  StreamNews news;
+  for (uint64_t left = (*found)->data_path().stats().pending; left > 0; --left) {
+    if (!Poll(**found, news).ok() || !news.frame) break;
+    frame = *std::exchange(news.frame, std::nullopt);
+  }
+  lock.unlock();
+  if (news.kind == Kind::kError) Report(std::move(news.error));
+}
+
 absl::Status StreamSet::Limit() {
   if (full_ == nullptr) return absl::OkStatus();
   const Outlook outlook = full_->data_path().Look();
@@ -149,9 +167,9 @@ absl::Status StreamSet::Limit() {
 }
 
 absl::Status StreamSet::Poll(StreamNews& news) {
-  if (!refusals_.empty()) [[unlikely]] {
-    news = std::move(refusals_.front());
-    refusals_.pop_front();
+  if (!errors_.empty()) [[unlikely]] {
+    news = {.kind = Kind::kError, .error = std::move(errors_.front())};
+    errors_.pop_front();
     return absl::OkStatus();
   }
   if (active_.size() == members_.size() || ++polls_ % kPollsBetweenEpolls != 0) {
@@ -208,18 +226,14 @@ absl::Status StreamSet::Poll(Member& member, StreamNews& news) {
   } else if (!frame.ok()) {
     TB_RETURN_IF_ERROR(NoteFailure(member, frame.status(), news));
   }
-  if (news.kind == Kind::kNone) return absl::OkStatus();
-  news.peer = member.peer;
-  news.context = member.context;
   return absl::OkStatus();
 }
 
 absl::Status StreamSet::NoteFailure(Member& member, const absl::Status& why, StreamNews& news) {
   const Outlook outlook = member.data_path().Look();
   if (absl::IsDataLoss(why)) {
-    news.kind = Kind::kLostFrame;
+    news.kind = Kind::kError;
     news.error = why;
-    news.lost = outlook.cursor - 1;
     return absl::OkStatus();
   }
   if (outlook.refused) return why;
@@ -252,7 +266,7 @@ void StreamSet::ForEachRung(absl::FunctionRef<void(Member&)> visit) {
     for (int index = 0; index < count; ++index) {
       if (auto* const member = static_cast<Member*>(events[index].data.ptr)) {
         visit(*member);
-      } else if (eventfd_t raised = 0; refusals_.empty()) {
+      } else if (eventfd_t raised = 0; errors_.empty()) {
         eventfd_read(alarm_.get(), &raised);
       }
     }
@@ -324,15 +338,16 @@ absl::Status StreamSet::Listed(Session& session, const Entries& entries) {
     const auto left = bookmarks_.find(id);
     const bool spent = left != bookmarks_.end() && !entry.published() &&
                        left->second.publishers == entry.publishers();
-    if (seated.contains(entry.name()) || spent ||
-        (options_.max_held && options_.max_held(entry) == 0))
-      continue;
+    if (seated.contains(entry.name()) || spent) continue;
     const absl::Status joined = Join(session, entry);
     if (joined.ok() || absl::IsNotFound(joined)) continue;
     if (session.lost()) return joined;
     if (!absl::IsFailedPrecondition(joined) && !absl::IsPermissionDenied(joined))
       outcome.Update(joined);
-    if (!refused_.contains(id)) Refuse(entry, joined);
+    if (!refused_.contains(id)) {
+      Report(absl::UnavailableError(
+          Annotate(joined, "stream " + Quote(entry.name()) + " is left out").message()));
+    }
     refused.insert(id);
   }
   refused_ = std::move(refused);
@@ -383,22 +398,17 @@ absl::Status StreamSet::Join(Session& session, const v1::ListResponse::Entry& en
     return absl::ResourceExhaustedError(
         Sprintf("one subscriber can follow %d streams", kMaxStreams));
   }
-  SeatRequest request{.name = entry.name(), .options = options_.seat, .watches_publisher = true};
-  if (options_.max_held) request.options.max_held = options_.max_held(entry);
+  SeatRequest request{.name = entry.name(), .options = options_, .watches_publisher = true};
   if (!first_listing_) request.options.history = UINT32_MAX;
   if (entry.since() > began()) request.first = 1;
   if (const auto found = bookmarks_.find(entry.generation()); found != bookmarks_.end())
     request.first = found->second.next;
 
   auto member = std::make_unique<Member>();
-  member->peer = entry.peer();
   TB_ASSIGN_OR_RETURN(member->control,
                       SubscriberControl::Attach(session, session.UsualTimes(), request));
   if (member->data_path().source()->stream_id != entry.generation())
     return absl::NotFoundError("it has been created again since the listing");
-  if (options_.prepare) {
-    TB_ASSIGN_OR_RETURN(member->context, options_.prepare(session, entry));
-  }
 
   const std::lock_guard lock(mutex_);
   if (detached_) return absl::OkStatus();
@@ -410,13 +420,9 @@ absl::Status StreamSet::Join(Session& session, const v1::ListResponse::Entry& en
   return absl::OkStatus();
 }
 
-void StreamSet::Refuse(const v1::ListResponse::Entry& entry, const absl::Status& cause) {
-  StreamNews news{.kind = Kind::kRefused,
-                  .peer = entry.peer(),
-                  .name = entry.name(),
-                  .error = Annotate(cause, "stream " + Quote(entry.name()) + " is left out")};
+void StreamSet::Report(absl::Status error) {
   const std::lock_guard lock(mutex_);
-  if (refusals_.size() < kMaxStreams) refusals_.push_back(std::move(news));
+  if (errors_.size() < kMaxStreams) errors_.push_back(std::move(error));
   eventfd_write(alarm_.get(), 1);
   Interrupt();
 }

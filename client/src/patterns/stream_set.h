@@ -1,12 +1,11 @@
-// A seat on every stream under a prefix, and one place to wait for all of them. SubscribeAll and
-// both ends of a service are built on it.
+// A seat on every stream under a prefix, and one place to wait for all of them. SubscribeAll is
+// built on it.
 
 #ifndef TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_SET_H_
 #define TENSORBROKER_CLIENT_SRC_PATTERNS_STREAM_SET_H_
 
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -22,15 +21,12 @@ namespace tensorbroker::internal {
 
 // One event of a StreamSet: a frame, or a change in one of its streams.
 struct StreamNews {
-  enum class Kind { kNone, kFrame, kArrived, kDeparted, kRefused, kLostFrame };
+  enum class Kind { kNone, kFrame, kArrived, kDeparted, kError };
 
   Kind kind = Kind::kNone;
   std::optional<Frame> frame = {};
-  uint64_t peer = 0;
-  std::shared_ptr<void> context = {};  // What `prepare` gave for the stream.
-  std::string name;                    // Empty for a frame.
-  absl::Status error;                  // For kRefused and kLostFrame.
-  uint64_t lost = 0;                   // For kLostFrame, the frame's sequence number.
+  std::string name = {};    // Of a stream that has arrived or departed.
+  absl::Status error = {};  // About one stream.
 };
 
 // Thread-safe.
@@ -38,22 +34,13 @@ class StreamSet final : public StreamWatch {
  public:
   static constexpr size_t kMaxStreams = 1024;
 
-  struct Options {
-    std::string prefix;
-    std::string service = {};
-    // `history` applies to the streams that exist at first. Later ones start with their whole
-    // window.
-    SubscribeOptions seat;
-    // Both are optional, and run during a listing. `max_held` runs before a seat is taken: it
-    // overrides seat.max_held, or gives 0 to skip the stream. `prepare` runs afterwards, and its
-    // result comes back as StreamNews::context.
-    std::function<uint32_t(const v1::ListResponse::Entry&)> max_held = {};
-    std::function<absl::StatusOr<std::shared_ptr<void>>(Session&, const v1::ListResponse::Entry&)>
-        prepare = {};
-  };
-
-  static absl::StatusOr<std::shared_ptr<StreamSet>> Create(Session& session, Options options);
-  StreamSet(Hold hold, Options options, Epoll epoll, UniqueFd alarm);
+  // The history of `options` applies to the streams that exist at first. Later ones start with
+  // their whole window.
+  static absl::StatusOr<std::shared_ptr<StreamSet>> Create(Session& session,
+                                                           std::string_view prefix,
+                                                           const SubscribeOptions& options);
+  StreamSet(Hold hold, std::string_view prefix, const SubscribeOptions& options, Epoll epoll,
+            UniqueFd alarm);
 
   // Waits, for a second at most, until the present streams' publishers have admitted their seats.
   absl::Status AwaitAdmissions();
@@ -63,6 +50,10 @@ class StreamSet final : public StreamWatch {
   // moving it would slow every frame. If the caller `will_wait` next, a limit that has been told is
   // no error.
   absl::Status Next(absl::Duration timeout, StreamNews& news, bool will_wait = false);
+  // Replaces `frame` with the newest of its stream, if others have come since.
+  void CatchUp(Frame& frame);
+  // Has Next give this error about one stream.
+  void Report(absl::Status error);
   // Readable when Next has news, and until it finds none.
   int fd();
   // Made once, so that a poll that finds nothing allocates nothing.
@@ -80,8 +71,6 @@ class StreamSet final : public StreamWatch {
 
   struct Member {
     std::shared_ptr<SubscriberControl> control;
-    uint64_t peer = 0;
-    std::shared_ptr<void> context;
     uint64_t publisher = 0;  // Not 0: Next has reported its arrival, and not yet its departure.
     // While the board says this, its frames need no event before them. At first none says so.
     stream::Presence presence{UINT32_MAX};
@@ -121,12 +110,11 @@ class StreamSet final : public StreamWatch {
   // has been created again is joined only then, so that its frames and news stay in order.
   std::set<std::string> Prune(const Entries& entries);
   absl::Status Join(Session& session, const v1::ListResponse::Entry& entry);
-  void Refuse(const v1::ListResponse::Entry& entry, const absl::Status& cause);
 
-  const Options options_;
+  const SubscribeOptions options_;
   const absl::Status timed_out_;
   const std::shared_ptr<const Epoll> epoll_;
-  const UniqueFd alarm_;  // An eventfd, readable while there are refusals to tell.
+  const UniqueFd alarm_;  // An eventfd, readable while there are errors to tell.
   std::atomic<uint32_t> version_ = 0;
 
   // Only Listed uses these, so they need no lock.
@@ -150,7 +138,7 @@ class StreamSet final : public StreamWatch {
   absl::Status limit_;      // Why.
   bool limit_told_ = false;
   Member* awaiting_ = nullptr;  // The last whose frame waited for the daemon.
-  std::deque<StreamNews> refusals_;
+  std::deque<absl::Status> errors_;
   SubscriberStats earlier_;  // Of the members that have been dropped.
   bool fd_in_use_ = false;
   bool detached_ = false;

@@ -8,7 +8,6 @@ absl::StatusOr<StreamWatch::Entries> StreamWatch::List(const HoldRef& hold) {
   v1::ListRequest request;
   request.set_streams(true);
   request.set_prefix(prefix_);
-  request.set_service(service_);
   request.set_watch(hold.id);
   for (Entries entries;; request.set_after(entries.back().name())) {
     TB_ASSIGN_OR_RETURN(const v1::ListResponse page,

@@ -24,10 +24,8 @@ class StreamWatch : public Watcher {
   void Detach() override { hold_.Drop(); }
 
  protected:
-  // `hold` is a new one, and identifies the watch to the daemon. `service` is empty for ordinary
-  // streams.
-  StreamWatch(Hold hold, std::string prefix, std::string service)
-      : hold_(std::move(hold)), prefix_(std::move(prefix)), service_(std::move(service)) {}
+  // `hold` is a new one, and identifies the watch to the daemon.
+  StreamWatch(Hold hold, std::string prefix) : hold_(std::move(hold)), prefix_(std::move(prefix)) {}
 
   // Called with each complete listing, on one thread at a time. If it fails, the streams are listed
   // again later.
@@ -42,7 +40,6 @@ class StreamWatch : public Watcher {
 
   WatchedHold hold_;
   const std::string prefix_;
-  const std::string service_;
   int64_t began_ = 0;
 };
 

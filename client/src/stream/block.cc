@@ -37,10 +37,38 @@ Block::Block(const v1::Block& message, Layout of_slot, std::vector<MappedBuffer>
   stride = strides.front();
 }
 
-bool Block::Fits(const Layout& other) const {
-  return std::ranges::equal(layout.buffers(), other.buffers(),
-                            [this](const BufferSpec& has, const BufferSpec& wants) {
-                              return wants.size <= has.size && Suits(has, wants, packed());
+absl::StatusOr<std::vector<Block::Shared>> Block::Map(const HoldRef& hold,
+                                                      absl::Span<const v1::Block* const> messages,
+                                                      const Layout& layout, bool writable,
+                                                      KeepFd keep_fd) {
+  google::protobuf::RepeatedPtrField<v1::Buffer> buffers;
+  for (const v1::Block* block : messages) {
+    const auto holds_its_slots = [block](const BufferSpec& spec, const v1::Buffer& buffer) {
+      return buffer.size() >= stream::BlockBytes(spec.size, spec.alignment, block->count()) &&
+             (block->count() == 1 || buffer.backing().type() == v1::Backing::MEMFD);
+    };
+    if (!std::ranges::equal(layout.buffers(), block->buffers(), holds_its_slots))
+      return absl::DataLossError("tensorbrokerd's block does not match its layout");
+    buffers.MergeFrom(block->buffers());
+  }
+  // To populate a sparse buffer would be to give it pages.
+  const RegionOptions options{
+      .writable = writable, .populate = !IsSparse(*messages.front()), .dont_fork = true};
+  TB_ASSIGN_OR_RETURN(const std::vector<MappedBuffer> mapped,
+                      MapBuffers(hold, buffers, layout, options, keep_fd));
+  std::vector<Shared> blocks;
+  auto next = mapped.begin();
+  for (const v1::Block* block : messages) {
+    const auto own = std::exchange(next, next + block->buffers_size());
+    blocks.push_back(std::make_shared<Block>(*block, layout, std::vector(own, next)));
+  }
+  return blocks;
+}
+
+bool Block::Fits(const Layout& of_slot, bool packed, const Layout& other) {
+  return std::ranges::equal(of_slot.buffers(), other.buffers(),
+                            [packed](const BufferSpec& has, const BufferSpec& wants) {
+                              return wants.size <= has.size && Suits(has, wants, packed);
                             });
 }
 
@@ -108,35 +136,16 @@ absl::Status BlockTable::Update(const HoldRef& hold, const v1::Table& table) {
 absl::Status BlockTable::Map(const HoldRef& hold, absl::Span<const v1::Block* const> blocks) {
   TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(blocks.front()->layout()));
   if (layout != last_layout_) last_layout_ = std::move(layout);
-  const absl::Span<const BufferSpec> specs = last_layout_.buffers();
-  google::protobuf::RepeatedPtrField<v1::Buffer> buffers;
-  for (const v1::Block* block : blocks) {
-    const auto holds_its_slots = [block](const BufferSpec& spec, const v1::Buffer& buffer) {
-      return buffer.size() >= stream::BlockBytes(spec.size, spec.alignment, block->count()) &&
-             (block->count() == 1 || buffer.backing().type() == v1::Backing::MEMFD);
-    };
-    if (!std::ranges::equal(specs, block->buffers(), holds_its_slots)) {
-      return absl::DataLossError("tensorbrokerd's pool does not match its stream");
-    }
-    buffers.MergeFrom(block->buffers());
-  }
-  // To populate a sparse buffer would be to give it pages.
-  const absl::StatusOr<std::vector<MappedBuffer>> mapped =
-      MapBuffers(hold, buffers, last_layout_,
-                 {.writable = writable_, .populate = !IsSparse(*blocks.front()), .dont_fork = true},
-                 keep_descriptors_);
+  const absl::StatusOr<std::vector<Block::Shared>> mapped =
+      Block::Map(hold, blocks, last_layout_, writable_, keep_fd_);
   if (absl::IsNotFound(mapped.status())) {  // One of them has been dropped since.
     for (size_t index = 0; index < blocks.size() && blocks.size() > 1; ++index)
       TB_RETURN_IF_ERROR(Map(hold, blocks.subspan(index, 1)));
     return absl::OkStatus();
   }
   TB_RETURN_IF_ERROR(mapped.status());
-  auto next = mapped->begin();
-  for (const v1::Block* block : blocks) {
-    const auto own = std::exchange(next, next + block->buffers_size());
-    Entry entry{*block, std::make_shared<Block>(*block, last_layout_, std::vector(own, next))};
-    entries_.insert_or_assign(block->id(), std::move(entry));
-  }
+  for (size_t index = 0; index < blocks.size(); ++index)
+    entries_.insert_or_assign(blocks[index]->id(), Entry{*blocks[index], (*mapped)[index]});
   return absl::OkStatus();
 }
 

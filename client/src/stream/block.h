@@ -1,4 +1,5 @@
-// A stream's memory, mapped. A block is that of one slot, or of a run of small slots.
+// A stream's memory, mapped. A block is that of one slot, or of a run of small slots. Services have
+// their messages in blocks too.
 
 #ifndef TENSORBROKER_CLIENT_SRC_STREAM_BLOCK_H_
 #define TENSORBROKER_CLIENT_SRC_STREAM_BLOCK_H_
@@ -31,8 +32,15 @@ struct Block : std::enable_shared_from_this<Block> {
   // Its first byte, if the CPU may touch that at any time, else null.
   std::byte* first_byte(uint32_t slot) const { return plain + (slot - first_slot) * stride; }
 
-  // Whether a frame with this layout can be in a slot. The second says why not.
-  bool Fits(const Layout& other) const;
+  // Maps blocks that all have `layout`.
+  static absl::StatusOr<std::vector<Shared>> Map(const HoldRef& hold,
+                                                 absl::Span<const v1::Block* const> messages,
+                                                 const Layout& layout, bool writable,
+                                                 KeepFd keep_fd);
+
+  // Whether a frame with the layout `other` can be in a slot. The last says why not.
+  static bool Fits(const Layout& of_slot, bool packed, const Layout& other);
+  bool Fits(const Layout& other) const { return Fits(layout, packed(), other); }
   absl::Status CheckFit(const Layout& other) const;
 
   // Whether a device is still reading or writing it.
@@ -62,7 +70,10 @@ class BlockTable {
 
   // A publisher's are `writable`. `keep_descriptors` is as in SubscribeOptions.
   BlockTable(bool writable, bool keep_descriptors)
-      : writable_(writable), keep_descriptors_(keep_descriptors) {}
+      : writable_(writable),
+        keep_fd_(writable           ? KeepFd::kToHealWith
+                 : keep_descriptors ? KeepFd::kForProgram
+                                    : KeepFd::kNo) {}
 
   // The version to ask the daemon for changes since.
   uint64_t version() const { return version_; }
@@ -76,7 +87,7 @@ class BlockTable {
   absl::Status Map(const HoldRef& hold, absl::Span<const v1::Block* const> blocks);
 
   const bool writable_;
-  const bool keep_descriptors_;
+  const KeepFd keep_fd_;
   uint64_t version_ = 0;
   std::map<uint64_t, Entry> entries_;
   Layout last_layout_;  // Blocks share it, so that comparing their layouts is comparing pointers.

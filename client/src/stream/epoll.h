@@ -24,8 +24,8 @@ class Epoll {
   int fd() const { return fd_.get(); }
   UniqueFd TakeFd() && { return std::move(fd_); }
 
-  absl::Status Add(int fd, void* tag = nullptr) const {
-    epoll_event event{.events = EPOLLIN, .data = {.ptr = tag}};
+  absl::Status Add(int fd, void* tag = nullptr, uint32_t flags = 0) const {
+    epoll_event event{.events = EPOLLIN | flags, .data = {.ptr = tag}};
     return epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) == 0 ? absl::OkStatus()
                                                                 : SystemError("epoll_ctl");
   }

@@ -7,10 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "client/src/stream/cargo.h"
-#include "client/src/stream/notes.h"
-#include "client/src/stream/pins.h"
-#include "tensorbroker/publisher.h"
+#include "client/src/stream/shipment.h"
 
 namespace tensorbroker::internal {
 
@@ -29,9 +26,9 @@ class Forwarder {
   Pins& pins() { return pins_; }
 
  private:
-  // Says in `notes` where each buffer is, and gives the frames that must be pinned for that.
-  absl::StatusOr<Pins::Frames> Stow(const Cargo& cargo, OwnNotes& notes);
-  absl::Status DescribeLayout(const Cargo& cargo, bool whole_frame, OwnNotes& notes);
+  // Before the frames are published.
+  absl::Status Admit(const Pins::Frames& pinned);
+  absl::Status DescribeLayout(const Layout& layout, bool whole_frame, OwnNotes& notes);
   void Pin(uint64_t sequence, Pins::Frames frames);
 
   PublisherControl& owner_;

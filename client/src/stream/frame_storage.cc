@@ -50,13 +50,13 @@ bool IsSmallFrame(const StorageRef& frame) {
 absl::StatusOr<Hold> KeepFrame(const Storage& frame) {
   if (frame.role() == FrameCopy::kRole)
     return HoldCopy(frame, static_cast<const FrameCopy&>(frame).connector());
-  const auto& slot = static_cast<const FrameStorage&>(frame);
-  return slot.block().packed() ? HoldCopy(frame, *slot.owner().hold().ref().session->connector())
-                               : slot.owner().Keep(slot.block().id);
+  const auto& slot = static_cast<const ReceivedStorage&>(frame);
+  return slot.block().packed() ? HoldCopy(frame, *slot.attachment().session->connector())
+                               : slot.KeepBlock();
 }
 
 FrameStorage::FrameStorage(SubscriberControl& owner, uint32_t claim)
-    : SlotStorage(kRole), owner_(owner), claim_(claim) {
+    : ReceivedStorage(kRole), owner_(owner), claim_(claim) {
   facts_.stream_name = owner.name();
 }
 
@@ -84,16 +84,18 @@ void FrameStorage::CopyUserData(const stream::FrameExtras& extras) {
   std::copy_n(extras.user.begin(), facts_.user_size, facts_.user.begin());
 }
 
+absl::StatusOr<Hold> FrameStorage::KeepBlock() const { return owner_.Keep(block_->id); }
+
 HoldRef FrameStorage::attachment() const { return owner_.hold().ref(); }
 
-absl::StatusOr<std::string> FrameStorage::Share(const Selection& selection, Access access,
-                                                absl::Duration lifetime) {
+absl::StatusOr<std::string> ReceivedStorage::Share(const Selection& selection, Access access,
+                                                   absl::Duration lifetime) {
   TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
   return ShareHolds({&hold, 1}, selection, access, lifetime);
 }
 
-absl::StatusOr<uint64_t> FrameStorage::Bind(const Selection& selection, std::string_view name,
-                                            const Permissions& permissions) {
+absl::StatusOr<uint64_t> ReceivedStorage::Bind(const Selection& selection, std::string_view name,
+                                               const Permissions& permissions) {
   TB_RETURN_IF_ERROR(wire::CheckName(name));
   TB_ASSIGN_OR_RETURN(const Hold hold, KeepFrame(*this));
   return BindHolds({&hold, 1}, selection, name, permissions);

@@ -17,8 +17,23 @@ namespace tensorbroker::internal {
 class SubscriberControl;
 class SubscriberDataPath;
 
+// A slot that another process has written.
+class ReceivedStorage : public SlotStorage {
+ public:
+  // Takes its block, which has no other slot, out of use for good.
+  virtual absl::StatusOr<Hold> KeepBlock() const = 0;
+
+  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
+                                    absl::Duration lifetime) final;
+  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
+                                const Permissions& permissions) final;
+
+ protected:
+  using SlotStorage::SlotStorage;
+};
+
 // One claim word, and the frame that it is on.
-class FrameStorage final : public SlotStorage {
+class FrameStorage final : public ReceivedStorage {
  public:
   static constexpr Role kRole = Role::kFrame;
 
@@ -26,16 +41,12 @@ class FrameStorage final : public SlotStorage {
 
   const FrameFacts* facts() const override { return &facts_; }
   SubscriberControl& owner() const { return owner_; }
-  const Block& block() const { return *block_; }
 
   // Keeps the claim, after the last reference has gone, until the fence has signalled.
   absl::Status HoldUntil(int sync_file, absl::Duration timeout);
 
   std::shared_ptr<void> ExpectRelease() override;
-  absl::StatusOr<std::string> Share(const Selection& selection, Access access,
-                                    absl::Duration lifetime) override;
-  absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
-                                const Permissions& permissions) override;
+  absl::StatusOr<Hold> KeepBlock() const override;
 
   // In a seat upstream: while this lives, later frames that carry the same one share its claim.
   std::weak_ptr<const void> shared_claim;
@@ -106,7 +117,8 @@ inline const FrameFacts* FactsOf(const StorageRef& storage) {
 // Whether each of a frame's buffers is a copy, or is packed with those of other frames.
 bool IsSmallFrame(const StorageRef& frame);
 
-// A read-only hold on the bytes of a FrameStorage or a FrameCopy, which then never change.
+// A read-only hold on the bytes of a frame, a FrameCopy or a service's message, which then never
+// change.
 absl::StatusOr<Hold> KeepFrame(const Storage& frame);
 
 }  // namespace tensorbroker::internal

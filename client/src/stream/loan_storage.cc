@@ -4,30 +4,13 @@
 
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/publisher_control.h"
-#include "proto/layout_codec.h"
 #include "shm/format.h"
 #include "shm/status_macros.h"
-#include "shm/text.h"
 
 namespace tensorbroker::internal {
 
-namespace {
-
-absl::Status LoanNotShareable() {
-  return absl::FailedPreconditionError(
-      "a loan cannot be shared or bound, since its slot is reused; Clone it first, or publish it "
-      "and share the frame");
-}
-
-}  // namespace
-
 absl::Status LoanStorage::SetLayout(const Layout& layout) {
-  if (!unique()) {
-    return absl::FailedPreconditionError(
-        "a loan's layout cannot change while it has views or mappings; drop them first");
-  }
-  TB_RETURN_IF_ERROR(
-      Annotate(block_->CheckFit(layout), "this needs a loan that is acquired with that layout"));
+  TB_RETURN_IF_ERROR(CheckNewLayout(layout));
   TB_RETURN_IF_ERROR(PrepareNotes(layout, notes_.metadata.size()));
   set_fast_path(false);
   UseLayout(layout);
@@ -43,9 +26,8 @@ absl::Status LoanStorage::SetMetadata(const FrameMetadata& metadata) {
 }
 
 absl::Status LoanStorage::PrepareNotes(const Layout& layout, size_t metadata_size) {
-  const bool own = layout != block_->layout;
-  if (own && layout != encoded_.first) encoded_ = {layout, ToProto(layout).SerializeAsString()};
-  const std::string_view encoded = own ? encoded_.second : std::string_view();
+  const std::string_view encoded =
+      layout != block_->layout ? layouts_.Encode(layout) : std::string_view();
   if (encoded.size() > stream::kLayoutBytes) {
     return absl::InvalidArgumentError(
         Sprintf("the layout takes %d bytes to describe and a frame's header has %d", encoded.size(),

@@ -57,8 +57,7 @@ class LoanStorage final : public SlotStorage {
   PublisherDataPath* data_path_ = nullptr;  // Its owner's.
   OwnNotes notes_;                          // It has none on the fast path.
   std::string scratch_;
-  // The last layout that was encoded, which the next frame is likely to have too.
-  std::pair<Layout, std::string> encoded_;
+  LayoutCache layouts_;
 };
 
 }  // namespace tensorbroker::internal

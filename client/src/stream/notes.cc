@@ -1,6 +1,10 @@
 #include "client/src/stream/notes.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "proto/layout_codec.h"
+#include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
 
@@ -14,11 +18,13 @@ stream::NoteSizes WriteNotes(const OwnNotes& notes, char* to) {
           .carried_buffers = notes.carried.size() / sizeof(CarriedBuffer)};
 }
 
-std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes) {
+std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes,
+                                size_t most_layout_bytes) {
+  if (sizes.carried_buffers != 0)
+    most_layout_bytes = std::max(most_layout_bytes, kMaxForwardedLayoutBytes);
   bool fits = sizes.metadata_bytes <= stream::kMaxMetadataBytes &&
               sizes.more_sources < kMaxSources && sizes.carried_buffers <= kMaxBuffers &&
-              sizes.layout_bytes <=
-                  (sizes.carried_buffers != 0 ? kMaxForwardedLayoutBytes : stream::kLayoutBytes);
+              sizes.layout_bytes <= most_layout_bytes;
   const auto take = [&](size_t size) {
     const std::string_view text = bytes.substr(0, size);
     fits &= text.size() == size;
@@ -31,6 +37,21 @@ std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes)
                     .carried = take(sizes.carried_buffers * sizeof(CarriedBuffer)),
                     .copies = bytes};
   return fits ? std::optional(notes) : std::nullopt;
+}
+
+const std::string& LayoutCache::Encode(const Layout& layout) {
+  if (layout != layout_) encoded_ = ToProto(layout).SerializeAsString();
+  layout_ = layout;
+  return encoded_;
+}
+
+absl::StatusOr<const Layout*> LayoutCache::Decode(std::string_view encoded) {
+  if (encoded != encoded_) {
+    std::string own(encoded);
+    TB_ASSIGN_OR_RETURN(layout_, ParseLayout(own));
+    encoded_ = std::move(own);
+  }
+  return &layout_;
 }
 
 }  // namespace tensorbroker::internal

@@ -56,8 +56,21 @@ using Notes = BasicNotes<std::string_view>;
 using OwnNotes = BasicNotes<std::string>;
 
 stream::NoteSizes WriteNotes(const OwnNotes& notes, char* to);
-// Both arguments are untrusted. Nothing if they do not agree, or pass a limit.
-std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes);
+// `bytes` and `sizes` are untrusted. Nothing if they do not agree, or pass a limit.
+std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes,
+                                size_t most_layout_bytes = stream::kLayoutBytes);
+
+// Remembers the last layout in notes, which the next are likely to have too. Not thread-safe. Each
+// result lasts until the next call.
+class LayoutCache {
+ public:
+  const std::string& Encode(const Layout& layout);
+  absl::StatusOr<const Layout*> Decode(std::string_view encoded);
+
+ private:
+  Layout layout_;
+  std::string encoded_;
+};
 
 // Arrays in notes, which need not be aligned.
 template <typename T>

@@ -1,6 +1,7 @@
 #include "tensorbroker/publisher.h"
 
 #include "client/src/guard.h"
+#include "client/src/service/message.h"
 #include "client/src/stream/publisher_control.h"
 #include "shm/format.h"
 
@@ -28,22 +29,26 @@ namespace {
   });
 }
 
-}  // namespace
-
-absl::Status Loan::SetLayout(const Layout& layout) {
-  return internal::Guard(*this, [&]() -> absl::Status {
-    auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
-    if (loan == nullptr) return absl::FailedPreconditionError("this loan is empty");
-    return loan->SetLayout(layout);
+// Calls `change` with the storage of a stream's or a service's loan.
+template <typename Change>
+absl::Status ChangeLoan(const Loan& loan, const Change& change) {
+  return internal::Guard(loan, [&]() -> absl::Status {
+    auto* const slot = internal::StorageAs<internal::LoanStorage>(loan.storage());
+    auto* const message = internal::StorageAs<internal::MessageLoan>(loan.storage());
+    if (slot != nullptr && loan.writable()) return change(*slot);
+    if (message != nullptr && loan.writable()) return change(*message);
+    return absl::FailedPreconditionError("this loan is empty");
   });
 }
 
+}  // namespace
+
+absl::Status Loan::SetLayout(const Layout& layout) {
+  return ChangeLoan(*this, [&](auto& storage) { return storage.SetLayout(layout); });
+}
+
 absl::Status Loan::SetMetadata(const FrameMetadata& metadata) {
-  return internal::Guard(*this, [&]() -> absl::Status {
-    auto* const loan = internal::StorageAs<internal::LoanStorage>(storage_);
-    if (loan == nullptr || !writable()) return absl::FailedPreconditionError("this loan is empty");
-    return loan->SetMetadata(metadata);
-  });
+  return ChangeLoan(*this, [&](auto& storage) { return storage.SetMetadata(metadata); });
 }
 
 uint32_t Loan::slot() const {

@@ -73,14 +73,11 @@ bool CanBeOffered(const Block& block) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<PublisherControl>> PublisherControl::Attach(
-    Session& session, CallTimes times, std::string_view name, const StreamOptions& options,
-    const ServiceRole& role) {
+    Session& session, CallTimes times, std::string_view name, const StreamOptions& options) {
   TB_ASSIGN_OR_RETURN(const Layout layout, options.pool.empty() ? LayoutOfSlots(options.layout)
                                                                 : Layout::Create(options.layout));
   TB_ASSIGN_OR_RETURN(const std::vector<int> imports, DescriptorsToImport(options, layout));
   TB_ASSIGN_OR_RETURN(v1::CreateStreamRequest request, StreamRequest(name, options, layout));
-  request.set_service(role.service);
-  request.set_peer(role.peer);
   TB_ASSIGN_OR_RETURN(Held<v1::Attachment> held, session.WithOffer(imports, request, times, [&] {
     return session.Acquire(request, times);
   }));

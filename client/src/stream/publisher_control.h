@@ -19,19 +19,12 @@
 
 namespace tensorbroker::internal {
 
-// A stream's place in a service; see CreateStreamRequest.
-struct ServiceRole {
-  std::string service;
-  std::string peer = {};
-};
-
 // Thread-safe.
 class PublisherControl final : public Attachment {
  public:
   static absl::StatusOr<std::shared_ptr<PublisherControl>> Attach(Session& session, CallTimes times,
                                                                   std::string_view name,
-                                                                  const StreamOptions& options,
-                                                                  const ServiceRole& role = {});
+                                                                  const StreamOptions& options);
 
   PublisherControl(Hold hold, v1::CreateStreamRequest request, const v1::Attachment& attachment,
                    std::pair<stream::Board, UniqueFd> board);
@@ -42,9 +35,6 @@ class PublisherControl final : public Attachment {
   // Whether the program has given the stream one.
   bool has_layout() const { return has_layout_; }
 
-  absl::StatusOr<Loan> Acquire(absl::Duration timeout) {
-    return data_path_.AcquireOr([&] { return AcquireSlow(timeout); });
-  }
   // With the stream's layout, or else with `layout`.
   absl::StatusOr<Loan> AcquireSlow(absl::Duration timeout, const Layout* layout = nullptr);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/src/stream/publisher_control.h"
+#include "client/src/stream/story.h"
 #include "proto/layout_codec.h"
 #include "shm/format.h"
 #include "shm/scope_exit.h"
@@ -14,11 +15,6 @@
 namespace tensorbroker::internal {
 
 static_assert(kMaxUserData == stream::kUserBytes);
-
-absl::Status TooMuchUserData(size_t size) {
-  return absl::InvalidArgumentError(
-      Sprintf("user_data has %d bytes; the limit is %d", size, kMaxUserData));
-}
 
 PublisherDataPath::PublisherDataPath(PublisherControl& owner, stream::Board board,
                                      bool adaptive_window)
@@ -219,8 +215,7 @@ absl::Status PublisherDataPath::CheckPublishable(const Loan& loan,
     return absl::InvalidArgumentError(Sprintf(
         "this loan is empty, or not from this publisher of stream %s", owner_.quoted_name()));
   }
-  return options.user_data.size() <= kMaxUserData ? absl::OkStatus()
-                                                  : TooMuchUserData(options.user_data.size());
+  return CheckUserData(options.user_data);
 }
 
 absl::StatusOr<uint64_t> PublisherDataPath::PublishSlow(Loan& loan, const PublishOptions& options) {
@@ -287,11 +282,6 @@ std::shared_ptr<const SlotTable> PublisherDataPath::table() const {
 Layout PublisherDataPath::layout() const {
   const std::lock_guard lock(mutex_);
   return layout_;
-}
-
-size_t PublisherDataPath::loans_out() const {
-  const std::lock_guard lock(mutex_);
-  return loans_.size() - idle_loans_.size();
 }
 
 size_t PublisherDataPath::CountSubscribers() const {

@@ -22,8 +22,6 @@
 namespace tensorbroker::internal {
 
 // INVALID_ARGUMENT, for `size` bytes of user data.
-absl::Status TooMuchUserData(size_t size);
-
 inline int64_t TimestampFor(const PublishOptions& options) {
   if (options.timestamp_ns) return *options.timestamp_ns;
   return options.source.timestamp_ns ? *options.source.timestamp_ns : NowNanos();
@@ -61,9 +59,6 @@ class PublisherDataPath {
   template <typename Slow>
   absl::StatusOr<uint64_t> PublishOr(Loan& loan, const PublishOptions& options, const Slow& slow);
 
-  absl::StatusOr<uint64_t> Publish(Loan& loan, const PublishOptions& options) {
-    return PublishOr(loan, options, [&] { return PublishSlow(loan, options); });
-  }
   absl::StatusOr<uint64_t> PublishSlow(Loan& loan, const PublishOptions& options);
 
   // A loan with the stream's layout, or else with `layout` if a free block fits that. Its notes
@@ -105,7 +100,6 @@ class PublisherDataPath {
   const stream::Board& board() const { return writer_.board(); }
   std::shared_ptr<const SlotTable> table() const;
   Layout layout() const;
-  size_t loans_out() const;
   size_t subscriber_count() const;
 
   // Gives how many there are, once there are `count`, or the attachment is lost.

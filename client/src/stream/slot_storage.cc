@@ -4,6 +4,7 @@
 
 #include "client/src/memory/broker_storage.h"
 #include "client/src/session/connector.h"
+#include "shm/text.h"
 
 namespace tensorbroker::internal {
 
@@ -25,6 +26,20 @@ absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMo
   if (!block_->has_dma_bufs) return absl::OkStatus();
   if (mode != MapMode::kRead) return open_writes_.End(block_->buffers, buffer);
   return mapped(buffer)->EndAccess(mode);
+}
+
+absl::Status SlotStorage::CheckNewLayout(const Layout& layout) const {
+  if (!unique()) {
+    return absl::FailedPreconditionError(
+        "a loan's layout cannot change while it has views or mappings; drop them first");
+  }
+  return Annotate(block_->CheckFit(layout), "this needs a loan that is acquired with that layout");
+}
+
+absl::Status SlotStorage::LoanNotShareable() {
+  return absl::FailedPreconditionError(
+      "a loan cannot be shared or bound, since its slot is reused; Clone it first, or publish it "
+      "and share the frame");
 }
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {

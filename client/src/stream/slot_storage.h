@@ -36,7 +36,9 @@ class SlotStorage : public Storage,
     return block_->buffers[buffer].Device();
   }
 
+  const Block& block() const { return *block_; }
   uint32_t slot() const { return slot_; }
+  virtual HoldRef attachment() const = 0;
 
   // Each call on a frame's path first tries a fast path, which has no call, wait or error in it.
   // The thread that has the lock's bias may take that, with a storage for which this is true: it
@@ -59,7 +61,9 @@ class SlotStorage : public Storage,
  protected:
   using Storage::Storage;
 
-  virtual HoldRef attachment() const = 0;
+  // For Loan::SetLayout.
+  absl::Status CheckNewLayout(const Layout& layout) const;
+  static absl::Status LoanNotShareable();
 
   void UseLayout(const Layout& layout) {
     layout_ = layout;
@@ -74,6 +78,13 @@ class SlotStorage : public Storage,
     if (writable) plain_writable_.store(true, std::memory_order_relaxed);
     references_.store(1, std::memory_order_relaxed);
     return StorageRef(this);
+  }
+
+  // The same for a new one that is used once. All access to it goes through the guard.
+  void OpenGuarded(Block::Shared block, uint32_t slot, bool writable) {
+    pinned_block_ = std::move(block);
+    Open(*pinned_block_, slot, writable).release();
+    plain_data_ = nullptr;
   }
 
   // Its end is about to let some blocks go. It needs that end's lock.

@@ -4,6 +4,7 @@
 
 #include "client/src/stream/metadata_codec.h"
 #include "client/src/stream/notes.h"
+#include "shm/format.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 #include "tensorbroker/image.h"
@@ -29,6 +30,12 @@ absl::StatusOr<FrameMetadata> FrameFacts::Metadata() const {
   for (RegionOfInterest& region : decoded.regions) move(region.box);
   if (decoded.crop) move(*decoded.crop);
   return decoded;
+}
+
+absl::Status CheckUserData(std::string_view user_data) {
+  if (user_data.size() <= kMaxUserData) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      Sprintf("user_data has %d bytes; the limit is %d", user_data.size(), kMaxUserData));
 }
 
 Story::Story(const FrameFacts& facts)

@@ -32,6 +32,8 @@ struct FrameFacts {
   std::array<char, stream::kUserBytes> user;  // Last, since most frames have none.
 };
 
+absl::Status CheckUserData(std::string_view user_data);
+
 // Facts that last when their frame has gone.
 class Story {
  public:

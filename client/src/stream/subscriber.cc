@@ -6,6 +6,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "client/src/guard.h"
+#include "client/src/stream/batch.h"
 #include "client/src/stream/subscriber_control.h"
 #include "shm/format.h"
 #include "shm/status_macros.h"
@@ -31,6 +32,19 @@ absl::StatusOr<Frame> Subscriber::Receive(absl::Duration timeout) {
   if (Frame frame = control.data_path().TryReceive()) [[likely]]
     return frame;
   return GuardedReceive(control, timeout);
+}
+
+absl::StatusOr<std::vector<Frame>> Subscriber::ReceiveBatch(size_t most, absl::Duration wait,
+                                                            absl::Duration timeout) {
+  return internal::Guard(*control_, [&]() -> absl::StatusOr<std::vector<Frame>> {
+    std::vector<Frame> frames;
+    const absl::Status ended = internal::GatherBatch(
+        most, wait, timeout, [this](absl::Duration within) { return Receive(within); },
+        internal::AppendTo(frames));
+    if (frames.empty()) return ended;
+    if (internal::OutlastsBatch(ended)) control_->data_path().Defer(ended);
+    return frames;
+  });
 }
 
 absl::StatusOr<Frame> Subscriber::Take(uint64_t sequence) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/src/stream/shipment.h"
 #include "client/src/stream/subscriber_control.h"
 #include "shm/format.h"
 #include "shm/status_macros.h"
@@ -15,63 +16,17 @@ namespace {
 constexpr absl::Duration kSoonestRetry = absl::Microseconds(200);
 constexpr absl::Duration kLatestRetry = absl::Milliseconds(100);
 
-// Whether a buffer that is described as `wanted` can be buffer `index` of a slot with `layout`.
-bool LiesIn(const BufferSpec& wanted, const Layout& layout, size_t index) {
-  if (index >= layout.buffers().size()) return false;
-  const BufferSpec& has = layout.buffers()[index];
-  return wanted.size <= has.size && wanted.device == has.device;
-}
-
 }  // namespace
 
 absl::StatusOr<StorageRef> SubscriberDataPath::TakeCargo(const Notes& notes, const Block& block) {
-  using Place = CarriedBuffer::Place;
   const Layout* layout = nullptr;
   if (!notes.layout.empty()) {
     TB_ASSIGN_OR_RETURN(layout, DecodeLayout(notes.layout));
   }
-  BufferRefs buffers(notes.carried.size() / sizeof(CarriedBuffer));
-  ViewStorage::Owners claims;
-  LayoutSpec copied;
-  absl::InlinedVector<std::string_view, 1> copies;
-  absl::InlinedVector<size_t, 1> copy_places;
-  std::string_view rest = notes.copies;
-  for (size_t index = 0; index < buffers.size(); ++index) {
-    const auto carried = EntryOf<CarriedBuffer>(notes.carried, index);
-    buffers[index].index = carried.index;
-    const Layout* behind = &block.layout;
-    if (carried.place == Place::kUpstream) {
-      if (carried.hops == 0 || carried.hops > stream::kMaxHops || carried.frame.stream == 0)
-        return BadHeader("it names no frame upstream");
-      TB_ASSIGN_OR_RETURN(std::shared_ptr<const Frame> frame, ClaimUpstream(carried));
-      if (frame == nullptr) return StorageRef();
-      buffers[index].storage = frame->storage();
-      behind = &frame->layout();
-      if (layout == nullptr) layout = behind;
-      claims.push_back(std::move(frame));
-    }
-    if (layout == nullptr || layout->buffers().size() != buffers.size())
-      return BadHeader("its buffers do not match its layout");
-    const BufferSpec& spec = layout->buffers()[index];
-    if (carried.place == Place::kNotes) {
-      if (spec.size > std::min<uint64_t>(rest.size(), stream::kSmallFrameBytes))
-        return BadHeader("its notes lack a buffer");
-      buffers[index].index = copies.size();
-      copies.push_back(rest.substr(0, spec.size));
-      copy_places.push_back(index);
-      copied.buffers.push_back(spec);
-      rest.remove_prefix(spec.size);
-    } else if (carried.place > Place::kNotes || !LiesIn(spec, *behind, carried.index)) {
-      return BadHeader("a buffer of its layout is not in the slot that it names");
-    }
-  }
-  if (!copies.empty()) {
-    TB_ASSIGN_OR_RETURN(Layout of_copies, Layout::Create(std::move(copied)));
-    const StorageRef copy(
-        new FrameCopy({}, std::move(of_copies), copies, owner_.hold().ref().session->connector()));
-    for (const size_t index : copy_places) buffers[index].storage = copy;
-  }
-  return StorageRef(new ViewStorage(*layout, std::move(buffers), std::move(claims)));
+  return Unpacker{.claim = [this](const CarriedBuffer& buffer) { return ClaimUpstream(buffer); },
+                  .bad_header = [this](std::string_view why) { return BadHeader(why); },
+                  .hold = [this] { return owner_.hold().ref(); }}
+      .Unpack(notes, layout, block.layout);
 }
 
 absl::StatusOr<std::shared_ptr<const Frame>> SubscriberDataPath::ClaimUpstream(

@@ -25,6 +25,7 @@ v1::SubscribeRequest ToWire(const SeatRequest& request, uint32_t room) {
   message.set_backlog(request.options.backlog);
   message.set_upstream(request.upstream);
   message.set_hops(request.hops);
+  message.set_channel(request.channel);
   return message;
 }
 
@@ -91,7 +92,6 @@ SubscriberControl::SubscriberControl(Hold hold, SeatRequest request,
                                      std::shared_ptr<FrameSource> source)
     : Attachment(std::move(hold), attachment.name()),
       request_(std::move(request)),
-      of_service_(attachment.of_service()),
       data_path_(*this, request_.options, source, request_.forwarders),
       blocks_(/*writable=*/false, request_.options.keep_descriptors),
       sources_{{source->epoch, source}},

@@ -23,6 +23,7 @@ struct SeatRequest {
   // subscriber's.
   uint64_t upstream = 0;
   uint32_t hops = 0;
+  uint64_t channel = 0;
   std::shared_ptr<Forwarders> forwarders = std::make_shared<Forwarders>();
 };
 
@@ -40,7 +41,6 @@ class SubscriberControl final : public Attachment {
   SubscriberDataPath& data_path() { return data_path_; }
   Upstreams& upstreams() { return upstreams_; }
   uint32_t hops() const { return request_.hops; }
-  bool of_service() const { return of_service_; }
 
   absl::Status AwaitAdmission(Deadline deadline);
 
@@ -61,7 +61,6 @@ class SubscriberControl final : public Attachment {
   absl::StatusOr<std::shared_ptr<SubscriberControl>> JoinUpstream(uint64_t stream, uint32_t hops);
 
   const SeatRequest request_;
-  const bool of_service_;
   SubscriberDataPath data_path_;
   Upstreams upstreams_;
   // A stream upstream may heal later than this one.

@@ -111,6 +111,13 @@ absl::StatusOr<Frame> SubscriberDataPath::ReceiveSlow(ReceiveWait wait) {
   return Await(wait, /*for_next=*/true, [this] { return TakeDue(); });
 }
 
+void SubscriberDataPath::Defer(absl::Status error) {
+  const std::lock_guard lock(mutex_);
+  deferred_ = std::move(error);
+  CloseFastPath();
+  Changed();
+}
+
 absl::StatusOr<Frame> SubscriberDataPath::Take(uint64_t sequence) {
   LookBack();
   ReceiveWait wait(absl::ZeroDuration());
@@ -187,6 +194,7 @@ Deadline SubscriberDataPath::AnswerBy() const {
 }
 
 absl::StatusOr<Frame> SubscriberDataPath::TakeDue() {
+  if (!deferred_.ok()) return std::exchange(deferred_, absl::OkStatus());
   for (int skipped = 0; skipped < kMostSkipped && reader_->HasFrame(); ++skipped) {
     if (!HasIdleFrame()) {
       TB_RETURN_IF_ERROR(MakeRoom(/*wait_for_devices=*/true));
@@ -363,13 +371,8 @@ absl::StatusOr<std::optional<Notes>> SubscriberDataPath::ReadNotes(const FrameSo
 }
 
 absl::StatusOr<const Layout*> SubscriberDataPath::DecodeLayout(std::string_view encoded) {
-  if (encoded != decoded_.first) {
-    std::string own(encoded);
-    absl::StatusOr<Layout> layout = ParseLayout(own);
-    if (!layout.ok()) return BadHeader(std::string(layout.status().message()));
-    decoded_ = {std::move(own), *std::move(layout)};
-  }
-  return &decoded_.second;
+  absl::StatusOr<const Layout*> layout = layouts_.Decode(encoded);
+  return layout.ok() ? layout : BadHeader(std::string(layout.status().message()));
 }
 
 void SubscriberDataPath::ReturnSlow(FrameStorage& frame) {

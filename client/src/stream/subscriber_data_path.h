@@ -40,6 +40,9 @@ class SubscriberDataPath {
     return ReceiveSlow(ReceiveWait(timeout));
   }
 
+  // Has the next Receive give this error.
+  void Defer(absl::Status error);
+
   absl::StatusOr<Frame> Take(uint64_t sequence);
 
   // For a seat upstream: claims the frame that `buffer` is of. It never waits.
@@ -60,7 +63,6 @@ class SubscriberDataPath {
     stream::Presence presence = {};
     // Not 0 while there is one. No other of this subscriber's has the same.
     uint64_t publisher = 0;
-    uint64_t cursor = 0;
     uint64_t next = 0;         // The first frame that its counts do not include.
     bool started = false;      // The seat has been admitted.
     bool has_frame = false;    // One is due.
@@ -236,8 +238,9 @@ class SubscriberDataPath {
   bool retired_ = false;
   bool released_retired_ = false;
   Layout pool_layout_;
-  Layout layout_;                           // Of the last frame. Empty before the first.
-  std::pair<std::string, Layout> decoded_;  // The last layout that a frame had of its own.
+  Layout layout_;  // Of the last frame. Empty before the first.
+  LayoutCache layouts_;
+  absl::Status deferred_;
 
   // By claim word. The first `room_` are in use or idle.
   std::array<std::unique_ptr<FrameStorage>, stream::kMaxHeld> frames_;

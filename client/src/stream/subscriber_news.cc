@@ -100,7 +100,6 @@ SubscriberDataPath::Outlook SubscriberDataPath::LookLocked() {
   return {.stream_id = present().stream_id,
           .presence = presence,
           .publisher = started && presence.live() ? uint64_t{moves_} << 32 | presence.word() : 0,
-          .cursor = reader_->seat().Cursor(),
           .next = window.head + 1,
           .started = started,
           .has_frame = due != 0,
@@ -122,6 +121,7 @@ SubscriberDataPath::Outlook SubscriberDataPath::Inspect() {
 }
 
 bool SubscriberDataPath::HasNewsLocked() {
+  if (!deferred_.ok()) return true;
   const Outlook outlook = LookLocked();
   if (outlook.has_frame) return outlook.can_receive;
   const StreamHealth health = Health(outlook.presence);

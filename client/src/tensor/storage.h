@@ -45,7 +45,7 @@ class Storage : public StorageBase {
  public:
   // Any storage can be assigned to a Frame or a Loan through its TensorSet base, so they check the
   // role before they cast.
-  enum class Role : uint8_t { kPlain, kLoan, kFrame, kFrameCopy, kView };
+  enum class Role : uint8_t { kPlain, kLoan, kFrame, kFrameCopy, kMessageLoan, kMessage, kView };
 
   // It starts with one reference, for a StorageRef to take over.
   explicit Storage(Role role = Role::kPlain) : role_(role) {}

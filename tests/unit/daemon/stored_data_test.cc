@@ -50,8 +50,9 @@ class SavedStateTest : public testing::TestWithParam<std::string> {
 
 TEST_P(SavedStateTest, OpensWhole) {
   v1::ChangeSet expected;
-  ASSERT_TRUE(
-      google::protobuf::TextFormat::ParseFromString(Stored(GetParam() + ".txtpb"), &expected));
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);  // Services were made of streams then, which had fields for that.
+  ASSERT_TRUE(parser.ParseFromString(Stored(GetParam() + ".txtpb"), &expected));
   v1::ChangeSet read = ledger_.Snapshot();
   read.DiscardUnknownFields();
   EXPECT_EQ(read.DebugString(), expected.DebugString());

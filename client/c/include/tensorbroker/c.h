@@ -807,6 +807,12 @@ void tb_subscriber_free(tb_subscriber* subscriber);
 // dropped.
 tb_status tb_subscriber_receive(tb_subscriber* subscriber, int64_t timeout_ns, tb_frame** out);
 
+// Writes from 1 to `most` frames to the array `out`, and their number to `*count`. It waits up to
+// `timeout_ns` for the first, with the errors above, and `wait_ns` more for the rest. It ends early
+// if no more can be held, or at an error, which the next call then gives. Free each frame.
+tb_status tb_subscriber_receive_batch(tb_subscriber* subscriber, size_t most, int64_t wait_ns,
+                                      int64_t timeout_ns, tb_frame** out, size_t* count);
+
 // Takes the frame with this sequence number if it is still in the window, which from now on has
 // the last `backlog` frames; else TB_NOT_FOUND. It never waits for a frame, and does not change
 // which is received next.
@@ -909,6 +915,12 @@ void tb_prefix_subscriber_free(tb_prefix_subscriber* subscriber);
 tb_status tb_prefix_subscriber_receive(tb_prefix_subscriber* subscriber, int64_t timeout_ns,
                                        tb_frame** out);
 
+// As tb_subscriber_receive_batch. With `newest_of_each`, the batch has one frame of each stream at
+// most, skips earlier ones, and is full when it has every stream.
+tb_status tb_prefix_subscriber_receive_batch(tb_prefix_subscriber* subscriber, size_t most,
+                                             int64_t wait_ns, int64_t timeout_ns,
+                                             bool newest_of_each, tb_frame** out, size_t* count);
+
 typedef int32_t tb_event_kind;
 enum {
   TB_EVENT_FRAME = 1,
@@ -955,8 +967,8 @@ typedef struct tb_serve_options tb_serve_options;
 tb_status tb_serve_options_create(tb_serve_options** out);
 void tb_serve_options_free(tb_serve_options* options);
 
-// How many requests each caller can have with this worker at once; at most 64. Either side can hold
-// twice as many of the other's frames. The default is 4.
+// If every worker gives a limit here, up to 65,536, a caller can have only their sum of calls and
+// loans at once. The default is 0, which means no limit.
 tb_status tb_serve_options_set_max_outstanding(tb_serve_options* options, uint32_t count);
 
 // As tb_subscribe_options_set_spin.
@@ -983,8 +995,13 @@ int tb_server_fd(tb_server* server);
 // One request, which is answered once.
 typedef struct tb_request tb_request;
 
-// Waits for a request whose deadline has not passed, or gives TB_DEADLINE_EXCEEDED.
+// Waits for a request that is still wanted, or gives TB_DEADLINE_EXCEEDED.
 tb_status tb_server_receive(tb_server* server, int64_t timeout_ns, tb_request** out);
+
+// Writes from 1 to `most` requests to the array `out`, and their number to `*count`. It waits up to
+// `timeout_ns` for the first, and `wait_ns` more for the rest. Free each request.
+tb_status tb_server_receive_batch(tb_server* server, size_t most, int64_t wait_ns,
+                                  int64_t timeout_ns, tb_request** out, size_t* count);
 
 // If the request has not been answered, its caller gets TB_CANCELLED.
 void tb_request_free(tb_request* request);
@@ -995,8 +1012,10 @@ tb_status tb_request_frame(const tb_request* request, tb_frame** out);
 // The tb_monotonic_ns() at which the caller stops waiting.
 int64_t tb_request_deadline(const tb_request* request);
 
-// Memory to write the reply in. It calls the daemon only for a layout that is larger than any that
-// this caller has been sent.
+// False once the call has been cancelled, is late, or has lost its caller.
+bool tb_request_is_wanted(const tb_request* request);
+
+// Memory to write the reply in. It calls the daemon if none of about that size is free.
 tb_status tb_request_acquire(tb_request* request, const tb_layout* layout, tb_loan** out);
 
 // Sends `*loan`, frees it and sets it to NULL. After an error the loan is still yours.
@@ -1024,16 +1043,26 @@ tb_status tb_client_create_caller(const tb_client* client, const char* name,
                                   const tb_caller_options* options, tb_caller** out);
 void tb_caller_free(tb_caller* caller);
 
-// Collects the replies that have arrived, and returns how many workers the caller can reach.
+// Collects the replies that have arrived, and returns how many workers take requests.
 size_t tb_caller_worker_count(tb_caller* caller);
 
-// A descriptor for epoll and the like. It is readable while there are replies to collect, which
-// tb_caller_worker_count does.
+// A descriptor for epoll and the like. When it is readable, call tb_caller_take_ready, and then
+// tb_caller_try_acquire if you want a loan. A program that uses neither, nor
+// tb_pending_reply_watch, can call tb_caller_worker_count instead, and then look at each pending
+// reply.
 int tb_caller_fd(tb_caller* caller);
 
-// Memory to write a request in, for the worker that has the fewest requests from this caller. It
-// waits up to `timeout_ns` for a worker with room. If none has, it gives TB_RESOURCE_EXHAUSTED, or
-// TB_UNAVAILABLE if there is no worker at all.
+// Writes the tags of up to `most` calls that have ended to the array `tags`, and their number to
+// `*count`; see tb_pending_reply_watch. It never waits.
+tb_status tb_caller_take_ready(tb_caller* caller, size_t most, uint64_t* tags, size_t* count);
+
+// Like tb_caller_acquire, but where that would wait, this gives TB_OK and NULL. The descriptor is
+// then readable when it is worth trying again.
+tb_status tb_caller_try_acquire(tb_caller* caller, const tb_layout* layout, tb_loan** out);
+
+// Memory to write a request in. It waits up to `timeout_ns`: for the service to have a worker, else
+// TB_UNAVAILABLE; for earlier calls to end if this caller is at a limit, else
+// TB_RESOURCE_EXHAUSTED; and for the daemon if no memory of about that size is free.
 tb_status tb_caller_acquire(tb_caller* caller, const tb_layout* layout, int64_t timeout_ns,
                             tb_loan** out);
 
@@ -1045,21 +1074,35 @@ void tb_call_options_free(tb_call_options* options);
 // How long after it is sent the call fails with TB_DEADLINE_EXCEEDED. The default is 10 s.
 tb_status tb_call_options_set_timeout(tb_call_options* options, int64_t timeout_ns);
 
-// How many times to copy the request to another worker if its own dies, which may have done the
-// work by then. After that the call fails with TB_UNAVAILABLE. The default is 0.
+// How many times to send the request again if a worker dies that has begun it, and so may have done
+// the work. After that the call fails with TB_UNAVAILABLE. The default is 0.
 tb_status tb_call_options_set_retries(tb_call_options* options, uint32_t retries);
 
 // As tb_publish_options_set_user_data.
 tb_status tb_call_options_set_user_data(tb_call_options* options, const void* data, size_t size);
 
-// A request that has been sent. Freeing it discards the reply.
+// A request that has been sent. Freeing it discards the reply, and does not cancel the call.
 typedef struct tb_pending_reply tb_pending_reply;
 
 // Sends `*loan`, frees it and sets it to NULL. It never waits. After an error the loan is still
 // yours.
 tb_status tb_caller_send(tb_caller* caller, tb_loan** loan, const tb_call_options* options,
                          tb_pending_reply** out);
+
+// Each sends a stream's frame, or a view or crop of one, or several as parts, with no copy; see
+// tb_publisher_forward. They never wait. Workers need the right to read that stream.
+tb_status tb_caller_forward(tb_caller* caller, const tb_tensorset* frame,
+                            const tb_call_options* options, tb_pending_reply** out);
+tb_status tb_caller_forward_parts(tb_caller* caller, const tb_tensorset* const* parts, size_t count,
+                                  const tb_call_options* options, tb_pending_reply** out);
+
 void tb_pending_reply_free(tb_pending_reply* reply);
+
+// Ends the call with TB_CANCELLED, unless it has ended. No worker begins it afterwards.
+tb_status tb_pending_reply_cancel(tb_pending_reply* reply);
+
+// When the call has ended, tb_caller_take_ready gives `tag`, once.
+tb_status tb_pending_reply_watch(tb_pending_reply* reply, uint64_t tag);
 
 // Waits until tb_pending_reply_get would return at once, or gives TB_DEADLINE_EXCEEDED.
 tb_status tb_pending_reply_wait(tb_pending_reply* reply, int64_t timeout_ns);

@@ -1,0 +1,201 @@
+#include "client/src/service/peer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/src/service/membership.h"
+#include "client/src/stream/subscriber_control.h"
+#include "shm/os/interruption.h"
+#include "shm/out_of_memory.h"
+#include "shm/status_macros.h"
+
+namespace tensorbroker::internal {
+
+namespace {
+
+constexpr uint32_t kMostChunksAdded = 64;
+// Other workers can take the chunks that this one adds.
+constexpr int kMostAdditions = service::kMaxWorkers;
+// How long a stream's publisher may keep this worker from other callers, while it admits a seat.
+constexpr absl::Duration kPatienceUpstream = absl::Milliseconds(10);
+
+}  // namespace
+
+class Peer::ReplyLoan final : public MessageLoan {
+ public:
+  ReplyLoan(std::shared_ptr<Peer> peer, Block::Shared block, uint32_t chunk, const Layout& layout)
+      : MessageLoan(peer.get(), std::move(block), chunk, layout), peer_(std::move(peer)) {}
+  ~ReplyLoan() override {
+    if (holds_) holder().ReleaseAsWorker(block().id);
+  }
+
+  HoldRef attachment() const override { return peer_->membership().attachment(); }
+
+  void HandOver() {
+    holds_ = !unique();
+    holder().Send(peer_->membership().worker(), holds_);
+  }
+
+ private:
+  service::ReplyHolder& holder() const { return peer_->board().reply_holders[slot()]; }
+
+  const std::shared_ptr<Peer> peer_;
+  bool holds_ = true;
+};
+
+absl::Status Peer::Update(v1::UpdateServiceRequest request) {
+  const HoldRef& hold = membership_->attachment();
+  request.set_hold(hold.id);
+  request.set_channel(id_);
+  std::unique_lock lock(mutex_);
+  request.set_since(described_before_);
+  lock.unlock();
+  TB_ASSIGN_OR_RETURN(const v1::ServiceTable table,
+                      hold.session->Call(request, hold.session->UsualTimes()));
+  if (table.channels_size() != 1) return absl::DataLossError("tensorbrokerd gave no channel");
+  TB_RETURN_IF_ERROR(Apply(table.channels(0), table.version()));
+  lock.lock();
+  described_before_ = std::max(described_before_, table.version());
+  return absl::OkStatus();
+}
+
+absl::Status Peer::Apply(const v1::ServiceTable::Channel& channel, uint64_t version) {
+  const std::lock_guard lock(mutex_);
+  for (const v1::Block& message : channel.blocks()) {
+    TB_ASSIGN_OR_RETURN(ChannelBlock block, ChannelBlock::From(message));
+    blocks_.emplace(message.id(), std::move(block));
+  }
+  if (version >= listed_version_) {
+    listed_.assign(channel.block_ids().begin(), channel.block_ids().end());
+    listed_version_ = version;
+  }
+  std::erase_if(blocks_, [this](const auto& each) {
+    return !std::ranges::binary_search(listed_, each.first);
+  });
+  return absl::OkStatus();
+}
+
+void Peer::Shed() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [id, block] : blocks_) {
+    if (block.mapped.use_count() == 1) block.mapped.reset();
+  }
+}
+
+absl::StatusOr<Block::Shared> Peer::Map(uint64_t block, v1::BlockUse use) {
+  std::unique_lock lock(mutex_);
+  auto found = blocks_.find(block);
+  if (found == blocks_.end() || found->second.message.use() != use) return nullptr;
+  if (found->second.mapped != nullptr) return found->second.mapped;
+  const ChannelBlock unmapped = found->second;
+  lock.unlock();
+  const auto map = [&] {
+    return unmapped.Map(membership_->attachment(), use == v1::BLOCK_REPLIES);
+  };
+  absl::StatusOr<Block::Shared> mapped = map();
+  if (absl::IsResourceExhausted(mapped.status())) {  // Other callers' blocks may be the cause.
+    membership_->Shed();
+    mapped = map();
+  }
+  lock.lock();
+  found = blocks_.find(block);
+  if (found != blocks_.end() && mapped.ok()) found->second.mapped = *mapped;
+  return mapped;
+}
+
+absl::StatusOr<Block::Shared> Peer::RequestBlock(uint64_t block, uint32_t chunk) {
+  TB_ASSIGN_OR_RETURN(Block::Shared mapped, Map(block, v1::BLOCK_REGULAR));
+  if (mapped == nullptr) {
+    TB_RETURN_IF_ERROR(Update({}));
+    TB_ASSIGN_OR_RETURN(mapped, Map(block, v1::BLOCK_REGULAR));
+  }
+  if (mapped == nullptr || !mapped->Has(chunk)) return BadMessage("it names no chunk for requests");
+  return mapped;
+}
+
+absl::StatusOr<StorageRef> Peer::LendForReply(const ChunkNeeds& needs) {
+  for (int tries = 0; tries < kMostAdditions; ++tries) {
+    uint32_t existing = 0;
+    TB_ASSIGN_OR_RETURN(StorageRef loan, TakeReplyChunk(needs, existing));
+    if (loan) return loan;
+    v1::UpdateServiceRequest request;
+    // At first it only looks for blocks that other workers have added.
+    if (tries > 0) *request.mutable_add() = needs.BlockToAdd(existing, kMostChunksAdded);
+    absl::Status updated = Update(request);
+    if (absl::IsResourceExhausted(updated)) {
+      request.MergeFrom(RetireFreeBlocks());
+      if (!request.drop().empty()) updated = Update(request);
+    }
+    TB_RETURN_IF_ERROR(updated);
+  }
+  return absl::ResourceExhaustedError("the caller's chunks for replies are all in use");
+}
+
+absl::StatusOr<StorageRef> Peer::TakeReplyChunk(const ChunkNeeds& needs, uint32_t& existing) {
+  const auto take = [&]() -> std::optional<std::pair<uint64_t, uint32_t>> {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, block] : blocks_) {
+      if (block.message.use() != v1::BLOCK_REPLIES || !block.Meets(needs)) continue;
+      if (block.mapped == nullptr && membership_->orphaned()) continue;
+      existing += block.message.count();
+      for (uint32_t index = 0; index < block.message.count(); ++index) {
+        const uint32_t chunk = block.message.first_slot() + index;
+        if (board().reply_holders[chunk].TryTake(id, membership_->worker()))
+          return std::pair(id, chunk);
+      }
+    }
+    return std::nullopt;
+  };
+  const auto taken = take();
+  if (!taken) return StorageRef();
+  StorageRef loan;
+  const ScopeExit give_back([&] {
+    if (!loan) board().reply_holders[taken->second].ReleaseAsWorker(taken->first);
+  });
+  TB_ASSIGN_OR_RETURN(Block::Shared block, Map(taken->first, v1::BLOCK_REPLIES));
+  if (block != nullptr)
+    loan = StorageRef(
+        new ReplyLoan(shared_from_this(), std::move(block), taken->second, needs.layout));
+  return StorageRef(loan);
+}
+
+v1::UpdateServiceRequest Peer::RetireFreeBlocks() {
+  v1::UpdateServiceRequest request;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, block] : blocks_) {
+    if (block.message.use() == v1::BLOCK_REPLIES && block.message.count() == 1 &&
+        board().reply_holders[block.message.first_slot()].Retire(id))
+      request.add_drop(id);
+  }
+  return request;
+}
+
+void Peer::HandOver(const StorageRef& loan) {
+  if (loan) loan.get<ReplyLoan>()->HandOver();
+}
+
+absl::StatusOr<std::shared_ptr<const Frame>> Peer::ClaimUpstream(const CarriedBuffer& buffer) {
+  using Outcome = UpstreamClaim::Outcome;
+  const auto join = [this](uint64_t stream, uint32_t hops) {
+    return membership_->JoinUpstream(id_, stream, hops);
+  };
+  for (std::optional<Deadline> patience;;) {
+    UpstreamClaim claim = upstreams_.Claim(buffer);
+    if (claim.outcome == Outcome::kTaken) return std::move(claim.frame);
+    if (claim.outcome == Outcome::kRefused)
+      return Annotate(claim.why, "the request is a forwarded frame");
+    if (claim.outcome == Outcome::kGone)
+      return absl::NotFoundError(
+          "the request is a forwarded frame, and that has gone with its stream");
+    if (claim.outcome == Outcome::kFailed || (patience && patience->passed())) return nullptr;
+    if (claim.outcome == Outcome::kUnseated) {
+      if (!upstreams_.MakeSeats(join).ok()) return nullptr;
+      membership_->TickBy(Deadline::At(0));
+    } else {
+      TB_RETURN_IF_ERROR(InterruptibleSleep(Deadline::After(absl::Microseconds(100))));
+    }
+    if (!patience) patience = Deadline::After(kPatienceUpstream);
+  }
+}
+
+}  // namespace tensorbroker::internal

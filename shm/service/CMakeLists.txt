@@ -1,0 +1,1 @@
+target_sources(tensorbroker_shm PRIVATE boards.cc)
