@@ -54,6 +54,9 @@ enum Work {
   kChainedParts,
   kOutlived,
   kCalled,
+  kCalledWithFrame,
+  kBatched,
+  kCancelled,
   kHealed,
   kKindsOfWork
 };
@@ -81,13 +84,24 @@ inline constexpr std::array<std::string_view, kKindsOfWork> kWorkNames = {
     "of those that had several parts",
     "of those that outlived a forwarder",
     "requests answered",
+    "requests answered that were a stream's frames",
+    "batches of requests received",
+    "calls cancelled",
     "streams healed"};
+
+// The ids of the last calls, of those that share this record, to be begun and to be cancelled.
+struct CallRecord {
+  std::atomic<uint64_t> begun;
+  std::atomic<uint64_t> cancelled;
+  std::atomic<int64_t> cancelled_ns;
+};
 
 struct Scoreboard {
   std::array<std::atomic<uint64_t>, kKindsOfWork> work;
   std::array<std::array<std::atomic<uint64_t>, kMostThreads>, kWorkers> steps;
   // How many each worker has. It is 0 until the worker has loaded, when a kill would test nothing.
   std::array<std::atomic<uint32_t>, kWorkers> threads;
+  std::array<CallRecord, 1 << 16> calls;
   std::atomic<bool> failed;
   std::atomic<bool> no_store;  // So each death of the daemon loses every name, ticket and hold.
   std::atomic<bool> no_forks;
@@ -124,6 +138,8 @@ class Arena {
 
   // Relaxed, or it would order the threads for ThreadSanitizer and hide their races.
   void Count(Work work) const { scores().work[work].fetch_add(1, std::memory_order_relaxed); }
+
+  CallRecord& RecordOf(uint64_t call) const { return scores().calls[call % scores().calls.size()]; }
 
   // A pipe keeps so short a write whole. If it is full, the ticket runs out unredeemed.
   void Post(const PostedTicket& ticket) const {
