@@ -59,7 +59,8 @@ if(TENSORBROKER_TESTS)
   add_test(NAME Bench.QuickRunPrintsItsJson COMMAND tensorbroker_bench --quick --json)
   add_test(NAME Bench.ServiceSectionsRun
            COMMAND tensorbroker_bench --quick restart scale large_neighbour tenfold fan_out
-                   request_reply subscribe_all join_churn readers large_set steadiness pipeline crops)
+                   request_reply subscribe_all join_churn readers large_set steadiness pipeline crops
+                   service_crowd uneven_work)
   set_tests_properties(Bench.ServiceSectionsRun PROPERTIES RUN_SERIAL ON TIMEOUT 600)
   string(CONCAT sides
     [[{"tensorbroker":[0-9.]+,"iceoryx":[0-9.]+,]] "${iceoryx2_side}" [["floor":[0-9.]+,]])

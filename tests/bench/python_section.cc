@@ -1,4 +1,4 @@
-// Frames in Python: between two processes beside multiprocessing.Queue, and in one beside iceoryx2.
+// Python: frames and calls beside multiprocessing, and frames in one process beside iceoryx2.
 
 #include "absl/strings/str_format.h"
 #include "tests/bench/child.h"
@@ -39,6 +39,19 @@ void MeasurePythonHops(Run& run) {
   run.AtMost("python_hop_ns", kOurs, "iceoryx2", 1);
 }
 
+void MeasurePythonCalls(Run& run) {
+  const Daemon daemon;
+  const auto side = [&daemon](const std::string& name) {
+    const Child::Body body = Executing(Command("python_calls.py", name, daemon));
+    return SideInTurns(name, [body] { return std::vector{body}; }, /*turns=*/40);
+  };
+  run.Compare("python_call_ns", run.quick() ? 10 : 200,
+              {side(kOurs), side("pipe"), side("pipe_of_bytes")});
+  run.AtLeast("python_call_ns", "pipe", kOurs, 2);
+  run.AtLeast("python_call_ns", "pipe_of_bytes", kOurs, 2);
+}
+
+const Section kPythonCallSection("python_call", MeasurePythonCalls);
 const Section kPythonSection("python", MeasurePythonFrames);
 const Section kPythonHopSection("python_hop", MeasurePythonHops);
 #endif

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
-#include "tensorbroker/service.h"
 #include "tests/bench/roles.h"
 #include "tests/bench/servers.h"
 
@@ -47,11 +46,8 @@ void MeasureCalls(Run& run) {
   const Daemon daemon;
   const auto compare = [&](const std::string& key, Waiting waiting) {
     std::vector<Side> sides;
-    for (const Peer& peer : Services(daemon.dir())) {
-      sides.push_back(TripSide(
-          peer.name, peer,
-          {.waiting = waiting, .depth = peer.name == kOurs ? ServeOptions().max_outstanding : 1}));
-    }
+    for (const Peer& peer : Services(daemon.dir()))
+      sides.push_back(TripSide(peer.name, peer, {.waiting = waiting, .depth = 1}));
     run.Compare(key, Rounds(run), sides);
     if (sides.size() > 1) run.AtLeast(key, sides.back().name, kOurs, 1);
   };

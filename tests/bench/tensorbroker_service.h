@@ -3,6 +3,7 @@
 #ifndef TENSORBROKER_TESTS_BENCH_TENSORBROKER_SERVICE_H_
 #define TENSORBROKER_TESTS_BENCH_TENSORBROKER_SERVICE_H_
 
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -47,14 +48,15 @@ class ServiceWorker {
  public:
   ServiceWorker(const std::string& runtime_dir, const std::string& name, const Setup& setup)
       : server_(Must(Must(Client::Connect({.runtime_dir = runtime_dir}))
-                         .Serve(name, {.max_outstanding = setup.depth, .spin = SpinFor(setup)}))),
+                         .Serve(name, {.spin = SpinFor(setup)}))),
         layout_(LayoutFor(setup)) {}
 
-  // Answers each value with itself, up to and including a 0.
-  void Echo() {
+  // Answers each value with itself, up to and including a 0, after doing `work` with it.
+  template <typename Work = std::identity>
+  void Echo(Work work = {}) {
     for (uint64_t value = 1; value != 0;) {
-      absl::StatusOr<Request> request = server_.Receive(kCallTimeout);
-      value = ReadLine(request.value().frame().Map(MapMode::kRead).value().data());
+      absl::StatusOr<Request> request = server_.Receive(absl::InfiniteDuration());
+      value = work(ReadLine(request.value().frame().Map(MapMode::kRead).value().data()));
       absl::StatusOr<Loan> loan = request->Acquire(layout_);
       WriteLine(loan.value().Map(MapMode::kWrite).value().data(), value);
       Must(request->Reply(*std::move(loan)));
