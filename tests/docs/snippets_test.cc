@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <future>
+#include <thread>
 
 #include "tests/cuda/gpu.h"
 #include "tests/guest/devices.h"
@@ -207,6 +208,28 @@ TEST_F(DocsTest, ServicesAnswersACall) {
 #include "services.2.inc"
   EXPECT_OK(worker.get());
   EXPECT_EQ(LastByte(reply), kLoaded);
+}
+
+TEST_F(DocsTest, ServicesAnswersAForwardedFrameInABatch) {
+  const Client client = Connect();
+  const Layout scores = Must(Layout::Create(LayoutOf(Bytes(1))));
+  const auto Infer = [](const Frame& from, const Loan& to) {
+    Must(to.Map(MapMode::kWrite)).bytes().back() = LastByte(from);
+  };
+  Publisher publisher = Must(client.CreateStream("camera", {.layout = Nv12(640, 480)}));
+  Subscriber camera = Must(client.Subscribe("camera"));
+  Loan picture = Must(publisher.Acquire());
+  Load(Must(picture.Map(MapMode::kWrite)).bytes());
+  Must(publisher.Publish(std::move(picture)));
+  Server server = Must(client.Serve("model"));
+  Caller model = Must(client.CreateCaller("model"));
+  const std::jthread worker([&] {
+#include "services.batches.1.inc"
+  });
+#include "services.sending_a_frame.1.inc"
+  EXPECT_EQ(LastByte(reply), kLoaded);
+  EXPECT_EQ(reply.source(), frame.id());
+  EXPECT_EQ(reply.timestamp_ns(), frame.timestamp_ns());
 }
 
 TEST_F(DocsTest, TensorsSharesAView) {
