@@ -5,7 +5,8 @@
 PYTHON=${TENSORBROKER_PYTHON_EXECUTABLE:-/usr/bin/python3}
 
 EXTRA_REQUIREMENTS=('eclipse-zenoh>=1.10,<2' 'mcap==1.6.*' protobuf zlib-ng) # As in pyproject.toml.
-PYTEST_REQUIREMENTS=("${EXTRA_REQUIREMENTS[@]}" grpcio mcap-protobuf-support pillow pytest safetensors)
+PYTEST_REQUIREMENTS=("${EXTRA_REQUIREMENTS[@]}" aiohttp grpcio mcap-protobuf-support pillow pytest
+  safetensors)
 
 # venv NAME REQUIREMENT...: makes $CACHE/NAME, unless it was made with the same arguments.
 venv() {

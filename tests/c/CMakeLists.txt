@@ -1,7 +1,7 @@
 # The C API. foreign/ needs another compiler, so foreign/check builds it.
 tensorbroker_test(c_test
-  SOURCES abi_test.cc arguments_test.cc dlpack_test.cc forward_test.cc patterns_test.cc
-          streams_test.cc tensors_test.cc strict.c version_1.c
+  SOURCES abi_test.cc arguments_test.cc batch_test.cc dlpack_test.cc forward_test.cc patterns_test.cc
+          service_test.cc streams_test.cc tensors_test.cc strict.c version_1.c
   LIBRARIES tensorbroker_test_support tensorbroker::c)
 set_target_properties(c_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(c_test PRIVATE

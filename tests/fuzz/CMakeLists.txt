@@ -39,6 +39,7 @@ foreach(name board link seat)
   tensorbroker_fuzzer(${name} 10000 tensorbroker_local_daemon)
 endforeach()
 
+tensorbroker_fuzzer(caller 2000 tensorbroker_local_daemon)
 tensorbroker_fuzzer(forward 2000 tensorbroker_local_daemon)
 target_sources(forward_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/client/src/stream/notes.cc)
 

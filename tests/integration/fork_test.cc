@@ -235,6 +235,13 @@ TB_ROLE(ForkWithEveryKindOfEnd) {
              caller.Acquire(layout).status(),
              caller.Send(std::move(question)).status(),
              reply.Get().status(),
+             reply.Watch(1),
+             caller.TakeReady().status(),
+             caller.TryAcquire(layout).status(),
+             caller.Forward(frame).status(),
+             server.ReceiveBatch(2, kPatience).status(),
+             first.ReceiveBatch(2, kPatience).status(),
+             all.ReceiveBatch(2, kPatience).status(),
          }) {
       EXPECT_ERROR(status, kFailedPrecondition, kStreamCure);
     }
@@ -242,6 +249,8 @@ TB_ROLE(ForkWithEveryKindOfEnd) {
     EXPECT_EQ(publisher.subscriber_count() + caller.worker_count() + first.window().newest, 0);
     EXPECT_TRUE(publisher.layout().empty() && first.layout().empty() && all.streams().empty());
     EXPECT_TRUE(reply.ready() && reply.Wait(kPatience));
+    EXPECT_FALSE(request->wanted());
+    reply.Cancel();
     request.reset();
   };
   EXPECT_EQ(InChild(child), 0);

@@ -1,9 +1,12 @@
 """The programs in client/examples/python."""
 
+import asyncio
+import itertools
 import sys
 
+import aiohttp
 import numpy as np
-from support import EXAMPLES, eventually, run, stat
+from support import EXAMPLES, PATIENCE, eventually, run, stat
 
 
 def example(name, *args):
@@ -37,3 +40,45 @@ def test_stereo_lidar_and_imu_are_fused_by_time():
 
 def test_three_workers_serve_a_model_while_one_is_killed():
     assert run(example("model_server.py")) == "120 of 120 replies are right, and 2 workers are left"
+
+
+def test_a_web_servers_workers_are_upgraded_under_load_and_no_call_fails(start):
+    def start_worker(version):
+        worker = start(example("web_server.py", "work", version))
+        assert worker.stdout.readline() == "serving\n"
+        return worker
+
+    workers = [start_worker("old") for _ in range(3)]
+    port = start(example("web_server.py", "web", "0")).stdout.readline().split()[-1]
+    answers = []
+
+    def upgrade():
+        for worker in workers:
+            enough = len(answers) + 300
+            eventually(lambda enough=enough: len(answers) > enough)
+            worker.terminate()
+            assert worker.wait(PATIENCE) == 0
+            start_worker("new")
+
+    async def ask(session, upgrading):
+        for number in itertools.count():
+            last = upgrading.done()
+            async with session.post("/score", json=[9, number, 0, 1]) as response:
+                assert response.status == 200, await response.text()
+                answers.append(answer := await response.json())
+            assert answer["score"] == number + 3
+            if last:
+                return answer["version"]
+
+    async def load():
+        upgrading = asyncio.create_task(asyncio.to_thread(upgrade))
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+            async with session.post("/score", json=[1, 2]) as response:
+                assert response.status == 400
+            versions = await asyncio.gather(*(ask(session, upgrading) for _ in range(40)))
+        await upgrading
+        return versions
+
+    assert set(asyncio.run(load())) == {"new"}
+    assert answers[0]["version"] == "old"
+    assert max(answer["batch"] for answer in answers) > 1

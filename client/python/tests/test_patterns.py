@@ -1,10 +1,9 @@
-"""Late joiners, many streams, joins, services and healing."""
+"""Late joiners, many streams, joins, batches and healing."""
 
 import asyncio
 import json
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,17 +12,6 @@ from support import BUILD, PATIENCE, eventually, python, tbctl
 import tensorbroker as tb
 
 NUMBER = tb.TensorSpec([], "int64")
-
-DOUBLER = """
-    for request in tb.connect().serve("double"):
-        try:
-            with request:
-                if request.frame.user_data:
-                    raise KeyError(request.frame.user_data)
-                request.reply_copy(2 * np.asarray(request.frame))
-        except KeyError:
-            pass
-"""
 
 
 def value(frame):
@@ -109,45 +97,29 @@ def test_a_join_ends_with_its_streams(client):
         tb.TimeJoin([], tolerance=-1)
 
 
-def test_calls_from_threads_and_tasks(client, start):
-    start(python(DOUBLER))
-    caller = client.create_caller("double")
-
-    def doubled(number):
-        return value(caller.call(number, timeout=PATIENCE))
-
-    async def doubled_async(number):
-        return value(await caller.call_async(number, timeout=PATIENCE))
-
-    async def gather():
-        return await asyncio.gather(*map(doubled_async, range(300)))
-
-    with ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(doubled, range(100))) == list(range(0, 200, 2))
-    for _ in range(2):
-        assert asyncio.run(gather()) == list(range(0, 600, 2))
-    assert np.array_equal(caller.call(np.ones((500, 500))), np.full((500, 500), 2.0))
-    with pytest.raises(tb.Error, match="KeyError: b'no'"):
-        caller.call(1, user_data=b"no")
-
-
-def test_a_request_is_answered_once(client):
-    server = client.serve("model")
-    caller = client.create_caller("model")
-    pending = caller.send(1, timeout=PATIENCE, user_data=b"why")
-    assert not pending.wait(0)
-    request = server.receive()
-    assert request.frame.user_data == b"why"
-    assert request.deadline_ns > time.monotonic_ns()
-    with pytest.raises(ValueError, match="code"):
-        request.fail("", "OK")
-    request.fail("no such model", "NOT_FOUND")
-    with pytest.raises(ValueError, match="closed"):
-        request.reply_copy(1)
-    with pytest.raises(tb.NotFoundError, match="no such model"):
-        pending.get()
+def test_a_batch_of_frames_is_full_or_has_what_came(client):
+    publisher, subscriber = client.create_stream("s", NUMBER), client.subscribe("s")
+    publish(publisher, 1, 2, 3)
+    assert list(map(value, subscriber.receive_batch(2, wait=PATIENCE))) == [1, 2]
+    assert list(map(value, subscriber.receive_batch(8, wait=0.01))) == [3]
     with pytest.raises(tb.DeadlineExceededError):
-        caller.call(1, timeout=0.01)
+        subscriber.receive_batch(8, timeout=0)
+    for most in (0, -1):
+        with pytest.raises(ValueError, match="most"):
+            subscriber.receive_batch(most)
+    publisher.end()
+    with pytest.raises(tb.StreamEndedError):
+        subscriber.receive_batch(8)
+
+
+def test_a_batch_can_have_the_newest_frame_of_each_stream(client):
+    left, right = (client.create_stream(f"cam/{name}", NUMBER) for name in "lr")
+    cameras = client.subscribe_all("cam/")
+    publish(left, 1, 2, 3)
+    publish(right, 11, 12)
+    assert sorted(map(value, cameras.receive_batch(8, wait=PATIENCE, newest=True))) == [3, 12]
+    publish(left, 4, 5)
+    assert list(map(value, cameras.receive_batch(2, wait=PATIENCE))) == [4, 5]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +127,9 @@ def test_a_request_is_answered_once(client):
     [
         "client.subscribe_all('p').receive()",
         "client.serve('model').receive()",
+        "client.serve('model').receive_batch(8, wait=1)",
+        "client.subscribe('s').receive_batch(8, wait=1)",
+        "list(client.create_caller('idle').map([1, 2], timeout=None))",
         "client.create_caller('nobody').call(1, timeout=None)",
         "client.create_caller('idle').call(1, timeout=None)",
         "tb.wait_any([client.subscribe('s')])",

@@ -1,5 +1,6 @@
 // What earlier releases stored. Never make the files in data/ again: add others.
 
+#include <regex>
 #include <set>
 
 #include "daemon/config/config.h"
@@ -50,9 +51,10 @@ class SavedStateTest : public testing::TestWithParam<std::string> {
 
 TEST_P(SavedStateTest, OpensWhole) {
   v1::ChangeSet expected;
-  google::protobuf::TextFormat::Parser parser;
-  parser.AllowUnknownField(true);  // Services were made of streams then, which had fields for that.
-  ASSERT_TRUE(parser.ParseFromString(Stored(GetParam() + ".txtpb"), &expected));
+  // Services were made of streams then. Only running programs have those, so they are not migrated.
+  const std::string text = std::regex_replace(Stored(GetParam() + ".txtpb"),
+                                              std::regex(" (service|peer|peer_id): [^ ]+"), "");
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &expected));
   v1::ChangeSet read = ledger_.Snapshot();
   read.DiscardUnknownFields();
   EXPECT_EQ(read.DebugString(), expected.DebugString());
