@@ -128,7 +128,9 @@ bool CallBoard::Withdraw(uint64_t position, uint32_t slot) {
 std::optional<uint32_t> CallBoard::Take(uint64_t worker) {
   for (uint32_t tries = 0; tries < kQueueEntries; ++tries) {
     uint64_t position = head;
-    if (tail - position - 1 >= kQueueEntries) break;
+    const uint64_t end = tail;
+    if (position >= end) break;
+    if (end - position > kQueueEntries) continue;  // The head has moved since.
     const uint32_t slot = queue[position % kQueueEntries];
     uint64_t waiting = CallSlot::StateOf(CallSlot::kWaiting, position);
     const bool won = slots[slot].state.compare_exchange_strong(

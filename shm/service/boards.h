@@ -89,7 +89,7 @@ struct MessageHeader {
 // One call. The caller writes the request while the slot is free, and the worker that has taken it
 // writes the reply in its place.
 struct alignas(stream::kLine) CallSlot {
-  // The low byte of `state`, which is 0 in a free slot. The rest is the request's position in the
+  // The low byte of `state`. The rest is the request's position in the
   // queue while it waits, and from then on the id of its worker.
   static constexpr uint64_t kWaiting = 1;    // By the caller.
   static constexpr uint64_t kTaken = 2;      // By a worker, in place of kWaiting.
@@ -156,7 +156,10 @@ struct CallBoard {
   // A cancelled request keeps its entry until the head passes it, so there are more than slots.
   static constexpr uint32_t kQueueEntries = 2 * kCallSlots;
 
-  bool HasRequests() const { return tail - head - 1 < kQueueEntries; }
+  bool HasRequests() const {
+    const uint64_t end = tail;  // First, or a full queue could seem too long to be true.
+    return end - head - 1 < kQueueEntries;
+  }
 
   // For the caller, which keeps its own count of the `position`, from 0. Post needs room.
   bool HasRoom(uint64_t position);

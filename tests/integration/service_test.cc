@@ -261,7 +261,7 @@ TEST_F(ServiceTest, AnInterruptedBatchGivesItsRequestsBack) {
   EXPECT_FALSE(call.Wait(absl::Milliseconds(50)));
   stop.Interrupt();
   EXPECT_ERROR(gathering.get(), kCancelled, "interrupted");
-  const Process worker = StartWorker();
+  Answer(Must(server.Receive(kPatience)));  // Though no thread of the caller's looks meanwhile.
   EXPECT_EQ(StampOf(Must(call.Get())), 2);
 }
 

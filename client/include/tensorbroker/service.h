@@ -136,8 +136,8 @@ class TENSORBROKER_EXPORT PendingReply {
   bool ready() const;
   // Waits for the reply, until the call's deadline. A second Get gives FAILED_PRECONDITION.
   absl::StatusOr<Frame> Get();
-  // Ends the call with CANCELLED, unless it has ended. No worker begins it afterwards, and one that
-  // has can see this in Request::wanted.
+  // Ends the call with CANCELLED, unless it has ended. No later Receive gives it, and a worker that
+  // has it can see this in Request::wanted.
   void Cancel();
   // For event loops: when the call has ended, Caller::TakeReady gives `tag`, once.
   absl::Status Watch(uint64_t tag);

@@ -43,7 +43,7 @@ class PendingReply:
         return self._native.get()
 
     def cancel(self) -> None:
-        """Ends the call, unless it has ended. No worker begins it afterwards."""
+        """Ends the call, unless it has ended. No later receive() gives it to a worker."""
         self._native.cancel()
 
 

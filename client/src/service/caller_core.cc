@@ -22,6 +22,10 @@ constexpr absl::Duration kPatienceForMemory = absl::Seconds(2);
 // A thread sleeps on one channel's bell, so it looks at those of old channels this often.
 constexpr absl::Duration kOldChannelPeriod = absl::Milliseconds(10);
 
+// A worker can give a request back while no thread waits for that call, so the session's thread
+// looks this often while any is under way.
+constexpr absl::Duration kLookPeriod = absl::Milliseconds(100);
+
 // What a call keeps in place of its reply. A copy of the error allocates nothing.
 struct ReplyGiven {
   absl::Status error = absl::FailedPreconditionError("this reply has been given already");
@@ -62,6 +66,15 @@ absl::Status CallerCore::Sync() {
   const absl::Status joined = Join(*hold.session, table.service());
   const std::lock_guard lock(mutex_);
   return refusal_ = joined;
+}
+
+void CallerCore::Tick() {
+  const std::lock_guard lock(mutex_);
+  ticking_ = calls_.size() != 0;
+  if (!ticking_) return;
+  hold_.TickBy(Deadline::After(kLookPeriod));
+  calls_.Advance();
+  WakeRelay();
 }
 
 absl::Status CallerCore::Join(Session& session, uint64_t service) {
@@ -227,6 +240,7 @@ void CallerCore::Start(const std::shared_ptr<Call>& call, const CallOptions& opt
   call->deadline = Deadline::After(options.timeout);
   call->retries = options.retries;
   calls_.Add(call);
+  if (!std::exchange(ticking_, true)) hold_.TickBy(Deadline::After(kLookPeriod));
   WakeRelay();
 }
 

@@ -39,6 +39,7 @@ class CallerCore final : public Watcher {
   int fd();
 
   absl::Status Sync() override;
+  void Tick() override;
   void Orphaned(Session* successor) override;
   void Detach() override;
 
@@ -81,6 +82,7 @@ class CallerCore final : public Watcher {
   absl::Status refusal_;          // Why the last channel could not be opened.
   service::Bell idle_bell_ = {};  // While there is no channel.
   uint32_t news_sleepers_ = 0;    // Of the program's threads.
+  bool ticking_ = false;
   bool detached_ = false;
 
   UniqueFd event_;  // Behind fd().

@@ -17,6 +17,11 @@ namespace {
 // Once the caller holds this many replies, further small ones are copied, which frees their chunks.
 constexpr size_t kSmallRepliesInChunks = 4;
 
+// A block that has been dropped is charged until the workers have unmapped it too. So for this long
+// afterwards, a refusal of memory is not final.
+constexpr absl::Duration kTimeToUnmap = absl::Seconds(1);
+constexpr absl::Duration kPauseAfterRefusal = absl::Milliseconds(25);
+
 }  // namespace
 
 class Channel::RequestLoan final : public MessageLoan {
@@ -224,7 +229,10 @@ absl::Status Channel::Sync() {
     lock.unlock();
     if (made_room) outcome = Update(wish);
   }
-  if (wish != nullptr && !IsUnanswered(outcome) && !orphaned()) {
+  if (wish != nullptr && absl::IsResourceExhausted(outcome) && !unmapped_by_.passed()) {
+    hold_.session().SyncBy(hold_.id(), Deadline::After(kPauseAfterRefusal));
+    outcome = absl::OkStatus();
+  } else if (wish != nullptr && !IsUnanswered(outcome) && !orphaned()) {
     lock.lock();
     requests_.Settle(outcome);
     RoomMade();
@@ -303,8 +311,10 @@ void Channel::Tick() {
 }
 
 void Channel::Trim(bool all) {
+  const size_t known = drops_.size();
   const bool more_requests = requests_.Trim(all, drops_);
   if (replies_.Trim(all, drops_) || more_requests) PlanTrim();
+  if (drops_.size() > known) unmapped_by_ = Deadline::After(kTimeToUnmap);
 }
 
 void Channel::PlanTrim() {

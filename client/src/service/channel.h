@@ -106,6 +106,7 @@ class Channel final : public Watcher {
   std::set<uint64_t> workers_;    // Those that are alive.
   uint64_t workers_version_ = 0;  // The daemon has yet to tell of a worker with a later id.
   std::set<uint64_t> dead_;       // Those that have died since the daemon was lost.
+  Deadline unmapped_by_ = Deadline::At(0);  // The blocks that were last dropped, by the workers.
 
   mutable LightMutex mutex_;
   RequestPool requests_;

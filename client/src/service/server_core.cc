@@ -211,8 +211,9 @@ void ServerCore::Sleep(Lock& lock, Deadline deadline) {
   lock.lock();
   has_sleeper_ = fd_raised_ = false;
   sleeper_woke_.Notify();
-  // Nothing waited a moment ago, so it is fair to look first at the caller who rang.
-  if (count == 1) turn_ = std::ranges::find(boards_, events[0].data.ptr) - boards_.begin();
+  // The first event woke this worker and no other, so that caller must come first.
+  if (count != 0 && events[0].data.ptr != nullptr)
+    turn_ = std::ranges::find(boards_, events[0].data.ptr) - boards_.begin();
 }
 
 void ServerCore::SetAsleep(bool asleep) {

@@ -1098,7 +1098,7 @@ tb_status tb_caller_forward_parts(tb_caller* caller, const tb_tensorset* const* 
 
 void tb_pending_reply_free(tb_pending_reply* reply);
 
-// Ends the call with TB_CANCELLED, unless it has ended. No worker begins it afterwards.
+// Ends the call with TB_CANCELLED, unless it has ended. No later receive gives it to a worker.
 tb_status tb_pending_reply_cancel(tb_pending_reply* reply);
 
 // When the call has ended, tb_caller_take_ready gives `tag`, once.
