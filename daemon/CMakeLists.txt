@@ -17,8 +17,8 @@ add_library(tensorbroker_daemon STATIC
   services/admin.cc services/answers.cc services/broker.cc services/broker_adoption.cc
   services/broker_services.cc services/broker_streams.cc services/forwarding.cc
   services/link.cc services/link_server.cc services/orders.cc services/pending_calls.cc
-  services/refusals.cc services/reports.cc services/retired_clients.cc services/stream_keeper.cc
-  services/stream_report.cc services/watchers.cc
+  services/refusals.cc services/reports.cc services/retired_clients.cc services/service_meter.cc
+  services/service_report.cc services/stream_keeper.cc services/stream_report.cc services/watchers.cc
   state/fd_store.cc state/journal.cc state/object_store.cc)
 target_link_libraries(tensorbroker_daemon PUBLIC
   tensorbroker_admin_proto tensorbroker_daemon_proto tensorbroker_proto

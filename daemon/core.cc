@@ -59,12 +59,12 @@ absl::Status Core::Start(EventLoop& loop) {
   return absl::OkStatus();
 }
 
-Registration Core::Observe(Observer observer) {
+Registration Core::AddObserver(std::list<Observer>& list, Observer observer) {
   const std::lock_guard lock(mutex_);
-  const auto place = observers_.insert(observers_.end(), std::move(observer));
-  return Registration([this, place] {
+  const auto place = list.insert(list.end(), std::move(observer));
+  return Registration([this, &list, place] {
     const std::lock_guard erasing(mutex_);
-    observers_.erase(place);
+    list.erase(place);
   });
 }
 
@@ -116,6 +116,7 @@ void Core::AbandonJournalUnless(const absl::Status& written) {
 void Core::Commit(Transaction& transaction) {
   for (v1::ChangeSet changes; !(changes = ledger_.TakeChanges()).changes().empty();) {
     Save(changes);
+    for (const Observer& observer : early_observers_) observer(transaction, changes);
     for (const v1::Change& change : changes.changes()) {
       if (change.erase() && change.has_object()) object_manager_.Free(change.object().id());
       if (change.has_view()) {

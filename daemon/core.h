@@ -44,12 +44,18 @@ class Core {
   // Observers are called in the order in which they were added. Adding one and ending its
   // Registration both take the lock, so neither may happen in a transaction. Once the Registration
   // has ended, the observer is not running.
-  Registration Observe(Observer observer);
+  Registration Observe(Observer observer) { return AddObserver(observers_, std::move(observer)); }
+  // The same, but it runs while the objects that the changes erase can still be borrowed.
+  Registration ObserveBeforeFreeing(Observer observer) {
+    return AddObserver(early_observers_, std::move(observer));
+  }
 
   ObjectManager& object_manager() { return object_manager_; }
 
  private:
   friend Transaction;
+
+  Registration AddObserver(std::list<Observer>& list, Observer observer);
 
   // These need the lock.
   absl::Status OpenJournal();
@@ -69,6 +75,7 @@ class Core {
   std::optional<Journal> journal_;
   Timer expiry_timer_;
   Deadline next_expiry_ = Deadline::Never();
+  std::list<Observer> early_observers_;
   std::list<Observer> observers_;
 };
 

@@ -47,6 +47,7 @@ absl::Status Daemon::Start() {
 
   TB_RETURN_IF_ERROR(object_manager_.Start(loop_));
   TB_RETURN_IF_ERROR(core_.Start(loop_));
+  service_meter_.Start();
   TB_RETURN_IF_ERROR(keeper_.Start(loop_));
   TB_RETURN_IF_ERROR(pending_calls_.Start(loop_));
   TB_RETURN_IF_ERROR(link_server_.Start(std::move(links)));

@@ -14,6 +14,7 @@
 #include "daemon/services/broker_server.h"
 #include "daemon/services/link_server.h"
 #include "daemon/services/retired_clients.h"
+#include "daemon/services/service_meter.h"
 #include "daemon/services/stream_keeper.h"
 #include "daemon/sockets.h"
 
@@ -38,6 +39,7 @@ class Daemon {
   Core& core() { return core_; }
   Broker& broker() { return broker_; }
   const Quota& quota() const { return quota_; }
+  ServiceMeter& service_meter() { return service_meter_; }
   Workers& workers() { return workers_; }
 
  private:
@@ -57,13 +59,15 @@ class Daemon {
   Workers workers_;
   ObjectManager object_manager_{allocators_, quota_, store_, workers_};
   Core core_{settings_.access, quota_, object_manager_, store_};
+  ServiceMeter service_meter_{core_};
   StreamKeeper keeper_{core_};
   PendingCalls pending_calls_{core_, workers_};
   LinkServer link_server_{{core_, loop_, store_, workers_}, quota_};
   RetiredClients retired_clients_{{core_, loop_, store_, workers_}};
   Broker broker_{object_manager_, pending_calls_, link_server_};
   Timer watchdog_;
-  std::unique_ptr<AdminServer> admin_server_ = std::make_unique<AdminServer>(core_, quota_);
+  std::unique_ptr<AdminServer> admin_server_ =
+      std::make_unique<AdminServer>(core_, quota_, service_meter_);
   std::unique_ptr<BrokerServer> broker_server_ =
       std::make_unique<BrokerServer>(core_, broker_, settings_.limits);
 };

@@ -127,6 +127,19 @@ absl::StatusOr<v1::ListStreamsResponse> Admin::ListStreams(Transaction& transact
                   [&](const std::string& name) { return streams_.Report(ledger, table.at(name)); });
 }
 
+absl::StatusOr<v1::ListServicesResponse> Admin::ListServices(Transaction& transaction,
+                                                             const v1::PageRequest& request) {
+  const Ledger& ledger = transaction.ledger();
+  TB_ASSIGN_OR_RETURN(const auto names,
+                      PageKeys(ledger.records().members(), request, kEveryRecord));
+  return FillPage(names, request, &v1::ListServicesResponse::add_services,
+                  [&](const std::string& name) -> absl::StatusOr<v1::ServiceInfo> {
+                    TB_ASSIGN_OR_RETURN(const ServiceReading reading,
+                                        service_meter_.Read(ledger, name));
+                    return ReportService(ledger, name, reading);
+                  });
+}
+
 absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
                                           const v1::GetStatsRequest& /*request*/) {
   const Ledger& ledger = transaction.ledger();
@@ -136,6 +149,7 @@ absl::StatusOr<v1::Stats> Admin::GetStats(Transaction& transaction,
   stats.set_bytes(ledger.records().buffer_bytes());
   stats.set_clients(tables.clients.size());
   stats.set_streams(tables.streams.size());
+  stats.set_services(ledger.records().members().size());
   stats.set_names(tables.names.size());
   stats.set_tickets(tables.tickets.size());
   stats.set_holds(tables.holds.size());

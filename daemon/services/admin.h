@@ -5,14 +5,18 @@
 
 #include "daemon/core.h"
 #include "daemon/services/reports.h"
+#include "daemon/services/service_meter.h"
 #include "tensorbroker/v1/admin.pb.h"
 
 namespace tensorbroker::daemon {
 
 class Admin {
  public:
-  Admin(ObjectManager& object_manager, const Quota& quota)
-      : object_manager_(object_manager), quota_(quota), streams_(object_manager) {}
+  Admin(ObjectManager& object_manager, const Quota& quota, ServiceMeter& service_meter)
+      : object_manager_(object_manager),
+        quota_(quota),
+        service_meter_(service_meter),
+        streams_(object_manager) {}
 
   absl::StatusOr<v1::ListBuffersResponse> ListBuffers(Transaction& transaction,
                                                       const v1::PageRequest& request);
@@ -24,6 +28,8 @@ class Admin {
                                                       const v1::PageRequest& request);
   absl::StatusOr<v1::ListStreamsResponse> ListStreams(Transaction& transaction,
                                                       const v1::PageRequest& request);
+  absl::StatusOr<v1::ListServicesResponse> ListServices(Transaction& transaction,
+                                                        const v1::PageRequest& request);
   absl::StatusOr<v1::Stats> GetStats(Transaction& transaction, const v1::GetStatsRequest& request);
   absl::StatusOr<v1::AdminUnbindResponse> Unbind(Transaction& transaction,
                                                  const v1::AdminUnbindRequest& request);
@@ -33,6 +39,7 @@ class Admin {
  private:
   ObjectManager& object_manager_;
   const Quota& quota_;
+  ServiceMeter& service_meter_;
   StreamReporter streams_;
   const int64_t started_ = NowNanos();
 };

@@ -12,9 +12,9 @@ namespace tensorbroker::daemon {
 
 class AdminServer::Service final : public v1::Admin::Service {
  public:
-  Service(Core& core, const Quota& quota)
+  Service(Core& core, const Quota& quota, ServiceMeter& service_meter)
       : core_(core),
-        admin_(core.object_manager(), quota),
+        admin_(core.object_manager(), quota, service_meter),
         watchers_(core),
         server_(quota.limits()) {}
 
@@ -39,6 +39,7 @@ class AdminServer::Service final : public v1::Admin::Service {
   TB_FORWARD(ListNames, PageRequest, ListNamesResponse)
   TB_FORWARD(ListClients, PageRequest, ListClientsResponse)
   TB_FORWARD(ListStreams, PageRequest, ListStreamsResponse)
+  TB_FORWARD(ListServices, PageRequest, ListServicesResponse)
   TB_FORWARD(GetStats, GetStatsRequest, Stats)
   TB_FORWARD(Unbind, AdminUnbindRequest, AdminUnbindResponse)
   TB_FORWARD(RevokeTickets, RevokeTicketsRequest, RevokeTicketsResponse)
@@ -69,8 +70,8 @@ class AdminServer::Service final : public v1::Admin::Service {
   GrpcServer server_;
 };
 
-AdminServer::AdminServer(Core& core, const Quota& quota)
-    : service_(std::make_unique<Service>(core, quota)) {}
+AdminServer::AdminServer(Core& core, const Quota& quota, ServiceMeter& service_meter)
+    : service_(std::make_unique<Service>(core, quota, service_meter)) {}
 
 AdminServer::~AdminServer() = default;
 

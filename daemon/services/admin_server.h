@@ -6,12 +6,13 @@
 #include <memory>
 
 #include "daemon/core.h"
+#include "daemon/services/service_meter.h"
 
 namespace tensorbroker::daemon {
 
 class AdminServer {
  public:
-  AdminServer(Core& core, const Quota& quota);
+  AdminServer(Core& core, const Quota& quota, ServiceMeter& service_meter);
   ~AdminServer();
 
   absl::Status Start(EventLoop& loop, UniqueFd listener);

@@ -31,9 +31,17 @@ class HolderWalk {
       }
     }
     for (const auto& [key, hold] : tables_.holds) {
-      if (!hold.has_handle()) continue;
-      Add(hold.handle().view(), v1::Holder::CLIENT, "", tables_.clients.at(key.client).process(),
-          hold.handle().access(), hold.since());
+      const v1::Process& process = tables_.clients.at(key.client).process();
+      if (hold.has_handle()) {
+        Add(hold.handle().view(), v1::Holder::CLIENT, "", process, hold.handle().access(),
+            hold.since());
+      } else if (hold.caller().channel() != 0) {
+        for (const v1::BlockRecord& block : BlocksOf(tables_, hold.caller().channel())) {
+          if (block.view() == 0) continue;
+          Add(block.view(), v1::Holder::SERVICE, ServiceOf(hold), process, v1::ACCESS_READ_WRITE,
+              hold.since());
+        }
+      }
     }
     for (const auto& [secret, ticket] : tables_.tickets) {
       Add(ticket.view(), v1::Holder::TICKET, "", Owner(ticket), ticket.access(), ticket.since());

@@ -5,12 +5,18 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "daemon/core.h"
 #include "tensorbroker/v1/admin.pb.h"
 
 namespace tensorbroker::daemon {
+
+struct ServiceReading;
+
+// Over a shorter time, a rate would mostly be noise.
+inline constexpr double kLeastSampleSeconds = 0.5;
 
 inline double SecondsSince(int64_t nanos) { return static_cast<double>(NowNanos() - nanos) / 1e9; }
 
@@ -22,6 +28,10 @@ std::map<ObjectId, v1::BufferInfo> ReportBuffers(const Ledger& ledger,
                                                  bool with_layouts);
 v1::NameInfo ReportName(const Ledger& ledger, const v1::NameRecord& name);
 v1::ClientInfo ReportClient(const Ledger& ledger, const v1::ClientRecord& client);
+
+// service_report.cc. `name` has a worker or a caller.
+v1::ServiceInfo ReportService(const Ledger& ledger, const std::string& name,
+                              const ServiceReading& reading);
 
 // stream_report.cc. It works out rates from one listing to a later one, so an idle daemon need not
 // wake up to sample.

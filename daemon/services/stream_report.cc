@@ -11,9 +11,6 @@
 namespace tensorbroker::daemon {
 namespace {
 
-// Over a shorter time, a rate would mostly be noise.
-constexpr double kLeastSampleSeconds = 0.5;
-
 void DescribePool(const Tables& tables, const ObjectManager& object_manager,
                   const v1::StreamRecord& stream, v1::StreamInfo& info) {
   info.set_description(

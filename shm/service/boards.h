@@ -11,6 +11,7 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -143,6 +144,7 @@ class ReplyHolder {
 struct CallCounters {
   // Bucket n has the calls that took up to 2^n microseconds. The last has all longer ones too.
   static constexpr size_t kBuckets = 27;
+  static double BucketSeconds(size_t bucket) { return std::ldexp(1e-6, static_cast<int>(bucket)); }
 
   void Count(absl::StatusCode code, int64_t latency_ns);
 

@@ -107,6 +107,7 @@ TEST_F(CPatternsTest, ARequestGetsItsReplyOrItsError) {
   Ok(tb_serve_options_allow_group(serving, 8, TB_ACCESS_READ_WRITE));
   Owned<tb_server, tb_server_free> server;
   Ok(tb_client_serve(client_, "model", serving, server.out()));
+  EXPECT_EQ(daemon_.Services().services(0).permissions().writers().groups(0), 8U);
 
   Owned<tb_caller_options, tb_caller_options_free> calling;
   Ok(tb_caller_options_create(calling.out()));

@@ -37,6 +37,17 @@ daemon::Settings SmallSettings() {
   return settings;
 }
 
+// From 1, since 0 means none in a request.
+uint64_t NthChannel(const Ledger& ledger, uint64_t nth) {
+  uint64_t count = 0;
+  for (const auto& [name, members] : ledger.records().members()) {
+    for (const auto& [channel, hold] : members.channels) {
+      if (++count == nth) return channel;
+    }
+  }
+  return nth;
+}
+
 // The daemon and its clients, which last from one input to the next.
 struct Stage {
   Stage() { daemon.StopThread(); }
@@ -44,7 +55,8 @@ struct Stage {
 
   LocalDaemon daemon{SmallSettings()};
   std::array<test::RawClient, kClients> clients;
-  Admin admin{daemon.core().object_manager(), daemon.parts().quota()};
+  Admin admin{daemon.core().object_manager(), daemon.parts().quota(),
+              daemon.parts().service_meter()};
   daemon::Watchers watchers{daemon.core()};
   // Admin.Watch is always under way, since it lasts.
   std::jthread watch{[this] { watchers.Watch([](const auto&) { return true; }).IgnoreError(); }};
@@ -70,6 +82,7 @@ class Play {
     if (call.method == "Admin.ListNames") return CallAdmin(&Admin::ListNames, call);
     if (call.method == "Admin.ListClients") return CallAdmin(&Admin::ListClients, call);
     if (call.method == "Admin.ListStreams") return CallAdmin(&Admin::ListStreams, call);
+    if (call.method == "Admin.ListServices") return CallAdmin(&Admin::ListServices, call);
     if (call.method == "Admin.GetStats") return CallAdmin(&Admin::GetStats, call);
     if (call.method == "Admin.Unbind") return CallAdmin(&Admin::Unbind, call);
     if (call.method == "Admin.RevokeTickets") return CallAdmin(&Admin::RevokeTickets, call);
@@ -161,7 +174,8 @@ class Play {
     Check(copy.TakeChanges().changes().empty());
   }
 
-  // Tickets, buffers and blocks have other names in each run, so a script gives their numbers.
+  // Tickets, buffers, blocks and channels have other names in each run, so a script gives their
+  // numbers.
   template <typename Request>
   void Resolve(const Ledger& ledger, Request& request) {
     std::vector<uint64_t> objects;
@@ -174,8 +188,17 @@ class Play {
                  ? std::next(blocks.begin(), static_cast<ptrdiff_t>(nth))->second.id()
                  : nth;
     };
+    if constexpr (requires { request.channel(); })
+      request.set_channel(NthChannel(ledger, request.channel()));
     if constexpr (std::is_same_v<Request, v1::KeepFrameRequest>) {
       request.set_block(block(request.block()));
+    } else if constexpr (std::is_same_v<Request, v1::OpenChannelRequest>) {
+      // 1 stands for the service that the name has now.
+      const v1::ServiceRecord* const service =
+          daemon::Find(ledger.tables().services, request.name());
+      if (request.service() == 1 && service != nullptr) request.set_service(service->id());
+    } else if constexpr (std::is_same_v<Request, v1::UpdateServiceRequest>) {
+      std::ranges::transform(request.drop(), request.mutable_drop()->begin(), block);
     } else if constexpr (std::is_same_v<Request, v1::UpdateTableRequest>) {
       for (auto* ids : {request.mutable_drop(), request.mutable_retire(), request.mutable_commit(),
                         request.mutable_renew()})

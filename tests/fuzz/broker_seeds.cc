@@ -76,8 +76,39 @@ constexpr const char* kScripts[] = {
 1 0 Broker.Serve hold: 1 name: "s" $READERS
 2 0 Broker.OpenChannel hold: 1 name: "s"
 2 0 Broker.UpdateService hold: 1
+2 0 Broker.OpenChannel hold: 2 name: "s" service: 1
+2 0 Broker.UpdateService hold: 2 add { $BYTES count: 8 }
+2 0 Broker.UpdateService hold: 2 since: 1 add { $LARGE count: 1 memory: "shm" }
+1 0 Broker.UpdateService hold: 1
+1 0 Broker.UpdateService hold: 1 channel: 1 add { $BYTES count: 8 }
+1 0 Broker.UpdateService hold: 1 channel: 1 add { $LARGE count: 1 }
+1 0 Broker.KeepFrame hold: 2 attachment: 1 channel: 1 block: 1
+2 0 Broker.KeepFrame hold: 3 attachment: 2 channel: 1 block: 3
+0 0 Admin.ListServices
+0 0 Admin.ListBuffers
+1 0 Broker.UpdateService hold: 1 channel: 1 drop: 2
+2 0 Broker.UpdateService hold: 2 drop: [0, 1]
+1 0 Broker.UpdateService hold: 1 channel: 1 add { $BYTES count: 4 }
 1 0 Broker.UpdateService hold: 1 closing: true
 2 0 Client.Die
+0 0 Admin.ListServices
+)",
+    R"(
+2 0 Broker.OpenChannel hold: 1 name: "a"
+1 0 Broker.Serve hold: 1 name: "s" max_outstanding: 2 $READERS
+0 0 Broker.Serve hold: 1 name: "s" heals: true owner: 1 $READERS
+2 0 Broker.OpenChannel hold: 2 name: "s" service: 1
+0 0 Broker.OpenChannel hold: 2 name: "s" service: 1
+0 0 Broker.UpdateService hold: 1 channel: 2 add { $BYTES count: 2 }
+1 0 Broker.Serve hold: 2 name: "s" permissions { readers { users: 3 } }
+2 0 Broker.UpdateService hold: 2
+0 0 Admin.ListServices page_size: 1
+1 0 Client.Die
+0 0 Broker.Release holds: 1 next_hold: 3
+0 0 Admin.ListServices page_token: "a"
+2 0 Broker.Serve hold: 3 name: "s"
+0 0 Broker.UpdateService hold: 2 drop: 0
+0 0 Admin.ListServices
 )",
     R"(
 1 0 Broker.AdoptStream hold: 1 offer: 1 id: 5 seats { room: 1 }

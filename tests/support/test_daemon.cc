@@ -40,6 +40,10 @@ v1::ListStreamsResponse TestDaemon::Streams() const {
   return Must(CallAdmin(dir(), &v1::Admin::Stub::ListStreams));
 }
 
+v1::ListServicesResponse TestDaemon::Services() const {
+  return Must(CallAdmin(dir(), &v1::Admin::Stub::ListServices));
+}
+
 size_t TestDaemon::CountObjectDescriptors() const {
   return std::ranges::count_if(OpenFiles(pid()), [](const std::string& file) {
     const auto has = [&file](const char* part) { return file.find(part) != std::string::npos; };

@@ -26,6 +26,7 @@ class TestDaemon : public PrivateDaemon {
   v1::Stats Stats() const;
   v1::ListBuffersResponse Buffers() const;
   v1::ListStreamsResponse Streams() const;
+  v1::ListServicesResponse Services() const;
   size_t CountObjectDescriptors() const;  // Of memory, and of clients' processes.
 
   // Waits until it has no buffer, stream, hold or charge.
