@@ -19,7 +19,7 @@ target_link_libraries(tensorbroker_files
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl
-  admin_client.cc context.cc doctor.cc listings.cc main.cc models.cc names.cc output.cc
+  admin_client.cc call.cc context.cc doctor.cc listings.cc main.cc models.cc names.cc output.cc
   progress_line.cc pub.cc python_commands.cc show.cc slowest_stage.cc stop_signal.cc sub.cc)
 target_link_libraries(tbctl PRIVATE tensorbroker_files tensorbroker_admin_proto CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
@@ -27,7 +27,7 @@ set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is 
 # By pkg-config, since its CMake package also demands curl and civetweb's own.
 pkg_check_modules(prometheus IMPORTED_TARGET prometheus-cpp-pull)
 if(prometheus_FOUND)
-  target_sources(tbctl PRIVATE metrics.cc stream_metrics.cc)
+  target_sources(tbctl PRIVATE metrics.cc service_metrics.cc stream_metrics.cc)
   target_link_libraries(tbctl PRIVATE PkgConfig::prometheus)
 else()
   target_sources(tbctl PRIVATE no_metrics.cc)

@@ -112,6 +112,10 @@ absl::StatusOr<v1::ListStreamsResponse> AdminClient::ListStreams() const {
   return channel_->AllPages(&v1::Admin::Stub::ListStreams);
 }
 
+absl::StatusOr<v1::ListServicesResponse> AdminClient::ListServices() const {
+  return channel_->AllPages(&v1::Admin::Stub::ListServices);
+}
+
 absl::StatusOr<v1::Stats> AdminClient::GetStats() const {
   return channel_->Call(&v1::Admin::Stub::GetStats, v1::GetStatsRequest());
 }

@@ -27,6 +27,7 @@ class AdminClient {
   absl::StatusOr<v1::ListNamesResponse> ListNames() const;
   absl::StatusOr<v1::ListClientsResponse> ListClients() const;
   absl::StatusOr<v1::ListStreamsResponse> ListStreams() const;
+  absl::StatusOr<v1::ListServicesResponse> ListServices() const;
   absl::StatusOr<v1::Stats> GetStats() const;
   absl::Status Unbind(const std::string& name) const;  // Whoever owns it.
 

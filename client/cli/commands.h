@@ -63,9 +63,15 @@ struct GetFlags : LookFlags {
 };
 absl::Status Get(const Context& context, const GetFlags& flags);
 
-struct ShowFlags : LookFlags {
+struct ValueFlags {
   int precision = 6;
   bool all = false;
+};
+// Prints tables of the set's layout, and then the values of the tensor `chosen`, or else of each.
+absl::Status PrintSet(const TensorSet& set, const std::string& chosen, const ValueFlags& flags);
+
+struct ShowFlags : LookFlags {
+  ValueFlags values;
 };
 absl::Status Show(const Context& context, const ShowFlags& flags);
 
@@ -93,6 +99,19 @@ struct SubFlags {
 };
 absl::Status Sub(const Context& context, const SubFlags& flags);
 
+struct CallFlags {
+  std::string service;
+  TensorFile file;
+  std::string user_data;
+  absl::Duration wait = absl::ZeroDuration();
+  uint32_t retries = 0;
+  CallerOptions caller;
+  TensorFile out;
+  std::string tensor;
+  ValueFlags values;
+};
+absl::Status Call(const Context& context, const CallFlags& flags);
+
 struct LsFlags {
   bool names = false;
 };
@@ -114,6 +133,7 @@ absl::Status HandToPython(const std::string& name, std::vector<std::string> argu
 
 struct NoFlags {};
 absl::Status Streams(const Context& context, const NoFlags& flags);
+absl::Status Services(const Context& context, const NoFlags& flags);
 absl::Status Clients(const Context& context, const NoFlags& flags);
 absl::Status Stats(const Context& context, const NoFlags& flags);
 absl::Status Doctor(const Context& context, const NoFlags& flags);

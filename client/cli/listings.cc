@@ -1,4 +1,5 @@
-// ls, streams, clients, stats and top. The daemon escapes descriptions and processes' names itself.
+// ls, streams, services, clients, stats and top. The daemon escapes descriptions and processes'
+// names itself.
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -28,6 +29,11 @@ std::string AgeText(double seconds) {
   return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
 }
 
+// For a table that follows another, and is left out if it has only its heading.
+std::string TableBelow(const Table& table) {
+  return table.size() > 1 ? "\n\n" + FormatTable(table) : "";
+}
+
 std::string PagesText(uint64_t huge_page_bytes, uint64_t bytes) {
   if (huge_page_bytes == 0) return "small";
   return huge_page_bytes == bytes ? "huge" : "mixed";
@@ -41,6 +47,8 @@ std::string HoldersText(const v1::BufferInfo& buffer) {
     parts.push_back(holder.kind() == v1::Holder::CLIENT ? ProcessText(holder.process())
                     : holder.name().empty()             ? kind
                                                         : kind + " " + Quote(holder.name()));
+    if (holder.kind() == v1::Holder::SERVICE)
+      parts.back() += " for " + ProcessText(holder.process());
   }
   if (buffer.refcount() > parts.size()) {
     parts.push_back(absl::StrCat(buffer.refcount() - parts.size(), " more"));
@@ -55,7 +63,8 @@ std::string BuffersText(const v1::ListBuffersResponse& list) {
     const std::string size = FormatBytes(buffer.size());
     const std::string pages = PagesText(buffer.huge_page_bytes(), buffer.size());
     const std::string holders = HoldersText(buffer);
-    if (buffer.holders_size() == 1 && buffer.holders(0).kind() == v1::Holder::STREAM) {
+    if (buffer.holders_size() == 1 && (buffer.holders(0).kind() == v1::Holder::STREAM ||
+                                       buffer.holders(0).kind() == v1::Holder::SERVICE)) {
       auto& [row, count] =
           pools.try_emplace(absl::StrCat(size, pages, holders), table.size(), 0).first->second;
       if (++count > 1) {
@@ -123,10 +132,54 @@ std::string StreamsText(const v1::ListStreamsResponse& list) {
                        PagesText(stream.huge_page_bytes(), stream.resident_bytes())});
     for (const auto& info : stream.subscribers()) subscribers.push_back(SubscriberRow(name, info));
   }
-  const auto unless_empty = [](const Table& table) {
-    return table.size() > 1 ? "\n\n" + FormatTable(table) : "";
-  };
-  return FormatTable(streams) + unless_empty(subscribers) + unless_empty(retired);
+  return FormatTable(streams) + TableBelow(subscribers) + TableBelow(retired);
+}
+
+// To three digits, as "1.05ms". 0 stands for none.
+std::string LatencyText(double seconds) {
+  if (seconds <= 0) return "-";
+  if (seconds < 999.5e-6) return absl::StrFormat("%.3gus", seconds * 1e6);
+  return seconds < 0.9995 ? absl::StrFormat("%.3gms", seconds * 1e3)
+                          : absl::StrFormat("%.2fs", seconds);
+}
+
+// As "3", or "3 (1 denied)".
+std::string CallersText(const v1::ServiceInfo& info) {
+  return info.denied_callers() == 0
+             ? absl::StrCat(info.callers())
+             : absl::StrFormat("%d (%d denied)", info.callers(), info.denied_callers());
+}
+
+void AddErrorRows(const v1::ServiceInfo& info, Table& table) {
+  for (const auto& [code, count] :
+       std::map<std::string, uint64_t>(info.outcomes().begin(), info.outcomes().end())) {
+    if (code != "OK") table.push_back({Escape(info.name()), code, absl::StrCat(count)});
+  }
+}
+
+std::string ServicesText(const v1::ListServicesResponse& list) {
+  Table services = {{"SERVICE", "WORKERS", "CALLERS", "WAITING", "IN PROGRESS", "CALLS/S",
+                     "ERRORS/S", "MEAN", "P99", "CALLS", "ERRORS", "UID"}};
+  Table workers = {{"WORKER", "SERVICE", "STATE", "IN PROGRESS", "AGE"}};
+  Table errors = {{"CALLS OF", "ENDED WITH", "COUNT"}};
+  for (const v1::ServiceInfo& info : list.services()) {
+    const std::string name = Escape(info.name());
+    services.push_back({name, absl::StrCat(info.serving_workers()), CallersText(info),
+                        absl::StrCat(info.waiting()), absl::StrCat(info.in_progress()),
+                        absl::StrFormat("%.1f", info.calls_per_second()),
+                        absl::StrFormat("%.1f", info.errors_per_second()),
+                        LatencyText(info.latency_mean_seconds()),
+                        LatencyText(info.latency_p99_seconds()), absl::StrCat(info.calls()),
+                        absl::StrCat(info.errors()),
+                        info.id() != 0 ? absl::StrCat(info.owner()) : "-"});
+    for (const v1::WorkerInfo& worker : info.workers()) {
+      workers.push_back({ProcessText(worker.process()), name,
+                         worker.serving() ? "serving" : "closing",
+                         absl::StrCat(worker.in_progress()), AgeText(worker.age_seconds())});
+    }
+    AddErrorRows(info, errors);
+  }
+  return FormatTable(services) + TableBelow(workers) + TableBelow(errors);
 }
 
 std::string ClientsText(const v1::ListClientsResponse& list) {
@@ -148,6 +201,7 @@ std::string StatsText(const v1::Stats& stats) {
                  {"bytes", absl::StrCat(stats.bytes(), " (", FormatBytes(stats.bytes()), ")")},
                  {"clients", absl::StrCat(stats.clients())},
                  {"streams", absl::StrCat(stats.streams())},
+                 {"services", absl::StrCat(stats.services())},
                  {"names", absl::StrCat(stats.names())},
                  {"tickets", absl::StrCat(stats.tickets())},
                  {"holds", absl::StrCat(stats.holds())},
@@ -180,20 +234,22 @@ absl::StatusOr<std::string> Overview(const Context& context) {
   const AdminClient admin(context.runtime_dir, context.timeout);
   TB_ASSIGN_OR_RETURN(const v1::Stats stats, admin.GetStats());
   TB_ASSIGN_OR_RETURN(const v1::ListStreamsResponse streams, admin.ListStreams());
+  TB_ASSIGN_OR_RETURN(const v1::ListServicesResponse services, admin.ListServices());
   TB_ASSIGN_OR_RETURN(v1::ListClientsResponse clients, admin.ListClients());
   if (context.json) {
-    return absl::StrFormat(R"({"stats":%s,"streams":%s,"clients":%s})", ToJson(stats),
-                           ToJson(streams), ToJson(clients));
+    return absl::StrFormat(R"({"stats":%s,"streams":%s,"services":%s,"clients":%s})", ToJson(stats),
+                           ToJson(streams), ToJson(services), ToJson(clients));
   }
   std::sort(clients.mutable_clients()->begin(), clients.mutable_clients()->end(),
             [](const auto& a, const auto& b) {
               return std::pair(b.bytes(), a.id()) < std::pair(a.bytes(), b.id());
             });
-  return absl::StrFormat("%d buffers, %s of %s, %d names, %d tickets, up %s\n%s\n\n%s\n\n%s\n",
-                         stats.buffers(), FormatBytes(stats.charged_bytes()),
-                         FormatBytes(stats.budget_bytes()), stats.names(), stats.tickets(),
-                         AgeText(stats.uptime_seconds()), SlowestStageText(streams),
-                         StreamsText(streams), ClientsText(clients));
+  return absl::StrFormat(
+      "%d buffers, %s of %s, %d names, %d tickets, up %s\n%s\n\n%s%s\n\n%s\n", stats.buffers(),
+      FormatBytes(stats.charged_bytes()), FormatBytes(stats.budget_bytes()), stats.names(),
+      stats.tickets(), AgeText(stats.uptime_seconds()), SlowestStageText(streams),
+      StreamsText(streams), services.services().empty() ? "" : "\n\n" + ServicesText(services),
+      ClientsText(clients));
 }
 
 // On a terminal, `text` replaces the last view, cut to the window's height.
@@ -233,6 +289,10 @@ absl::Status Ls(const Context& context, const LsFlags& flags) {
 
 absl::Status Streams(const Context& context, const NoFlags& /*flags*/) {
   return PrintListing(context, &AdminClient::ListStreams, StreamsText);
+}
+
+absl::Status Services(const Context& context, const NoFlags& /*flags*/) {
+  return PrintListing(context, &AdminClient::ListServices, ServicesText);
 }
 
 absl::Status Clients(const Context& context, const NoFlags& /*flags*/) {

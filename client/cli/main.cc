@@ -75,8 +75,8 @@ void AddChoice(CLI::App& app, const std::string& flag, T& value,
   AddParsed(app, flag, set, help)->type_name("WORD")->check(CLI::IsMember(choices));
 }
 
-void AddFormat(CLI::App& app, TensorFile& file) {
-  AddChoice(app, "--format", file.format,
+void AddFormat(CLI::App& app, TensorFile& file, const std::string& flag = "--format") {
+  AddChoice(app, flag, file.format,
             {{"npy", FileFormat::kNpy},
              {"png", FileFormat::kPng},
              {"jpg", FileFormat::kJpeg},
@@ -161,10 +161,14 @@ void DeclareGet(CLI::App& app, GetFlags& flags) {
   AddFile(app, flags.file);
 }
 
-void DeclareShow(CLI::App& app, ShowFlags& flags) {
-  AddLook(app, flags);
+void AddValues(CLI::App& app, ValueFlags& flags) {
   app.add_flag("--all", flags.all, "Print every value of a large tensor");
   AddNumber(app, "--precision", flags.precision, 1, 17, "Significant digits");
+}
+
+void DeclareShow(CLI::App& app, ShowFlags& flags) {
+  AddLook(app, flags);
+  AddValues(app, flags.values);
 }
 
 void DeclareRemove(CLI::App& app, NameFlags& flags) { AddName(app, flags.name); }
@@ -212,6 +216,22 @@ void DeclareSub(CLI::App& app, SubFlags& flags) {
   AddSeconds(app, "--idle-timeout", flags.idle_timeout, "Fail if no frame comes for this long");
 }
 
+void DeclareCall(CLI::App& app, CallFlags& flags) {
+  app.add_option("SERVICE", flags.service, "Such as detector")->required();
+  AddFile(app, flags.file);
+  app.add_option("--user-data", flags.user_data, "Send this with the request")->type_name("TEXT");
+  AddSeconds(app, "--wait", flags.wait, "How long to wait for the service to have a worker");
+  AddNumber(app, "--retries", flags.retries, 0, 1000,
+            "How often to send it again if a worker dies with it");
+  AddMemory(app, flags.caller.memory);
+  app.add_option("--out", flags.out.path,
+                 "Save the reply here, and do not print its values; - is a pipe")
+      ->type_name("FILE");
+  AddFormat(app, flags.out, "--out-format");
+  AddTensorChoice(app, flags.tensor);
+  AddValues(app, flags.values);
+}
+
 void DeclareLs(CLI::App& app, LsFlags& flags) {
   app.add_flag("--names", flags.names, "List names instead");
 }
@@ -243,14 +263,17 @@ class CommandLine {
     Add("hold", "Hold a name's buffer until ended", Hold, AddOpen);
     Add("pub", "Publish a file's tensor again and again", Pub, DeclarePub);
     Add("sub", "Print a line for each frame of a stream", Sub, DeclareSub);
+    Add("call", "Send a file's tensor to a service, and print or save the reply", Call,
+        DeclareCall);
     AddPython("record", "Record streams and names in an MCAP file");
     AddPython("replay", "Publish a recording again");
     AddPython("bridge", "Share streams and names with other boards, over Zenoh");
     Add("ls", "List buffers, with their refcounts and holders", Ls, DeclareLs);
     Add("streams", "List streams, their subscribers and the frames that they hold", Streams);
+    Add("services", "List services, their workers and their calls", Services);
     Add("clients", "List connected processes", Clients);
     Add("stats", "Print totals and budgets", Stats);
-    Add("top", "Show totals, streams and clients, live", Top, DeclareTop);
+    Add("top", "Show totals, streams, services and clients, live", Top, DeclareTop);
     Add("metrics", "Print or serve metrics for Prometheus", Metrics, DeclareMetrics);
     Add("doctor", "Say what this board supports, and how to fix what it does not", Doctor);
     app_.footer(
@@ -259,6 +282,7 @@ class CommandLine {
         "  tbctl load gpt2 model.safetensors\n"
         "  tbctl pub camera cat.png --fps 30 &\n"
         "  tbctl sub camera --count 10 --out last.png\n"
+        "  tbctl call detector cat.png --out boxes.npy\n"
         "Each command has its own --help.");
   }
 
@@ -302,7 +326,8 @@ class CommandLine {
                    "The daemon's; else $TENSORBROKER_DIR, else /run/tensorbroker")
         ->type_name("DIR");
     app.add_flag("--json", context_.json, "Print JSON");
-    AddSeconds(app, "--timeout", context_.timeout, "How long to wait for the daemon");
+    AddSeconds(app, "--timeout", context_.timeout,
+               "How long to wait for the daemon, or for a reply");
   }
 
   template <typename Flags>

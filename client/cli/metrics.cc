@@ -15,6 +15,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/metric.h"
 #include "client/cli/output.h"
+#include "client/cli/service_metrics.h"
 #include "client/cli/stop_signal.h"
 #include "client/cli/stream_metrics.h"
 #include "prometheus/exposer.h"
@@ -57,8 +58,9 @@ void AddDaemon(prometheus::Registry& registry, const v1::Stats& stats) {
   AddCounter(registry, "daemon_restarts_total", "Restarts that kept the state.", stats.restarts());
   AddGauge(registry, "buffers", "Buffers that have a holder.", stats.buffers());
   AddGauge(registry, "clients", "Connected processes.", stats.clients());
-  AddGauge(registry, "holds", "Clients' holds on buffers and streams.", stats.holds());
+  AddGauge(registry, "holds", "Clients' holds on buffers, streams and services.", stats.holds());
   AddGauge(registry, "names", "Bound names.", stats.names());
+  AddGauge(registry, "services", "Names that have a worker or a caller.", stats.services());
   AddGauge(registry, "streams", "Streams.", stats.streams());
   AddGauge(registry, "tickets", "Unredeemed tickets.", stats.tickets());
   for (const v1::CallCount& call : stats.calls()) {
@@ -83,11 +85,15 @@ class Collector final : public prometheus::Collectable {
     const std::lock_guard lock(mutex_);
     TB_ASSIGN_OR_RETURN(const v1::Stats stats, admin_.GetStats());
     TB_ASSIGN_OR_RETURN(const v1::ListStreamsResponse streams, admin_.ListStreams());
+    TB_ASSIGN_OR_RETURN(const v1::ListServicesResponse services, admin_.ListServices());
     prometheus::Registry registry;
     AddUp(registry, true);
     AddDaemon(registry, stats);
     AddMemory(registry, stats);
-    streams_.AddTo(registry, streams);
+    int omitted = streams_.AddTo(registry, streams);
+    omitted += AddServiceMetrics(registry, services);
+    AddGauge(registry, "metrics_omitted",
+             "Streams, subscribers and services past the limits on series.", omitted);
     return registry.Collect();
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/admin_client.h"
 #include "client/cli/commands.h"
@@ -14,14 +13,6 @@
 
 namespace tensorbroker::cli {
 namespace {
-
-bool NamedAsModel(const TensorFile& file) {
-  const auto ends = [&file](const char* ending) {
-    return absl::EndsWithIgnoreCase(file.path, ending);
-  };
-  return file.format == FileFormat::kByEnding &&
-         (ends(".safetensors") || ends(".npz") || ends(".index.json"));
-}
 
 // As put stores them.
 bool IsAFilesBytes(const TensorSet& set) {

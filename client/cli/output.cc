@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -81,6 +82,12 @@ std::string BindingJson(const std::string& name, uint64_t generation, const Tens
 std::string FrameJson(const std::string& stream, uint64_t sequence, const TensorSet& set) {
   return absl::StrFormat(R"({"stream":%s,"sequence":"%d",%s})", JsonString(stream), sequence,
                          JsonFieldsOf(set));
+}
+
+std::string ReplyJson(const std::string& service, const Frame& reply, double round_trip_us) {
+  return absl::StrFormat(R"({"service":%s,"round_trip_us":%.1f,"user_data":"%s",%s})",
+                         JsonString(service), round_trip_us,
+                         absl::Base64Escape(std::string(reply.user_data())), JsonFieldsOf(reply));
 }
 
 void PrintBinding(const std::string& name, uint64_t generation, const TensorSet& set, bool json) {

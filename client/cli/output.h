@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorbroker/frame.h"
 #include "tensorbroker/tensor_set.h"
 
 namespace google::protobuf {
@@ -40,6 +41,9 @@ std::string BindingJson(const std::string& name, uint64_t generation, const Tens
 
 // The same for a frame of a stream.
 std::string FrameJson(const std::string& stream, uint64_t sequence, const TensorSet& set);
+
+// The same for a service's reply. Its user data is in Base64, as Protobuf gives bytes.
+std::string ReplyJson(const std::string& service, const Frame& reply, double round_trip_us);
 
 // Says, as a line or as JSON, that `name` has been bound to `set`.
 void PrintBinding(const std::string& name, uint64_t generation, const TensorSet& set, bool json);

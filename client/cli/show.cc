@@ -74,7 +74,7 @@ Table MetadataRows(const Layout& layout) {
   return table;
 }
 
-absl::Status PrintValues(const Tensor& tensor, const std::string& label, const ShowFlags& flags) {
+absl::Status PrintValues(const Tensor& tensor, const std::string& label, const ValueFlags& flags) {
   if (tensor.is_tiled() || tensor.element_count() == 0) return absl::OkStatus();
   PrintLine("\nValues of tensor " + label + ":");
   const bool in_full = flags.all || tensor.element_count() <= kMostValuesInFull;
@@ -85,6 +85,28 @@ absl::Status PrintValues(const Tensor& tensor, const std::string& label, const S
 
 }  // namespace
 
+absl::Status PrintSet(const TensorSet& set, const std::string& chosen, const ValueFlags& flags) {
+  const Layout& layout = set.layout();
+  for (const Table& table :
+       {BufferRows(set), SegmentRows(layout), TensorRows(layout), MetadataRows(layout)}) {
+    if (table.size() > 1) PrintLine("\n" + FormatTable(table));
+  }
+  if (set.size() > kMostTensorsOnATerminal && chosen.empty() && !flags.all &&
+      isatty(STDOUT_FILENO) != 0) {
+    PrintLine("\nFor values, choose a tensor with --tensor.");
+    return absl::OkStatus();
+  }
+  TB_ASSIGN_OR_RETURN(const TensorSet values, OnHost(set));
+  for (size_t i = 0; i < (chosen.empty() ? set.size() : 1); ++i) {
+    TB_ASSIGN_OR_RETURN(const Tensor tensor,
+                        chosen.empty() ? values.tensor(i) : ChooseTensor(values, chosen));
+    const std::string position = chosen.empty() ? absl::StrCat(i) : Escape(chosen);
+    TB_RETURN_IF_ERROR(
+        PrintValues(tensor, tensor.name().empty() ? position : Quote(tensor.name()), flags));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Show(const Context& context, const ShowFlags& flags) {
   TB_ASSIGN_OR_RETURN(const Found found, Found::Open(context, flags));
   const TensorSet& set = found.set;
@@ -94,29 +116,10 @@ absl::Status Show(const Context& context, const ShowFlags& flags) {
     return absl::OkStatus();
   }
 
-  const Layout& layout = set.layout();
-  PrintLine(absl::StrFormat("%s: %s, %s %d", Escape(flags.name), layout.ToString(),
+  PrintLine(absl::StrFormat("%s: %s, %s %d", Escape(flags.name), set.layout().ToString(),
                             found.sequence ? "frame" : "generation",
                             found.sequence.value_or(set.generation())));
-  for (const Table& table :
-       {BufferRows(set), SegmentRows(layout), TensorRows(layout), MetadataRows(layout)}) {
-    if (table.size() > 1) PrintLine("\n" + FormatTable(table));
-  }
-  if (set.size() > kMostTensorsOnATerminal && flags.tensor.empty() && !flags.all &&
-      isatty(STDOUT_FILENO) != 0) {
-    PrintLine("\nFor values, choose a tensor with --tensor.");
-    return absl::OkStatus();
-  }
-  TB_ASSIGN_OR_RETURN(const TensorSet values, OnHost(set));
-  for (size_t i = 0; i < (flags.tensor.empty() ? set.size() : 1); ++i) {
-    TB_ASSIGN_OR_RETURN(const Tensor tensor, flags.tensor.empty()
-                                                 ? values.tensor(i)
-                                                 : ChooseTensor(values, flags.tensor));
-    const std::string position = flags.tensor.empty() ? absl::StrCat(i) : Escape(flags.tensor);
-    TB_RETURN_IF_ERROR(
-        PrintValues(tensor, tensor.name().empty() ? position : Quote(tensor.name()), flags));
-  }
-  return absl::OkStatus();
+  return PrintSet(set, flags.tensor, flags.values);
 }
 
 }  // namespace tensorbroker::cli

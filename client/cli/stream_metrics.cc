@@ -73,7 +73,7 @@ int StreamMetrics::Gather(const v1::StreamInfo& stream, Stages& stages) const {
   return omitted;
 }
 
-void StreamMetrics::AddTo(prometheus::Registry& registry, const v1::ListStreamsResponse& list) {
+int StreamMetrics::AddTo(prometheus::Registry& registry, const v1::ListStreamsResponse& list) {
   int shown = 0;
   int omitted = 0;
   Stages stages;
@@ -99,9 +99,8 @@ void StreamMetrics::AddTo(prometheus::Registry& registry, const v1::ListStreamsR
              "Of the oldest frame that it holds, by its timestamp.", stage.held_age_seconds,
              labels);
   }
-  AddGauge(registry, "metrics_omitted", "Streams and subscribers past the limit on series.",
-           omitted);
   last_ = std::move(stages);
+  return omitted;
 }
 
 }  // namespace tensorbroker::cli

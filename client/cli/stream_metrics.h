@@ -20,7 +20,8 @@ inline constexpr size_t kMaxStageSeries = 4096;
 // a counter does not fall when one of them leaves.
 class StreamMetrics {
  public:
-  void AddTo(prometheus::Registry& registry, const v1::ListStreamsResponse& list);
+  // Gives how many streams and subscribers got no series.
+  int AddTo(prometheus::Registry& registry, const v1::ListStreamsResponse& list);
 
  private:
   struct Counts {

@@ -32,6 +32,24 @@ groups:
         annotations:
           summary: "{{ $labels.stream }} has subscribers and no publisher"
 
+      - alert: TensorbrokerServiceHasNoWorker
+        expr: tensorbroker_service_workers == 0 and tensorbroker_service_callers > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} has callers and no worker"
+
+      # A call that was cancelled counts on neither side.
+      - alert: TensorbrokerServiceCallsFailing
+        expr: |
+          rate(tensorbroker_service_errors_total[5m])
+            > 0.01 * (rate(tensorbroker_service_errors_total[5m])
+              + ignoring(code) rate(tensorbroker_service_calls_total{code="OK"}[5m]))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the calls to {{ $labels.service }} fail; tbctl services says how"
+
       - alert: TensorbrokerMemoryNearlyFull
         expr: |
           tensorbroker_memory_bytes > 0.9 * tensorbroker_memory_budget_bytes

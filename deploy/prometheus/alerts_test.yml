@@ -81,3 +81,38 @@ tests:
             exp_annotations: {summary: The daemon does not answer}
           - exp_labels: {severity: critical, job: a}
             exp_annotations: {summary: The daemon does not answer}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tensorbroker_service_workers{service="crashed"}', values: 2 0+0x9}
+      - {series: 'tensorbroker_service_callers{service="crashed"}', values: 3+0x10}
+      - {series: 'tensorbroker_service_workers{service="upgraded"}', values: 2+0x6 0 2+0x2}
+      - {series: 'tensorbroker_service_callers{service="upgraded"}', values: 3+0x10}
+      - {series: 'tensorbroker_service_workers{service="unwanted"}', values: 0+0x10}
+      - {series: 'tensorbroker_service_callers{service="unwanted"}', values: 0+0x10}
+      - {series: 'tensorbroker_service_calls_total{service="flaky", code="OK"}', values: 0+980x10}
+      - {series: 'tensorbroker_service_errors_total{service="flaky"}', values: 0+20x10}
+      - {series: 'tensorbroker_service_calls_total{service="broken", code="OK"}', values: 0+0x10}
+      - {series: 'tensorbroker_service_errors_total{service="broken"}', values: 0+1x10}
+      - {series: 'tensorbroker_service_calls_total{service="fine", code="OK"}', values: 0+995x10}
+      - {series: 'tensorbroker_service_errors_total{service="fine"}', values: 0+5x10}
+      - {series: 'tensorbroker_service_calls_total{service="mended", code="OK"}', values: 0+10x10}
+      - {series: 'tensorbroker_service_errors_total{service="mended"}', values: 50+0x10}
+      - {series: 'tensorbroker_service_calls_total{service="impatient", code="OK"}', values: 0+10x10}
+      - {series: 'tensorbroker_service_calls_total{service="impatient", code="CANCELLED"}', values: 0+900x10}
+      - {series: 'tensorbroker_service_errors_total{service="impatient"}', values: 0+0x10}
+      - {series: 'tensorbroker_service_calls_total{service="idle", code="OK"}', values: 0+0x10}
+      - {series: 'tensorbroker_service_errors_total{service="idle"}', values: 0+0x10}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: TensorbrokerServiceHasNoWorker
+        exp_alerts:
+          - exp_labels: {severity: critical, service: crashed}
+            exp_annotations: {summary: crashed has callers and no worker}
+      - eval_time: 7m
+        alertname: TensorbrokerServiceCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, service: flaky}
+            exp_annotations: {summary: Over 1% of the calls to flaky fail; tbctl services says how}
+          - exp_labels: {severity: warning, service: broken}
+            exp_annotations: {summary: Over 1% of the calls to broken fail; tbctl services says how}

@@ -5,7 +5,7 @@ tensorbroker_test(broker_test
           huge_pages_test.cc isolation_test.cc lifecycle_test.cc limits_test.cc metadata_test.cc
           pools_test.cc prefix_subscriber_test.cc resets_test.cc resident_test.cc restart_test.cc
           room_test.cc sandbox_test.cc scarcity_test.cc service_crash_test.cc service_memory_test.cc
-          service_listing_test.cc
+          service_cli_test.cc service_listing_test.cc
           service_test.cc shutdown_test.cc stream_roles.cc streams_test.cc takeover_test.cc
           tensor_sharing_test.cc threads_test.cc waits_test.cc window_test.cc
   LIBRARIES tensorbroker_test_roles tensorbroker_health_proto)

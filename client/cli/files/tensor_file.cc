@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/files/codecs.h"
@@ -92,6 +93,14 @@ absl::Status SaveAs(FileFormat format, const TensorSet& set, const std::string& 
 }
 
 }  // namespace
+
+bool NamedAsModel(const TensorFile& file) {
+  const auto ends = [&file](const char* ending) {
+    return absl::EndsWithIgnoreCase(file.path, ending);
+  };
+  return file.format == FileFormat::kByEnding &&
+         (ends(".safetensors") || ends(".npz") || ends(".index.json"));
+}
 
 absl::StatusOr<TensorSet> LoadTensorFile(const TensorFile& file) {
   absl::StatusOr<TensorSet> set = LoadAs(FormatOf(file), file.path);

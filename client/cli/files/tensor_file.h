@@ -17,6 +17,9 @@ struct TensorFile {
   FileFormat format = FileFormat::kByEnding;
 };
 
+// Whether its ending is that of a model's file, which these functions would take for raw bytes.
+bool NamedAsModel(const TensorFile& file);
+
 // One dense tensor, in this process's memory. Raw bytes are uint8 [N].
 absl::StatusOr<TensorSet> LoadTensorFile(const TensorFile& file);
 

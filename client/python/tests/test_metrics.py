@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from commands import TBCTL, finished
-from support import PATIENCE, ROOT, eventually, python, run, tbctl
+from support import PATIENCE, ROOT, eventually, python, run, stat, tbctl
 
 import tensorbroker as tb
 
@@ -87,6 +87,55 @@ def test_a_stages_counter_does_not_fall_when_one_of_its_processes_leaves(client,
     assert series(fetch(url))[dropped] == 7
 
 
+def test_a_services_workers_requests_and_outcomes_are_counted(client):
+    server, caller = client.serve("model"), client.create_caller("model")
+    answered, failed, cancelled, *_ = [caller.send([n], timeout=PATIENCE) for n in range(6)]
+    server.receive(PATIENCE).reply_copy([1])
+    server.receive(PATIENCE).fail("no cat", "NOT_FOUND")
+    cancelled.cancel()
+    assert answered.wait() and failed.wait()
+    with server.receive(PATIENCE):
+        found = series(tbctl("metrics"))
+    gauges = ["workers", "closing_workers", "callers", "waiting_requests", "requests_in_progress"]
+    assert [found[f'service_{name}{{service="model"}}'] for name in gauges] == [1, 0, 1, 2, 1]
+    for code in "OK", "NOT_FOUND", "CANCELLED":
+        assert found[f'service_calls_total{{code="{code}",service="model"}}'] == 1
+    assert found['service_errors_total{service="model"}'] == 1
+    assert found['service_latency_seconds_count{service="model"}'] == 1
+    latency = found['service_latency_seconds_sum{service="model"}']
+    buckets = {
+        float(name.split('"')[-2]): count for name, count in found.items() if "_bucket" in name
+    }
+    assert len(buckets) == 27
+    assert buckets == {bound: latency <= bound for bound in buckets}
+
+
+def test_a_services_counter_does_not_fall_when_a_caller_is_killed(client, start, url):
+    server = client.serve("model")
+    calls = 'service_calls_total{code="OK",service="model"}'
+    assert series(fetch(url))[calls] == 0
+    code = """
+        caller = tb.connect().create_caller("model")
+        caller.call([1], timeout=None)
+        print(flush=True)
+        caller.call([2], timeout=None)
+    """
+    process = start(python(code))
+    server.receive(PATIENCE).reply_copy([1])
+    process.stdout.readline()
+    process.kill()
+    eventually(lambda: stat("clients") == 1)
+    found = series(fetch(url))
+    assert (found[calls], found['service_callers{service="model"}']) == (1, 0)
+
+
+def test_a_service_that_was_never_served_has_callers_and_no_worker(client):
+    with client.create_caller("model"):
+        found = series(tbctl("metrics"))
+    assert found['service_workers{service="model"}'] == 0
+    assert found['service_callers{service="model"}'] == 1
+
+
 def test_a_daemon_that_has_gone_is_down(start, daemon):
     url = serve(start, "--timeout", "1")
     eventually(lambda: series(fetch(url))["up"] == 1)
@@ -99,11 +148,11 @@ def test_series_are_bounded(client):
     publishers = [
         client.create_stream(f"s{n}", NUMBER, depth=1, loans=1, slots=3) for n in range(1030)
     ]
-    server = client.serve("a")
+    callers = [client.create_caller(f"s{n}") for n in range(260)]
     found = series(tbctl("metrics"))
-    server.close()
     assert sum(name.startswith("stream_live") for name in found) == 1024
-    assert found["metrics_omitted"] == len(publishers) - 1024
+    assert sum(name.startswith("service_workers") for name in found) == 256
+    assert found["metrics_omitted"] == len(publishers) - 1024 + len(callers) - 256
 
 
 def test_a_bad_or_taken_address_is_an_error(url):
@@ -115,7 +164,9 @@ def test_promtool_passes_the_metrics_and_the_rules(client, programs):
     publisher = client.create_stream('a "b" \\ é}', NUMBER)
     subscriber = tb.connect(name='x",y="z').subscribe('a "b" \\ é}')
     publisher.publish_copy([1])
-    text = tbctl("metrics")
+    with client.serve('a "b" \\ é}'):
+        text = tbctl("metrics")
+    assert 'service_workers{service="a \\"b\\" \\\\ é}"} 1' in text
     assert 'stage="x\\",y=\\"z",stream="a \\"b\\" \\\\ é}"' in text
     run([programs / "promtool", "check", "metrics"], input=text + "\n")
     assert "SUCCESS" in run([programs / "promtool", "test", "rules", RULES / "alerts_test.yml"])

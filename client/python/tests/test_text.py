@@ -45,6 +45,14 @@ def test_tables_metrics_and_errors_show_escapes(named):
     assert SHOWN in str(raised.value)
 
 
+def test_a_services_name_and_its_worker_show_escapes(daemon):
+    with tb.connect(name=NAME).serve(NAME):
+        assert printed("services").count(SHOWN) == 3
+        assert SHOWN in printed("metrics").replace("\\\\", "\\")
+        assert json.loads(printed("services", "--json"))["services"][0]["name"] == NAME
+    assert SHOWN in printed("call", NAME + "?", __file__)
+
+
 def test_the_daemons_log_shows_escapes():
     command = [BUILD / "bin/tensorbrokerd", "--check-config", "--config", NAME]
     assert SHOWN in subprocess.run(command, capture_output=True, text=True).stderr
