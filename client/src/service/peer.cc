@@ -26,18 +26,18 @@ class Peer::ReplyLoan final : public MessageLoan {
   ReplyLoan(std::shared_ptr<Peer> peer, Block::Shared block, uint32_t chunk, const Layout& layout)
       : MessageLoan(peer.get(), std::move(block), chunk, layout), peer_(std::move(peer)) {}
   ~ReplyLoan() override {
-    if (holds_) holder().ReleaseAsWorker(block().id);
+    if (holds_) holder_word().ReleaseAsWorker(block().id);
   }
 
   HoldRef attachment() const override { return peer_->membership().attachment(); }
 
   void HandOver() {
     holds_ = !unique();
-    holder().Send(peer_->membership().worker(), holds_);
+    holder_word().Send(peer_->membership().worker(), holds_);
   }
 
  private:
-  service::ReplyHolder& holder() const { return peer_->board().reply_holders[slot()]; }
+  service::ReplyHolder& holder_word() const { return peer_->board().reply_holders[slot()]; }
 
   const std::shared_ptr<Peer> peer_;
   bool holds_ = true;

@@ -188,10 +188,10 @@ std::shared_ptr<Assignment> ServerCore::TryTake() {
 }
 
 absl::StatusOr<std::shared_ptr<Assignment>> ServerCore::Poll(Lock& lock, Deadline until) {
-  constexpr int kPollsBetweenClocks = 64;
+  constexpr int kLooksBetweenClocks = 64;
   for (int polls = 1;; ++polls) {
     if (std::shared_ptr<Assignment> taken = TryTake()) return taken;
-    if (polls % kPollsBetweenClocks == 0) {
+    if (polls % kLooksBetweenClocks == 0) {
       if (until.passed()) return nullptr;
       TB_RETURN_IF_ERROR(CheckInterruption(lock));
     }
