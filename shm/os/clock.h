@@ -18,6 +18,7 @@ int64_t NowNanos();
 class Deadline {
  public:
   static Deadline After(absl::Duration timeout);
+  Deadline Plus(absl::Duration timeout) const;
   static constexpr Deadline At(int64_t nanos) { return Deadline(nanos); }
   static constexpr Deadline Never() { return Deadline(kNever); }
 

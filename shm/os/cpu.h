@@ -30,6 +30,15 @@ inline void PrefetchToRead(const void* line) {
   asm volatile("");  // Or GCC may find that a function which only prefetches does nothing.
 }
 
+inline void PrefetchToWrite(const void* line) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(line));  // The builtin gives this only with -mprfchw.
+#else
+  __builtin_prefetch(line, /*rw=*/1);
+  asm volatile("");
+#endif
+}
+
 }  // namespace tensorbroker
 
 #endif  // TENSORBROKER_SHM_OS_CPU_H_

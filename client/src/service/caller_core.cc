@@ -237,7 +237,7 @@ absl::StatusOr<std::shared_ptr<Call>> CallerCore::Forward(absl::Span<const Frame
 }
 
 void CallerCore::Start(const std::shared_ptr<Call>& call, const CallOptions& options) {
-  call->deadline = Deadline::After(options.timeout);
+  call->deadline = Deadline::At(call->request.header.sent_ns).Plus(options.timeout);
   call->retries = options.retries;
   calls_.Add(call);
   if (!std::exchange(ticking_, true)) hold_.TickBy(Deadline::After(kLookPeriod));
@@ -282,16 +282,22 @@ void CallerCore::SleepOnSlot(Lock& lock, const Call& call, Deadline deadline, De
   constexpr int kPollsInARow = 256;
   const std::shared_ptr<Channel> channel = call.slots->channel();  // It has the slot.
   service::CallSlot& slot = call.slots->shared(call.slot);
+  const uint64_t next_position = call.position + 1;
+  channel->last_call().NoteSlot(call.slot);
   if (spin_until != Deadline::At(0) && !spin_until.passed()) {
     lock.unlock();
-    for (int poll = 0; poll < kPollsInARow && (slot.state & kOver) == 0; ++poll) CpuRelax();
-    return lock.lock();
+    // Not the slot, which the worker would then have to fetch again for each of its steps.
+    const service::SharedBits& news = channel->board().news;
+    for (int poll = 0; poll < kPollsInARow && !news.any(); ++poll) CpuRelax();
+    if (!news.any()) return lock.lock();
+  } else {
+    const uint32_t heard = slot.bell.Listen();
+    // An answer that is still there after this look waits for its memory, and its arrival rings too.
+    if ((slot.state & kOver) != 0) calls_.Look(call);
+    lock.unlock();
+    slot.bell.Sleep(heard, deadline);
   }
-  const uint32_t heard = slot.bell.Listen();
-  // An answer that is still there after this look waits for its memory, and its arrival rings too.
-  if ((slot.state & kOver) != 0) calls_.Look(call);
-  lock.unlock();
-  slot.bell.Sleep(heard, deadline);
+  channel->last_call().PrefetchAsCaller(channel->board(), next_position);
   lock.lock();
 }
 

@@ -140,6 +140,7 @@ absl::StatusOr<StorageRef> Channel::TryLend(const ChunkNeeds& needs, bool can_wa
     return kOutOfMemory;
   }
   ++unsent_;
+  last_call_.NoteRequest(*chunk->block, chunk->index);
   return StorageRef(loan);
 }
 
@@ -194,6 +195,7 @@ std::optional<absl::StatusOr<Frame>> Channel::TakeReply(const service::CallSlot&
 absl::StatusOr<StorageRef> Channel::ReadReply(const service::CallSlot& slot,
                                               const service::MessageHeader& header) {
   TB_ASSIGN_OR_RETURN(Block::Shared block, replies_.Find(header.block, header.chunk));
+  last_call_.NoteReply(*block, header.chunk);
   Block::Shared annex;
   if (header.annex_block != 0) {
     TB_ASSIGN_OR_RETURN(annex, replies_.Find(header.annex_block, header.annex_chunk));

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "client/src/service/last_call.h"
 #include "client/src/service/message.h"
 #include "client/src/service/presence.h"
 #include "client/src/service/reply_pool.h"
@@ -48,6 +49,7 @@ class Channel final : public Watcher {
     return *reinterpret_cast<service::CallBoard*>(board_.data());
   }
 
+  LastCall& last_call() { return last_call_; }
   // After a request has been posted.
   void WakeAWorker() const;
   // It does not change while the observer runs.
@@ -99,6 +101,7 @@ class Channel final : public Watcher {
   const Region board_;
   const UniqueFd bell_;
   MessageLayouts layouts_;
+  LastCall last_call_;
 
   // Only the session's thread uses these.
   Observer observer_;

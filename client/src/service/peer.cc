@@ -110,6 +110,7 @@ absl::StatusOr<Block::Shared> Peer::RequestBlock(uint64_t block, uint32_t chunk)
     TB_ASSIGN_OR_RETURN(mapped, Map(block, v1::BLOCK_REGULAR));
   }
   if (mapped == nullptr || !mapped->Has(chunk)) return BadMessage("it names no chunk for requests");
+  last_call.NoteRequest(*mapped, chunk);
   return mapped;
 }
 
@@ -153,9 +154,9 @@ absl::StatusOr<StorageRef> Peer::TakeReplyChunk(const ChunkNeeds& needs, uint32_
     if (!loan) board().reply_holders[taken->second].ReleaseAsWorker(taken->first);
   });
   TB_ASSIGN_OR_RETURN(Block::Shared block, Map(taken->first, v1::BLOCK_REPLIES));
-  if (block != nullptr)
-    loan = StorageRef(
-        new ReplyLoan(shared_from_this(), std::move(block), taken->second, needs.layout));
+  if (block == nullptr) return StorageRef();
+  last_call.NoteReply(*block, taken->second);
+  loan = StorageRef(new ReplyLoan(shared_from_this(), std::move(block), taken->second, needs.layout));
   return StorageRef(loan);
 }
 

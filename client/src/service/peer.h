@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "client/src/service/last_call.h"
 #include "client/src/service/message.h"
 #include "client/src/stream/upstreams.h"
 #include "shm/os/region.h"
@@ -50,6 +51,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   void Shed();
   Upstreams& upstreams() { return upstreams_; }
 
+  LastCall last_call;
   std::atomic<bool> gone = false;  // The caller has died, or may call no more.
   std::atomic<Rest> rest = Rest::kNone;
   std::atomic<uint32_t> frames_held = 0;  // Requests whose slots the worker has not let go.

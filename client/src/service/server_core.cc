@@ -174,8 +174,10 @@ std::shared_ptr<Assignment> ServerCore::TryTake() {
         membership_->WakeOthers();
       continue;
     }
+    peer.last_call.PrefetchAsWorker(peer.board());
     std::optional<uint32_t> slot = peer.board().Take(membership_->worker());
     if (!slot) continue;
+    peer.last_call.NoteSlot(*slot);
     turn_ = index + 1;
     const ScopeExit give_back([&] {  // If there is no memory for it.
       if (slot) peer.board().Announce(*slot, service::CallSlot::kReleased);
