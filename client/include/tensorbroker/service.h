@@ -40,7 +40,8 @@ struct ServeOptions {
   Permissions permissions = {};
   // The kinds of memory for replies; see AllocateOptions::memory.
   std::vector<std::string> memory = {};
-  // How long a wait polls before it sleeps; see SubscribeOptions::spin.
+  // How long a wait polls before it sleeps; see SubscribeOptions::spin. After 4 polls in a row have
+  // found nothing, only one wait in 64 polls, until one does.
   absl::Duration spin = absl::ZeroDuration();
 };
 
@@ -108,7 +109,7 @@ class TENSORBROKER_EXPORT Server {
 struct CallerOptions {
   // The kinds of memory for requests; see AllocateOptions::memory.
   std::vector<std::string> memory = {};
-  // How long a wait polls before it sleeps; see SubscribeOptions::spin.
+  // As ServeOptions::spin.
   absl::Duration spin = absl::ZeroDuration();
 };
 

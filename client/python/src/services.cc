@@ -11,6 +11,9 @@ using PyRequest = Endpoint<Request>;
 using PyCaller = Endpoint<Caller>;
 using PyPendingReply = Endpoint<PendingReply>;
 
+// Waking a process can take longer than all the Python of a small call, at both ends.
+constexpr absl::Duration kSpin = absl::Microseconds(100);
+
 absl::StatusCode ErrorNamed(const std::string& name) {
   for (int number = 1; number <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++number) {
     const auto code = static_cast<absl::StatusCode>(number);
@@ -149,13 +152,17 @@ void BindCaller(nb::module_& module) {
 
 PyServer Serve(const PyClient& self, const std::string& name, uint32_t max_outstanding,
                const Permissions& permissions, const MemoryKinds& memory) {
-  const ServeOptions options = {
-      .max_outstanding = max_outstanding, .permissions = permissions, .memory = memory};
+  const ServeOptions options = {.max_outstanding = max_outstanding,
+                                .permissions = permissions,
+                                .memory = memory,
+                                .spin = kSpin};
   return {Blocking([&] { return self.value.Serve(name, options); }), self.home};
 }
 
 PyCaller CreateCaller(const PyClient& self, const std::string& name, const MemoryKinds& memory) {
-  return {Blocking([&] { return self.value.CreateCaller(name, {.memory = memory}); }), self.home};
+  return {
+      Blocking([&] { return self.value.CreateCaller(name, {.memory = memory, .spin = kSpin}); }),
+      self.home};
 }
 
 }  // namespace

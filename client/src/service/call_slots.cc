@@ -19,6 +19,7 @@ void CallSlots::Post(std::shared_ptr<Call> call) {
   calls_[slot] = std::move(call);
   channel_->board().Post(position_++, slot);
   channel_->WakeAWorker();
+  channel_->last_call().NoteSlot(slot);
 }
 
 void CallSlots::Free(uint32_t slot) {

@@ -255,49 +255,56 @@ void CallerCore::Ended(Call& call) {
 
 bool CallerCore::Wait(Call& call, Deadline deadline) {
   Lock lock(mutex_);
-  const Deadline spin_until =
-      options_.spin > absl::ZeroDuration() ? Deadline::After(options_.spin) : Deadline::At(0);
+  if (call.outcome) return true;
   deadline = std::min(deadline, call.deadline);
+  bool polls = spin_.Begin(deadline);
+  const Deadline polls_until = polls ? spin_.End() : Deadline::At(0);
   for (bool late = false; !call.outcome;) {
     calls_.Look(call);
     calls_.Advance();
     WakeRelay();
     if (call.outcome || std::exchange(late, deadline.passed())) break;
     if (late) continue;  // Once more, which ends the call if that is late too.
+    polls = polls && call.slots != nullptr && !polls_until.passed();
     if (InterruptionDue()) {
       if (!CheckInterruption(lock).ok()) break;
+    } else if (polls) {
+      PollForNews(lock, call);
     } else if (call.slots != nullptr) {
-      SleepOnSlot(lock, call, deadline, spin_until);
+      SleepOnSlot(lock, call, deadline);
     } else {
       ++news_sleepers_;
       SleepForNews(lock, deadline, [] { return false; });
       --news_sleepers_;
     }
   }
+  if (polls && call.outcome) spin_.Found();
   return call.outcome.has_value();
 }
 
-void CallerCore::SleepOnSlot(Lock& lock, const Call& call, Deadline deadline, Deadline spin_until) {
-  constexpr uint64_t kOver = service::CallSlot::kAnswered | service::CallSlot::kReleased;
+void CallerCore::PollForNews(Lock& lock, const Call& call) {
   constexpr int kPollsInARow = 256;
+  const std::shared_ptr<Channel> channel = call.slots->channel();
+  const uint64_t position = call.position;
+  lock.unlock();
+  // Not the slot, which the worker would then have to fetch again for each of its steps.
+  const service::SharedBits& news = channel->board().news;
+  for (int poll = 0; poll < kPollsInARow && !news.any(); ++poll) CpuRelax();
+  if (news.any()) channel->last_call().PrefetchAsCaller(channel->board(), position + 1);
+  lock.lock();
+}
+
+void CallerCore::SleepOnSlot(Lock& lock, const Call& call, Deadline deadline) {
+  constexpr uint64_t kOver = service::CallSlot::kAnswered | service::CallSlot::kReleased;
   const std::shared_ptr<Channel> channel = call.slots->channel();  // It has the slot.
+  const uint64_t position = call.position;
   service::CallSlot& slot = call.slots->shared(call.slot);
-  const uint64_t next_position = call.position + 1;
-  channel->last_call().NoteSlot(call.slot);
-  if (spin_until != Deadline::At(0) && !spin_until.passed()) {
-    lock.unlock();
-    // Not the slot, which the worker would then have to fetch again for each of its steps.
-    const service::SharedBits& news = channel->board().news;
-    for (int poll = 0; poll < kPollsInARow && !news.any(); ++poll) CpuRelax();
-    if (!news.any()) return lock.lock();
-  } else {
-    const uint32_t heard = slot.bell.Listen();
-    // An answer that is still there after this look waits for its memory, and its arrival rings too.
-    if ((slot.state & kOver) != 0) calls_.Look(call);
-    lock.unlock();
-    slot.bell.Sleep(heard, deadline);
-  }
-  channel->last_call().PrefetchAsCaller(channel->board(), next_position);
+  const uint32_t heard = slot.bell.Listen();
+  // An answer that is still there after this look waits for its memory, and its arrival rings too.
+  if ((slot.state & kOver) != 0) calls_.Look(call);
+  lock.unlock();
+  slot.bell.Sleep(heard, deadline);
+  channel->last_call().PrefetchAsCaller(channel->board(), position + 1);
   lock.lock();
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/src/service/call_table.h"
+#include "client/src/service/spin.h"
 #include "client/src/session/watched_hold.h"
 #include "tensorbroker/service.h"
 
@@ -61,7 +62,9 @@ class CallerCore final : public Watcher {
   }
   // Sleeps until that rings, unless workers have news already or `ready` gives true.
   void SleepForNews(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> ready);
-  void SleepOnSlot(Lock& lock, const Call& call, Deadline deadline, Deadline spin_until);
+  // The call has a slot. The first returns after a moment, so that its caller can look around.
+  void PollForNews(Lock& lock, const Call& call);
+  void SleepOnSlot(Lock& lock, const Call& call, Deadline deadline);
 
   // A thread that does what no thread of the program may be there to do: it posts the requests
   // that have queued up, lets go of forwarded frames, and raises fd().
@@ -79,6 +82,7 @@ class CallerCore final : public Watcher {
 
   LightMutex mutex_;
   CallTable calls_;
+  Spin spin_{options_.spin};
   absl::Status refusal_;          // Why the last channel could not be opened.
   service::Bell idle_bell_ = {};  // While there is no channel.
   uint32_t news_sleepers_ = 0;    // Of the program's threads.

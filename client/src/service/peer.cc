@@ -156,7 +156,8 @@ absl::StatusOr<StorageRef> Peer::TakeReplyChunk(const ChunkNeeds& needs, uint32_
   TB_ASSIGN_OR_RETURN(Block::Shared block, Map(taken->first, v1::BLOCK_REPLIES));
   if (block == nullptr) return StorageRef();
   last_call.NoteReply(*block, taken->second);
-  loan = StorageRef(new ReplyLoan(shared_from_this(), std::move(block), taken->second, needs.layout));
+  loan =
+      StorageRef(new ReplyLoan(shared_from_this(), std::move(block), taken->second, needs.layout));
   return StorageRef(loan);
 }
 

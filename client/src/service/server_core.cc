@@ -140,8 +140,9 @@ absl::StatusOr<std::shared_ptr<Assignment>> ServerCore::Take(Deadline deadline) 
     if (!has_sleeper_) SetAsleep(false);
     if (fd_in_use_ && !std::exchange(fd_raised_, true)) Wake();  // More may be waiting.
   });
-  if (options_.spin > absl::ZeroDuration()) {
-    TB_ASSIGN_OR_RETURN(taken, Poll(lock, std::min(deadline, Deadline::After(options_.spin))));
+  if (spin_.Begin(deadline)) {
+    TB_ASSIGN_OR_RETURN(taken, Poll(lock, std::min(deadline, spin_.End())));
+    if (taken != nullptr) spin_.Found();
   }
   while (taken == nullptr) {
     // Before the look, so that any request which that misses rings.

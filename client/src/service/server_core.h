@@ -10,6 +10,7 @@
 
 #include "client/src/service/assignment.h"
 #include "client/src/service/membership.h"
+#include "client/src/service/spin.h"
 #include "client/src/stream/epoll.h"
 #include "tensorbroker/service.h"
 
@@ -71,7 +72,8 @@ class ServerCore final : public Uninheritable, public std::enable_shared_from_th
   std::vector<std::shared_ptr<Peer>> peers_;
   std::vector<const service::CallBoard*> boards_;  // Theirs, side by side for a quick look.
   size_t turn_ = 0;                                // The peer to look at first.
-  bool asleep_ = false;                            // As callers see it.
+  Spin spin_{options_.spin};
+  bool asleep_ = false;  // As callers see it.
   // One thread sleeps in the epoll, and any others wait for their turn to.
   bool has_sleeper_ = false;
   EventCount sleeper_woke_;
