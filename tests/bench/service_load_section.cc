@@ -95,6 +95,7 @@ Samples CallUnevenly(int calls, uint32_t seed, const Connect& connect) {
   Samples samples;
   std::mutex mutex;
   std::vector<std::jthread> threads;
+  threads.reserve(kUnevenCallers);
   for (uint32_t number = 0; number < kUnevenCallers; ++number) {
     threads.emplace_back([&, number] {
       auto call = connect(number);

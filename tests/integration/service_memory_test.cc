@@ -120,7 +120,7 @@ class SmallBudgetServiceTest : public ServiceFixture {
 TEST_F(SmallBudgetServiceTest, ACallerWaitsForItsOwnRequestsRatherThanUseUpItsBudget) {
   Server server = NewServer();
   Caller caller = NewCaller(1);
-  auto worker = std::async(std::launch::async, [&] {
+  const auto worker = std::async(std::launch::async, [&] {
     for (int index = 0; index < 100; ++index)
       Must(Must(server.Receive(kPatience)).Fail(absl::NotFoundError("seen")));
   });

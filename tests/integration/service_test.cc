@@ -118,6 +118,7 @@ TEST_F(ServiceTest, NoRequestWaitsWhileAWorkerIsIdle) {
   callers.push_back(NewCaller(1));
   calls.push_back(SendStamped(callers[0], 0));
   const Request long_one = Must(busy.Receive(kPatience));
+  workers.reserve(3);
   for (int index = 0; index < 3; ++index) workers.push_back(StartWorker());
   for (int index = 0; index < 5; ++index) callers.push_back(NewCaller(4));
   for (uint64_t stamp = 1; stamp < 200; ++stamp)
@@ -306,7 +307,7 @@ TEST_F(ServiceTest, ALoopWithNoTagsClearsItsDescriptorByCountingWorkers) {
 TEST_F(ServiceTest, PollingEndsAnswerEachOther) {
   Server server = NewServer({.spin = absl::Milliseconds(1)});
   Caller caller = Must(Connect().CreateCaller("model", {.spin = absl::Milliseconds(1)}));
-  auto worker = std::async(std::launch::async, [&] {
+  const auto worker = std::async(std::launch::async, [&] {
     for (int index = 0; index < 500; ++index) Answer(Must(server.Receive(kPatience)));
   });
   for (uint64_t stamp = 0; stamp < 500; ++stamp) ASSERT_EQ(CallStamped(caller, stamp), stamp + 1);

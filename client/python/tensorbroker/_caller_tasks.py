@@ -80,7 +80,9 @@ class CallerTasks:
         loop = asyncio.get_running_loop()
         if (fd := self._native.fd()) < 0:
             self._native.take_ready()  # In a forked child, this says so.
-            raise from_status("RESOURCE_EXHAUSTED", b"this process is out of descriptors or threads")
+            raise from_status(
+                "RESOURCE_EXHAUSTED", b"this process is out of descriptors or threads"
+            )
         if loop not in self._waiting:
             loop.add_reader(fd, self._hear)
         self._waiting[loop] += 1

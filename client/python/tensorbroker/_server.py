@@ -83,7 +83,7 @@ class Server(Receiving[_native.Server, Request]):
     def receive_batch(
         self, most: int, wait: float = 0.0, timeout: float | None = None
     ) -> list[Request]:
-        """From 1 to `most` requests. It waits for the first as receive() does, and `wait` for more."""
+        """From 1 to `most` requests. It waits as receive() does, and `wait` for more."""
         batch = self._receive_batch(
             lambda *args: self._native.receive_batch(*args), most, wait, timeout
         )

@@ -41,7 +41,7 @@ absl::StatusOr<std::vector<Frame>> PrefixSubscriber::ReceiveBatch(size_t most, a
       if (frames.size() >= streams) streams = set_->names().size();
       return frames.size() >= streams ? most : frames.size();
     };
-    const absl::Status ended = internal::GatherBatch(
+    absl::Status ended = internal::GatherBatch(
         most, wait, timeout, [this](absl::Duration within) { return Receive(within); }, add);
     if (frames.empty()) return ended;
     if (internal::OutlastsBatch(ended)) set_->Report(ended);

@@ -43,8 +43,7 @@ absl::StatusOr<std::shared_ptr<CallerCore>> CallerCore::Create(Session& session,
                                                                std::string_view name,
                                                                const CallerOptions& options) {
   TB_ASSIGN_OR_RETURN(Held<v1::ServiceTable> watch, WatchName(session, name));
-  const auto core =
-      DetachOnLastUser(MakeUninheritable<CallerCore>(std::move(watch.hold), name, options));
+  auto core = DetachOnLastUser(MakeUninheritable<CallerCore>(std::move(watch.hold), name, options));
   TB_RETURN_IF_ERROR(core->Join(session, watch.response.service()));
   core->hold_.Watch(*core);
   return core;

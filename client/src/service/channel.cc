@@ -20,7 +20,7 @@ constexpr size_t kSmallRepliesInChunks = 4;
 // A block that has been dropped is charged until the workers have unmapped it too. So for this long
 // afterwards, a refusal of memory is not final.
 constexpr absl::Duration kTimeToUnmap = absl::Seconds(1);
-constexpr absl::Duration kPauseAfterRefusal = absl::Milliseconds(25);
+constexpr absl::Duration kPauseWhileUnmapping = absl::Milliseconds(25);
 
 }  // namespace
 
@@ -232,7 +232,7 @@ absl::Status Channel::Sync() {
     if (made_room) outcome = Update(wish);
   }
   if (wish != nullptr && absl::IsResourceExhausted(outcome) && !unmapped_by_.passed()) {
-    hold_.session().SyncBy(hold_.id(), Deadline::After(kPauseAfterRefusal));
+    hold_.session().SyncBy(hold_.id(), Deadline::After(kPauseWhileUnmapping));
     outcome = absl::OkStatus();
   } else if (wish != nullptr && !IsUnanswered(outcome) && !orphaned()) {
     lock.lock();

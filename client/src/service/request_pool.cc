@@ -25,7 +25,7 @@ absl::StatusOr<std::optional<RequestPool::Chunk>> RequestPool::Take(const ChunkN
     return needs.MetBy(wish.chunk, wish.block.count(), wish.memory);
   });
   if (wished != wishes_.end() && !wished->refusal.ok()) {
-    const absl::Status refusal = wished->refusal;
+    absl::Status refusal = wished->refusal;
     wishes_.erase(wished);
     return refusal;
   }

@@ -107,8 +107,7 @@ absl::StatusOr<std::vector<Request>> ServerCore::ReceiveBatch(size_t most, absl:
   const auto next = [this](absl::Duration within) { return Next(Deadline::After(within)); };
   for (int skipped = 0; skipped < kMostSkippedRequests; skipped += deadline.passed() ? 1 : 0) {
     std::vector<Offer> offers;
-    const absl::Status ended =
-        GatherBatch(most, wait, deadline.remaining(), next, AppendTo(offers));
+    absl::Status ended = GatherBatch(most, wait, deadline.remaining(), next, AppendTo(offers));
     // Until now, they could go to another worker if this one died.
     if (offers.empty() || absl::IsCancelled(ended)) return ended;
     std::vector<Request> requests;

@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<Frame>> Subscriber::ReceiveBatch(size_t most, absl::D
                                                             absl::Duration timeout) {
   return internal::Guard(*control_, [&]() -> absl::StatusOr<std::vector<Frame>> {
     std::vector<Frame> frames;
-    const absl::Status ended = internal::GatherBatch(
+    absl::Status ended = internal::GatherBatch(
         most, wait, timeout, [this](absl::Duration within) { return Receive(within); },
         internal::AppendTo(frames));
     if (frames.empty()) return ended;
