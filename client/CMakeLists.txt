@@ -11,7 +11,7 @@ add_library(tensorbroker_objects OBJECT
   src/service/assignment.cc src/service/call_slots.cc src/service/call_table.cc
   src/service/caller_core.cc src/service/channel.cc src/service/chunks.cc src/service/membership.cc
   src/service/message.cc src/service/peer.cc src/service/reply_pool.cc src/service/request_pool.cc
-  src/service/server_core.cc src/service/service.cc
+  src/service/server_core.cc src/service/service.cc src/service/spare_loan.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
   src/session/session.cc
   src/stream/attachment.cc src/stream/block.cc src/stream/frame.cc src/stream/frame_storage.cc

@@ -8,7 +8,8 @@
 namespace tensorbroker::internal {
 
 const char kInheritedStream[] =
-    "a forked child cannot use its parent's publishers, subscribers, loans or frames; create the "
+    "a forked child cannot use its parent's publishers, subscribers, servers, callers, loans or "
+    "frames; serve, call, create the "
     "stream or subscribe in the child, or Clone the frame before the fork";
 
 namespace {

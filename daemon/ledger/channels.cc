@@ -14,28 +14,30 @@ namespace tensorbroker::daemon {
 absl::StatusOr<v1::BlockRecord> Ledger::DraftChunks(const v1::HoldRecord& channel, v1::BlockUse use,
                                                     uint32_t count) const {
   std::vector<std::pair<uint32_t, uint32_t>> taken;  // Ranges of the holders of replies.
+  uint32_t alike = 0;  // Blocks that are packed, or not, as this one is.
   for (const v1::BlockRecord& block : BlocksOf(tables(), channel.caller().channel())) {
-    if (block.use() == use) taken.emplace_back(block.first_slot(), block.count());
+    if (block.use() != use) continue;
+    taken.emplace_back(block.first_slot(), block.count());
+    alike += (block.count() > 1) == (count > 1) ? 1 : 0;
   }
   v1::BlockRecord draft;
   draft.set_stream(channel.caller().channel());
   draft.set_use(use);
   draft.set_count(count);
-  bool fits = taken.size() < service::kMaxRequestBlocks;
+  bool fits = alike < service::kMaxLargeMessages;
   if (use == v1::BLOCK_REPLIES) {
     std::ranges::sort(taken);
     for (const auto& [first, length] : taken) {
       if (first - draft.first_slot() >= count) break;
       draft.set_first_slot(first + length);
     }
-    fits = uint64_t{draft.first_slot()} + count <= service::kReplyChunks;
+    fits &= uint64_t{draft.first_slot()} + count <= service::kReplyChunks;
   }
   if (fits) return draft;
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "a caller of service %s has memory for %d %s, which is the limit; it must drop some",
-      Quote(ServiceOf(channel)),
-      use == v1::BLOCK_REPLIES ? service::kReplyChunks : service::kMaxRequestBlocks,
-      use == v1::BLOCK_REPLIES ? "replies" : "large requests"));
+      "a caller of service %s has memory for %d large %s, which is the limit; it must drop some",
+      Quote(ServiceOf(channel)), service::kMaxLargeMessages,
+      use == v1::BLOCK_REPLIES ? "replies" : "requests"));
 }
 
 absl::StatusOr<uint64_t> Ledger::AddChunks(v1::BlockRecord draft, const Layout& layout,

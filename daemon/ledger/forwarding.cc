@@ -31,27 +31,26 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::CheckUpstream(
         "a seat upstream needs 1 to %d hops, latest delivery and no backlog", stream::kMaxHops));
   }
   // A sender that names a stream which it may not read could have its own readers pass that on.
+  // A worker asks that of each caller instead.
   const v1::StreamRecord* const upstream = FindStream(request.upstream());
-  if (upstream == nullptr || !SenderReads(client, request, *upstream)) {
+  if (upstream == nullptr || (!request.by_worker() && !ForwarderReads(request.name(), *upstream))) {
     return absl::NotFoundError(
-        absl::StrFormat("the %s %s reads no stream whose id is %d",
-                        request.channel() != 0 ? "caller of service" : "publisher of stream",
+        absl::StrFormat("the publisher of stream %s reads no stream whose id is %d",
                         Quote(request.name()), request.upstream()));
   }
   TB_RETURN_IF_ERROR(RequireReader(*upstream, client));
   return upstream;
 }
 
-bool Ledger::SenderReads(ClientId client, const v1::SubscribeRequest& request,
-                         const v1::StreamRecord& upstream) const {
-  if (request.channel() != 0) {
-    const Members& members = records_.MembersOf(request.name());
-    const HoldKey* const caller = Find(members.channels, request.channel());
-    const auto is_its_own = [client](const auto& worker) { return worker.second.client == client; };
-    return caller != nullptr && std::ranges::any_of(members.workers, is_its_own) &&
-           AccessTo(upstream, caller->client);
-  }
-  const v1::StreamRecord& forwarding = tables().streams.at(request.name());
+absl::Status Ledger::CheckCallerReads(const v1::HoldRecord& channel, uint64_t stream) const {
+  const v1::StreamRecord* const upstream = FindStream(stream);
+  if (upstream != nullptr && AccessTo(*upstream, channel.client())) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrFormat(
+      "its stream has gone, or the caller may not read that; its id is %d", stream));
+}
+
+bool Ledger::ForwarderReads(const std::string& name, const v1::StreamRecord& upstream) const {
+  const v1::StreamRecord& forwarding = tables().streams.at(name);
   const std::optional<HoldKey> forwarder = records_.AttachedTo(forwarding.name()).publisher;
   return (forwarder && AccessTo(upstream, forwarder->client)) ||
          upstream.owner() == forwarding.payer() ||

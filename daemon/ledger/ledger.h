@@ -120,12 +120,11 @@ class Ledger {
   std::optional<v1::Access> AccessTo(const v1::StreamRecord& stream, ClientId client) const {
     return RightsOf(stream).Of(ProcessOf(client));
   }
-  // No one pool may take more of its user's budget than this without being asked to.
-  uint64_t QuarterOfBudget(ClientId client) const;
 
   // Seats that only hold forwarded frames: forwarding.cc.
   const v1::StreamRecord* FindStream(uint64_t id) const;
   bool IsPassive(HoldKey seat) const;
+  absl::Status CheckCallerReads(const v1::HoldRecord& channel, uint64_t stream) const;
   // Gives a seat to an absent client, so that it outlasts its own.
   void LetSeatLinger(HoldKey seat);
 
@@ -270,16 +269,16 @@ class Ledger {
   absl::StatusOr<v1::StreamRecord> NewStream(ClientId client,
                                              const v1::CreateStreamRequest& request,
                                              const Layout& layout) const;
+  uint64_t QuarterOfBudget(ClientId client) const;
   absl::StatusOr<StreamDraft> DraftTakeover(ClientId client, const v1::StreamRecord& old,
                                             const v1::StreamRecord& wanted,
                                             uint64_t slot_bytes) const;
   absl::Status RequireReader(const v1::StreamRecord& stream, ClientId client) const;
-  // The stream that `request` asks for as the upstream of a stream, or of a channel.
+  // The stream that `request` asks for as the upstream of a stream, or of a service.
   absl::StatusOr<const v1::StreamRecord*> CheckUpstream(ClientId client,
                                                         const v1::SubscribeRequest& request) const;
-  // Whether whoever sent the frames of that request may read `upstream`.
-  bool SenderReads(ClientId client, const v1::SubscribeRequest& request,
-                   const v1::StreamRecord& upstream) const;
+  // Whether the publisher of the stream `name` may read `upstream`.
+  bool ForwarderReads(const std::string& name, const v1::StreamRecord& upstream) const;
   // Gives the key of the only hold of a new absent client.
   HoldKey AddAbsentClient(v1::Process process, bool lingering = false);
   // After a hold on `stream` has come or gone.

@@ -194,7 +194,7 @@ absl::StatusOr<const v1::StreamRecord*> Ledger::CheckSubscriber(
     return absl::InvalidArgumentError(
         absl::StrFormat("delivery %d is unknown", request.delivery()));
   }
-  if (request.channel() != 0) return CheckUpstream(client, request);
+  if (request.by_worker()) return CheckUpstream(client, request);
   const v1::StreamRecord* stream = Find(tables().streams, request.name());
   if (stream == nullptr) {
     return absl::NotFoundError(absl::StrFormat("there is no stream %s", Quote(request.name())));

@@ -40,6 +40,8 @@ class ObjectManager {
   ObjectManager(Allocators& allocators, Quota& quota, FdStore& store, Workers& workers)
       : allocators_(allocators), quota_(quota), store_(store), workers_(workers) {}
 
+  uint64_t RoomFor(uid_t uid) const { return quota_.RoomFor(uid); }
+
   absl::Status Start(EventLoop& loop);
 
   const Allocators& allocators() const { return allocators_; }

@@ -80,6 +80,15 @@ bool Quota::HasRoom(const Demand& demand) const {
   return Check(demand).ok();
 }
 
+uint64_t Quota::RoomFor(uid_t uid) const {
+  const auto left = [](uint64_t budget, const Spent& spent) {
+    return budget - std::min(budget, spent.bytes);
+  };
+  const std::lock_guard lock(mutex_);
+  return std::min(left(limits_.bytes, spent_.total),
+                  left(limits_.Of(uid).bytes, SpentBy(spent_.by_user, uid)));
+}
+
 Charge Quota::Force(Demand demand) {
   const std::lock_guard lock(mutex_);
   Book(demand, 1);

@@ -59,6 +59,8 @@ class Quota {
   absl::StatusOr<Charge> Reserve(Demand demand);
 
   bool HasRoom(const Demand& demand) const;
+  // How many more bytes of the host's memory the budgets allow a user.
+  uint64_t RoomFor(uid_t uid) const;
 
   // For what exists already, after a restart with lower limits perhaps.
   Charge Force(Demand demand);

@@ -92,7 +92,6 @@ void DescribeToCaller(const Ledger& ledger, const v1::HoldRecord& hold, uint64_t
                       v1::ServiceTable& table) {
   const v1::HoldRecord::Caller& caller = hold.caller();
   *table.add_channels() = ChannelFrom(ledger.tables(), caller, since);
-  table.set_request_bytes(ledger.QuarterOfBudget(hold.client()));
   const v1::ServiceRecord* const service = Find(ledger.tables().services, caller.service());
   if (service == nullptr || service->id() != caller.service_id()) return;
   bool limited = true;

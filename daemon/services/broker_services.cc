@@ -81,9 +81,12 @@ void Broker::UpdateService(Transaction& transaction, ClientId client,
     TB_ASSIGN_OR_RETURN(const v1::HoldRecord* const member, ledger.MemberOf(hold));
     const bool worker = member->has_worker();
     if (request.closing()) ledger.CloseWorker(hold);
-    if (request.drop().empty() && !request.has_add()) return absl::OkStatus();
+    if (request.drop().empty() && !request.has_add() && request.forwards() == 0)
+      return absl::OkStatus();
     TB_ASSIGN_OR_RETURN(const v1::HoldRecord* const channel,
                         ledger.ChannelFor(hold, request.channel()));
+    if (request.forwards() != 0)
+      TB_RETURN_IF_ERROR(ledger.CheckCallerReads(*channel, request.forwards()));
     ledger.DropChunks(*channel, request.drop(), /*only_replies=*/worker);
     if (!request.has_add()) return absl::OkStatus();
 
@@ -102,10 +105,15 @@ void Broker::UpdateService(Transaction& transaction, ClientId client,
     if (!worker) return absl::OkStatus();
     return OfferReplyChunks(object_manager_.Borrow(channel->caller().board()), block, id);
   };
-  const auto finish = [hold, &request, reply](Transaction& last, const absl::Status& status) {
-    reply(last, status.ok()
-                    ? ServiceTableOf(last.ledger(), hold, request.since(), request.channel())
-                    : status);
+  const auto finish = [this, hold, &request, reply](Transaction& last, const absl::Status& status) {
+    if (!status.ok()) return reply(last, status);
+    const Ledger& ledger = last.ledger();
+    absl::StatusOr<v1::ServiceTable> table =
+        ServiceTableOf(ledger, hold, request.since(), request.channel());
+    // A lone caller then gets a quarter of the budget, and several leave room for their replies.
+    if (table.ok())
+      table->set_request_bytes(object_manager_.RoomFor(ledger.ProcessOf(hold.client).uid()) / 3);
+    reply(last, std::move(table));
   };
   pending_calls_.Run(
       transaction,

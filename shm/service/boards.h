@@ -28,8 +28,8 @@ inline constexpr uint32_t kMaxOutstanding = 65536;
 // How many of one caller's requests the workers can see at once. More wait in its process.
 inline constexpr uint32_t kCallSlots = 256;
 // A message is in a "chunk": a whole block of memory, or one of the equal parts of a block.
-inline constexpr uint32_t kMaxRequestBlocks = 1024;
-inline constexpr uint32_t kReplyChunks = 1024;
+inline constexpr uint32_t kMaxLargeMessages = 1024;  // Each way.
+inline constexpr uint32_t kReplyChunks = 4096;  // The rest are for small replies, of every size.
 inline constexpr uint64_t kMaxPackedBytes = 4 << 20;  // Of a block that has several chunks.
 
 inline constexpr size_t kStatusCodes = static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1;

@@ -137,6 +137,32 @@ TEST_F(ServiceCrashTest, RequestsThatWaitOutlastALostDaemon) {
   EXPECT_EQ(StampOf(Must(begun.Get())), 2);
 }
 
+TEST_F(ServiceCrashTest, AFirstRequestWaitsForHealingSinceItsReplyNeedsMemory) {
+  Server server = NewServer();
+  Caller caller = NewCaller(1);
+  PendingReply call = SendStamped(caller, 1);
+  daemon_.Kill();
+  EXPECT_FALSE(server.Receive(absl::Milliseconds(200)).ok());
+  daemon_.Start();
+  Answer(Must(server.Receive(kPatience)));
+  EXPECT_EQ(StampOf(Must(call.Get())), 2);
+}
+
+TEST_F(ServiceCrashTest, AReplyWhoseMemoryWasLostWithTheDaemonCostsOneRetry) {
+  Server server = NewServer();
+  Caller caller = NewCaller(1);
+  PendingReply once = SendStamped(caller, 1);
+  PendingReply retried = SendStamped(caller, 2, {.timeout = kPatience, .retries = 1});
+  std::vector<Request> begun = Must(server.ReceiveBatch(2, kPatience));
+  daemon_.Kill();
+  daemon_.Start();
+  ASSERT_TRUE(Eventually([&] { return daemon_.Stats().holds() >= 3; }));  // Both have healed.
+  for (Request& request : begun) Answer(std::move(request));
+  EXPECT_ERROR(once.Get(), kUnavailable, "allow retries");
+  Answer(Must(server.Receive(kPatience)));
+  EXPECT_EQ(StampOf(Must(retried.Get())), 3);
+}
+
 class StoredServiceTest : public ServiceFixture {
  protected:
   StoredServiceTest() : ServiceFixture({.store_size = 256}) {}

@@ -97,6 +97,15 @@ TEST_F(ServiceListingTest, RequestsWaitWhetherOrNotTheyHaveASlot) {
   EXPECT_EQ(Listed().waiting(), 0);
 }
 
+TEST_F(ServiceListingTest, ARequestThatItsWorkerDropsIsAnError) {
+  Server server = NewServer();
+  Caller caller = NewCaller(1);
+  PendingReply call = SendStamped(caller, 1);
+  Must(server.Receive(kPatience));
+  EXPECT_ERROR(call.Get(), kCancelled, "dropped");
+  EXPECT_THAT(Listed().outcomes(), UnorderedElementsAre(Pair("ABORTED", 1)));
+}
+
 TEST_F(ServiceListingTest, EachOutcomeIsCountedAndACancelledCallIsNoError) {
   Server server = NewServer();
   Caller caller = NewCaller(1);

@@ -1,5 +1,6 @@
 // What a service's messages cost, who pays, and who can see them.
 
+#include <deque>
 #include <future>
 #include <vector>
 
@@ -112,6 +113,58 @@ TEST_F(ServiceMemoryTest, OneThreadsWaitForMemoryHoldsUpNoOther) {
   EXPECT_OK(growing.get());
 }
 
+TEST_F(ServiceMemoryTest, SeveralWorkersCanKeepAnyNumberOfSmallRequests) {
+  std::array servers = {NewServer(), NewServer(), NewServer(), NewServer(), NewServer()};
+  Caller caller = NewCaller(servers.size());
+  std::vector<Frame> kept;
+  for (uint64_t stamp = 0; stamp < 600; ++stamp) {
+    PendingReply call = SendStamped(caller, stamp);
+    Request request = Must(servers[stamp % servers.size()].Receive(kPatience));
+    kept.push_back(request.frame());
+    Answer(std::move(request));
+    ASSERT_OK(call.Get());
+  }
+  for (uint64_t stamp = 0; stamp < kept.size(); ++stamp) ASSERT_EQ(StampOf(kept[stamp]), stamp);
+}
+
+TEST_F(ServiceMemoryTest, BurstsOfSmallRepliesLeaveRoomForAllTheLargeOnes) {
+  Server server = NewServer();
+  Caller caller = NewCaller(1);
+  for (int64_t bytes = 128; bytes <= 64 << 10; bytes *= 2) {
+    std::vector<PendingReply> calls;
+    while (calls.size() < 256)
+      calls.push_back(SendStamped(caller, 1, {.timeout = kPatience}, bytes));
+    for (Request& request : Must(server.ReceiveBatch(256, kPatience))) Answer(std::move(request));
+    for (PendingReply& call : calls) ASSERT_OK(call.Get());
+  }
+  const auto call_large = [&] {
+    PendingReply call = SendStamped(caller, 1, {.timeout = kPatience}, 68 << 10);
+    Answer(Must(server.Receive(kPatience)));
+    return call.Get();
+  };
+  std::vector<Frame> kept;
+  while (kept.size() < 1024) kept.push_back(Must(call_large()));
+  EXPECT_ERROR(call_large(), kResourceExhausted, "1024 large replies");
+}
+
+TEST_F(ServiceMemoryTest, AWorkerHasOneSeatForTheFramesOfAllItsCallers) {
+  const Client client = Connect();
+  Publisher camera = Must(client.CreateStream("camera", {.layout = LayoutOf(Bytes(1 << 20))}));
+  Subscriber frames = Must(client.Subscribe("camera"));
+  PublishStamped(camera, 7);
+  const Frame frame = Must(frames.Receive(kPatience));
+  Server server = NewServer();
+  std::vector<Caller> callers;
+  std::vector<uint32_t> slots;
+  while (callers.size() < 8) {
+    PendingReply call = Must(callers.emplace_back(NewCaller(1)).Forward(frame));
+    Answer(Must(server.Receive(kPatience)));
+    EXPECT_EQ(StampOf(Must(call.Get())), 8);
+    slots.push_back(daemon_.Streams().streams(0).slots());
+  }
+  EXPECT_LE(slots.back(), slots.front());
+}
+
 class SmallBudgetServiceTest : public ServiceFixture {
  protected:
   SmallBudgetServiceTest() : ServiceFixture({.config = "budget_mib: 64"}) {}
@@ -131,6 +184,35 @@ TEST_F(SmallBudgetServiceTest, ACallerWaitsForItsOwnRequestsRatherThanUseUpItsBu
   for (PendingReply& call : calls) EXPECT_ERROR(call.Get(), kNotFound, "seen");
   // Idle memory makes way for a request that needs most of the budget.
   EXPECT_OK(caller.Acquire(BytesLayout(56 << 20), kPatience));
+}
+
+TEST_F(SmallBudgetServiceTest, SeveralCallersOfOneUserShareItsBudget) {
+  const Process worker = StartWorker();
+  std::vector<std::future<void>> callers;
+  while (callers.size() < 5) {
+    callers.push_back(std::async(std::launch::async, [] {
+      Caller caller = NewCaller(1);
+      std::deque<PendingReply> calls;
+      for (int index = 0; index < 100; ++index) {
+        calls.push_back(SendStamped(caller, 1, {.timeout = kPatience}, 512 << 10));
+        for (; !calls.empty() && calls.front().ready(); calls.pop_front())
+          Must(calls.front().Get());
+      }
+      for (PendingReply& call : calls) Must(call.Get());
+    }));
+  }
+  for (std::future<void>& caller : callers) EXPECT_NO_THROW(caller.get());
+}
+
+TEST_F(SmallBudgetServiceTest, AWorkerGoesOnWhenACallersRepliesHaveTheWholeBudget) {
+  const Process worker = StartWorker();
+  Caller caller = NewCaller(1);
+  std::vector<absl::StatusOr<Frame>> kept;
+  while (kept.empty() || kept.back().ok())
+    kept.push_back(SendStamped(caller, 1, {.timeout = kPatience}, 8 << 20).Get());
+  EXPECT_ERROR(kept.back(), kResourceExhausted, "no memory for its reply");
+  kept.clear();
+  EXPECT_EQ(CallStamped(caller, 1, 8 << 20), 2);
 }
 
 TB_ROLE(CallOnce) {
@@ -197,6 +279,31 @@ TEST_F(ServiceMemoryTest, AWorkerNeedsTheRightToReadAFrameThatIsForwardedToIt) {
   SKIP_UNLESS_ROOT();
   const Process worker = StartWorker({}, {.uid = kWorkerUser});
   EXPECT_EQ(Spawn("ForwardAPrivateFrame", {}, {.uid = kFriend}).Wait(), 0);
+}
+
+// Asks of its own channel what a worker asks before it reads a forwarded frame.
+TB_ROLE(NameAStream) {
+  RawClient raw;
+  v1::OpenChannelRequest open;
+  open.set_hold(1);
+  open.set_name("model");
+  open.set_service(Must(raw.Call(&BrokerStub::OpenChannel, open)).service());
+  open.set_hold(2);
+  Must(raw.Call(&BrokerStub::OpenChannel, open));
+  v1::UpdateServiceRequest update;
+  update.set_hold(2);
+  update.set_forwards(std::stoull(args[0]));
+  Say(absl::StatusCodeToString(raw.Call(&BrokerStub::UpdateService, update).status().code()));
+}
+
+TEST_F(ServiceMemoryTest, ACallerCannotHaveAWorkerReadAStreamThatItMayNotReadItself) {
+  SKIP_UNLESS_ROOT();
+  const Process worker = StartWorker();
+  const Publisher camera = Must(Connect().CreateStream(
+      "camera", {.layout = LayoutOf(Bytes(64)), .permissions = {.readers = {.users = {kFriend}}}}));
+  const Args id = {absl::StrCat(camera.stream_id())};
+  EXPECT_EQ(Spawn("NameAStream", id, {.uid = kFriend}).ReadLine(), "OK");
+  EXPECT_EQ(Spawn("NameAStream", id, {.uid = kOtherFriend}).ReadLine(), "NOT_FOUND");
 }
 
 class PoorCallerTest : public ServiceFixture {

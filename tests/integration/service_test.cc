@@ -212,7 +212,7 @@ TEST_F(ServiceTest, RequestsThatNobodyWaitsForAreNotStarted) {
     ASSERT_TRUE(absl::IsCancelled(cancelled.Get().status()));
   }
   EXPECT_ERROR(SendStamped(caller, 3, {.timeout = absl::Milliseconds(10)}).Get(), kDeadlineExceeded,
-               "no worker was free");
+               "no worker had begun");
   {
     Caller leaving = NewCaller(1);
     SendStamped(leaving, 4);

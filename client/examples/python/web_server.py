@@ -18,10 +18,23 @@ from aiohttp import web
 import tensorbroker as tb
 
 FEATURES = 4
+WEIGHTS = np.arange(FEATURES)
+
+
+def answer(requests: list[tb.Request], version: str) -> None:
+    batch, rows = [], []
+    for request in requests:
+        try:
+            rows.append(np.asarray(request.frame, "float64").reshape(FEATURES))
+            batch.append(request)
+        except (TypeError, ValueError):  # One bad request must not cost the others, or the worker.
+            request.fail(f"a request is one tensor of {FEATURES} numbers", "INVALID_ARGUMENT")
+    scores = np.reshape(rows, (-1, FEATURES)) @ WEIGHTS
+    for request, score in zip(batch, scores, strict=True):
+        request.reply_copy(score, user_data=f"{version} {len(batch)}".encode())
 
 
 def work(version: str) -> None:
-    weights = np.arange(FEATURES, dtype="float32")
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     # When this server closes, the requests that it has not received go to the others.
@@ -29,10 +42,7 @@ def work(version: str) -> None:
         print("serving", flush=True)
         while not stopping.is_set():
             with suppress(tb.DeadlineExceededError):
-                batch = server.receive_batch(16, wait=0.002, timeout=0.2)
-                scores = np.stack([np.asarray(request.frame) for request in batch]) @ weights
-                for request, score in zip(batch, scores, strict=True):
-                    request.reply_copy(score, user_data=f"{version} {len(batch)}".encode())
+                answer(server.receive_batch(16, wait=0.002, timeout=0.2), version)
 
 
 def serve_http(port: str = "8080") -> None:
@@ -40,8 +50,8 @@ def serve_http(port: str = "8080") -> None:
 
     async def score(request: web.Request) -> web.Response:
         try:
-            features = np.array(await request.json(), dtype="float32").reshape(FEATURES)
-        except (TypeError, ValueError):
+            features = np.asarray_chkfinite(await request.json(), "float32").reshape(FEATURES)
+        except (OverflowError, TypeError, ValueError):
             raise web.HTTPBadRequest(text=f"send a JSON list of {FEATURES} numbers\n") from None
         try:
             reply = await caller.call_async(features)

@@ -136,7 +136,7 @@ class TENSORBROKER_EXPORT Client {
   absl::StatusOr<PrefixSubscriber> SubscribeAll(std::string_view prefix,
                                                 const SubscribeOptions& options = {}) const;
 
-  // Becomes one of the workers of a service, whose name has at most 180 bytes.
+  // Becomes one of the workers of a service.
   absl::StatusOr<Server> Serve(std::string_view name, const ServeOptions& options = {}) const;
   // Makes a Caller for a service. It does not wait for a worker; Caller::Acquire does.
   absl::StatusOr<Caller> CreateCaller(std::string_view name,

@@ -36,7 +36,7 @@ struct ServeOptions {
   // loans at once. 0 means no limit.
   uint32_t max_outstanding = 0;
   // Readers may call. Writers may serve the name beside this worker. They are the whole service's:
-  // a worker of its owner replaces them, and one of another user adds to them.
+  // a worker of its owner that gives any replaces them, and one of another user adds to them.
   Permissions permissions = {};
   // The kinds of memory for replies; see AllocateOptions::memory.
   std::vector<std::string> memory = {};

@@ -16,6 +16,10 @@ from ._sources import Data, Source
 from ._waiting import Deadline, Waitable, as_seconds, wait_on
 
 _MOST_BYTES_COPIED_ON_THE_LOOP = 1 << 20
+# How far map() runs ahead: before it has seen a reply, and then by the largest so far.
+_FIRST_CALLS_AHEAD = 64
+_MOST_BYTES_AHEAD = 256 << 20
+_LEAST_CALLS_AHEAD = 4
 
 
 class PendingReply:
@@ -150,8 +154,9 @@ class Caller(Waitable[_native.Caller]):
     ) -> Iterator[Frame]:
         """Gives the reply to each request, in order, with up to `ahead` calls under way at once.
 
-        `timeout` bounds the wait for each reply, from when the one before it was given. An error,
-        or closing the iterator, cancels the calls that are left.
+        It has fewer where their replies would take over 256 MiB. It reads `requests` ahead, so use
+        call() or forward() for live frames. `timeout` bounds the wait for each reply, from when the
+        one before it was given. An error, or closing the iterator, cancels the calls that are left.
         """
         if ahead < 1:
             raise ValueError(f"ahead must be 1 or more, not {ahead}")
@@ -192,16 +197,21 @@ class Caller(Waitable[_native.Caller]):
         self, requests: Iterator[Loan | Data], timeout: float, retries: int, ahead: int
     ) -> Iterator[Frame]:
         calls: deque[_native.PendingReply] = deque()
+        window, largest = min(ahead, _FIRST_CALLS_AHEAD), 1
 
         def next_reply() -> Frame:
+            nonlocal window, largest
             if not calls[0].wait(timeout):
                 raise from_status("DEADLINE_EXCEEDED", b"the service has not replied in time")
-            return calls.popleft().get()
+            reply = calls.popleft().get()
+            largest = max(largest, reply.layout.nbytes)
+            window = min(ahead, max(_MOST_BYTES_AHEAD // largest, _LEAST_CALLS_AHEAD))
+            return reply
 
         try:
             for request in requests:
                 calls.append(self._send(request, timeout, retries, b"", expires=False))
-                while calls and (len(calls) >= ahead or calls[0].ready()):
+                while calls and (len(calls) >= window or calls[0].ready()):
                     yield next_reply()
             while calls:
                 yield next_reply()

@@ -97,12 +97,14 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
     ) -> T:
         if not isinstance(most, Integral) or most < 1:
             raise bad_argument("most", "an integer of 1 or more", most)
-        return self._receive(partial(receive, int(most), as_seconds(wait, "wait")), timeout)
+        wait = as_seconds(wait, "wait")
+        return self._receive(partial(receive, int(most), wait), timeout, lingers=wait > 0)
 
-    def _receive(self, receive: Receive[T], timeout: float | None) -> T:
+    def _receive(self, receive: Receive[T], timeout: float | None, lingers: bool = False) -> T:
+        """If it `lingers`, even a zero timeout can wait, and close() must end that."""
         troubles = self._troubles  # Before the poll, during which another thread may hear of more.
         # Trouble that has been reported must not end the call before its timeout, as a poll would.
-        polls = self._trouble is None and not self._has_been_full
+        polls = self._trouble is None and not self._has_been_full and not lingers
         # NaN, which alone differs from itself, is refused below.
         if polls and timeout == timeout and (item := self._attempt(receive, 0.0, None)) is not None:
             return item

@@ -1,15 +1,18 @@
 """A worker of a service."""
 
+import asyncio
 from types import TracebackType
 
 import numpy as np
 
 from . import _native
 from ._closing import Closing
+from ._errors import DeadlineExceededError
 from ._layouts import LayoutLike
 from ._native import Loan
 from ._receiving import Receiving
 from ._sources import Data, Source
+from ._waiting import Deadline, as_seconds
 
 
 class Request(Closing[_native.Request]):
@@ -79,6 +82,7 @@ class Server(Receiving[_native.Server, Request]):
     """
 
     _NOTHING = b"the service has no new request"
+    _was_full = False
 
     def receive_batch(
         self, most: int, wait: float = 0.0, timeout: float | None = None
@@ -88,6 +92,27 @@ class Server(Receiving[_native.Server, Request]):
             lambda *args: self._native.receive_batch(*args), most, wait, timeout
         )
         return [Request(each) for each in batch]
+
+    async def receive_batch_async(
+        self, most: int, wait: float = 0.0, timeout: float | None = None
+    ) -> list[Request]:
+        """As receive_batch(), under asyncio. Cancelling it loses nothing.
+
+        It takes no request until all of `wait` has passed, unless the last batch was full.
+        """
+        deadline, wait = Deadline(timeout), as_seconds(wait, "wait")
+        while True:
+            if await self._wait_async(deadline) and not self._was_full and not self.closed:
+                await asyncio.sleep(wait)
+            self._was_full = False
+            try:
+                batch = self.receive_batch(most, timeout=0)
+            except DeadlineExceededError:
+                if deadline.passed():
+                    raise
+            else:
+                self._was_full = len(batch) == most
+                return batch
 
     def _next_item(self, timeout: float, interrupter: _native.Interrupter | None) -> Request | None:
         native = self._native.receive(timeout, interrupter)

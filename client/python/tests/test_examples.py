@@ -6,7 +6,10 @@ import sys
 
 import aiohttp
 import numpy as np
+import pytest
 from support import EXAMPLES, PATIENCE, eventually, run, stat
+
+import tensorbroker as tb
 
 
 def example(name, *args):
@@ -42,7 +45,7 @@ def test_three_workers_serve_a_model_while_one_is_killed():
     assert run(example("model_server.py")) == "120 of 120 replies are right, and 2 workers are left"
 
 
-def test_a_web_servers_workers_are_upgraded_under_load_and_no_call_fails(start):
+def test_a_web_servers_workers_are_upgraded_under_load_and_no_call_fails(client, start):
     def start_worker(version):
         worker = start(example("web_server.py", "work", version))
         assert worker.stdout.readline() == "serving\n"
@@ -51,6 +54,9 @@ def test_a_web_servers_workers_are_upgraded_under_load_and_no_call_fails(start):
     workers = [start_worker("old") for _ in range(3)]
     port = start(example("web_server.py", "web", "0")).stdout.readline().split()[-1]
     answers = []
+    for bad in (np.zeros(5), {"a": [1, 2], "b": [3, 4]}):
+        with pytest.raises(tb.InvalidArgumentError, match="4 numbers"):
+            client.create_caller("scorer").call(bad, timeout=PATIENCE)
 
     def upgrade():
         for worker in workers:

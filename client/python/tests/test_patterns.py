@@ -112,14 +112,16 @@ def test_a_batch_of_frames_is_full_or_has_what_came(client):
         subscriber.receive_batch(8)
 
 
-def test_a_batch_can_have_the_newest_frame_of_each_stream(client):
+@pytest.mark.parametrize("max_held", [0, 1])
+def test_a_batch_can_have_the_newest_frame_of_each_stream(client, max_held):
     left, right = (client.create_stream(f"cam/{name}", NUMBER) for name in "lr")
-    cameras = client.subscribe_all("cam/")
+    cameras = client.subscribe_all("cam/", max_held=max_held)
     publish(left, 1, 2, 3)
     publish(right, 11, 12)
     assert sorted(map(value, cameras.receive_batch(8, wait=PATIENCE, newest=True))) == [3, 12]
-    publish(left, 4, 5)
-    assert list(map(value, cameras.receive_batch(2, wait=PATIENCE))) == [4, 5]
+    publish(left, 4)
+    publish(right, 13)
+    assert sorted(map(value, cameras.receive_batch(2, wait=PATIENCE))) == [4, 13]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, python
+from support import PATIENCE, eventually, python, tbctl
 
 import tensorbroker as tb
 
@@ -181,3 +182,44 @@ def test_a_worker_that_closes_fails_nothing(client):
     for request in client.serve("model").receive_batch(2, wait=PATIENCE):
         request.reply_copy(np.asarray(request.frame) + 10)
     assert [value(call.get()) for call in calls] == [10, 11, 12]
+
+
+def test_a_batch_under_asyncio_loses_nothing_when_it_is_cancelled(client):
+    server, caller = client.serve("model"), client.create_caller("model")
+    calls = [caller.send(n, timeout=PATIENCE) for n in range(5)]
+
+    async def main():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(server.receive_batch_async(2, wait=PATIENCE), 0.05)
+        # After a full batch, the next does not wait.
+        batches = [await server.receive_batch_async(2, wait) for wait in (0.01, PATIENCE, PATIENCE)]
+        with pytest.raises(tb.DeadlineExceededError):
+            await server.receive_batch_async(2, timeout=0.01)
+        return batches
+
+    batches = asyncio.run(main())
+    assert [[value(each.frame) for each in batch] for batch in batches] == [[0, 1], [2, 3], [4]]
+    assert not any(call.wait(0) for call in calls)
+
+
+def test_closing_ends_a_batch_that_is_gathering_and_gives_its_requests_back(client):
+    server, caller = client.serve("model"), client.create_caller("model")
+    caller.send(7, timeout=PATIENCE)
+    with ThreadPoolExecutor(1) as thread, server:
+        gathering = thread.submit(server.receive_batch, 2, wait=10 * PATIENCE)
+        eventually(lambda: re.search(r'"in_progress": *1', tbctl("services", "--json")))
+    assert isinstance(gathering.exception(), ValueError)
+    assert value(client.serve("model").receive(PATIENCE).frame) == 7
+
+
+def test_map_runs_less_far_ahead_of_large_replies(client, start):
+    start(
+        python("""
+        for request in tb.connect().serve("model"):
+            request.reply(request.acquire(tb.TensorSpec([4 << 20], "uint8")))
+        """)
+    )
+    numbers = itertools.count()
+    replies = client.create_caller("model").map(numbers, timeout=PATIENCE)
+    assert sum(1 for _ in itertools.islice(replies, 100)) == 100
+    assert next(numbers) <= 100 + 64

@@ -45,7 +45,13 @@ absl::StatusOr<std::vector<Frame>> PrefixSubscriber::ReceiveBatch(size_t most, a
         most, wait, timeout, [this](absl::Duration within) { return Receive(within); }, add);
     if (frames.empty()) return ended;
     if (internal::OutlastsBatch(ended)) set_->Report(ended);
-    for (size_t index = 0; newest && index < frames.size(); ++index) set_->CatchUp(frames[index]);
+    if (!newest) return frames;
+    for (Frame& gathered : std::exchange(frames, {})) {
+      std::optional<Frame> frame = std::move(gathered);
+      set_->CatchUp(frame);
+      if (frame) frames.push_back(*std::move(frame));
+    }
+    if (frames.empty()) return set_->timed_out();
     return frames;
   });
 }

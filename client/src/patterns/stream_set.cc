@@ -143,16 +143,17 @@ absl::Status StreamSet::Next(absl::Duration timeout, StreamNews& news, bool will
   }
 }
 
-void StreamSet::CatchUp(Frame& frame) {
+void StreamSet::CatchUp(std::optional<Frame>& frame) {
   Lock lock(mutex_);
-  const auto found = std::ranges::find(members_, frame.stream_name(), [](const auto& member) {
+  const auto found = std::ranges::find(members_, frame->stream_name(), [](const auto& member) {
     return std::string_view(member->control->name());
   });
   if (found == members_.end()) return;
   StreamNews news;
   for (uint64_t left = (*found)->data_path().stats().pending; left > 0; --left) {
+    if (!(*found)->data_path().Look().can_receive) frame.reset();  // It has the only room.
     if (!Poll(**found, news).ok() || !news.frame) break;
-    frame = *std::exchange(news.frame, std::nullopt);
+    frame = std::exchange(news.frame, std::nullopt);
   }
   lock.unlock();
   if (news.kind == Kind::kError) Report(std::move(news.error));

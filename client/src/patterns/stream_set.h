@@ -50,8 +50,9 @@ class StreamSet final : public StreamWatch {
   // moving it would slow every frame. If the caller `will_wait` next, a limit that has been told is
   // no error.
   absl::Status Next(absl::Duration timeout, StreamNews& news, bool will_wait = false);
-  // Replaces `frame` with the newest of its stream, if others have come since.
-  void CatchUp(Frame& frame);
+  // Replaces `frame` with the newest of its stream, if others have come since. After an error it
+  // may leave none.
+  void CatchUp(std::optional<Frame>& frame);
   // Has Next give this error about one stream.
   void Report(absl::Status error);
   // Readable when Next has news, and until it finds none.

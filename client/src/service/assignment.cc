@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "client/src/service/membership.h"
+#include "client/src/service/spare_loan.h"
 #include "client/src/session/connector.h"
 #include "client/src/stream/shipment.h"
-#include "proto/layout_codec.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
 
@@ -15,9 +15,9 @@ using service::CallSlot;
 
 namespace {
 
-// While a worker holds more of one caller's requests than this, it copies the small ones. So it can
-// keep any number after it has answered them.
-constexpr uint32_t kSmallRequestsInChunks = 64;
+// A small request in a later slot is copied. So the workers can keep any number after they have
+// answered them, and the caller still has slots.
+constexpr uint32_t kSlotsThatSmallRequestsPin = 64;
 
 constexpr absl::Duration kRest = absl::Milliseconds(20);
 
@@ -40,53 +40,13 @@ class Assignment::RequestFrame final : public MessageFrame {
   const std::shared_ptr<Assignment> owner_;
 };
 
-// The worker's own memory, for a reply that its caller has none for. A caller that dies, or is over
-// its budget, then makes no call of the worker's fail.
-class Assignment::SpareLoan final : public MessageLoan {
- public:
-  static absl::StatusOr<StorageRef> Create(const Peer& peer, const Layout& layout,
-                                           const absl::Status& why) {
-    const Membership& membership = peer.membership();
-    const auto allocate = [&](Session& session, CallTimes times) -> absl::StatusOr<StorageRef> {
-      v1::AllocateRequest request;
-      *request.mutable_layout() = ToProto(layout);
-      request.mutable_memory()->Add(membership.memory().begin(), membership.memory().end());
-      TB_ASSIGN_OR_RETURN(Held<v1::Grant> held, session.Acquire(request, times));
-      v1::Block block;
-      block.set_count(1);
-      *block.mutable_buffers() = held.response.buffers();
-      TB_ASSIGN_OR_RETURN(auto mapped, Block::Map(held.hold.ref(), {&block}, layout,
-                                                  /*writable=*/true, KeepFd::kNo));
-      return StorageRef(
-          new SpareLoan(peer, std::move(held.hold), std::move(mapped.front()), layout, why));
-    };
-    return membership.attachment().session->connector()->Run(absl::ZeroDuration(), allocate);
-  }
-
-  HoldRef attachment() const override { return hold_.ref(); }
-
-  const absl::Status why;
-
- private:
-  SpareLoan(const Peer& peer, Hold hold, Block::Shared block, const Layout& layout,
-            absl::Status cause)
-      : MessageLoan(&peer, std::move(block), 0, layout),
-        why(std::move(cause)),
-        hold_(std::move(hold)) {}
-
-  const Hold hold_;
-};
-
 Assignment::Assignment(std::shared_ptr<Peer> peer, uint32_t slot)
     : peer_(std::move(peer)),
       slot_(slot),
       deadline_ns_(shared().deadline_ns.load(std::memory_order_relaxed)),
-      header_(shared().header) {
-  ++peer_->frames_held;
-}
+      header_(shared().header) {}
 
 Assignment::~Assignment() {
-  --peer_->frames_held;
   peer_->board().Announce(slot_, CallSlot::kReleased | (answered_ ? CallSlot::kAnswered : 0));
 }
 
@@ -101,7 +61,9 @@ bool Assignment::Begin() {
 }
 
 std::optional<Frame> Assignment::Read() {
-  absl::StatusOr<StorageRef> storage = ReadStorage();
+  // Healing will let it be answered.
+  const bool early = peer_->membership().orphaned() && !peer_->CanReplyWithNoDaemon();
+  absl::StatusOr<StorageRef> storage = early ? StorageRef() : ReadStorage();
   if (storage.ok() && *storage) return MessageFrame::AsFrame(*std::move(storage));
   if (storage.ok() || IsUnanswered(storage.status()) || peer_->membership().orphaned()) {
     peer_->rest = Peer::Rest::kBegun;
@@ -123,7 +85,7 @@ absl::StatusOr<StorageRef> Assignment::ReadStorage() {
   TB_ASSIGN_OR_RETURN(const MessageFrame::Contents contents,
                       frame.Read(shared(), header_, annex.get(), peer_->layouts()));
   if (contents.notes.carried.empty()) {
-    if (!frame.block().packed() || peer_->frames_held <= kSmallRequestsInChunks) return storage;
+    if (!frame.block().packed() || slot_ < kSlotsThatSmallRequestsPin) return storage;
     return FrameCopy::Of(frame, frame.attachment().session->connector());
   }
   TB_ASSIGN_OR_RETURN(
@@ -162,7 +124,14 @@ absl::Status Assignment::Reply(Loan& loan, std::string_view user_data) {
     no_memory = annex.status();
     reply.annex = std::move(annex).value_or(StorageRef());
   }
-  if (!no_memory.ok()) no_memory = Annotate(no_memory, "the caller has no memory for its reply");
+  if (!no_memory.ok() && peer_->membership().orphaned()) {
+    peer_->starved = true;
+    no_memory = absl::UnavailableError(
+        "the reply needed new memory after tensorbrokerd had stopped; call again, or allow "
+        "retries");
+  } else if (!no_memory.ok()) {
+    no_memory = Annotate(no_memory, "the caller has no memory for its reply");
+  }
   TB_RETURN_IF_ERROR(storage->Seal());
   reply.loan = Loan(std::move(loan)).storage();
   no_memory.ok() ? Answer(reply) : Fail(no_memory);

@@ -36,7 +36,6 @@ class Assignment : public Uninheritable, public std::enable_shared_from_this<Ass
 
  private:
   class RequestFrame;
-  class SpareLoan;
 
   service::CallSlot& shared() const { return peer_->board().slots[slot_]; }
   // Null if it cannot be read yet.

@@ -16,6 +16,7 @@ void CallSlots::Post(std::shared_ptr<Call> call) {
   call->slots = this;
   call->slot = slot;
   call->position = position_;
+  call->reply_taken = false;
   calls_[slot] = std::move(call);
   channel_->board().Post(position_++, slot);
   channel_->WakeAWorker();

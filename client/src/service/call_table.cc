@@ -89,7 +89,10 @@ void CallTable::Examine(CallSlots& slots, uint32_t slot, bool dead) {
     std::optional<absl::StatusOr<Frame>> reply = slots.channel()->TakeReply(shared);
     if (!reply) return;
     call->reply_taken = true;
-    if (!call->outcome) End(*call, *std::move(reply), shared.header.sent_ns);
+    // One whose reply was lost with the daemon is treated as if its worker had died.
+    const bool again =
+        call->retries != 0 && absl::IsUnavailable(reply->status()) && slots.channel()->orphaned();
+    if (!call->outcome && !again) End(*call, *std::move(reply), shared.header.sent_ns);
   }
   if ((state & CallSlot::kReleased) == 0 && !dead) return;
   if ((state & CallSlot::kKept) != 0) call->request.loan.get<MessageLoan>()->block().retired = true;
@@ -105,8 +108,10 @@ void CallTable::Examine(CallSlots& slots, uint32_t slot, bool dead) {
 }
 
 void CallTable::End(Call& call, absl::StatusOr<Frame> outcome, int64_t answered_ns) {
+  // Operators must see a worker that drops its requests, and a caller's own Cancel is no failure.
+  const bool dropped = call.reply_taken && absl::IsCancelled(outcome.status());
   if (channel_ != nullptr)
-    channel_->board().counters.Count(outcome.status().code(),
+    channel_->board().counters.Count(dropped ? absl::StatusCode::kAborted : outcome.status().code(),
                                      answered_ns - call.request.header.sent_ns);
   call.outcome = std::move(outcome);
   unfinished_.erase(unfinished_.iterator_to(call));
@@ -135,9 +140,8 @@ absl::Status CallTable::TooLate(const Call& call) const {
   if (!taken && roster_.serving == 0)
     return absl::UnavailableError(
         Sprintf("service %s has no worker that this user may call", quoted_name_));
-  return absl::DeadlineExceededError(
-      Sprintf("service %s has not replied in time%s", quoted_name_,
-              taken ? "" : "; no worker was free to begin the request"));
+  return absl::DeadlineExceededError(Sprintf("service %s has not replied in time%s", quoted_name_,
+                                             taken ? "" : "; no worker had begun the request"));
 }
 
 void CallTable::Cancel(Call& call) {

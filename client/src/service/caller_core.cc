@@ -192,7 +192,8 @@ absl::Status CallerCore::WhyNoLoan() const {
       quoted_name_, calls_.size(),
       roster.max_outstanding != 0
           ? Sprintf("its workers' max_outstanding allow %d calls and loans", roster.max_outstanding)
-          : "its requests can have a quarter of its user's budget, and 256 can be large"));
+          : "its requests can have a third as much as is left of its user's budget, and 256 can be "
+            "large"));
 }
 
 absl::StatusOr<std::shared_ptr<Call>> CallerCore::Send(Loan& loan, const CallOptions& options) {

@@ -102,7 +102,6 @@ Channel::Channel(Hold hold, std::string name, const v1::ServiceTable& table, con
       board_(std::move(board)),
       bell_(std::move(bell)) {
   ReadRoster(table);
-  requests_.set_most_bytes(table.request_bytes());
 }
 
 void Channel::Start(Observer observer) {
@@ -289,6 +288,7 @@ absl::Status Channel::Apply(const v1::ServiceTable& table) {
   // Only now, since a dead worker's last replies must be readable once it is known to be dead.
   ReadRoster(table);
   const std::lock_guard lock(mutex_);
+  requests_.set_most_bytes(table.request_bytes());
   replies_.KeepOnly(own.block_ids());
   blocks_version_ = table.version();
   return outcome;

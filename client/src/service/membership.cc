@@ -3,13 +3,24 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "client/src/service/server_core.h"
 #include "client/src/stream/subscriber_control.h"
+#include "shm/os/interruption.h"
 #include "shm/status_macros.h"
 
 namespace tensorbroker::internal {
+
+namespace {
+
+// How long a stream's publisher may keep this worker from other callers, while it admits a seat.
+// After such a wait has been in vain, there is no other for a while.
+constexpr absl::Duration kPatienceUpstream = absl::Milliseconds(10);
+constexpr absl::Duration kImpatience = absl::Seconds(1);
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(Session& session,
                                                              v1::ServeRequest request,
@@ -53,8 +64,38 @@ void Membership::SetAsleep(bool asleep) const {
 
 void Membership::WakeOthers() const { eventfd_write(bell_.get(), 1); }
 
-absl::StatusOr<std::shared_ptr<SubscriberControl>> Membership::JoinUpstream(uint64_t channel,
-                                                                            uint64_t stream,
+absl::StatusOr<std::shared_ptr<const Frame>> Membership::ClaimUpstream(
+    const CarriedBuffer& buffer) {
+  using Outcome = UpstreamClaim::Outcome;
+  // One caller's streams must not keep another's out.
+  if (!upstreams_.HasRoomFor(buffer)) upstreams_.Clear();
+  for (std::optional<Deadline> patience;;) {
+    UpstreamClaim claim = upstreams_.Claim(buffer);
+    if (claim.outcome == Outcome::kTaken) return std::move(claim.frame);
+    if (claim.outcome == Outcome::kRefused)
+      return Annotate(claim.why, "the request is a forwarded frame");
+    if (claim.outcome == Outcome::kGone)
+      return absl::NotFoundError(
+          "the request is a forwarded frame, and that has gone with its stream");
+    if (claim.outcome == Outcome::kFailed) return nullptr;
+    if (patience && patience->passed()) {
+      impatient_until_ = Deadline::After(kImpatience);
+      return nullptr;
+    }
+    if (claim.outcome == Outcome::kUnseated) {
+      if (!upstreams_.MakeSeats(std::bind_front(&Membership::JoinUpstream, this)).ok())
+        return nullptr;
+      TickBy(Deadline::At(0));
+    } else if (impatient_until_.load().passed()) {
+      TB_RETURN_IF_ERROR(InterruptibleSleep(Deadline::After(absl::Microseconds(100))));
+    } else {
+      return nullptr;
+    }
+    if (!patience) patience = Deadline::After(kPatienceUpstream);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<SubscriberControl>> Membership::JoinUpstream(uint64_t stream,
                                                                             uint32_t hops) const {
   Session& session = hold_.session();
   auto seat = SubscriberControl::Attach(session, session.UsualTimes(),
@@ -62,8 +103,8 @@ absl::StatusOr<std::shared_ptr<SubscriberControl>> Membership::JoinUpstream(uint
                                          .options = {.delivery = Delivery::kLatest},
                                          .upstream = stream,
                                          .hops = hops,
-                                         .channel = channel});
-  if (session.lost() || (absl::IsNotFound(seat.status()) && !others_heal_by_.passed()))
+                                         .by_worker = true});
+  if (session.lost() || (absl::IsNotFound(seat.status()) && others_may_heal()))
     return absl::UnavailableError("the stream upstream has yet to heal");
   return seat;
 }
@@ -131,12 +172,10 @@ absl::Status Membership::AddPeer(const v1::ServiceTable::Channel& channel, Serve
 
 void Membership::Tick() {
   bool rested = false;
-  Deadline next = Deadline::Never();
-  for (const std::shared_ptr<Peer>& peer : Peers()) {
+  for (const std::shared_ptr<Peer>& peer : Peers())
     rested |= peer->rest.exchange(Peer::Rest::kNone) != Peer::Rest::kNone;
-    next = std::min(next, peer->upstreams().DropIdle(orphaned()));
-  }
-  if (next != Deadline::Never()) TickBy(next);
+  if (const Deadline next = upstreams_.DropIdle(orphaned()); next != Deadline::Never())
+    TickBy(next);
   if (const std::shared_ptr<ServerCore> server = server_.lock(); server != nullptr && rested)
     server->Wake();
 }

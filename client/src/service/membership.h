@@ -12,6 +12,7 @@
 
 #include "client/src/service/peer.h"
 #include "client/src/service/presence.h"
+#include "client/src/stream/upstreams.h"
 #include "tensorbroker/service.h"
 
 namespace tensorbroker::internal {
@@ -38,11 +39,13 @@ class Membership final : public Watcher {
   void SetAsleep(bool asleep) const;
   // Has every sleeping worker look for requests.
   void WakeOthers() const;
-  // Ends the peers' rests soon, and gives up their idle seats upstream.
+  // Ends the peers' rests soon, and gives up idle seats upstream.
   void TickBy(Deadline time) const { hold_.session().TickBy(hold_.id(), time); }
 
-  absl::StatusOr<std::shared_ptr<SubscriberControl>> JoinUpstream(uint64_t channel, uint64_t stream,
-                                                                  uint32_t hops) const;
+  // A stream upstream may heal later than the service.
+  bool others_may_heal() const { return !others_heal_by_.passed(); }
+  // Gives null if the frame cannot be had yet. It may call the daemon.
+  absl::StatusOr<std::shared_ptr<const Frame>> ClaimUpstream(const CarriedBuffer& buffer);
   // Peer::Shed, for each.
   void Shed();
 
@@ -56,6 +59,8 @@ class Membership final : public Watcher {
   absl::Status Apply(const v1::ServiceTable& table);
   absl::Status AddPeer(const v1::ServiceTable::Channel& channel, ServerCore& server);
   std::vector<std::shared_ptr<Peer>> Peers();
+  absl::StatusOr<std::shared_ptr<SubscriberControl>> JoinUpstream(uint64_t stream,
+                                                                  uint32_t hops) const;
 
   const Hold hold_;
   const MemoryKinds memory_;
@@ -63,9 +68,10 @@ class Membership final : public Watcher {
   const uint32_t index_;
   const std::unique_ptr<Presence> presence_;
   const UniqueFd bell_;
-  // A stream upstream may heal later than the service.
   const Deadline others_heal_by_;
   std::atomic<bool> closing_ = false;
+  Upstreams upstreams_;
+  std::atomic<Deadline> impatient_until_ = Deadline::At(0);
 
   // Once it has started, only the session's thread changes these.
   v1::ServeRequest request_;  // To heal with.

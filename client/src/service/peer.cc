@@ -4,8 +4,6 @@
 #include <utility>
 
 #include "client/src/service/membership.h"
-#include "client/src/stream/subscriber_control.h"
-#include "shm/os/interruption.h"
 #include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
 
@@ -16,8 +14,7 @@ namespace {
 constexpr uint32_t kMostChunksAdded = 64;
 // Other workers can take the chunks that this one adds.
 constexpr int kMostAdditions = service::kMaxWorkers;
-// How long a stream's publisher may keep this worker from other callers, while it admits a seat.
-constexpr absl::Duration kPatienceUpstream = absl::Milliseconds(10);
+constexpr absl::Duration kRightStands = absl::Seconds(30);
 
 }  // namespace
 
@@ -176,28 +173,33 @@ void Peer::HandOver(const StorageRef& loan) {
   if (loan) loan.get<ReplyLoan>()->HandOver();
 }
 
+bool Peer::CanReplyWithNoDaemon() {
+  const std::lock_guard lock(mutex_);
+  return !starved && std::ranges::any_of(blocks_, [](const auto& each) {
+    return each.second.message.use() == v1::BLOCK_REPLIES && each.second.mapped != nullptr;
+  });
+}
+
+absl::Status Peer::CheckItReads(uint64_t stream) {
+  std::unique_lock lock(mutex_);
+  const auto known = reads_.find(stream);
+  if (known != reads_.end() && (!known->second.passed() || membership_->orphaned()))
+    return absl::OkStatus();
+  lock.unlock();
+  v1::UpdateServiceRequest request;
+  request.set_forwards(stream);
+  TB_RETURN_IF_ERROR(Update(request));
+  lock.lock();
+  std::erase_if(reads_, [](const auto& each) { return each.second.passed(); });
+  reads_.insert_or_assign(stream, Deadline::After(kRightStands));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::shared_ptr<const Frame>> Peer::ClaimUpstream(const CarriedBuffer& buffer) {
-  using Outcome = UpstreamClaim::Outcome;
-  const auto join = [this](uint64_t stream, uint32_t hops) {
-    return membership_->JoinUpstream(id_, stream, hops);
-  };
-  for (std::optional<Deadline> patience;;) {
-    UpstreamClaim claim = upstreams_.Claim(buffer);
-    if (claim.outcome == Outcome::kTaken) return std::move(claim.frame);
-    if (claim.outcome == Outcome::kRefused)
-      return Annotate(claim.why, "the request is a forwarded frame");
-    if (claim.outcome == Outcome::kGone)
-      return absl::NotFoundError(
-          "the request is a forwarded frame, and that has gone with its stream");
-    if (claim.outcome == Outcome::kFailed || (patience && patience->passed())) return nullptr;
-    if (claim.outcome == Outcome::kUnseated) {
-      if (!upstreams_.MakeSeats(join).ok()) return nullptr;
-      membership_->TickBy(Deadline::At(0));
-    } else {
-      TB_RETURN_IF_ERROR(InterruptibleSleep(Deadline::After(absl::Microseconds(100))));
-    }
-    if (!patience) patience = Deadline::After(kPatienceUpstream);
-  }
+  const absl::Status reads = CheckItReads(buffer.frame.stream);
+  if (absl::IsNotFound(reads) && membership_->others_may_heal()) return nullptr;
+  TB_RETURN_IF_ERROR(Annotate(reads, "the request is a forwarded frame"));
+  return membership_->ClaimUpstream(buffer);
 }
 
 }  // namespace tensorbroker::internal

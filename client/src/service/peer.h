@@ -11,7 +11,6 @@
 
 #include "client/src/service/last_call.h"
 #include "client/src/service/message.h"
-#include "client/src/stream/upstreams.h"
 #include "shm/os/region.h"
 
 namespace tensorbroker::internal {
@@ -49,18 +48,21 @@ class Peer : public std::enable_shared_from_this<Peer> {
   absl::Status Apply(const v1::ServiceTable::Channel& channel, uint64_t version);
   // Unmaps every block that no message is in.
   void Shed();
-  Upstreams& upstreams() { return upstreams_; }
+  // Whether it is likely to have the memory.
+  bool CanReplyWithNoDaemon();
 
   LastCall last_call;
   std::atomic<bool> gone = false;  // The caller has died, or may call no more.
   std::atomic<Rest> rest = Rest::kNone;
-  std::atomic<uint32_t> frames_held = 0;  // Requests whose slots the worker has not let go.
+  std::atomic<bool> starved = false;  // A reply has failed for want of the daemon.
 
  private:
   class ReplyLoan;
 
   // Makes this call for the channel, and applies its answer.
   absl::Status Update(v1::UpdateServiceRequest request);
+  // The worker's seats serve every caller, so each must show that it may read what it forwards.
+  absl::Status CheckItReads(uint64_t stream);
   // Gives null if the block is not in the table.
   absl::StatusOr<Block::Shared> Map(uint64_t block, v1::BlockUse use);
   // Null if no chunk is free. `existing` counts those that would do.
@@ -72,7 +74,6 @@ class Peer : public std::enable_shared_from_this<Peer> {
   const uint64_t id_;
   const Region board_;
   MessageLayouts layouts_;
-  Upstreams upstreams_;
 
   LightMutex mutex_;
   std::map<uint64_t, ChannelBlock> blocks_;  // By id.
@@ -80,6 +81,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   // The newest list of the blocks' ids, and when that was made.
   std::vector<uint64_t> listed_;
   uint64_t listed_version_ = 0;
+  std::map<uint64_t, Deadline> reads_;  // The streams that it may read, and until when that stands.
 };
 
 }  // namespace tensorbroker::internal

@@ -25,12 +25,15 @@ absl::StatusOr<std::optional<RequestPool::Chunk>> RequestPool::Take(const ChunkN
     return needs.MetBy(wish.chunk, wish.block.count(), wish.memory);
   });
   if (wished != wishes_.end() && !wished->refusal.ok()) {
+    if (can_wait && existing != 0 && absl::IsResourceExhausted(wished->refusal))
+      return std::nullopt;
     absl::Status refusal = wished->refusal;
     wishes_.erase(wished);
     return refusal;
   }
-  if (wished != wishes_.end() || (can_wait && IsFull(needs.layout.total_bytes())))
-    return std::nullopt;
+  const uint64_t bytes = needs.layout.total_bytes();
+  const bool wait_helps = can_wait && (existing != 0 || bytes <= most_bytes_);
+  if (wished != wishes_.end() || (wait_helps && IsFull(bytes))) return std::nullopt;
   NewBlock block = needs.BlockToAdd(existing, UINT16_MAX);
   TB_ASSIGN_OR_RETURN(Layout chunk, FromProto(block.layout()));
   wishes_.push_back({std::move(block), std::move(chunk), *needs.memory});
@@ -38,7 +41,6 @@ absl::StatusOr<std::optional<RequestPool::Chunk>> RequestPool::Take(const ChunkN
 }
 
 bool RequestPool::IsFull(uint64_t more_bytes) const {
-  if (more_bytes > most_bytes_) return false;  // No wait would help. The daemon decides.
   size_t blocks = 0;
   for (const auto& [id, entry] : entries_) {
     if (entry.idle()) continue;

@@ -25,7 +25,7 @@ v1::SubscribeRequest ToWire(const SeatRequest& request, uint32_t room) {
   message.set_backlog(request.options.backlog);
   message.set_upstream(request.upstream);
   message.set_hops(request.hops);
-  message.set_channel(request.channel);
+  message.set_by_worker(request.by_worker);
   return message;
 }
 

@@ -23,7 +23,7 @@ struct SeatRequest {
   // subscriber's.
   uint64_t upstream = 0;
   uint32_t hops = 0;
-  uint64_t channel = 0;
+  bool by_worker = false;
   std::shared_ptr<Forwarders> forwarders = std::make_shared<Forwarders>();
 };
 

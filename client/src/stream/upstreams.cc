@@ -18,10 +18,19 @@ constexpr size_t kMaxSeatsUpstream = 4 * kMaxUpstreams;
 
 }  // namespace
 
+bool Upstreams::Admits(const Key& key) const {
+  return upstreams_.size() < kMaxSeatsUpstream || upstreams_.contains(key);
+}
+
+bool Upstreams::HasRoomFor(const CarriedBuffer& buffer) {
+  const std::lock_guard lock(mutex_);
+  return Admits({buffer.frame.stream, buffer.hops});
+}
+
 UpstreamClaim Upstreams::Claim(const CarriedBuffer& buffer) {
   const Key key(buffer.frame.stream, buffer.hops);
   const std::lock_guard lock(mutex_);
-  if (upstreams_.size() == kMaxSeatsUpstream && !upstreams_.contains(key)) {
+  if (!Admits(key)) {
     return {.outcome = Outcome::kRefused,
             .why = absl::ResourceExhaustedError(
                 Sprintf("it has %d seats upstream, which is the limit", kMaxSeatsUpstream))};

@@ -43,6 +43,8 @@ class Upstreams {
   using Join = absl::FunctionRef<absl::StatusOr<std::shared_ptr<SubscriberControl>>(uint64_t stream,
                                                                                     uint32_t hops)>;
 
+  // Whether the seat that it needs is within the limit.
+  bool HasRoomFor(const CarriedBuffer& buffer);
   // It never waits.
   UpstreamClaim Claim(const CarriedBuffer& buffer);
 
@@ -63,6 +65,8 @@ class Upstreams {
     // So that the crops of one frame, in several, take one claim.
     std::vector<std::pair<uint64_t, std::weak_ptr<const Frame>>> held;
   };
+
+  bool Admits(const Key& key) const;
 
   LightMutex mutex_;
   std::map<Key, Upstream> upstreams_;

@@ -981,7 +981,7 @@ tb_status tb_serve_options_add_memory(tb_serve_options* options, const char* mem
 tb_status tb_serve_options_allow_user(tb_serve_options* options, uint32_t uid, tb_access access);
 tb_status tb_serve_options_allow_group(tb_serve_options* options, uint32_t gid, tb_access access);
 
-// One of the workers of a service, whose name has at most 180 bytes.
+// One of the workers of a service.
 typedef struct tb_server tb_server;
 
 // Becomes a worker of the service `name`. It calls the daemon.
