@@ -112,7 +112,7 @@ def test_a_batch_of_frames_is_full_or_has_what_came(client):
         subscriber.receive_batch(8)
 
 
-@pytest.mark.parametrize("max_held", [0, 1])
+@pytest.mark.parametrize("max_held", [None, 1])
 def test_a_batch_can_have_the_newest_frame_of_each_stream(client, max_held):
     left, right = (client.create_stream(f"cam/{name}", NUMBER) for name in "lr")
     cameras = client.subscribe_all("cam/", max_held=max_held)

@@ -151,8 +151,12 @@ void StreamSet::CatchUp(std::optional<Frame>& frame) {
   if (found == members_.end()) return;
   StreamNews news;
   for (uint64_t left = (*found)->data_path().stats().pending; left > 0; --left) {
-    if (!(*found)->data_path().Look().can_receive) frame.reset();  // It has the only room.
-    if (!Poll(**found, news).ok() || !news.frame) break;
+    if (!Poll(**found, news).ok()) break;
+    if (!news.frame && frame && (*found)->found_full) {
+      frame.reset();  // It has the only room.
+      if (!Poll(**found, news).ok()) break;
+    }
+    if (!news.frame) break;
     frame = std::exchange(news.frame, std::nullopt);
   }
   lock.unlock();
