@@ -173,7 +173,7 @@ class SmallBudgetServiceTest : public ServiceFixture {
 TEST_F(SmallBudgetServiceTest, ACallerWaitsForItsOwnRequestsRatherThanUseUpItsBudget) {
   Server server = NewServer();
   Caller caller = NewCaller(1);
-  const auto worker = std::async(std::launch::async, [&] {
+  auto worker = std::async(std::launch::async, [&] {
     for (int index = 0; index < 100; ++index)
       Must(Must(server.Receive(kPatience)).Fail(absl::NotFoundError("seen")));
   });
@@ -182,6 +182,7 @@ TEST_F(SmallBudgetServiceTest, ACallerWaitsForItsOwnRequestsRatherThanUseUpItsBu
   for (int index = 0; index < 100; ++index)
     calls.push_back(SendStamped(caller, 1, {.timeout = kPatience}, 4 << 20));
   for (PendingReply& call : calls) EXPECT_ERROR(call.Get(), kNotFound, "seen");
+  worker.get();
   // Idle memory makes way for a request that needs most of the budget.
   EXPECT_OK(caller.Acquire(BytesLayout(56 << 20), kPatience));
 }

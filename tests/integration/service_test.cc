@@ -307,10 +307,11 @@ TEST_F(ServiceTest, ALoopWithNoTagsClearsItsDescriptorByCountingWorkers) {
 TEST_F(ServiceTest, PollingEndsAnswerEachOther) {
   Server server = NewServer({.spin = absl::Milliseconds(1)});
   Caller caller = Must(Connect().CreateCaller("model", {.spin = absl::Milliseconds(1)}));
-  const auto worker = std::async(std::launch::async, [&] {
+  auto worker = std::async(std::launch::async, [&] {
     for (int index = 0; index < 500; ++index) Answer(Must(server.Receive(kPatience)));
   });
   for (uint64_t stamp = 0; stamp < 500; ++stamp) ASSERT_EQ(CallStamped(caller, stamp), stamp + 1);
+  worker.get();
 }
 
 TEST_F(ServiceTest, AFrameItsCropsAndItsPartsGoAsRequestsWithNoCopy) {
