@@ -16,8 +16,8 @@ constexpr int kMostRings = 64;
 
 void Reader::Rewind(uint64_t first) const {
   if (first >= words_.admitted.load(std::memory_order_acquire)) return;
-  // This is the one time that a cursor falls. A publisher that misses it still keeps every frame
-  // from `admitted` on.
+  // This is the one time that a cursor falls. The publisher looks for that before each frame, so a
+  // lossless subscriber has no gap after the first that it takes.
   words_.first.store(first, std::memory_order_relaxed);
   words_.cursor.store(std::max(first, window().tail()), std::memory_order_release);
 }

@@ -143,6 +143,8 @@ const SubscriberEntry* Writer::Blocker() {
     const uint64_t cursor = entry.link->seat.Cursor();
     if (cursor < entry.WantedCursor(window_.head)) return &entry;
     until = std::min(until, std::min<uint64_t>(cursor, INT64_MAX) + entry.backlog - 1);
+    // It may yet fall, to the frames from before its admission.
+    if (cursor == entry.link->seat.words().admitted.load(std::memory_order_relaxed)) until = 0;
   }
   unblocked_until_ = until;
   return nullptr;

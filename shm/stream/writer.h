@@ -221,7 +221,7 @@ class Writer {
   uint32_t longest_window_;  // The depth, or the longest backlog.
   Board::Entry* next_entry_;
   std::vector<SubscriberEntry> subscribers_;
-  // Cursors only rise, so no lossless one holds up a head that is below this.
+  // A cursor that has moved only rises, so no lossless one holds up a head that is below this.
   uint64_t unblocked_until_ = 0;
   int64_t last_timestamp_ns_ = INT64_MIN;
   bool has_list_ = false;

@@ -133,6 +133,15 @@ TEST_F(ProtocolTest, ALosslessSeatBlocksThoughNoneDidWhenLastLookedAt) {
   EXPECT_NE(writer_.Blocker(), nullptr);
 }
 
+TEST_F(ProtocolTest, ALosslessSeatThatGoesBackBeforeItsAdmissionBlocksAtOnce) {
+  Publish(10);
+  const Reader reader = Admit(/*lossless=*/true);
+  EXPECT_EQ(writer_.Blocker(), nullptr);
+  reader.Rewind(1);
+  EXPECT_TRUE(writer_.MayBeBlocked());
+  EXPECT_NE(writer_.Blocker(), nullptr);
+}
+
 TEST_F(ProtocolTest, TheNextSlotIsAnnouncedAndTheWindowStaysWhole) {
   const Reader reader = Admit();
   for (int frame = 0; frame < 40; ++frame) {
