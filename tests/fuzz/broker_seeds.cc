@@ -87,7 +87,6 @@ constexpr const char* kScripts[] = {
 0 0 Admin.ListServices
 0 0 Admin.ListBuffers
 1 0 Broker.UpdateService hold: 1 channel: 1 drop: 2
-1 0 Broker.UpdateService hold: 1 channel: 1 forwards: 1
 2 0 Broker.UpdateService hold: 2 drop: [0, 1]
 1 0 Broker.UpdateService hold: 1 channel: 1 add { $BYTES count: 4 }
 1 0 Broker.UpdateService hold: 1 closing: true

@@ -1,5 +1,7 @@
 // What a service's messages cost, who pays, and who can see them.
 
+#include <fcntl.h>
+
 #include <deque>
 #include <future>
 #include <vector>

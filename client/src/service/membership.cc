@@ -10,6 +10,7 @@
 #include "client/src/stream/subscriber_control.h"
 #include "shm/os/interruption.h"
 #include "shm/status_macros.h"
+#include "shm/text.h"
 
 namespace tensorbroker::internal {
 

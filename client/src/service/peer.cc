@@ -6,6 +6,7 @@
 #include "client/src/service/membership.h"
 #include "shm/out_of_memory.h"
 #include "shm/status_macros.h"
+#include "shm/text.h"
 
 namespace tensorbroker::internal {
 

@@ -214,8 +214,8 @@ void ServerCore::Sleep(Lock& lock, Deadline deadline) {
   has_sleeper_ = fd_raised_ = false;
   sleeper_woke_.Notify();
   // The first event woke this worker and no other, so that caller must come first.
-  if (count != 0 && events[0].data.ptr != nullptr)
-    turn_ = std::ranges::find(boards_, events[0].data.ptr) - boards_.begin();
+  if (const void* const rang = count != 0 ? events[0].data.ptr : nullptr)
+    turn_ = std::ranges::find(boards_, rang) - boards_.begin();
 }
 
 void ServerCore::SetAsleep(bool asleep) {
