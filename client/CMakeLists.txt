@@ -5,7 +5,7 @@ add_library(tensorbroker_objects OBJECT
   src/memory/broker_storage.cc src/memory/cuda_memory.cc src/memory/dma_buf_memory.cc
   src/memory/dma_buf_syncs.cc src/memory/host_mapping.cc src/memory/kept_fd.cc
   src/memory/mapped_buffer.cc src/memory/memfd_memory.cc src/memory/shared_buffer.cc
-  src/memory/vulkan_memory.cc
+  src/memory/private_view.cc src/memory/vulkan_memory.cc
   src/patterns/prefix_subscriber.cc src/patterns/stream_set.cc src/patterns/stream_watch.cc
   src/patterns/time_join.cc
   src/service/assignment.cc src/service/call_slots.cc src/service/call_table.cc
@@ -23,7 +23,7 @@ add_library(tensorbroker_objects OBJECT
   src/stream/subscriber_data_path.cc src/stream/subscriber_news.cc src/stream/subscriber_room.cc
   src/stream/cargo.cc src/stream/forwarder.cc src/stream/notes.cc src/stream/pins.cc
   src/stream/publisher_linger.cc src/stream/story.cc src/stream/subscriber_cargo.cc
-  src/stream/shipment.cc src/stream/upstreams.cc)
+  src/stream/loan_arrays.cc src/stream/shipment.cc src/stream/upstreams.cc)
 tensorbroker_hide_symbols(tensorbroker_objects)
 target_include_directories(tensorbroker_objects PRIVATE include)
 target_link_libraries(tensorbroker_objects PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2)

@@ -5,6 +5,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(absl CONFIG REQUIRED)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET GLOBAL libnghttp2)
+# The archive, since the shared library would bring libjpeg into every client.
+find_library(TENSORBROKER_YUV_ARCHIVE libyuv.a REQUIRED)
 
 # A current Protobuf has a config of its own, which gRPC's loads. Debian's has none.
 find_package(Protobuf CONFIG QUIET)

@@ -34,7 +34,8 @@ function(tensorbroker_embed_client target)
     list(TRANSFORM ARGN PREPEND ${TENSORBROKER_PRIVATE_ARCHIVES}/)
     target_link_libraries(${target} PRIVATE ${ARGN})
   endif()
-  target_link_libraries(${target} PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2)
+  target_link_libraries(${target} PRIVATE tensorbroker_lite_proto PkgConfig::nghttp2
+                        ${TENSORBROKER_YUV_ARCHIVE})
   # Its threads and its fork handlers outlast a dlclose.
   target_link_options(${target} PRIVATE LINKER:-z,nodelete,--gc-sections)
 endfunction()

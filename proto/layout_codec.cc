@@ -5,6 +5,7 @@
 
 #include "layout_text.pb.h"
 #include "shm/format.h"
+#include "shm/layout/arithmetic.h"
 #include "shm/layout/validate.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -13,7 +14,7 @@ namespace tensorbroker {
 namespace {
 
 // Each C++ enum has its message's numbers, so a cast converts it and Layout::Create checks it.
-static_assert(static_cast<int>(DType::kUint4) == v1::DType_MAX);
+static_assert(static_cast<int>(internal::kLastDType) == v1::DType_MAX);
 static_assert(static_cast<int>(Axis::kC) == v1::Axis_MAX);
 static_assert(static_cast<int>(DeviceType::kCvu) == v1::DeviceType_MAX);
 static_assert(static_cast<int>(PixelFormat::kBggr16) == v1::PixelFormat_MAX);

@@ -11,8 +11,9 @@
 
 namespace tensorbroker {
 
-// Of a layout that goes to the daemon. With the rest of a call, it stays under gRPC's usual 4 MiB.
-inline constexpr size_t kMaxEncodedLayoutBytes = 3 << 20;
+// Of a layout that goes to the daemon. With the rest of a call, it stays under kMaxMessageBytes.
+inline constexpr size_t kMaxEncodedLayoutBytes = 11 << 20;
+inline constexpr size_t kMaxMessageBytes = 12 << 20;
 absl::Status CheckEncodedSize(size_t bytes);
 
 v1::Layout ToProto(const Layout& layout);

@@ -34,6 +34,12 @@ constexpr Numbered<DType> kDTypes[] = {
     {TB_DTYPE_FLOAT8_E5M2, DType::kFloat8E5M2},
     {TB_DTYPE_INT4, DType::kInt4},
     {TB_DTYPE_UINT4, DType::kUint4},
+    {TB_DTYPE_FLOAT8_E4M3_FNUZ, DType::kFloat8E4M3Fnuz},
+    {TB_DTYPE_FLOAT8_E5M2_FNUZ, DType::kFloat8E5M2Fnuz},
+    {TB_DTYPE_FLOAT8_E8M0, DType::kFloat8E8M0},
+    {TB_DTYPE_FLOAT6_E2M3, DType::kFloat6E2M3},
+    {TB_DTYPE_FLOAT6_E3M2, DType::kFloat6E3M2},
+    {TB_DTYPE_FLOAT4_E2M1, DType::kFloat4E2M1},
 };
 
 // These have the same numbers.

@@ -4,18 +4,16 @@ find_package(nlohmann_json 3.9 CONFIG REQUIRED)
 pkg_check_modules(jpeg REQUIRED IMPORTED_TARGET GLOBAL libjpeg)
 pkg_check_modules(png REQUIRED IMPORTED_TARGET GLOBAL libpng)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip>=1.6)
-find_library(TENSORBROKER_LIBYUV yuv REQUIRED)
 
 # Files to tensors and back. It needs no daemon.
 add_library(tensorbroker_files STATIC
   files/colour.cc files/elements.cc files/exif.cc files/input_file.cc files/jpeg.cc files/json.cc
   files/model_file.cc files/npy.cc files/npy_header.cc files/npz.cc files/output_file.cc
-  files/picture.cc files/pixels.cc files/png.cc files/safetensors.cc files/shards.cc
-  files/tensor_file.cc)
+  files/picture.cc files/pixels.cc files/png.cc files/safetensors.cc files/scales.cc
+  files/shards.cc files/tensor_file.cc)
 target_link_libraries(tensorbroker_files
   PUBLIC tensorbroker tensorbroker_shm
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::jpeg PkgConfig::png PkgConfig::zip
-          ${TENSORBROKER_LIBYUV})
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::jpeg PkgConfig::png PkgConfig::zip)
 
 # A new command is a function in a file of its own, and its flags in main.cc.
 add_executable(tbctl

@@ -1,6 +1,5 @@
 // load and save.
 
-#include <algorithm>
 #include <functional>
 
 #include "client/cli/commands.h"
@@ -29,6 +28,8 @@ absl::StatusOr<Client> ConnectToAllocate(Context context, uint64_t bytes) {
 
 absl::StatusOr<TensorSet> ReadIntoBroker(const Context& context, const LoadFlags& flags) {
   TB_ASSIGN_OR_RETURN(const ModelFile file, OpenModelFile(flags.path));
+  for (const std::string& name : file.texts)
+    Notice("the member " + Quote(name) + " is left out, since it is text");
   const uint64_t bytes = file.spec.buffers[0].size;
   TB_ASSIGN_OR_RETURN(const Client client, ConnectToAllocate(context, bytes));
   ProgressLine line("loading", bytes);
@@ -65,10 +66,6 @@ absl::Status Save(const Context& context, const SaveFlags& flags) {
   const LayoutSpec& spec = set.layout().spec();
   if (format == ModelFormat::kNpz && !spec.metadata.empty()) {
     Notice("the set's metadata is left out, since .npz has none; .safetensors keeps it");
-  }
-  if (!std::ranges::all_of(spec.tensors,
-                           [](const auto& each) { return each.quantization.empty(); })) {
-    Notice("the file has the stored values, without their scales and zero points");
   }
   if (context.json && !IsStandardOutput(flags.target.path)) {
     PrintLine(BindingJson(flags.name, set.generation(), set));

@@ -10,8 +10,8 @@ set(package ${PROJECT_BINARY_DIR}/python/tensorbroker)
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(tensorbroker_python NOMINSIZE NOSTRIP PROTECT_STACK NB_SUPPRESS_WARNINGS
-  src/arguments.cc src/buffer.cc src/client.cc src/cuda.cc src/dlpack.cc src/layout.cc
-  src/metadata.cc src/module.cc src/services.cc src/streams.cc src/tensors.cc)
+  src/arguments.cc src/buffer.cc src/client.cc src/cuda.cc src/dlpack.cc src/indexing.cc
+  src/layout.cc src/metadata.cc src/module.cc src/services.cc src/streams.cc src/tensors.cc)
 set_target_properties(tensorbroker_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 target_compile_options(tensorbroker_python PRIVATE ${our_options})

@@ -4,36 +4,59 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/intrusive/list.hpp>
+#include <cstdint>
 #include <mutex>
 #include <tuple>
 
+#include "shm/os/region.h"
 #include "shm/singleton.h"
 
 namespace tensorbroker::internal {
 
-namespace {
+struct ForkHandlers {
+  static ForkHandlers& Get() { return Singleton<ForkHandlers>(); }
 
-struct Cleanups {
+  void BeforeFork() {
+    mutex.lock();
+    copies.sort([](const ForkCopy& a, const ForkCopy& b) { return a.begin_ < b.begin_; });
+    for (auto next = copies.begin(); next != copies.end();) {
+      ForkCopy& first = *next;
+      std::byte* end = first.end_;
+      for (++next; next != copies.end() && next->begin_ < end; ++next)
+        end = std::max(end, next->end_);
+      first.copy_ = Pages::Allocate(end - first.begin_).value_or(Pages());
+      if (first.copy_.data() != nullptr) std::copy(first.begin_, end, first.copy_.data());
+    }
+  }
+
+  void InParent() {
+    for (ForkCopy& each : copies) each.copy_ = Pages();
+    mutex.unlock();
+  }
+
+  void InChild() {
+    for (const ForkCleanup& cleanup : cleanups) cleanup.Run();
+    for (ForkCopy& each : copies) {
+      if (each.copy_.data() != nullptr) each.copy_.MoveTo(each.begin_).IgnoreError();
+    }
+    cleanups.clear();
+    copies.clear();
+    mutex.unlock();
+  }
+
   std::mutex mutex;
-  boost::intrusive::list<ForkCleanup> list;
+  boost::intrusive::list<ForkCleanup> cleanups;
+  boost::intrusive::list<ForkCopy> copies;
 };
 
-Cleanups& AllCleanups() { return Singleton<Cleanups>(); }
-
-void BeforeFork() { AllCleanups().mutex.lock(); }
-
-void InParent() { AllCleanups().mutex.unlock(); }
-
-void InChild() {
-  Cleanups& cleanups = AllCleanups();
-  for (const ForkCleanup& cleanup : cleanups.list) cleanup.Run();
-  cleanups.list.clear();
-  cleanups.mutex.unlock();
-}
+namespace {
 
 // As the library loads, so that no fork can come between a first call and this.
-[[maybe_unused]] const int kHandlersInstalled = pthread_atfork(BeforeFork, InParent, InChild);
+[[maybe_unused]] const int kHandlersInstalled =
+    pthread_atfork([] { ForkHandlers::Get().BeforeFork(); }, [] { ForkHandlers::Get().InParent(); },
+                   [] { ForkHandlers::Get().InChild(); });
 
 }  // namespace
 
@@ -48,14 +71,30 @@ ForkCleanup::ForkCleanup(void* address, size_t size)
       }) {}
 
 ForkCleanup::ForkCleanup(std::function<void()> run) : run_(std::move(run)) {
-  const std::lock_guard lock(AllCleanups().mutex);
-  AllCleanups().list.push_back(*this);
+  ForkHandlers& handlers = ForkHandlers::Get();
+  const std::lock_guard lock(handlers.mutex);
+  handlers.cleanups.push_back(*this);
 }
 
 ForkCleanup::~ForkCleanup() {
-  Cleanups& cleanups = AllCleanups();
-  const std::lock_guard lock(cleanups.mutex);
-  cleanups.list.erase(cleanups.list.iterator_to(*this));
+  ForkHandlers& handlers = ForkHandlers::Get();
+  const std::lock_guard lock(handlers.mutex);
+  handlers.cleanups.erase(handlers.cleanups.iterator_to(*this));
+}
+
+ForkCopy::ForkCopy(std::byte* start, size_t size)
+    : begin_(start - reinterpret_cast<uintptr_t>(start) % RoundToPages(1)),
+      end_(begin_ + RoundToPages(start + size - begin_)) {
+  ForkHandlers& handlers = ForkHandlers::Get();
+  const std::lock_guard lock(handlers.mutex);
+  handlers.copies.push_back(*this);
+}
+
+ForkCopy::~ForkCopy() {
+  if (creator_.is_ancestor()) return;
+  ForkHandlers& handlers = ForkHandlers::Get();
+  const std::lock_guard lock(handlers.mutex);
+  handlers.copies.erase(handlers.copies.iterator_to(*this));
 }
 
 }  // namespace tensorbroker::internal

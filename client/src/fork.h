@@ -16,6 +16,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "shm/os/pages.h"
 #include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
@@ -43,6 +44,25 @@ class ForkCleanup : public boost::intrusive::list_base_hook<
 
  private:
   const std::function<void()> run_;
+};
+
+// While it lives, a forked child gets a copy of some bytes of a mapping that is MADV_DONTFORK, at
+// their own address. The parent makes that copy as it forks, when they cannot yet have been reused.
+class ForkCopy : public boost::intrusive::list_base_hook<
+                     boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+ public:
+  ForkCopy(std::byte* start, size_t size);
+  ForkCopy(const ForkCopy&) = delete;
+  ForkCopy& operator=(const ForkCopy&) = delete;
+  ~ForkCopy();
+
+ private:
+  friend struct ForkHandlers;
+
+  const Creator creator_;
+  std::byte* const begin_;  // Of its first page.
+  std::byte* const end_;
+  Pages copy_;  // During a fork. It includes the later ranges that overlap this one.
 };
 
 }  // namespace tensorbroker::internal

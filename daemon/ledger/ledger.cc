@@ -86,6 +86,7 @@ HoldKey Ledger::AddAbsentClient(v1::Process process, bool lingering) {
 }
 
 void Ledger::Disconnect(ClientId client) {
+  PassOnTickets(client);
   for (const HoldKey key : records_.HoldsOf(client)) DropHold(key);
   if (const v1::HoldWatermark* watermark = Find(tables().watermarks, client)) Erase(*watermark);
   Erase(tables().clients.at(client));

@@ -251,6 +251,8 @@ class Ledger {
   v1::HoldRecord NewHold(HoldKey key) const;
   void PutHandle(HoldKey key, ViewId view, v1::Access access, uint64_t generation);
   void DropHold(HoldKey key);
+  // Those that it keeps go to another connection of its process, or else start to run out.
+  void PassOnTickets(ClientId leaver);
   void PutObjects(NewObjects objects);
   static absl::StatusOr<v1::ViewRecord> DraftView(uid_t payer, const Layout& layout);
   // Whether `payer` may have the daemon keep this many more bytes of layouts.

@@ -24,7 +24,10 @@ struct Soundness {
   bool Of(const v1::HoldWatermark& watermark) const {
     return tables.clients.contains(watermark.client());
   }
-  bool Of(const v1::TicketRecord& ticket) const { return tables.views.contains(ticket.view()); }
+  bool Of(const v1::TicketRecord& ticket) const {
+    return tables.views.contains(ticket.view()) &&
+           (ticket.keeper() == 0 || tables.clients.contains(ticket.keeper()));
+  }
   bool Of(const v1::NameRecord& name) const { return tables.views.contains(name.view()); }
 
   bool Of(const v1::ViewRecord& view) const {

@@ -14,6 +14,7 @@
 namespace tensorbroker::daemon {
 namespace {
 
+constexpr int64_t kNeverExpires = INT64_MAX;
 constexpr uint64_t kMaxTicketMillis = uint64_t{24} * 60 * 60 * 1000;
 
 absl::Status CheckAccess(v1::Access access) {
@@ -100,7 +101,12 @@ absl::Status Ledger::Share(ClientId client, const v1::ShareRequest& request, std
   ticket.set_access(request.access());
   ticket.set_owner(uid);
   ticket.set_since(Now());
-  ticket.set_expires(ticket.since() + static_cast<int64_t>(request.lifetime_ms()) * 1'000'000);
+  const int64_t lifetime = static_cast<int64_t>(request.lifetime_ms()) * 1'000'000;
+  ticket.set_expires(request.while_connected() ? kNeverExpires : ticket.since() + lifetime);
+  if (request.while_connected()) {
+    ticket.set_keeper(client);
+    ticket.set_grace(lifetime);
+  }
   Put(std::move(ticket));
   return absl::OkStatus();
 }
@@ -125,6 +131,27 @@ void Ledger::ExpireTickets() {
   const auto& expiries = records_.expiries();
   for (const int64_t now = Now(); !expiries.empty() && expiries.begin()->first <= now;) {
     Erase(tables().tickets.at(expiries.begin()->second));
+  }
+}
+
+void Ledger::PassOnTickets(ClientId leaver) {
+  std::vector<v1::TicketRecord> kept;
+  const auto& expiries = records_.expiries();
+  for (auto next = expiries.lower_bound({kNeverExpires, ""}); next != expiries.end(); ++next) {
+    const v1::TicketRecord& ticket = tables().tickets.at(next->second);
+    if (ticket.keeper() == leaver) kept.push_back(ticket);
+  }
+  if (kept.empty()) return;
+  const v1::Process& process = ProcessOf(leaver);
+  const auto heir = std::ranges::find_if(tables().clients, [&](const auto& entry) {
+    const v1::ClientRecord& other = entry.second;
+    return other.id() != leaver && !other.absent() && process.pid() != 0 &&
+           other.process().pid() == process.pid() && other.process().uid() == process.uid();
+  });
+  for (v1::TicketRecord& ticket : kept) {
+    ticket.set_keeper(heir != tables().clients.end() ? heir->first : 0);
+    if (ticket.keeper() == 0) ticket.set_expires(Now() + ticket.grace());
+    Put(std::move(ticket));
   }
 }
 

@@ -10,12 +10,12 @@
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/server_posix.h"
+#include "proto/layout_codec.h"
 #include "proto/wire.h"
 
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr int kMaxRequestBytes = 4 << 20;  // A layout has at most 3 MiB.
 constexpr size_t kMaxBufferedBytes = 256 << 20;
 constexpr int kMaxThreads = 32;
 // For tools such as grpcurl, and for clients that are reconnecting.
@@ -45,7 +45,7 @@ GrpcServer::~GrpcServer() {
 absl::Status GrpcServer::Start(grpc::ServerBuilder& builder, EventLoop& loop, UniqueFd listener) {
   builder.RegisterService(&health_);
   queue_ = builder.AddCompletionQueue();
-  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(kMaxBufferedBytes).SetMaxThreads(kMaxThreads));
   // Twice the calls that may wait, so that a client's Release always gets through.

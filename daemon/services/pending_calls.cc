@@ -9,7 +9,7 @@
 namespace tensorbroker::daemon {
 namespace {
 
-constexpr size_t kMaxPendingBytes = 16 << 20;
+constexpr size_t kMaxPendingBytes = 32 << 20;
 
 }  // namespace
 

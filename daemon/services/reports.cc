@@ -84,7 +84,7 @@ class HolderWalk {
   const Tables& tables_;
   std::map<ObjectId, v1::BufferInfo>& infos_;
   bool with_layouts_;
-  size_t layout_room_ = kMaxEncodedLayoutBytes;  // So that any gRPC client takes the answer.
+  size_t layout_room_ = 3 << 20;  // So that any gRPC client takes the answer.
   std::set<ViewId> shown_;
 };
 

@@ -10,7 +10,9 @@ namespace tensorbroker::internal {
 
 Dims UnitShape(DType dtype, DimSpan shape) {
   Dims units(shape.begin(), shape.end());
-  if (IsPacked(dtype) && !units.empty()) units.back() -= units.back() / 2;
+  if (IsPacked(dtype) && !units.empty())
+    units.back() =
+        PackedBytes(dtype, shape.back()) + (shape.back() % GroupSize(dtype) != 0 ? 1 : 0);
   return units;
 }
 
@@ -55,8 +57,8 @@ uint64_t SpannedBytes(DType dtype, DimSpan shape, DimSpan strides) {
 uint64_t ByteOffset(DType dtype, DimSpan index, DimSpan strides) {
   uint64_t offset = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) {
-    const bool halved = IsPacked(dtype) && axis + 1 == index.size();
-    const int64_t units = halved ? index[axis] / 2 : index[axis];
+    const bool packed = IsPacked(dtype) && axis + 1 == index.size();
+    const int64_t units = packed ? PackedBytes(dtype, index[axis]) : index[axis];
     offset = SaturatingAdd(offset, SaturatingMultiply(units, strides[axis]));
   }
   return offset;
@@ -87,6 +89,10 @@ absl::Status CheckShape(DType dtype, DimSpan shape) {
     if (extent < 0) return Invalid("shape %s has a negative extent", FormatDims(shape));
     extents.push_back(std::max<int64_t>(extent, 1));
   }
+  if (GroupSize(dtype) == 4 && (shape.empty() || shape.back() % 4 != 0)) {
+    return Invalid("the last axis of %s must be a multiple of 4, which fills three bytes",
+                   FormatType(dtype, shape));
+  }
   if (DenseBytes(dtype, extents) > kMaxBufferBytes) {
     return Invalid("shape %s overflows the limit of %d bytes", FormatType(dtype, shape),
                    kMaxBufferBytes);
@@ -106,8 +112,9 @@ absl::Status CheckStrides(DType dtype, DimSpan shape, DimSpan strides) {
     }
   }
   if (IsPacked(dtype) && !strides.empty() && strides.back() != 1) {
-    return Invalid("strides %s must end in 1, since a 4-bit type is packed along its last axis",
-                   FormatDims(strides));
+    return Invalid(
+        "strides %s must end in 1, since a type of under 8 bits is packed along its last axis",
+        FormatDims(strides));
   }
   return absl::OkStatus();
 }

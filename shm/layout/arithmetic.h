@@ -32,9 +32,21 @@ inline uint64_t RoundUpTo(uint64_t value, uint64_t multiple) {
   return SaturatingAdd(value, (multiple - value % multiple) % multiple);
 }
 
-inline bool IsPacked(DType dtype) { return dtype == DType::kInt4 || dtype == DType::kUint4; }
+inline constexpr DType kLastDType = DType::kFloat4E2M1;
 
-// Bytes in the smallest thing that has an address: an element, or a pair of 4-bit ones.
+// How many elements in a row first make whole bytes.
+inline int GroupSize(DType dtype) {
+  if (dtype == DType::kFloat6E2M3 || dtype == DType::kFloat6E3M2) return 4;
+  return dtype == DType::kInt4 || dtype == DType::kUint4 || dtype == DType::kFloat4E2M1 ? 2 : 1;
+}
+inline bool IsPacked(DType dtype) { return GroupSize(dtype) > 1; }
+
+// The whole bytes that the first `count` elements of a packed type's row fill.
+inline int64_t PackedBytes(DType dtype, int64_t count) {
+  return count / 8 * BitsOf(dtype) + count % 8 * BitsOf(dtype) / 8;
+}
+
+// Bytes in the smallest thing that has an address: an element, or a byte of packed ones.
 inline int64_t UnitBytes(DType dtype) { return (BitsOf(dtype) + 7) / 8; }
 
 // `shape` counted in those units.

@@ -39,8 +39,14 @@ constexpr DTypeRow kDTypeRows[] = {
     {8, "float8_e5m2", {"f8e5m2", "fp8_e5m2"}},
     {4, "int4", {"i4", "s4"}},
     {4, "uint4", {"u4"}},
+    {8, "float8_e4m3fnuz"},
+    {8, "float8_e5m2fnuz"},
+    {8, "float8_e8m0fnu", {"f8e8m0", "float8_e8m0"}},
+    {6, "float6_e2m3fn"},
+    {6, "float6_e3m2fn"},
+    {4, "float4_e2m1fn", {"f4e2m1", "fp4"}},
 };
-static_assert(std::size(kDTypeRows) == static_cast<size_t>(DType::kUint4) + 1);
+static_assert(std::size(kDTypeRows) == static_cast<size_t>(internal::kLastDType) + 1);
 
 const DTypeRow& RowOf(DType dtype) {
   const auto index = static_cast<size_t>(dtype);

@@ -20,6 +20,8 @@ struct PlaneInfo {
 };
 
 struct PixelFormatInfo {
+  bool is_mosaic() const { return format >= PixelFormat::kRggb8; }
+
   PixelFormat format;
   DType dtype;
   std::string_view name;

@@ -33,8 +33,9 @@ absl::Status CheckPadding(const TensorSpec& tensor) {
       }
     }
   }
-  if (IsPacked(tensor.dtype) && tensor.padding.back().before % 2 != 0) {
-    return Invalid("padding before the last axis of a 4-bit type must be even, and is %d",
+  if (IsPacked(tensor.dtype) && tensor.padding.back().before % GroupSize(tensor.dtype) != 0) {
+    return Invalid("padding before the last axis of %s must be a multiple of %d, and is %d",
+                   std::string(DTypeName(tensor.dtype)), GroupSize(tensor.dtype),
                    tensor.padding.back().before);
   }
   return Annotate(CheckShape(tensor.dtype, PaddedShape(tensor)), "padding");

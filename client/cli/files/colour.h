@@ -13,8 +13,7 @@ namespace tensorbroker::cli {
 // channels are taken as they are.
 absl::StatusOr<Pixels> PixelsOfTensor(const Tensor& tensor);
 
-// `picture` has an ImageTag. That does not say which YUV it is, so it is taken as GStreamer takes
-// it: in the limited range, and as BT.709 if it has over 576 rows, else BT.601.
+// `picture` has an ImageTag. See ConvertColour.
 absl::StatusOr<Pixels> PixelsOfPicture(const TensorSet& picture);
 
 }  // namespace tensorbroker::cli

@@ -41,7 +41,7 @@ class JsonGuard final : public json::json_sax_t {
 
  private:
   static constexpr size_t kMaxDepth = 16;
-  static constexpr size_t kMaxValues = 32 * kMaxTensors;
+  static constexpr size_t kMaxValues = 16 * kMaxTensors;
 
   bool Stop(absl::Status why) {
     status_ = std::move(why);

@@ -11,8 +11,8 @@
 
 namespace tensorbroker::cli {
 
-// Of a header or an index. One with 16,384 long names and 1 MiB of metadata has about 5 MiB.
-inline constexpr size_t kMaxJsonBytes = 16 << 20;
+// Of a header or an index. One with 65,536 long names and 1 MiB of metadata has about 15 MiB.
+inline constexpr size_t kMaxJsonBytes = 32 << 20;
 
 // An object. It refuses a key that is repeated, and more values or depth than a model has.
 absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text);

@@ -27,8 +27,9 @@ struct ModelFile {
   // Fills memory of just one tensor's size with its elements.
   using Reader = std::function<absl::Status(absl::Span<char>, Progress)>;
 
-  LayoutSpec spec;              // Dense tensors with names, in the file's order.
-  std::vector<Reader> readers;  // One for each.
+  LayoutSpec spec;                 // Dense tensors with names, in the file's order.
+  std::vector<Reader> readers;     // One for each.
+  std::vector<std::string> texts;  // The names of members that are left out, since they are text.
 };
 
 // `path` may also be the index of shards, or a folder that has one model. `spec` is completed.

@@ -38,6 +38,10 @@ absl::Status SetType(std::string_view descr, NpyHeader& header) {
     if (name == code) header.dtype = dtype;
   }
   if (header.dtype != DType::kUnknown) return absl::OkStatus();
+  if (code.starts_with('U') || code.starts_with('S')) {
+    return absl::UnimplementedError(
+        absl::StrCat("its dtype ", Quote(descr), " is text, and a tensor holds numbers"));
+  }
   if (code.starts_with('O')) {
     return absl::InvalidArgumentError(
         "it holds pickled Python objects; save an array of numbers, such as a.astype('float32')");

@@ -24,6 +24,7 @@ struct NpyHeader {
   size_t size = 0;       // In bytes; the elements follow.
 };
 
+// UNIMPLEMENTED for an array of text.
 absl::StatusOr<NpyHeader> ParseNpyHeader(std::string_view file);
 
 // For elements in C order and this machine's byte order. Fails if NumPy has no such type.

@@ -7,10 +7,13 @@
 #include <memory>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "client/cli/files/elements.h"
+#include "client/cli/files/json.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/npy_header.h"
+#include "client/cli/files/scales.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -91,12 +94,33 @@ absl::Status AddMember(const Archive& archive, const zip_stat_t& entry, ModelFil
   TB_ASSIGN_OR_RETURN(const Member member, Member::Open(archive, entry.index));
   std::string start(std::min<uint64_t>(entry.size, kMaxMemberHeaderBytes), '\0');
   TB_RETURN_IF_ERROR(member.Read(absl::MakeSpan(start)));
-  TB_ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(start));
+  const absl::StatusOr<NpyHeader> parsed = ParseNpyHeader(start);
+  if (absl::IsUnimplemented(parsed.status())) {
+    model.texts.emplace_back(name);
+    return absl::OkStatus();
+  }
+  TB_ASSIGN_OR_RETURN(const NpyHeader header, parsed);
   TB_RETURN_IF_ERROR(CheckNpySize(header, entry.size - header.size));
   model.spec.tensors.push_back(
       {.dtype = header.dtype, .shape = header.shape, .name = std::string(name)});
   model.readers.emplace_back(std::bind_front(ReadMember, archive, entry.index, header));
   return absl::OkStatus();
+}
+
+// Takes the member that has them, if there is one, out of the model.
+absl::Status ReadScales(ModelFile& model) {
+  std::vector<TensorSpec>& tensors = model.spec.tensors;
+  const auto member = std::ranges::find(tensors, kScalesKey, &TensorSpec::name);
+  if (member == tensors.end()) return absl::OkStatus();
+  const auto reader = model.readers.begin() + (member - tensors.begin());
+  const uint64_t size = internal::DenseBytes(member->dtype, member->shape);
+  if (size > kMaxJsonBytes)
+    return Invalid("its scales take %d bytes, and the limit is %d", size, kMaxJsonBytes);
+  std::string text(size, '\0');
+  TB_RETURN_IF_ERROR((*reader)(absl::MakeSpan(text), [](uint64_t) { return absl::OkStatus(); }));
+  tensors.erase(member);
+  model.readers.erase(reader);
+  return ApplyScales(text, absl::MakeSpan(tensors));
 }
 
 // Passes on libzip's progress, and stops it at an error.
@@ -136,7 +160,7 @@ absl::StatusOr<ModelFile> OpenNpz(InputFile file) {
 
   ModelFile model;
   const zip_int64_t count = zip_get_num_entries(opened, 0);
-  if (std::cmp_greater(count, kMaxTensors)) {
+  if (std::cmp_greater(count, kMaxTensors + 1)) {
     return Invalid("it has %d members, and a set has at most %d tensors", count, kMaxTensors);
   }
   for (zip_int64_t index = 0; index < count; ++index) {
@@ -148,6 +172,7 @@ absl::StatusOr<ModelFile> OpenNpz(InputFile file) {
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;  // Archivers add these.
     TB_RETURN_IF_ERROR(Annotate(AddMember(archive, entry, model), "member " + Quote(name)));
   }
+  TB_RETURN_IF_ERROR(ReadScales(model));
   return model;
 }
 
@@ -155,6 +180,13 @@ absl::Status WriteNpz(absl::Span<const NamedTensor> tensors, const OutputFile& f
                       Progress progress) {
   if (file.draft().empty()) return Invalid("a .npz needs a file; a pipe can take .safetensors");
   // libzip reads these, and reports to that, only when it closes.
+  std::string scales = FormatScales(tensors);
+  std::vector<NamedTensor> members(tensors.begin(), tensors.end());
+  if (!scales.empty()) {
+    TB_ASSIGN_OR_RETURN(Tensor bytes, Tensor::Wrap({DType::kUint8, {std::ssize(scales)}},
+                                                   {.data = scales.data(), .size = scales.size()}));
+    members.push_back({kScalesKey, std::move(bytes)});
+  }
   std::deque<std::pair<std::string, DenseElements>> contents;
   ZipProgress report{progress};
   int code = 0;
@@ -165,7 +197,7 @@ absl::Status WriteNpz(absl::Span<const NamedTensor> tensors, const OutputFile& f
     return absl::DataLossError(std::string("cannot write it: ") + zip_strerror(archive.get()));
   };
 
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor] : members) {
     absl::StatusOr<std::string> header = FormatNpyHeader(tensor.dtype(), tensor.shape());
     if (!header.ok()) {
       return Invalid("tensor %s is %s, which NumPy lacks; try .safetensors", Quote(name),

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/files/elements.h"
 #include "client/cli/files/json.h"
+#include "client/cli/files/scales.h"
 #include "shm/layout/arithmetic.h"
 #include "shm/status_macros.h"
 #include "shm/text.h"
@@ -27,12 +28,28 @@ constexpr size_t kLengthBytes = 8;
 constexpr char kMetadataKey[] = "__metadata__";
 
 constexpr std::pair<std::string_view, DType> kSafetensorsTypes[] = {
-    {"BOOL", DType::kBool},          {"U8", DType::kUint8},      {"I8", DType::kInt8},
-    {"U16", DType::kUint16},         {"I16", DType::kInt16},     {"U32", DType::kUint32},
-    {"I32", DType::kInt32},          {"U64", DType::kUint64},    {"I64", DType::kInt64},
-    {"F16", DType::kFloat16},        {"BF16", DType::kBfloat16}, {"F32", DType::kFloat32},
-    {"F64", DType::kFloat64},        {"C64", DType::kComplex64}, {"F8_E4M3", DType::kFloat8E4M3},
+    {"BOOL", DType::kBool},
+    {"U8", DType::kUint8},
+    {"I8", DType::kInt8},
+    {"U16", DType::kUint16},
+    {"I16", DType::kInt16},
+    {"U32", DType::kUint32},
+    {"I32", DType::kInt32},
+    {"U64", DType::kUint64},
+    {"I64", DType::kInt64},
+    {"F16", DType::kFloat16},
+    {"BF16", DType::kBfloat16},
+    {"F32", DType::kFloat32},
+    {"F64", DType::kFloat64},
+    {"C64", DType::kComplex64},
+    {"F8_E4M3", DType::kFloat8E4M3},
     {"F8_E5M2", DType::kFloat8E5M2},
+    {"F8_E4M3FNUZ", DType::kFloat8E4M3Fnuz},
+    {"F8_E5M2FNUZ", DType::kFloat8E5M2Fnuz},
+    {"F8_E8M0", DType::kFloat8E8M0},
+    {"F6_E2M3", DType::kFloat6E2M3},
+    {"F6_E3M2", DType::kFloat6E3M2},
+    {"F4", DType::kFloat4E2M1},
 };
 
 // One tensor of the header. The range is counted from the header's end.
@@ -92,6 +109,13 @@ absl::StatusOr<DType> StoredType(const json& entry) {
   return Invalid("no tensor here has the dtype %s; convert it", Quote(name->get<std::string>()));
 }
 
+// The file packs all the elements together, and a tensor starts each row on a new byte.
+absl::Status CheckRowsFillBytes(DType dtype, internal::DimSpan shape) {
+  if ((shape.empty() ? 1 : shape.back()) % internal::GroupSize(dtype) == 0) return absl::OkStatus();
+  return Invalid("the rows of %s end within a byte; reshape it",
+                 internal::FormatType(dtype, shape));
+}
+
 absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const json& entry) {
   if (name.empty()) return Invalid("it needs a name");
   TensorSpec spec = {.name = name};
@@ -99,8 +123,8 @@ absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const json& en
   TB_ASSIGN_OR_RETURN(spec.shape, WholeNumbers(entry, "shape"));
   TB_RETURN_IF_ERROR(internal::CheckShape(spec.dtype, spec.shape));
   TB_ASSIGN_OR_RETURN(const std::vector<int64_t> range, WholeNumbers(entry, "data_offsets"));
-  const auto size =
-      static_cast<int64_t>(internal::ElementCount(spec.shape) * (BitsOf(spec.dtype) / 8));
+  TB_RETURN_IF_ERROR(CheckRowsFillBytes(spec.dtype, spec.shape));
+  const auto size = static_cast<int64_t>(internal::DenseBytes(spec.dtype, spec.shape));
   if (range.size() != 2) return Invalid("its data_offsets are not a start and an end");
   if (range[1] - range[0] != size) {
     return Invalid("%s takes %d bytes, and its data_offsets are %s",
@@ -158,6 +182,8 @@ absl::StatusOr<std::string> FormatHeader(absl::Span<const NamedTensor> tensors,
                                          const SetMetadata& metadata) {
   json header = json::object();
   for (const auto& [key, value] : metadata) header[kMetadataKey][key] = value;
+  if (const std::string scales = FormatScales(tensors); !scales.empty())
+    header[kMetadataKey][kScalesKey] = scales;
   uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     const auto* const type =
@@ -166,6 +192,8 @@ absl::StatusOr<std::string> FormatHeader(absl::Span<const NamedTensor> tensors,
       return Invalid("tensor %s is %s, which safetensors lacks", Quote(name),
                      std::string(DTypeName(tensor.dtype())));
     }
+    TB_RETURN_IF_ERROR(
+        Annotate(CheckRowsFillBytes(tensor.dtype(), tensor.shape()), "tensor " + Quote(name)));
     if (name == kMetadataKey) return Invalid("safetensors reserves the name %s", kMetadataKey);
     header[name] = {{"dtype", std::string(type->first)},
                     {"shape", tensor.spec().shape},
@@ -207,6 +235,8 @@ absl::StatusOr<ModelFile> OpenSafetensors(InputFile file) {
     model.spec.tensors.push_back(std::move(tensor.spec));
     model.readers.push_back(ReaderAt(shared, data_start + tensor.begin));
   }
+  if (const auto scales = model.spec.metadata.extract(kScalesKey))
+    TB_RETURN_IF_ERROR(ApplyScales(scales.mapped(), absl::MakeSpan(model.spec.tensors)));
   return model;
 }
 

@@ -20,6 +20,11 @@ namespace tensorbroker {
 struct DlpackOptions {
   // Tells the consumer that the tensor is a copy which was made for it, and is nobody else's.
   bool is_copy = false;
+  // Promises that the consumer never writes. Read-only memory is then exported as it is, with the
+  // read-only flag, and so a dma-buf is not copied.
+  bool never_written = false;
+  // Not API; see Mapping::KeepForArray.
+  bool keep_for_array = false;
   // Exports shared memory as a CUDA tensor, as GetCudaPointer does. CUDA memory always is one.
   bool on_gpu = false;
   // The CUDA stream that the consumer works on. After the deleter is called, a CUDA tensor stays
@@ -28,18 +33,19 @@ struct DlpackOptions {
   std::optional<CudaStream> stream = CudaStream{};
 };
 
-// FAILED_PRECONDITION if DLPack cannot describe `tensor`: it has a 4-bit type, is tiled, or has a
-// stride that is not a whole number of elements.
+// FAILED_PRECONDITION if DLPack cannot describe `tensor`: it has a 4-bit integer type, is tiled,
+// or has a stride that is not a whole number of elements. A float of under 8 bits goes in lanes, as
+// torch's float4_e2m1fn_x2 does, so each row must have whole bytes.
 TENSORBROKER_EXPORT absl::Status CheckDlpack(const Tensor& tensor);
 
-// Exports `tensor` as a DLPack 1.1 CPU or CUDA tensor, flagged read-only unless `tensor` is
-// writable. The result owns a mapping, so this blocks as Map does. The memory stays valid until the
-// caller or the consumer calls the result's deleter: once, on any thread.
+// Exports `tensor` as a DLPack 1.1 CPU or CUDA tensor. Consumers such as torch ignore the read-only
+// flag, so the CPU gets read-only memory through MapCopyOnWrite. A GPU gets it with the flag, and a
+// kernel that writes it fails. The result owns a mapping, so this blocks as Map does. The memory
+// stays valid until the caller or the consumer calls the result's deleter: once, on any thread.
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
     const Tensor& tensor, const DlpackOptions& options = {});
 
-// The same for a consumer from before DLPack 1.0. It cannot be told that the tensor is read-only,
-// and a write to such a tensor may fault.
+// The same for a consumer from before DLPack 1.0, which has no flags.
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(
     const Tensor& tensor, const DlpackOptions& options = {});
 

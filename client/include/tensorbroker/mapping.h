@@ -51,6 +51,11 @@ class TENSORBROKER_EXPORT Mapping {
   // Ends the access as the destructor does, but reports a failure, such as of a cache sync.
   absl::Status Unmap();
 
+  // Not API; for languages whose arrays outlive their use. The bytes may move. They then stay right
+  // in a forked child, and a write after their loan has been sent reaches nobody else. No other
+  // thread may be using that loan.
+  absl::Status KeepForArray();
+
  private:
   friend class Tensor;
   friend class TensorSet;

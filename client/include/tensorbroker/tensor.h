@@ -115,13 +115,19 @@ class TENSORBROKER_EXPORT Tensor {
   absl::StatusOr<TensorMapping> Map(MapMode mode) const;
   absl::StatusOr<TensorMapping> MapPatch(const Patch& patch, MapMode mode) const;
 
+  // A writable mapping, even of read-only memory, whose writes nobody else sees. A page of shared
+  // memory is copied only when it is first written. A small frame, and any other memory that the
+  // CPU can map, is copied at once. Before Linux 5.13, and for a small buffer, it may ask the
+  // daemon.
+  absl::StatusOr<TensorMapping> MapCopyOnWrite() const;
+
   // For a device or its SDK; only the daemon's memory. Export waits for fences as Map does, but
   // maps and syncs nothing.
 
   absl::StatusOr<ExportedTensor> Export(MapMode mode) const;
   absl::StatusOr<SharedBuffer> shared_buffer() const;
 
-  // Views. On the last axis of a 4-bit type, they start at an even index and have a step of 1.
+  // Views. On the last axis of a type of under 8 bits, they start on a byte and have a step of 1.
 
   absl::StatusOr<Tensor> View(const Patch& patch) const;
 
@@ -177,7 +183,8 @@ class TENSORBROKER_EXPORT Tensor {
   // Sharing, for the daemon's memory; see Frame for a stream's. These calls block on the daemon.
   // The receiver gets this view, but can reach its whole buffer.
 
-  // A ticket, which one Client::Redeem turns into this tensor within `lifetime`.
+  // A ticket, which one Client::Redeem turns into this tensor within `lifetime`. That is at most 24
+  // hours, or else infinite: as long as this process has a connection to the daemon, and 60 s more.
   absl::StatusOr<std::string> Share(Access access = Access::kRead,
                                     absl::Duration lifetime = absl::Seconds(60)) const;
 

@@ -41,6 +41,10 @@ class TENSORBROKER_EXPORT TimeJoin {
   // are.
   absl::StatusOr<std::vector<Frame>> Receive(absl::Duration timeout);
 
+  // For an event loop: Subscriber::fd of the one that Receive needs a frame from next. Ask again
+  // after each Receive.
+  int fd();
+
   // How many frames it has received and dropped without a match.
   uint64_t unmatched() const;
 

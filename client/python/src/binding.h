@@ -94,6 +94,8 @@ struct Handle {
 
   T value;
   nb::object home;
+  nb::object kept =
+      {};  // A mapping for an array that refers only to this object. It outlasts close.
 };
 
 using PyTensor = Handle<Tensor>;
@@ -159,7 +161,7 @@ auto TryToSpend(PyLoan& from, const Send& send) {
   Loan loan = *std::exchange(from.loan, std::nullopt);
   auto result = send(std::move(loan));
   // NOLINTNEXTLINE(bugprone-use-after-move)
-  if (!result.ok()) from = ToLoan(std::move(loan), from.home);
+  if (!result.ok()) from.value = from.loan.emplace(std::move(loan));
   return result;
 }
 
@@ -189,7 +191,9 @@ auto ReceiveOrNone(const Receive& receive, const Interrupter* interrupter) {
              : std::optional(OrRaise(std::move(result)));
 }
 
-// The tensor that an array is made of: a Tensor, or the only tensor or plane of a TensorSet.
+// Whether a set has only one tensor or plane, and so can be an array.
+bool IsOneArray(const TensorSet& set);
+// The tensor that an array is made of: a Tensor, or that one of a TensorSet.
 Tensor ArraySource(nb::handle self);
 
 // The bytes of a NumPy array, borrowed, if they can be copied into a tensor as they are. This saves
@@ -202,14 +206,13 @@ class DenseArray {
   ~DenseArray() { PyBuffer_Release(&view_); }
 
   // Empty if they cannot.
-  const Layout& layout() const { return layout_; }
+  Layout layout() const;
   size_t size() const { return view_.len; }
   // False if the CPU cannot simply write the loan. It needs no GIL.
   bool CopyTo(const Loan& loan) const;
 
  private:
   Py_buffer view_ = {};
-  Layout layout_;
 };
 
 // What a `forward` was given: one frame or view, or a list of parts.
@@ -228,6 +231,8 @@ struct Forwarded {
 // The array protocols, for Tensor and TensorSet alike.
 extern const PyType_Slot kBufferProtocol[];
 nb::object ToNumpy(const nb::object& self, const nb::object& dtype, const nb::object& copy);
+nb::object ToWritableNumpy(const nb::object& self);
+nb::memoryview ToMemoryView(Mapping mapping);
 nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& max_version,
                      const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy);
@@ -250,8 +255,23 @@ CudaPointer PointerOf(const Tensor& tensor);
 // From None, a handle, or a stream of torch or CuPy.
 CudaStream ToStream(nb::handle stream);
 
-// Open for writing, if the tensor allows that.
-TensorMapping MapForArray(const Tensor& tensor);
+// The mode that an array of it has.
+template <typename T>
+MapMode ModeOf(const T& handle) {
+  return handle.writable() ? MapMode::kReadWrite : MapMode::kRead;
+}
+
+// Runs a call that maps `handle`. A device may have a fence to wait for. Shared memory keeps the
+// GIL, as Mapping::KeepForArray needs.
+template <typename T, typename Call>
+auto Mapped(const T& handle, const Call& call) {
+  return handle.memory() == "shm" ? OrRaise(call()) : Blocking(call);
+}
+
+// NumPy's indexing, of a Tensor or a set of one. It gives a Tensor if that can be such a view.
+nb::object Subscript(const nb::object& self, const nb::object& key);
+// Counts from the end if it is negative.
+int64_t ToIndex(nb::handle key, int64_t extent);
 
 // From and to the dataclasses of _types.py. A field that is None is left as it is.
 nb::object FieldOf(nb::handle from, const char* name);

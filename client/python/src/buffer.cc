@@ -51,13 +51,41 @@ std::optional<char> AssumedOrder(int flags) {
   return std::nullopt;
 }
 
+void RequireStrides(const Tensor& tensor) {
+  if (tensor.is_tiled())
+    Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
+}
+
+// An object with the buffer protocol, which owns `mapping`.
+nb::object Exporter(Mapping mapping, TensorSpec spec) {
+  static std::byte nothing;  // An empty mapping may have no address.
+  ExternalMemory memory = {.data = mapping.size() != 0 ? mapping.data() : &nothing,
+                           .size = mapping.size(),
+                           .read_only = mapping.mode() == MapMode::kRead};
+  memory.holder = std::make_shared<Mapping>(std::move(mapping));
+  return nb::cast(PyTensor{OrRaise(Tensor::Wrap(std::move(spec), std::move(memory))), nb::none()});
+}
+
+// np.ndarray(buffer=...) asks in this way. It releases the buffer at once, and keeps only the
+// object that it was given.
+void KeepForNdarray(nb::handle self, int flags, const nb::object& owner) {
+  if ((flags & ~PyBUF_WRITABLE) != PyBUF_ANY_CONTIGUOUS) return;
+  nb::object& kept =
+      nb::isinstance<PyTensor>(self) ? nb::cast<PyTensor&>(self).kept : nb::cast<PySet&>(self).kept;
+  if (!kept.is_valid()) kept = owner;
+}
+
 void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
   const Tensor tensor = ArraySource(self);
   if ((flags & PyBUF_WRITABLE) != 0 && !tensor.writable()) {
-    Raise(PyExc_BufferError, "the tensor is read-only; write to a clone(), or open it as writable");
+    Raise(PyExc_BufferError,
+          "the tensor is read-only; write to its writable(), or open it as writable");
   }
   const char* const format = StructFormat(tensor.dtype());
-  auto exported = std::make_unique<BufferExport>(BufferExport{MapForArray(tensor)});
+  RequireStrides(tensor);
+  auto exported = std::make_unique<BufferExport>(
+      BufferExport{Mapped(tensor, [&] { return tensor.Map(ModeOf(tensor)); })});
+  OrRaise(exported->mapping.KeepForArray());
   std::ranges::copy(tensor.shape(), exported->shape.begin());
   std::ranges::copy(tensor.strides(), exported->strides.begin());
   view = {.buf = exported->mapping.data(),
@@ -80,8 +108,11 @@ void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
     view.ndim = 1;
     view.shape = nullptr;
   }
-  view.obj = nb::handle(self).inc_ref().ptr();
-  view.internal = exported.release();
+  // Not `self`, which can be closed: torch.frombuffer releases the buffer, and keeps only this.
+  nb::capsule owner(exported.release(),
+                    [](void* each) noexcept { delete static_cast<BufferExport*>(each); });
+  KeepForNdarray(self, flags, owner);
+  view.obj = owner.release().ptr();
 }
 
 int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
@@ -97,28 +128,26 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   return -1;
 }
 
-void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
-  delete static_cast<BufferExport*>(view->internal);
-}
-
 }  // namespace
 
 DenseArray::DenseArray(nb::handle array) {
-  if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
-    PyErr_Clear();
-    return;
-  }
+  if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) == 0) return;
+  PyErr_Clear();
+  view_ = {};
+}
+
+Layout DenseArray::layout() const {
+  if (view_.len == 0) return {};
   const auto* const known = std::ranges::find(kFormats, std::string_view(view_.format),
                                               &std::pair<DType, const char*>::second);
-  if (known == std::end(kFormats) || view_.len == 0 || std::cmp_greater(view_.ndim, kMaxRank))
-    return;
+  if (known == std::end(kFormats) || std::cmp_greater(view_.ndim, kMaxRank)) return {};
   const absl::Span<const Py_ssize_t> shape(view_.shape, view_.ndim);
   static Layout& last = *new Layout;  // The GIL guards it.
   if (last.empty() || last.tensors()[0].dtype != known->first ||
       !std::ranges::equal(last.tensors()[0].shape, shape))
     last =
         Layout::Create(LayoutOf({known->first, {shape.begin(), shape.end()}})).value_or(Layout());
-  layout_ = last;
+  return last;
 }
 
 bool DenseArray::CopyTo(const Loan& loan) const {
@@ -127,30 +156,40 @@ bool DenseArray::CopyTo(const Loan& loan) const {
   return bytes.ok();
 }
 
+bool IsOneArray(const TensorSet& set) {
+  const std::optional<ImageTag>& image = set.layout().image();
+  return (image ? PlaneCount(image->format) : set.size()) == 1;
+}
+
 Tensor ArraySource(nb::handle self) {
   if (nb::isinstance<PyTensor>(self)) return nb::cast<const PyTensor&>(self).get();
   const TensorSet& set = nb::cast<const PySet&>(self).get();
-  const std::optional<ImageTag>& image = set.layout().image();
-  if ((image ? PlaneCount(image->format) : set.size()) == 1) return OrRaise(set.tensor());
+  if (IsOneArray(set)) return OrRaise(set.tensor());
   Raise(PyExc_TypeError,
         absl::StrCat("this is ", set.size(), " tensors, not one array; pick one by position or by ",
-                     "name from ", nb::repr(self.attr("names")).c_str()));
+                     "name from ", nb::repr(self.attr("names")).c_str(),
+                     set.layout().image() ? ", or call to_rgb() or to_bgr()" : ""));
 }
 
-TensorMapping MapForArray(const Tensor& tensor) {
-  if (tensor.is_tiled()) {
-    Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
-  }
-  const auto map = [&] {
-    return tensor.Map(tensor.writable() ? MapMode::kReadWrite : MapMode::kRead);
-  };
-  return tensor.memory() == "shm" ? OrRaise(map()) : Blocking(map);  // A device may have a fence.
+const PyType_Slot kBufferProtocol[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)}, {}};
+
+nb::memoryview ToMemoryView(Mapping mapping) {
+  OrRaise(mapping.KeepForArray());
+  const TensorSpec bytes = {DType::kUint8, {static_cast<int64_t>(mapping.size())}};
+  return nb::memoryview(nb::handle(Exporter(std::move(mapping), bytes)));
 }
 
-const PyType_Slot kBufferProtocol[] = {
-    {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)},
-    {Py_bf_releasebuffer, reinterpret_cast<void*>(ReleaseBuffer)},
-    {}};
+nb::object ToWritableNumpy(const nb::object& self) {
+  const Tensor tensor = ArraySource(self);
+  if (tensor.writable()) return ToNumpy(self, nb::none(), nb::none());
+  RequireStrides(tensor);
+  const TensorSpec spec = {.dtype = tensor.dtype(),
+                           .shape = {tensor.shape().begin(), tensor.shape().end()},
+                           .strides = {tensor.strides().begin(), tensor.strides().end()},
+                           .view = true};
+  return ToNumpy(Exporter(Blocking([&] { return tensor.MapCopyOnWrite(); }), spec), nb::none(),
+                 nb::none());
+}
 
 // NumPy hides why a buffer was refused and calls __array__ next, which lets the reason through.
 nb::object ToNumpy(const nb::object& self, const nb::object& dtype, const nb::object& copy) {

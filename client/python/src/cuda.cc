@@ -5,9 +5,7 @@
 namespace tensorbroker::python {
 
 CudaPointer PointerOf(const Tensor& tensor) {
-  return Blocking([&] {
-    return GetCudaPointer(tensor, tensor.writable() ? MapMode::kReadWrite : MapMode::kRead);
-  });
+  return Blocking([&] { return GetCudaPointer(tensor, ModeOf(tensor)); });
 }
 
 CudaStream ToStream(nb::handle stream) {

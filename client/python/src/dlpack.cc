@@ -84,7 +84,7 @@ nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
                      const std::optional<std::pair<int, int>>& device, std::optional<Flag> copy) {
   Tensor tensor = ArraySource(self);
   const int type = device ? device->first : IsOnGpu(tensor) ? kDlpackCuda : kDlpackCpu;
-  DlpackOptions options = {.on_gpu = type == kDlpackCuda};
+  DlpackOptions options = {.keep_for_array = true, .on_gpu = type == kDlpackCuda};
   if (options.on_gpu) {
     if (device && device->second != PointerOf(tensor).device)
       Raise(PyExc_BufferError, "the tensor is on another GPU");
@@ -101,14 +101,19 @@ nb::capsule ToDlpack(const nb::object& self, const nb::object& stream,
   } else if (IsOnGpu(tensor) ? copy.value_or(Flag{true}) : copy.value_or(Flag())) {
     options.is_copy = true;
     tensor = PrivateCopy(tensor);
+  } else if (copy && !tensor.writable() && !tensor.memory().empty() && tensor.memory() != "shm") {
+    Raise(PyExc_BufferError,
+          "a device's read-only memory goes through DLPack only as a copy; leave out copy=False, "
+          "or use numpy.asarray()");
   }
   RequireDlpack(tensor);
-  // The old capsule cannot say read-only, but refusing it would shut out NumPy before 2.1, which
-  // takes every capsule as read-only anyway.
-  if (!max_version || max_version->first < 1) {
-    return ToCapsule(Blocking([&] { return ExportLegacyDlpack(tensor, options); }));
-  }
-  return ToCapsule(Blocking([&] { return ExportDlpack(tensor, options); }));
+  const auto to_capsule = [&](auto export_as) {
+    const auto call = [&] { return export_as(tensor, options); };
+    // Copy-on-write may ask the daemon, and CUDA its driver.
+    return ToCapsule(tensor.writable() && !options.on_gpu ? Mapped(tensor, call) : Blocking(call));
+  };
+  return !max_version || max_version->first < 1 ? to_capsule(ExportLegacyDlpack)
+                                                : to_capsule(ExportDlpack);
 }
 
 }  // namespace tensorbroker::python

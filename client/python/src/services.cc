@@ -34,8 +34,9 @@ void Reply(PyRequest& self, PyLoan& from, const std::string& user_data) {
 // False if the array needs more than a plain copy.
 bool ReplyDense(PyRequest& self, nb::handle array, const std::string& user_data) {
   const DenseArray dense(array);
-  return !dense.layout().empty() && Blocking([&]() -> absl::StatusOr<bool> {
-    absl::StatusOr<Loan> loan = self.value.Acquire(dense.layout());
+  const Layout layout = dense.layout();
+  return !layout.empty() && Blocking([&]() -> absl::StatusOr<bool> {
+    absl::StatusOr<Loan> loan = self.value.Acquire(layout);
     if (!loan.ok()) return loan.status();
     if (!dense.CopyTo(*loan)) return false;
     const absl::Status sent = self.value.Reply(*std::move(loan), user_data);
@@ -110,8 +111,9 @@ std::optional<PyPendingReply> TrySendDense(PyCaller& self, nb::handle array, dou
                                            uint32_t retries, const std::string& user_data) {
   constexpr size_t kMostBytesWithTheGil = 1 << 20;
   const DenseArray dense(array);
-  if (dense.layout().empty() || dense.size() > kMostBytesWithTheGil) return std::nullopt;
-  std::optional<Loan> loan = OrRaise(self.value.TryAcquire(dense.layout()));
+  const Layout layout = dense.layout();
+  if (layout.empty() || dense.size() > kMostBytesWithTheGil) return std::nullopt;
+  std::optional<Loan> loan = OrRaise(self.value.TryAcquire(layout));
   if (!loan || !dense.CopyTo(*loan)) return std::nullopt;
   return PyPendingReply{
       OrRaise(self.value.Send(*std::move(loan), {absl::Seconds(timeout), retries, user_data})),

@@ -157,6 +157,18 @@ std::optional<uint64_t> TryPublish(PyPublisher& self, PyLoan& from,
   return sequence.ok() ? std::optional(*sequence) : std::nullopt;
 }
 
+// A loan whose bytes are the array's. None if that would have to wait, or takes more than a memcpy.
+std::optional<PyLoan> TryCopy(PyPublisher& self, nb::handle array, const Layout& layout) {
+  const DenseArray dense(array);
+  if (dense.size() == 0 || dense.size() != layout.total_bytes()) return std::nullopt;
+  std::optional<Loan> loan = WithoutGil([&]() -> std::optional<Loan> {
+    absl::StatusOr<Loan> acquired = self.value.Acquire(layout, absl::ZeroDuration());
+    if (!acquired.ok() || !dense.CopyTo(*acquired)) return std::nullopt;
+    return *std::move(acquired);
+  });
+  return loan ? std::optional(ToLoan(*std::move(loan), self.home)) : std::nullopt;
+}
+
 template <typename Self>
 std::optional<PyFrame> Receive(Self& self, double timeout, const Interrupter* interrupter) {
   std::optional<Frame> frame =
@@ -209,6 +221,7 @@ void BindPublisher(nb::module_& module) {
       .def("fd", [](PyPublisher& self) { return self.value.fd(); })
       .def("has_layout", [](const PyPublisher& self) { return !self.value.layout().empty(); })
       .def("try_acquire", &TryAcquire)
+      .def("try_copy", &TryCopy)
       .def("end", [](PyPublisher& self) { OrRaise(self.value.End()); })
       .def("subscriber_count",
            [](const PyPublisher& self) { return self.value.subscriber_count(); });
@@ -304,15 +317,18 @@ void BindJoin(nb::module_& module) {
              for (const PySubscriber* each : subscribers) homes.append(each->home);
              new (self) PyJoin{std::move(join), homes};
            })
-      .def("receive",
-           [](PyJoin& self, double timeout, const Interrupter& interrupter) {
-             nb::list frames;
-             for (const Frame& frame : Blocking(
-                      [&] { return self.value.Receive(absl::Seconds(timeout)); }, &interrupter)) {
-               frames.append(ToFrame(frame, self.home[nb::int_(frames.size())]));
-             }
-             return frames;
-           })
+      .def(
+          "receive",
+          [](PyJoin& self, double timeout, const Interrupter* interrupter) {
+            nb::list frames;
+            for (const Frame& frame : Blocking(
+                     [&] { return self.value.Receive(absl::Seconds(timeout)); }, interrupter)) {
+              frames.append(ToFrame(frame, self.home[nb::int_(frames.size())]));
+            }
+            return frames;
+          },
+          "timeout"_a, "interrupter"_a.none())
+      .def("fd", [](PyJoin& self) { return self.value.fd(); })
       .def("unmatched", [](const PyJoin& self) { return self.value.unmatched(); });
 }
 

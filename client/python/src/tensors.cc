@@ -1,10 +1,10 @@
 // Tensor, TensorSet, Frame and Loan.
 
-#include <memory>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "client/python/src/arguments.h"
+#include "tensorbroker/colour.h"
 
 namespace tensorbroker::python {
 namespace {
@@ -13,46 +13,36 @@ nb::tuple ToTuple(absl::Span<const int64_t> numbers) {
   return nb::tuple(nb::cast(std::vector<int64_t>(numbers.begin(), numbers.end())));
 }
 
-// Counts from the end if it is negative.
-int64_t ToIndex(nb::handle key, int64_t extent) {
-  const Py_ssize_t index = PyNumber_AsSsize_t(key.ptr(), PyExc_IndexError);
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (index < -extent || index >= extent) {
-    Raise(PyExc_IndexError, absl::StrCat("index ", index, " is outside a length of ", extent));
-  }
-  return index < 0 ? index + extent : index;
+// A name or a position picks a tensor of a set. Any other key is an index into its only array.
+bool PicksATensor(nb::handle key) {
+  return nb::isinstance<nb::str>(key) ||
+         (PyIndex_Check(key.ptr()) != 0 && PySequence_Check(key.ptr()) == 0);
 }
 
-Tensor SliceAxis(const Tensor& tensor, size_t axis, const nb::slice& slice) {
-  const auto [start, stop, step, length] = slice.compute(tensor.shape()[axis]);
-  if (step < 0) Raise(PyExc_ValueError, "a tensor cannot step backwards; slice its NumPy array");
-  return OrRaise(tensor.Slice(axis, start, std::max(start, stop), step));
-}
-
-PyTensor Subscript(const PyTensor& self, const nb::object& key) {
-  const nb::tuple keys =
-      nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-  Tensor view = self.get();
-  if (keys.size() > view.rank()) {
-    Raise(PyExc_IndexError, absl::StrCat(keys.size(), " indices for a rank of ", view.rank()));
-  }
-  size_t axis = 0;
-  for (const nb::handle part : keys) {
-    if (nb::isinstance<nb::slice>(part)) {
-      view = SliceAxis(view, axis++, nb::borrow<nb::slice>(part));
-    } else {
-      view = OrRaise(view.Select(axis, ToIndex(part, view.shape()[axis])));
-    }
-  }
-  return {std::move(view), self.home};
-}
-
-PyTensor Member(const PySet& self, const nb::object& key) {
+nb::object Member(const nb::object& self, const nb::object& key) {
+  if (!PicksATensor(key)) return Subscript(self, key);
+  const PySet& handle = nb::cast<const PySet&>(self);
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): __index__ may close `self`.
-  const TensorSet set = self.get();
-  if (nb::isinstance<nb::str>(key))
-    return {OrRaise(set.tensor(Argument<std::string>(key, "a name"))), self.home};
-  return {OrRaise(set.tensor(ToIndex(key, static_cast<int64_t>(set.size())))), self.home};
+  const TensorSet set = handle.get();
+  return ToPython(OrRaise(nb::isinstance<nb::str>(key)
+                              ? set.tensor(Argument<std::string>(key, "a name"))
+                              : set.tensor(ToIndex(key, static_cast<int64_t>(set.size())))),
+                  handle.home);
+}
+
+void Assign(const nb::object& self, const nb::object& key, const nb::object& value) {
+  if (nb::isinstance<PySet>(self) && PicksATensor(key))
+    return Assign(Member(self, key), nb::ellipsis(), value);
+  ToNumpy(self, nb::none(), nb::none())[key] = value;
+}
+
+// As ArraySource, for a property, which hasattr may be asking about.
+Tensor ArrayFor(const nb::object& self, const char* property) {
+  if (nb::isinstance<PySet>(self) && !IsOneArray(nb::cast<const PySet&>(self).get())) {
+    Raise(PyExc_AttributeError, absl::StrCat("each of its tensors has a ", property, "; they are ",
+                                             nb::repr(self.attr("names")).c_str()));
+  }
+  return ArraySource(self);
 }
 
 nb::list Names(const PySet& self) {
@@ -76,16 +66,18 @@ template <typename T, typename Map>
 nb::memoryview RawBytes(const Handle<T>& self, Map map) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a thread may close `self`.
   const T source = self.get();
-  const auto mapping = std::make_shared<Mapping>(Blocking(
-      [&] { return map(source, source.writable() ? MapMode::kReadWrite : MapMode::kRead); }));
-  if (mapping->size() == 0) return nb::memoryview(nb::handle(nb::bytes("")));
-  Tensor bytes = OrRaise(
-      Tensor::Wrap({.dtype = DType::kUint8, .shape = {static_cast<int64_t>(mapping->size())}},
-                   {.data = mapping->data(),
-                    .size = mapping->size(),
-                    .holder = mapping,
-                    .read_only = !source.writable()}));
-  return nb::memoryview(nb::handle(nb::cast(PyTensor{std::move(bytes), nb::none()})));
+  return ToMemoryView(Mapped(source, [&] { return map(source, ModeOf(source)); }));
+}
+
+TensorSet SetOf(const Tensor& tensor) { return tensor.set(); }
+TensorSet SetOf(const TensorSet& set) { return set; }
+
+// Runs a call that writes `target`. For a small one it keeps the GIL, so that no other thread can
+// make an array of a loan meanwhile; see Mapping::KeepForArray.
+template <typename T, typename Call>
+void Write(const T& target, const Call& call) {
+  constexpr uint64_t kSmallBytes = 64 << 10;
+  SetOf(target).layout().total_bytes() <= kSmallBytes ? Mapped(target, call) : Blocking(call);
 }
 
 template <typename Self>
@@ -95,12 +87,12 @@ nb::object Clone(const Self& self) {
 
 template <typename Self>
 void Clear(const Self& self) {
-  Blocking([value = self.get()] { return value.Clear(); });
+  Write(self.get(), [value = self.get()] { return value.Clear(); });
 }
 
 template <typename Self>
 void CopyFrom(const Self& self, const Self& source) {
-  Blocking([to = self.get(), from = source.get()] { return to.CopyFrom(from); });
+  Write(self.get(), [to = self.get(), from = source.get()] { return to.CopyFrom(from); });
 }
 
 template <typename Self>
@@ -119,9 +111,9 @@ uint64_t Bind(const Self& self, const std::string& name, const Permissions& perm
 }
 
 template <typename Self, typename... Base>
-nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Self, Base...> type(module, name, doc, nb::type_slots(kBufferProtocol),
-                                 nb::is_weak_referenceable());
+nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name) {
+  nb::class_<Self, Base...> type(module, name, Help::Of(name).doc.c_str(),
+                                 nb::type_slots(kBufferProtocol), nb::is_weak_referenceable());
   type.def("__init__", [name](nb::handle, const nb::args&, const nb::kwargs&) {
     Raise(PyExc_TypeError, absl::StrCat("a ", name,
                                         " comes from a Client or a stream; for a copy of "
@@ -131,14 +123,19 @@ nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name, con
 }
 
 template <typename Self>
-nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Self> type = HandleClass<Self>(module, name, doc);
-  type.def_prop_ro("layout", [](const Self& self) -> Layout { return self.get().layout(); })
-      .def_prop_ro("writable", [](const Self& self) { return self.get().writable(); })
-      .def_prop_ro("generation", [](const Self& self) { return self.get().generation(); })
-      .def_prop_ro("memory", [](const Self& self) { return self.get().memory(); })
-      .def_prop_ro("closed", [](const Self& self) { return !self.value; })
-      .def_prop_ro("_home", [](const Self& self) { return self.home; })
+nb::class_<Self> BindHandle(nb::module_& module, const char* name) {
+  nb::class_<Self> type = HandleClass<Self>(module, name);
+  DefProperty(type, "layout", [](const Self& self) -> Layout { return self.get().layout(); });
+  DefProperty(type, "readonly", [](const Self& self) { return !self.get().writable(); });
+  DefProperty(type, "generation", [](const Self& self) { return self.get().generation(); });
+  DefProperty(type, "memory", [](const Self& self) { return self.get().memory(); });
+  DefProperty(type, "closed", [](const Self& self) { return !self.value; });
+  DefProperty(type, "shape",
+              [](const nb::object& self) { return ToTuple(ArrayFor(self, "shape").shape()); });
+  DefProperty(type, "dtype", [](const nb::object& self) {
+    return DataClass("dtype_named")(DTypeName(ArrayFor(self, "dtype").dtype()));
+  });
+  type.def_prop_ro("_home", [](const Self& self) { return self.home; })
       .def("__enter__", [](const nb::object& self) { return self; })
       .def("__exit__", [](const nb::object& self, const nb::args&) { self.attr("close")(); })
       .def("__repr__",
@@ -154,6 +151,8 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name, const char* d
                    "ticket, clone() for a copy, or numpy.asarray() for the values");
            })
       .def("__dlpack_device__", &DlpackDevice);
+  DefPublic(type, "__setitem__", &Assign, "key"_a.none(), "value"_a.none());
+  DefPublic(type, "writable", &ToWritableNumpy);
   DefPublic(type, "clone", &Clone<Self>);
   DefPublic(type, "clear", &Clear<Self>);
   DefPublic(type, "copy_from", &CopyFrom<Self>, "source"_a);
@@ -183,14 +182,12 @@ nb::memoryview Raw(const PyTensor& self) {
 }
 
 void BindTensor(nb::module_& module) {
-  auto type = BindHandle<PyTensor>(module, "Tensor", "One tensor, or a view of one.");
-  type.def_prop_ro("shape", [](const PyTensor& self) { return ToTuple(self.get().shape()); })
-      .def_prop_ro("strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); })
-      .def_prop_ro("dtype", [](const PyTensor& self) { return DTypeName(self.get().dtype()); })
-      .def_prop_ro("name", [](const PyTensor& self) { return self.get().name(); })
-      .def_prop_ro("nbytes", [](const PyTensor& self) { return self.get().byte_size(); })
-      .def_prop_ro("spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); });
-  Def(type, "__getitem__", &Subscript, "key"_a);
+  auto type = BindHandle<PyTensor>(module, "Tensor");
+  DefProperty(type, "strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); });
+  DefProperty(type, "name", [](const PyTensor& self) { return self.get().name(); });
+  DefProperty(type, "nbytes", [](const PyTensor& self) { return self.get().byte_size(); });
+  DefProperty(type, "spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); });
+  DefPublic(type, "__getitem__", &Subscript, "key"_a.none());
   DefPublic(type, "transpose", &Transpose, "order"_a);
   DefPublic(type, "dequantize", &Dequantize);
   DefPublic(type, "raw", &Raw);
@@ -240,20 +237,34 @@ nb::list Parts(const PySet& self) {
   return parts;
 }
 
+template <PixelFormat kOrder>
+nb::object Converted(const PySet& self) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a thread may close `self`.
+  const TensorSet picture = self.get();
+  const ImageTag image = picture.layout().image().value_or(ImageTag());
+  const nb::object pixels = nb::module_::import_("numpy").attr("empty")(
+      nb::make_tuple(image.height, image.width, 3), "uint8");
+  const Tensor target = FromDlpack(pixels.attr("__dlpack__")()).value;
+  Blocking([&] { return ConvertColour(picture, kOrder, target); });
+  return pixels;
+}
+
 void BindSet(nb::module_& module) {
-  auto type = BindHandle<PySet>(module, "TensorSet", "Tensors that travel as one.");
-  type.def_prop_ro("names", &Names)
-      .def_prop_ro("parts", &Parts)
-      .def("__len__", [](const PySet& self) { return self.get().size(); })
+  auto type = BindHandle<PySet>(module, "TensorSet");
+  DefProperty(type, "names", &Names);
+  DefProperty(type, "parts", &Parts);
+  type.def("__len__", [](const PySet& self) { return self.get().size(); })
       .def("__iter__",
            [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); });
-  Def(type, "__getitem__", &Member, "key"_a);
+  DefPublic(type, "__getitem__", &Member, "key"_a.none());
   Def(type, "__contains__", &Contains, "name"_a);
   DefPublic(type, "to_dict", &ToDict);
   DefPublic(type, "keys", &Names);
   DefPublic(type, "release_after", &HoldUntil, "stream"_a.none());
   DefPublic(type, "buffers", &Buffers);
   DefPublic(type, "crop", &Crop, "box"_a);
+  DefPublic(type, "to_rgb", &Converted<PixelFormat::kRgb>);
+  DefPublic(type, "to_bgr", &Converted<PixelFormat::kBgr>);
   DefPublic(type, "output", &Output, "slot"_a);
   DefPublic(type, "segment", &Segment, "name"_a);
 }
@@ -284,20 +295,19 @@ void SetLoanMetadata(PyLoan& self, nb::handle metadata) {
 }
 
 void BindStreamSets(nb::module_& module) {
-  HandleClass<PyFrame, PySet>(module, "Frame", "One published frame of a stream. It is read-only.")
-      .def_prop_ro("sequence", [](const PyFrame& self) { return self.id.sequence; })
-      .def_prop_ro("id", [](const PyFrame& self) { return FromFrameId(self.id); })
-      .def_prop_ro("source",
-                   [](const PyFrame& self) {
-                     return FromFrameId(self.sources.empty() ? FrameId() : self.sources.front());
-                   })
-      .def_prop_ro("sources", &SourcesOf)
-      .def_ro("stream_name", &PyFrame::stream_name)
-      .def_ro("timestamp_ns", &PyFrame::timestamp_ns)
-      .def_ro("user_data", &PyFrame::user_data)
-      .def_prop_ro("metadata",
-                   [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
-  auto loan = HandleClass<PyLoan, PySet>(module, "Loan", "A slot to write one frame in.");
+  auto frame = HandleClass<PyFrame, PySet>(module, "Frame");
+  DefProperty(frame, "sequence", [](const PyFrame& self) { return self.id.sequence; });
+  DefProperty(frame, "id", [](const PyFrame& self) { return FromFrameId(self.id); });
+  DefProperty(frame, "source", [](const PyFrame& self) {
+    return FromFrameId(self.sources.empty() ? FrameId() : self.sources.front());
+  });
+  DefProperty(frame, "sources", &SourcesOf);
+  DefProperty(frame, "stream_name", [](const PyFrame& self) { return self.stream_name; });
+  DefProperty(frame, "timestamp_ns", [](const PyFrame& self) { return self.timestamp_ns; });
+  DefProperty(frame, "user_data", [](const PyFrame& self) { return self.user_data; });
+  DefProperty(frame, "metadata",
+              [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
+  auto loan = HandleClass<PyLoan, PySet>(module, "Loan");
   DefPublic(loan, "set_layout", &SetLoanLayout, "layout"_a);
   DefPublic(loan, "set_metadata", &SetLoanMetadata, "metadata"_a);
   DefPublic(loan, "close", [](PyLoan& self) {

@@ -4,6 +4,7 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.ma import MaskedArray  # Now, since a child that is forked during an import hangs on it.
 from numpy.typing import NDArray
 
 from . import _native
@@ -13,7 +14,14 @@ Array: TypeAlias = NDArray[Any] | Tensor
 """Either borrows the caller's memory, unless that was a list, or a device's other than CUDA's."""
 
 _CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's devices.
-_OF_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+_OF_ML_DTYPES = (
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+)
 
 
 def as_array(data: Any) -> Array:
@@ -22,7 +30,7 @@ def as_array(data: Any) -> Array:
         return data
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
-    if isinstance(data, np.ma.MaskedArray):
+    if isinstance(data, MaskedArray):
         raise TypeError("a tensor has no mask; pass the array's filled() values")
     if hasattr(type(data), "state_dict"):
         raise TypeError("a module is not an array; pass its state_dict()")

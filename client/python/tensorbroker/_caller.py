@@ -163,6 +163,7 @@ class Caller(Waitable[_native.Caller]):
         return self._map(iter(requests), as_seconds(timeout, "a timeout"), retries, ahead)
 
     def close(self) -> None:
+        """Releases the caller, and ends the waits on it. Replies that it gave stay valid."""
         tasks, self._tasks_or_none = self._tasks_or_none, None
         super().close()
         if tasks is not None:

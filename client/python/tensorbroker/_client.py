@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _native
 from ._caller import Caller
 from ._closing import Closing
-from ._errors import from_status
+from ._errors import invalid_argument
 from ._layouts import LayoutLike
 from ._native import Layout, Tensor, TensorSet
 from ._prefix_subscriber import PrefixSubscriber
@@ -19,7 +19,7 @@ from ._server import Server
 from ._sources import Data, Source
 from ._subscriber import Subscriber
 from ._types import Permissions, StreamDescription, TensorSpec
-from ._waiting import as_seconds
+from ._waiting import as_seconds, reminding
 
 MemoryKinds: TypeAlias = str | Sequence[str]
 
@@ -46,7 +46,7 @@ def directory_of(runtime_dir: str | bytes | os.PathLike[str] | None) -> bytes:
 def _count(value: int | None, name: str) -> int:
     """For the library, to which 0 means that it was left out."""
     if value == 0:
-        raise from_status("INVALID_ARGUMENT", f"{name} is 0 and must be at least 1".encode())
+        raise invalid_argument(f"{name} is 0 and must be at least 1")
     return 0 if value is None else value
 
 
@@ -190,10 +190,10 @@ class Client(Closing[_native.Client]):
         delivery: Literal["queue", "latest", "lossless"] = "queue",
         max_held: int | None = None,
         backlog: int | None = None,
-        wait: float | None = 10.0,
+        wait: float | None = None,
         history: int = 0,
     ) -> Subscriber:
-        """Subscribes to a stream, waiting up to `wait` seconds for it to exist.
+        """Subscribes to a stream, once it exists. It logs a long wait, which `wait` can limit.
 
         Every frame published from then on is either delivered or counted as dropped. The subscriber
         starts with up to `history` earlier frames, if the window still has them. It can hold
@@ -201,7 +201,9 @@ class Client(Closing[_native.Client]):
         `backlog` frames wait for it, and by default the stream's depth.
         """
         counts = _count(max_held, "max_held"), _count(backlog, "backlog"), history
-        return Subscriber(self._native.subscribe(name, delivery, *counts, as_seconds(wait, "wait")))
+        seconds = as_seconds(wait, "wait")
+        with reminding(f"a publisher of stream {name!r}", seconds):
+            return Subscriber(self._native.subscribe(name, delivery, *counts, seconds))
 
     def subscribe_all(
         self,

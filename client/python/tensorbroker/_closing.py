@@ -20,6 +20,7 @@ class Closing(Generic[Native]):
 
     @property
     def closed(self) -> bool:
+        """Whether close() has been called."""
         return self._native_or_none is None
 
     def close(self) -> None:

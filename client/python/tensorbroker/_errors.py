@@ -2,7 +2,6 @@
 
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
 
 
 class Error(Exception):
@@ -74,6 +73,7 @@ _CURES = {
     "Publisher::SetLayout": "publisher.set_layout()",
     "SetLayout gives": "set_layout() gives",
     "call SetLayout": "call set_layout()",
+    "have an ImageLayout": "have a Layout.for_image()",
     "an ImageLayout": "Layout.for_image()",
     "use OpenSet": "use open_set()",
     "use RedeemSet": "use redeem_set()",
@@ -90,13 +90,12 @@ def from_status(code: str, message: bytes) -> Error:
     return error
 
 
+def invalid_argument(message: str) -> Error:
+    return from_status("INVALID_ARGUMENT", message.encode())
+
+
 def bad_argument(name: str, wanted: str, value: object) -> Exception:
     message = f"{name} must be {wanted}, not {reprlib.repr(value)}"
     if hasattr(value, "__index__") and "integer" in wanted:
-        return from_status("INVALID_ARGUMENT", message.encode())
+        return invalid_argument(message)
     return TypeError(message)
-
-
-def bad_call(signature: str, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError:
-    given = [*map(reprlib.repr, args), *(f"{key}={reprlib.repr(kwargs[key])}" for key in kwargs)]
-    return TypeError(f"{signature} cannot take the arguments ({', '.join(given)})")

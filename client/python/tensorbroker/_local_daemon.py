@@ -28,7 +28,9 @@ def local_daemon(
     So connect(), tbctl and child processes find it. It ends when it is closed or this process ends,
     however that happens. `config` is the text of a config file, such as "budget_mib: 512".
     """
-    return LocalDaemon(os.path.abspath(runtime_dir or _fresh_dir()), config)
+    daemon = LocalDaemon(runtime_dir, config)
+    os.environ[_VARIABLE] = daemon.runtime_dir
+    return daemon
 
 
 def _fresh_dir() -> str:
@@ -42,13 +44,12 @@ def _fresh_dir() -> str:
 class LocalDaemon(Closing["subprocess.Popen[bytes]"]):
     """Made by local_daemon(). It need not be kept: the daemon stays until close() or exit."""
 
-    def __init__(self, runtime_dir: str, config: str) -> None:
-        self.runtime_dir = runtime_dir
+    def __init__(self, runtime_dir: str | os.PathLike[str] | None, config: str) -> None:
+        self.runtime_dir = os.path.abspath(runtime_dir or _fresh_dir())
         self._owner = os.getpid()
-        super().__init__(_start(runtime_dir, config))
+        super().__init__(_start(self.runtime_dir, config))
         self.pid = self._native.pid
         self._earlier = os.environ.get(_VARIABLE)
-        os.environ[_VARIABLE] = runtime_dir
         atexit.register(self.close)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ Plain pickle refuses them: a ticket works once and expires, so it must not end u
 
 import copy
 import functools
+import os
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import NoReturn
@@ -12,8 +13,6 @@ from typing import NoReturn
 from ._client import Client, connect
 from ._errors import Error
 from ._native import Frame, Loan, Tensor, TensorSet
-
-_TICKET_SECONDS = 60.0
 
 
 class _Undelivered:
@@ -45,20 +44,22 @@ class _Undelivered:
 
 
 @functools.cache
-def _client_of(home: bytes) -> Client:
+def _client_of(home: bytes, _pid: int) -> Client:
     return connect(home)
 
 
 def _redeem(home: bytes, ticket: str, single: bool) -> Tensor | TensorSet | _Undelivered:
     try:
-        client = _client_of(home)
+        client = _client_of(home, os.getpid())
         return client.redeem(ticket) if single else client.redeem_set(ticket)
     except Error as error:
         return _Undelivered(error)
 
 
 def _reduce(handle: Tensor | TensorSet) -> tuple[Callable[..., object], tuple[object, ...]]:
-    ticket = handle.share(writable=handle.writable, lifetime=_TICKET_SECONDS)
+    ticket = handle.share(writable=not handle.readonly, lifetime=None)
+    # It lasts while this process has a connection, and the program may close its own.
+    _client_of(handle._home, os.getpid())
     return _redeem, (handle._home, ticket, isinstance(handle, Tensor))
 
 

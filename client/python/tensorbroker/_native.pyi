@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex, overload, type_check_only
+from types import EllipsisType
+from typing import Any, Literal, SupportsIndex, TypeAlias, overload, type_check_only
 
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import CapsuleType, Self
@@ -19,6 +20,7 @@ from ._types import (
 )
 
 version: str
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType
 
 class Layout:
     """Describes the tensors of a set, and where each is in one or several buffers.
@@ -56,14 +58,17 @@ class Layout:
     def deserialize(serialized: bytes) -> Layout:
         """Decodes and validates what serialize() gave. The bytes may be untrusted."""
     @property
-    def tensors(self) -> list[TensorSpec]: ...
+    def tensors(self) -> list[TensorSpec]:
+        """Each tensor, with its strides and offset filled in."""
     @property
     def metadata(self) -> dict[str, str]:
         """Text about the whole layout, such as the metadata of a safetensors file."""
     @property
-    def image(self) -> Image | None: ...
+    def image(self) -> Image | None:
+        """The format and size of the picture whose planes are its first tensors, if any."""
     @property
-    def parts(self) -> list[PartSpec]: ...
+    def parts(self) -> list[PartSpec]:
+        """The frames that were forwarded together as this one."""
     @property
     def drm_fourcc(self) -> int | None:
         """A picture's format, as in drm_fourcc.h."""
@@ -71,14 +76,23 @@ class Layout:
     def drm_modifier(self) -> int:
         """The DRM format modifier. Unless it is 0, only a device can read the tiled planes."""
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The size of all its buffers together."""
 
 @type_check_only
 class _Handle:
     @property
-    def layout(self) -> Layout: ...
+    def layout(self) -> Layout:
+        """Its tensors, and where each of them lies."""
     @property
-    def writable(self) -> bool: ...
+    def readonly(self) -> bool:
+        """Whether this handle cannot change the shared memory."""
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis. A set has one only if it is one tensor, or one plane."""
+    @property
+    def dtype(self) -> str:
+        """The name of its type, such as "uint8", which also equals numpy.uint8."""
     @property
     def generation(self) -> int:
         """The generation of the name that this was opened by, or 0."""
@@ -86,13 +100,25 @@ class _Handle:
     def memory(self) -> str:
         """The daemon's name for its kind of memory, such as "shm", or empty."""
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether it has been closed, or is a loan that has been sent."""
     @property
-    def _home(self) -> bytes | None: ...
+    def _home(self) -> bytes: ...
+    def writable(self) -> NDArray[Any]:
+        """A NumPy array of it that can be written.
+
+        If the handle is read-only, nobody else sees the writes: each page is copied as it is first
+        written, and a dma-buf at once. Otherwise it is the same as numpy.asarray().
+        """
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        """Assigns to a part of it, as NumPy does."""
     def clear(self) -> None:
         """Fills the memory with zeros."""
-    def share(self, *, writable: bool = False, lifetime: float = 60.0) -> str:
-        """Makes a ticket, which Client.redeem() accepts once, within `lifetime` seconds."""
+    def share(self, *, writable: bool = False, lifetime: float | None = 60.0) -> str:
+        """Makes a ticket, which Client.redeem() accepts once, within `lifetime` seconds.
+
+        With None, it lasts while this process is connected to the daemon, and 60 s more.
+        """
     def bind(self, name: str, *, permissions: Permissions | None = None) -> int:
         """Points `name` at this, atomically and with no copy. Gives the name's generation."""
     def as_cuda(self) -> CudaView:
@@ -119,26 +145,28 @@ class Tensor(_Handle):
     """One tensor, or a view of one. Views and arrays share its memory, and keep it alive."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
     def strides(self) -> tuple[int, ...]:
         """The step along each axis, in bytes."""
     @property
-    def dtype(self) -> str: ...
+    def name(self) -> str:
+        """Its name in its set, or empty."""
     @property
-    def name(self) -> str: ...
+    def nbytes(self) -> int:
+        """The size of its elements, with no gaps."""
     @property
-    def nbytes(self) -> int: ...
-    @property
-    def spec(self) -> TensorSpec: ...
-    def __getitem__(
-        self, key: SupportsIndex | slice | tuple[SupportsIndex | slice, ...], /
-    ) -> Tensor: ...
+    def spec(self) -> TensorSpec:
+        """Its full description, with any quantisation."""
+    @overload
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor:
+        """A view, which can be shared. With None or a step backwards, it is a NumPy array."""
+    @overload
+    def __getitem__(self, key: object, /) -> Any: ...
     def transpose(self, order: Sequence[int]) -> Tensor:
         """A view of the same elements, with axis `order[i]` as axis i."""
     def clone(self) -> Tensor:
         """A dense, writable copy."""
-    def copy_from(self, source: Tensor) -> None: ...
+    def copy_from(self, source: Tensor) -> None:
+        """Copies a tensor of the same shape and type into this one."""
     def dequantize(self) -> Tensor:
         """Its real values, as float32 in this process's own memory."""
     def raw(self) -> memoryview:
@@ -148,9 +176,14 @@ class TensorSet(_Handle):
     """Tensors that travel as one: the planes of a picture, or the outputs of a model."""
 
     @property
-    def names(self) -> list[str]: ...
+    def names(self) -> list[str]:
+        """Its tensors' names, in order."""
     def __len__(self) -> int: ...
-    def __getitem__(self, key: SupportsIndex | str, /) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: SupportsIndex | str, /) -> Tensor:
+        """A tensor by position or name. Any other key, such as [10:20] or [y, x], is NumPy's."""
+    @overload
+    def __getitem__(self, key: object, /) -> Any: ...
     def __iter__(self) -> Iterator[Tensor]: ...
     def __contains__(self, name: str, /) -> bool: ...
     def keys(self) -> list[str]:
@@ -170,13 +203,18 @@ class TensorSet(_Handle):
     @property
     def parts(self) -> list[Self]:
         """The frames that Publisher.forward() was given as a list, with no copy."""
+    def to_rgb(self) -> NDArray[Any]:
+        """A picture of any pixel format as a new uint8 array of [height, width, 3]."""
+    def to_bgr(self) -> NDArray[Any]:
+        """As to_rgb(), with blue first, as OpenCV has it."""
     def output(self, slot: int) -> Tensor:
         """The tensor whose TensorSpec has this `output_slot`."""
     def segment(self, name: str) -> memoryview:
         """The bytes of a segment, which is a named range of a buffer."""
     def clone(self) -> TensorSet:
         """A writable copy with the same layout, or a dense one of a crop. A Frame's is a Frame."""
-    def copy_from(self, source: TensorSet) -> None: ...
+    def copy_from(self, source: TensorSet) -> None:
+        """Copies each tensor of `source` into the one in the same position."""
 
 class Frame(TensorSet):
     """One published frame of a stream, which is read-only.
@@ -185,22 +223,29 @@ class Frame(TensorSet):
     """
 
     @property
-    def sequence(self) -> int: ...
+    def sequence(self) -> int:
+        """Its number in its stream, from 1."""
     @property
-    def id(self) -> FrameId: ...
+    def id(self) -> FrameId:
+        """Names it across processes, for `source` and take()."""
     @property
-    def stream_name(self) -> str: ...
+    def stream_name(self) -> str:
+        """The stream that it came from."""
     @property
     def source(self) -> FrameId | None:
         """The frame that this one was made from, or the first of several."""
     @property
-    def sources(self) -> list[FrameId]: ...
+    def sources(self) -> list[FrameId]:
+        """The frames that this one was made from."""
     @property
-    def timestamp_ns(self) -> int: ...
+    def timestamp_ns(self) -> int:
+        """Its time, by default on the clock of time.monotonic_ns()."""
     @property
-    def user_data(self) -> bytes: ...
+    def user_data(self) -> bytes:
+        """The bytes that its publisher sent along."""
     @property
-    def metadata(self) -> FrameMetadata: ...
+    def metadata(self) -> FrameMetadata:
+        """Its regions, crop and reference timestamps."""
 
 class Loan(TensorSet):
     """A slot to write one frame in. Closing it publishes nothing."""
@@ -281,6 +326,7 @@ class Publisher(_StreamEnd):
     ) -> int: ...
     def has_layout(self) -> bool: ...
     def try_acquire(self) -> Loan | None: ...
+    def try_copy(self, array: object, layout: Layout, /) -> Loan | None: ...
     def try_publish(
         self, loan: Loan, stamp: int | None, source: Sources, user_data: bytes, /
     ) -> int | None: ...
@@ -317,7 +363,8 @@ class PrefixSubscriber:
 
 class TimeJoin:
     def __init__(self, subscribers: list[Subscriber], tolerance_ns: int, /) -> None: ...
-    def receive(self, timeout: float, interrupter: Interrupter, /) -> list[Frame]: ...
+    def receive(self, timeout: float, interrupter: Interrupter | None, /) -> list[Frame]: ...
+    def fd(self) -> int: ...
     def unmatched(self) -> int: ...
 
 def wait_any(subscribers: list[Subscriber], timeout: float, interrupter: Interrupter, /) -> int: ...

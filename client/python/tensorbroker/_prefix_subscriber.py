@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from . import _native
 from ._errors import OrphanedError, ResourceExhaustedError, UnavailableError
 from ._native import Frame, Interrupter
-from ._receiving import Receiving
+from ._receiving import Selectable
 from ._types import SubscriberStats
 
 
@@ -21,7 +21,7 @@ class StreamEvent(NamedTuple):
     frame: Frame | None
 
 
-class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
+class PrefixSubscriber(Selectable[_native.PrefixSubscriber, Frame]):
     """A subscriber to every stream under a prefix, made by Client.subscribe_all().
 
     Streams that have frames waiting take turns, and a frame's stream_name says where it is from.
@@ -61,6 +61,7 @@ class PrefixSubscriber(Receiving[_native.PrefixSubscriber, Frame]):
         return self._receive(self._next_event, timeout)
 
     async def receive_event_async(self, timeout: float | None = None) -> StreamEvent:
+        """As receive_event(), under asyncio."""
         return await self._receive_async(self._next_event, timeout)
 
     def events(self) -> Iterator[StreamEvent]:

@@ -2,23 +2,22 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from types import TracebackType
 from typing import TypeAlias
 
+import numpy as np
+
 from . import _native
-from ._arrays import dtype_of
 from ._errors import Error
+from ._fitting import Fitting
 from ._layouts import LayoutLike
 from ._native import Frame, Layout, Loan, Tensor, TensorSet
-from ._receiving import log
 from ._sources import Data, Source
 from ._types import FrameId, FrameMetadata
-from ._waiting import Waitable, as_seconds, wait_on
+from ._waiting import Waitable, as_seconds, log, wait_aloud, wait_on
 
 Sources: TypeAlias = Frame | FrameId | Sequence[Frame | FrameId] | None
 Forwardable: TypeAlias = TensorSet | Tensor | Sequence[TensorSet | Tensor]
-_Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 _SETTLE_SECONDS = 10
 
 
@@ -31,15 +30,18 @@ class Publisher(Waitable[_native.Publisher]):
 
     def __init__(self, native: _native.Publisher) -> None:
         super().__init__(native)
+        self._fitting = Fitting(native.layout() if native.has_layout() else None)
         # Set by publish_after(). It runs at close(), when this is dropped, or at exit.
         self._settle: Callable[[], object] | None = None
 
     @property
     def layout(self) -> Layout:
+        """The layout that a loan has, unless acquire() is given another."""
         return self._native.layout()
 
     @property
     def stream_id(self) -> int:
+        """The number that stands for this stream in a FrameId."""
         return self._native.stream_id()
 
     @property
@@ -49,6 +51,7 @@ class Publisher(Waitable[_native.Publisher]):
 
     @property
     def subscriber_count(self) -> int:
+        """How many subscribers it has now."""
         return self._native.subscriber_count()
 
     def fileno(self) -> int:
@@ -71,7 +74,7 @@ class Publisher(Waitable[_native.Publisher]):
         return self._await_loan(None if layout is None else Layout(layout), timeout)
 
     def _await_loan(self, layout: Layout | None, timeout: float | None) -> Loan:
-        return wait_on([self], lambda *wait: self._native.acquire(layout, *wait), timeout)
+        return wait_aloud(self, lambda *wait: self._native.acquire(layout, *wait), timeout)
 
     def publish(
         self,
@@ -80,13 +83,14 @@ class Publisher(Waitable[_native.Publisher]):
         timestamp_ns: int | None = None,
         source: Sources = None,
         user_data: bytes = b"",
-        timeout: float | None = 1.0,
+        timeout: float | None = None,
     ) -> int:
-        """Gives the frame's sequence number, and closes `loan`, whose arrays must not be written.
+        """Gives the frame's sequence number, and closes `loan`. Its arrays become private.
 
         `source` is the frame that this one was made from, or several. Unless it is given, the
-        timestamp is that of the first Frame among them, or else time.monotonic_ns(). `timeout` is
-        for lossless subscribers; after an error the loan is still the caller's.
+        timestamp is that of the first Frame among them, or else time.monotonic_ns(). It waits for a
+        lossless subscriber that is behind, up to `timeout`, and logs a long wait. After an error
+        the loan is still the caller's.
         """
         native = self._native_or_none or self._native
         if self._settle is not None:
@@ -105,8 +109,8 @@ class Publisher(Waitable[_native.Publisher]):
         user_data: bytes,
         timeout: float | None,
     ) -> int:
-        return wait_on(
-            [self],
+        return wait_aloud(
+            self,
             lambda *wait: self._native.publish(loan, timestamp_ns, source, user_data, *wait),
             timeout,
         )
@@ -119,7 +123,7 @@ class Publisher(Waitable[_native.Publisher]):
         timestamp_ns: int | None = None,
         source: Sources = None,
         user_data: bytes = b"",
-        timeout: float | None = 1.0,
+        timeout: float | None = None,
     ) -> None:
         """As publish(), once the work that is on a CUDA stream now has finished. It does not block.
 
@@ -144,7 +148,7 @@ class Publisher(Waitable[_native.Publisher]):
         timestamp_ns: int | None = None,
         source: Sources = None,
         user_data: bytes | None = None,
-        timeout: float | None = 1.0,
+        timeout: float | None = None,
     ) -> int:
         """Publishes a received frame, or a crop or view of one, with no copy.
 
@@ -164,8 +168,8 @@ class Publisher(Waitable[_native.Publisher]):
             return sequence
 
         def send(loan: Loan | None) -> int:
-            return wait_on(
-                [self], lambda *wait: native.forward(frame, loan, *story, *wait), timeout
+            return wait_aloud(
+                self, lambda *wait: native.forward(frame, loan, *story, *wait), timeout
             )
 
         if tensors is None or isinstance(tensors, Loan):
@@ -179,25 +183,28 @@ class Publisher(Waitable[_native.Publisher]):
         self,
         data: Data,
         *,
+        metadata: FrameMetadata | None = None,
         timestamp_ns: int | None = None,
         source: Sources = None,
         user_data: bytes | None = None,
-        timeout: float | None = 1.0,
+        timeout: float | None = None,
     ) -> int:
         """Acquires a loan, copies in what Client.clone() takes, and publishes it.
 
         If the stream has a layout, it must have those names, types and shapes, except that a first
-        axis may be shorter or longer, unless it is a picture's. That changes this frame alone. A
-        Frame keeps its timestamp, sources, user data and metadata, as in forward().
+        axis may be shorter or longer, unless it is a picture's. Lists take the stream's types, and
+        may be empty. NV12 and I420 may be one array, as OpenCV has them. A Frame keeps its
+        timestamp, sources, user data and metadata, unless others are given.
         """
-        arrays = Source(data)
-        with self._acquire_for(arrays, timeout) as loan:
-            arrays.copy_to(loan)
-            if isinstance(data, Frame):
-                loan.set_metadata(data.metadata)
-                source = (data.sources or data.id) if source is None else source
-                timestamp_ns = data.timestamp_ns if timestamp_ns is None else timestamp_ns
-                user_data = data.user_data if user_data is None else user_data
+        if isinstance(data, Frame):
+            metadata = data.metadata if metadata is None else metadata
+            source = (data.sources or data.id) if source is None else source
+            timestamp_ns = data.timestamp_ns if timestamp_ns is None else timestamp_ns
+            user_data = data.user_data if user_data is None else user_data
+        loan = self._copy(data, timeout)
+        try:
+            if metadata is not None:
+                loan.set_metadata(metadata)
             return self.publish(
                 loan,
                 timestamp_ns=timestamp_ns,
@@ -205,25 +212,37 @@ class Publisher(Waitable[_native.Publisher]):
                 user_data=b"" if user_data is None else user_data,
                 timeout=timeout,
             )
-
-    def _acquire_for(self, arrays: Source, timeout: float | None) -> Loan:
-        if not self._native.has_layout():
-            return self._await_loan(arrays.layout(), timeout)
-        loan = self.acquire(timeout)
-        try:
-            if (resized := _resized(loan, arrays)) is None:
-                return loan
-        except ValueError:
+        except BaseException:
             loan.close()
             raise
-        loan.close()
-        return self._await_loan(resized, timeout)
+
+    def _copy(self, data: Data, timeout: float | None) -> Loan:
+        fitting, native = self._fitting, self._native_or_none or self._native
+        if isinstance(data, list | tuple):
+            data = fitting.convert(data)
+        if type(data) is np.ndarray and (known := fitting.of_arrays.get((data.shape, data.dtype))):
+            loan = native.try_copy(data, known)
+            if loan is not None:
+                return loan
+        arrays = Source(fitting.convert(data))
+        layout = fitting.layout_for(arrays)
+        loan = self._await_loan(layout, timeout)
+        try:
+            arrays.copy_to(loan)
+        except BaseException:
+            loan.close()
+            raise
+        if type(data) is np.ndarray:
+            fitting.note(data, layout)
+        return loan
 
     def set_layout(self, layout: LayoutLike) -> None:
         """The layout of later loans. Subscribers follow, and their frames stay valid."""
         self._native.set_layout(layout)
+        self._fitting = Fitting(self._native.layout())
 
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
+        """Waits until it has `count` subscribers, so that they get the first frame."""
         wait_on([self], lambda *wait: self._native.wait_for_subscribers(count, *wait), timeout)
 
     def end(self) -> None:
@@ -253,37 +272,3 @@ def _settle(native: _native.Publisher) -> None:
         native.await_published(_SETTLE_SECONDS)
     except Error as error:
         log.warning("%s", error)
-
-
-def _resized(loan: Loan, source: Source) -> Layout | None:
-    """The loan's layout with the source's lengths, or None if it has them already."""
-    carried = {name: (each.dtype, each.shape) for name, each in source.targets_in(loan).items()}
-    given = {name: (dtype_of(each), each.shape) for name, each in source.arrays.items()}
-    if given == carried:
-        return None
-    layout = loan.layout
-    if layout.image or _any_length(given) != _any_length(carried):
-        raise ValueError(
-            f"the stream carries {_describe(carried, given)}, not {_describe(given, carried)}; "
-            "convert the data, or call set_layout()"
-        )
-    places = {spec.name: spec for spec in source.specs()}
-    specs = []
-    for name, spec in zip(carried, layout.tensors, strict=True):
-        place = places[name]
-        specs.append(replace(spec, shape=place.shape, strides=place.strides, offset=place.offset))
-    return Layout(specs, metadata=layout.metadata)
-
-
-def _any_length(types: _Types) -> dict[str, object]:
-    return {name: (dtype, len(shape), shape[1:]) for name, (dtype, shape) in types.items()}
-
-
-def _describe(types: _Types, other: _Types) -> str:
-    """The first few of those in which the two differ."""
-    texts = [
-        f"{name!r} as " * bool(name) + f"{dtype}{list(shape)}"
-        for name, (dtype, shape) in types.items()
-        if other.get(name) != (dtype, shape)
-    ]
-    return ", ".join(texts[:4]) + ", ..." * (len(texts) > 4) or f"only {len(types)} tensors"

@@ -1,7 +1,6 @@
 """The waiting that subscribers and servers share: blocking, under asyncio, and in loops."""
 
 import asyncio
-import logging
 import math
 import select
 from abc import ABC, abstractmethod
@@ -20,9 +19,7 @@ from ._errors import (
     from_status,
 )
 from ._native import Interrupter
-from ._waiting import Deadline, Waitable, as_seconds, readable, ring, wait_on
-
-log = logging.getLogger("tensorbroker")
+from ._waiting import Deadline, Waitable, as_seconds, log, readable, ring, wait_on
 
 
 class Pollable(Protocol):
@@ -56,16 +53,8 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
     @abstractmethod
     def _next_item(self, timeout: float, interrupter: Interrupter | None) -> Item | None: ...
 
-    def fileno(self) -> int:
-        """A descriptor for select() and the like. Do not read it.
-
-        It becomes readable when receive() has something to report, and stays so until a receive(0)
-        finds nothing. As with a socket, it is at times readable with nothing to report.
-        """
-        return self._native.fd()
-
     def receive(self, timeout: float | None = None) -> Item:
-        """Waits for the next frame or request. After `timeout`, raises DeadlineExceededError."""
+        """Waits for the next frame, match or request, or raises DeadlineExceededError."""
         return self._receive(self._next_item, timeout)
 
     async def receive_async(self, timeout: float | None = None) -> Item:
@@ -202,3 +191,15 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
             if news or not again:
                 log.warning("%s", error)
             return None
+
+
+class Selectable(Receiving[Native, Item], ABC):
+    """One whose descriptor stays the same."""
+
+    def fileno(self) -> int:
+        """A descriptor for select() and the like. Do not read it.
+
+        It becomes readable when receive() has something to report, and stays so until a receive(0)
+        finds nothing. As with a socket, it is at times readable with nothing to report.
+        """
+        return self._native.fd()

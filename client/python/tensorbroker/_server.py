@@ -10,7 +10,7 @@ from ._closing import Closing
 from ._errors import DeadlineExceededError
 from ._layouts import LayoutLike
 from ._native import Loan
-from ._receiving import Receiving
+from ._receiving import Selectable
 from ._sources import Data, Source
 from ._waiting import Deadline, as_seconds
 
@@ -39,7 +39,7 @@ class Request(Closing[_native.Request]):
         return self._native.acquire(layout)
 
     def reply(self, loan: Loan, *, user_data: bytes = b"") -> None:
-        """Sends `loan` and closes it. Its arrays must not be written any more."""
+        """Sends `loan` and closes it. Its arrays become private."""
         self._native.reply(loan, user_data)
         self.close()
 
@@ -58,6 +58,7 @@ class Request(Closing[_native.Request]):
         self.close()
 
     def close(self) -> None:
+        """Lets go of it. If it has not been answered, its caller gets an error."""
         self.frame.close()
         super().close()
 
@@ -74,7 +75,7 @@ class Request(Closing[_native.Request]):
             self.close()
 
 
-class Server(Receiving[_native.Server, Request]):
+class Server(Selectable[_native.Server, Request]):
     """Made by Client.serve(). Threads may share it.
 
     `for` and `async for` give requests until it is closed. Those that are no longer wanted are

@@ -5,12 +5,12 @@ from typing import cast
 
 from . import _native
 from ._native import Frame, Interrupter, Layout
-from ._receiving import Receiving
+from ._receiving import Receiving, Selectable
 from ._types import FrameId, SubscriberStats, Window
 from ._waiting import as_seconds, wait_on
 
 
-class Subscriber(Receiving[_native.Subscriber, Frame]):
+class Subscriber(Selectable[_native.Subscriber, Frame]):
     """The reading end of a stream, made by Client.subscribe().
 
     Threads may share it; each frame goes to one of them.
@@ -31,6 +31,7 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
 
     @property
     def stream_id(self) -> int:
+        """The number that stands for this stream in a FrameId."""
         return self._native.stream_id()
 
     @property
@@ -50,6 +51,7 @@ class Subscriber(Receiving[_native.Subscriber, Frame]):
         )
 
     def stats(self) -> SubscriberStats:
+        """How many frames it has received, has missed, and has yet to receive."""
         return SubscriberStats(*self._native.stats())
 
     def window(self) -> Window | None:

@@ -1,9 +1,10 @@
 """Plain values."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +13,25 @@ from ._errors import bad_argument
 
 if TYPE_CHECKING:
     from ._native import Layout
+
+
+class DType(str):
+    """The name of a tensor's type, such as "uint8". It also equals NumPy's type of that name."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        is_type = isinstance(other, type) and issubclass(other, np.generic | int | float | complex)
+        return bool(str(self) == (np.dtype(cast(type, other)).name if is_type else other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+dtype_named = functools.cache(DType)
 
 
 @dataclass(frozen=True)
@@ -54,7 +74,7 @@ def _dtype_name(dtype: DTypeLike) -> str:
         if str(dtype).startswith("torch."):
             return str(dtype).removeprefix("torch.")
         if isinstance(dtype, str):
-            return dtype  # The library has types that NumPy lacks, and checks the name itself.
+            return str(dtype)  # The library has types that NumPy lacks, and checks the name itself.
         raise
     if known.names:
         raise ValueError(

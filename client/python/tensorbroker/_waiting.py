@@ -1,18 +1,26 @@
 """Timeouts, and waits that close() ends. Ctrl-C ends any wait, through the binding."""
 
 import asyncio
+import logging
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ._closing import Closing, Native
-from ._errors import Error, bad_argument
+from ._errors import DeadlineExceededError, Error, ResourceExhaustedError, bad_argument
 from ._native import Interrupter
 
 T = TypeVar("T")
+
+log = logging.getLogger("tensorbroker")
+
+# How long a wait goes on before it logs what it waits for, and between two such warnings.
+FIRST_WARNING_SECONDS = 5.0
+NEXT_WARNING_SECONDS = 60.0
 
 
 def as_seconds(value: float | None, name: str) -> float:
@@ -44,6 +52,7 @@ class Waitable(Closing[Native]):
         self._wakers: set[Callable[[], object]] = set()
 
     def close(self) -> None:
+        """Releases this object, and ends the waits on it. Whatever it gave out stays valid."""
         super().close()
         self._wake()
 
@@ -70,6 +79,45 @@ def wait_on(
         finally:
             for end in ends:
                 end._wakers.discard(waker)
+
+
+def wait_aloud(
+    end: Waitable[Any], call: Callable[[float, Interrupter], T], timeout: float | None
+) -> T:
+    """As wait_on(), for a call whose error says what held it up. A long wait logs that."""
+    deadline, patience = Deadline(timeout), FIRST_WARNING_SECONDS
+    while deadline.remaining() > patience:
+        warning = Deadline(patience)
+        try:
+            return wait_on([end], call, patience)
+        except (DeadlineExceededError, ResourceExhaustedError) as error:
+            if not warning.passed():
+                raise
+            log.warning("still waiting: %s", error)
+        patience = NEXT_WARNING_SECONDS
+    return wait_on([end], call, deadline.remaining())
+
+
+@contextmanager
+def reminding(awaited: str, timeout: float) -> Iterator[None]:
+    """Logs what a long block waits for, where a wait in parts could miss something between two."""
+    done = threading.Event()
+
+    def remind() -> None:
+        patience = FIRST_WARNING_SECONDS
+        while not done.wait(patience):
+            log.warning("still waiting for %s", awaited)
+            patience = NEXT_WARNING_SECONDS
+
+    reminder = threading.Thread(target=remind, name="tb-reminder", daemon=True)
+    if timeout > FIRST_WARNING_SECONDS:
+        reminder.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if reminder.ident is not None:
+            reminder.join()
 
 
 def ring(future: "asyncio.Future[None]") -> None:

@@ -152,7 +152,7 @@ absl::StatusOr<CudaPointer> GetCudaPointer(const Tensor& tensor, MapMode mode) {
     if (mapping == nullptr) {
       TB_ASSIGN_OR_RETURN(place, PlacementOf(tensor.set(), tensor.spec().buffer));
       TB_ASSIGN_OR_RETURN(mapping, Registered(*place.buffer));
-      if (mode != MapMode::kRead) tensor.set().storage()->NoteDeviceWrites();
+      if (mode != MapMode::kRead) TB_RETURN_IF_ERROR(tensor.storage()->NoteDeviceWrites());
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as numbers.
     return CudaPointer{reinterpret_cast<void*>(mapping->address + place.offset + tensor.offset()),

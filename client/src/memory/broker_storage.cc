@@ -88,6 +88,8 @@ absl::StatusOr<std::string> ShareHolds(absl::Span<const Hold> holds, const Selec
   TB_ASSIGN_OR_RETURN(*request.mutable_selection(), Select(holds, selection));
   Session& session = holds.front().session();
   request.set_access(ToWire(access));
+  request.set_while_connected(lifetime == absl::InfiniteDuration());
+  if (request.while_connected()) lifetime = absl::Seconds(60);
   request.set_lifetime_ms(std::max<int64_t>(absl::ToInt64Milliseconds(lifetime), 0));
   TB_ASSIGN_OR_RETURN(const v1::ShareResponse shared, session.Call(request, session.UsualTimes()));
   return shared.ticket();

@@ -17,12 +17,18 @@ struct UnforkedRegion {
 
 }  // namespace
 
+size_t HostBytes(const BufferGrant& grant) {
+  return std::max<uint64_t>({grant.message.size(), grant.message.backing().huge_page_bytes(), 1});
+}
+
+size_t HostAlignment(const BufferGrant& grant) {
+  return std::max<size_t>(grant.options.alignment, grant.message.backing().huge_page_size());
+}
+
 absl::StatusOr<std::shared_ptr<std::byte>> MapOnHost(const BufferGrant& grant, int fd) {
   RegionOptions options = grant.options;
-  // The kernel maps a huge page as one only if it lies whole and aligned in the mapping.
-  const v1::Backing& backing = grant.message.backing();
-  options.alignment = std::max<size_t>(options.alignment, backing.huge_page_size());
-  const auto bytes = std::max<uint64_t>({grant.message.size(), backing.huge_page_bytes(), 1});
+  options.alignment = HostAlignment(grant);
+  const size_t bytes = HostBytes(grant);
   TB_ASSIGN_OR_RETURN(Region region, Region::Map(fd, bytes, options));
   std::byte* const start = region.data();
   std::shared_ptr<void> owner;

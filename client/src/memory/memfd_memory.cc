@@ -7,14 +7,27 @@
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/host_mapping.h"
 #include "client/src/memory/kept_fd.h"
+#include "shm/stream/geometry.h"
 
 namespace tensorbroker::internal {
 namespace {
 
+// With a seed, copy-on-write needs no daemon, and works in a forked child. It takes one of the
+// process's mappings, so a buffer that is cheap to copy, or that needs no such mapping, has none.
+std::shared_ptr<Pages> SeedToKeep(const BufferGrant& grant, int fd) {
+  if (!grant.in_pool &&
+      (grant.options.writable || grant.message.size() <= stream::kSmallFrameBytes))
+    return nullptr;
+  absl::StatusOr<Pages> seed = Pages::SeedOf(fd, grant.options.dont_fork);
+  if (!seed.ok()) return nullptr;
+  return grant.options.dont_fork ? MakeUninheritable<Pages>(*std::move(seed))
+                                 : std::make_shared<Pages>(*std::move(seed));
+}
+
 class MemfdMemory final : public Memory {
  public:
   MemfdMemory(const BufferGrant& grant, std::shared_ptr<std::byte> mapping, UniqueFd fd)
-      : grant_(grant), mapping_(std::move(mapping)) {
+      : grant_(grant), mapping_(std::move(mapping)), seed_(SeedToKeep(grant, fd.get())) {
     if (grant.keep_fd != KeepFd::kNo) kept_ = KeptFd::Keep(std::move(fd), KeptFd::Of::kBuffer);
     if (grant.keep_fd == KeepFd::kForProgram && kept_) kept_->Use();
   }
@@ -33,6 +46,21 @@ class MemfdMemory final : public Memory {
     return fd->get();
   }
 
+  absl::StatusOr<Pages> Seed() override {
+    if (absl::StatusOr<Pages> seed = seed_ ? seed_->DuplicateSeed() : absl::NotFoundError("");
+        seed.ok())
+      return seed;
+    if (grant_.hold.session->inherited())
+      return absl::FailedPreconditionError("its descriptor is the parent's to fetch");
+    // A pool's buffer is asked for at each frame, so its descriptor is worth keeping.
+    if (grant_.in_pool) {
+      TB_ASSIGN_OR_RETURN(const int fd, Fd());
+      return Pages::SeedOf(fd, /*dont_fork=*/true);
+    }
+    TB_ASSIGN_OR_RETURN(const std::shared_ptr<UniqueFd> fd, Fetch());
+    return Pages::SeedOf(fd->get(), grant_.options.dont_fork);
+  }
+
  private:
   absl::StatusOr<std::shared_ptr<UniqueFd>> Fetch() const {
     TB_ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
@@ -42,6 +70,7 @@ class MemfdMemory final : public Memory {
 
   const BufferGrant& grant_;
   const std::shared_ptr<std::byte> mapping_;
+  const std::shared_ptr<Pages> seed_;
   std::unique_ptr<KeptFd> kept_;
   FirstUse<UniqueFd> fetched_;
 };

@@ -11,6 +11,7 @@
 #include "client/src/fork.h"
 #include "client/src/session/session.h"
 #include "client/src/tensor/device_memory.h"
+#include "shm/os/pages.h"
 #include "shm/os/region.h"
 #include "shm/os/unique_fd.h"
 #include "tensorbroker/shared_buffer.h"
@@ -51,6 +52,10 @@ class Memory {
 
   // Where the CPU has it. It stays the same.
   virtual absl::StatusOr<std::byte*> Address() = 0;
+  // For a copy-on-write mapping of it; see Pages. Only shared memory has one.
+  virtual absl::StatusOr<Pages> Seed() {
+    return absl::UnimplementedError("a device's memory cannot be mapped copy-on-write");
+  }
   // Null unless the CPU cannot have it.
   virtual const DeviceMemory* device() const { return nullptr; }
 

@@ -33,7 +33,11 @@ class JoinCore : public Uninheritable {
   absl::StatusOr<std::vector<Frame>> Receive(Deadline deadline) {
     if (busy_.exchange(true))
       return absl::FailedPreconditionError("another thread is receiving from this join");
-    const ScopeExit done([this] { busy_ = false; });
+    const ScopeExit done([this] {
+      const auto empty = std::ranges::find_if(inputs_, [](auto& each) { return !each.candidate; });
+      awaited_ = empty != inputs_.end() ? empty - inputs_.begin() : 0;
+      busy_ = false;
+    });
 
     for (int rounds = 0; !deadline.passed() || rounds < kMostLateRounds; ++rounds) {
       for (Input& input : inputs_) {
@@ -49,6 +53,7 @@ class JoinCore : public Uninheritable {
     return NoMatch(nullptr);
   }
 
+  SubscriberControl& awaited() const { return *inputs_[awaited_].subscriber; }
   uint64_t unmatched() const { return unmatched_; }
 
  private:
@@ -167,6 +172,7 @@ class JoinCore : public Uninheritable {
   std::vector<Input> inputs_;
   const absl::Duration tolerance_;
   std::atomic<bool> busy_ = false;
+  std::atomic<size_t> awaited_ = 0;
   std::atomic<uint64_t> unmatched_ = 0;
   uint64_t unmatched_at_match_ = 0;
 };
@@ -198,6 +204,10 @@ absl::StatusOr<TimeJoin> TimeJoin::Create(absl::Span<Subscriber* const> subscrib
 
 absl::StatusOr<std::vector<Frame>> TimeJoin::Receive(absl::Duration timeout) {
   return internal::Guard(*core_, [&] { return core_->Receive(Deadline::After(timeout)); });
+}
+
+int TimeJoin::fd() {
+  return internal::GuardOr(-1, *core_, [this] { return core_->awaited().data_path().fd(); });
 }
 
 uint64_t TimeJoin::unmatched() const { return core_->unmatched(); }

@@ -49,7 +49,7 @@ MessageLoan* MessageLoan::In(const Loan& loan, const void* lender) {
 }
 
 absl::Status MessageLoan::SetLayout(const Layout& layout) {
-  TB_RETURN_IF_ERROR(CheckNewLayout(layout));
+  TB_RETURN_IF_ERROR(PrepareForLayout(layout));
   UseLayout(layout);
   return absl::OkStatus();
 }
@@ -62,13 +62,14 @@ absl::Status MessageLoan::SetMetadata(const FrameMetadata& metadata) {
 }
 
 absl::Status MessageLoan::Seal() {
+  TB_RETURN_IF_ERROR(DetachArrays());
   if (block_->has_dma_bufs) TB_RETURN_IF_ERROR(open_writes_.EndAll(block_->buffers));
   plain_writable_.store(false, std::memory_order_relaxed);
   return absl::OkStatus();
 }
 
 void MessageLoan::OnLastRef() noexcept {
-  if (!inherited()) delete this;
+  if (!inherited() && ForgetArrays()) delete this;
 }
 
 absl::Status Message::Describe(const MessageLoan& written, MessageLayouts& layouts) {

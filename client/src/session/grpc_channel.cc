@@ -10,6 +10,7 @@
 #include <optional>
 #include <utility>
 
+#include "proto/layout_codec.h"
 #include "proto/wire.h"
 #include "shm/format.h"
 #include "shm/os/event_count.h"
@@ -22,7 +23,6 @@ namespace tensorbroker::internal {
 namespace {
 
 constexpr size_t kPrefixBytes = 5;  // A flag for compression, and a big-endian size.
-constexpr size_t kMaxResponseBytes = 4 << 20;
 
 std::string_view AsText(const uint8_t* bytes, size_t size) {
   return {reinterpret_cast<const char*>(bytes), size};
@@ -121,9 +121,9 @@ struct GrpcChannel::Callbacks {
   // No exception may pass through nghttp2.
   static void Append(Stream& stream, std::string& to, std::string_view bytes) {
     stream.failure.Update(CatchOutOfMemory([&] {
-      if (to.size() + bytes.size() > kPrefixBytes + kMaxResponseBytes) {
+      if (to.size() + bytes.size() > kPrefixBytes + kMaxMessageBytes) {
         return absl::ResourceExhaustedError(
-            Sprintf("tensorbrokerd's answer has more than %d bytes", kMaxResponseBytes));
+            Sprintf("tensorbrokerd's answer has more than %d bytes", kMaxMessageBytes));
       }
       to.append(bytes);
       return absl::OkStatus();
@@ -195,12 +195,12 @@ absl::Status GrpcChannel::Start() {
   // With windows as large as an answer, the daemon never waits for us to widen one.
   const std::array<nghttp2_settings_entry, 2> settings = {
       {{NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
-       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kPrefixBytes + kMaxResponseBytes}}};
+       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kPrefixBytes + kMaxMessageBytes}}};
   const bool started =
       nghttp2_session_client_new(&session_, callbacks, this) == 0 &&
       nghttp2_submit_settings(session_, NGHTTP2_FLAG_NONE, settings.data(), settings.size()) == 0 &&
-      nghttp2_session_set_local_window_size(session_, NGHTTP2_FLAG_NONE, 0,
-                                            4 * kMaxResponseBytes) == 0;
+      nghttp2_session_set_local_window_size(session_, NGHTTP2_FLAG_NONE, 0, 4 * kMaxMessageBytes) ==
+          0;
   return started ? absl::OkStatus() : kOutOfMemory;
 }
 

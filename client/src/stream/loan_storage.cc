@@ -10,7 +10,7 @@
 namespace tensorbroker::internal {
 
 absl::Status LoanStorage::SetLayout(const Layout& layout) {
-  TB_RETURN_IF_ERROR(CheckNewLayout(layout));
+  TB_RETURN_IF_ERROR(PrepareForLayout(layout));
   TB_RETURN_IF_ERROR(PrepareNotes(layout, notes_.metadata.size()));
   set_fast_path(false);
   UseLayout(layout);
@@ -83,10 +83,15 @@ absl::StatusOr<uint64_t> LoanStorage::Bind(const Selection& /*selection*/,
   return LoanNotShareable();
 }
 
-void LoanStorage::NoteDeviceWrites() { data_path_->board().device_writes().store(1); }
+absl::Status LoanStorage::NoteDeviceWrites() {
+  data_path_->board().device_writes().store(1);
+  return SlotStorage::NoteDeviceWrites();
+}
 
 HoldRef LoanStorage::attachment() const { return owner_->hold().ref(); }
 
-void LoanStorage::OnLastRef() noexcept { data_path_->ReturnSlow(*this); }
+void LoanStorage::OnLastRef() noexcept {
+  if (!inherited() && ForgetArrays()) data_path_->ReturnSlow(*this);
+}
 
 }  // namespace tensorbroker::internal

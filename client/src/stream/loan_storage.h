@@ -36,7 +36,7 @@ class LoanStorage final : public SlotStorage {
                                     absl::Duration lifetime) override;
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override;
-  void NoteDeviceWrites() override;
+  absl::Status NoteDeviceWrites() override;
 
   const PublisherControl* owner() const { return owner_; }
 

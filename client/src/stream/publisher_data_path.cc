@@ -156,7 +156,6 @@ absl::Status PublisherDataPath::AwaitRoom(absl::Duration timeout) {
 }
 
 void PublisherDataPath::ReturnSlow(LoanStorage& loan) {
-  if (loan.inherited()) return;
   // These go after the lock. The first may be the last, and own this.
   std::shared_ptr<void> owner;
   Block::Shared block, annex;
@@ -233,6 +232,7 @@ absl::StatusOr<uint64_t> PublisherDataPath::PublishSlow(Loan& loan, const Publis
       TB_RETURN_IF_ERROR(AwaitLossless(options.timeout));
     if (ended_)
       return absl::FailedPreconditionError(Sprintf("stream %s has ended", owner_.quoted_name()));
+    TB_RETURN_IF_ERROR(storage.DetachArrays());
     if (block.has_dma_bufs) TB_RETURN_IF_ERROR(storage.open_writes_.EndAll(block.buffers));
     sequence = Commit(storage, options, notes_size);
     if (!storage.unique()) storage.set_fast_path(false);  // Or a view could publish it again.

@@ -4,6 +4,7 @@
 
 #include "client/src/memory/broker_storage.h"
 #include "client/src/session/connector.h"
+#include "shm/status_macros.h"
 #include "shm/text.h"
 
 namespace tensorbroker::internal {
@@ -11,15 +12,14 @@ namespace tensorbroker::internal {
 absl::StatusOr<absl::Span<std::byte>> SlotStorage::Borrow(size_t buffer) const {
   std::byte* const start = block_->buffers[buffer].plain();
   if (start == nullptr) return Storage::Borrow(buffer);
-  return absl::Span<std::byte>(start + block_->offset(slot_, buffer),
-                               layout_.buffers()[buffer].size);
+  return absl::Span<std::byte>(FirstByteOf(buffer, start), layout_.buffers()[buffer].size);
 }
 
 absl::StatusOr<std::byte*> SlotStorage::BeginAccess(size_t buffer, MapMode mode) {
   const MappedBuffer& memory = block_->buffers[buffer];
   TB_ASSIGN_OR_RETURN(std::byte* const start, memory.BeginAccess(mode));
   if (memory.is_dma_buf() && mode != MapMode::kRead) open_writes_.Begun(buffer);
-  return start + block_->offset(slot_, buffer);
+  return FirstByteOf(buffer, start);
 }
 
 absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMode mode) {
@@ -28,11 +28,49 @@ absl::Status SlotStorage::EndAccessAt(std::byte* /*start*/, size_t buffer, MapMo
   return mapped(buffer)->EndAccess(mode);
 }
 
-absl::Status SlotStorage::CheckNewLayout(const Layout& layout) const {
-  if (!unique()) {
+std::shared_ptr<const Draft> SlotStorage::DraftForArrays() {
+  if (draft_ != nullptr || !block_->packed() || device_writes_) return draft_;
+  set_fast_path(false);
+  draft_ = std::make_shared<Draft>(*block_, slot_, layout_);
+  if (plain_data_ != nullptr) plain_data_ = draft_->buffer(0);
+  return draft_;
+}
+
+void SlotStorage::CommitDraft() {
+  if (draft_ == nullptr) return;
+  std::exchange(draft_, nullptr)->CopyToSlot();
+  if (plain_data_ != nullptr) plain_data_ = block_->first_byte(slot_);
+}
+
+absl::Status SlotStorage::NoteDeviceWrites() {
+  if (!block_->packed()) return absl::OkStatus();
+  if (draft_.use_count() > 1) {
+    return absl::FailedPreconditionError(
+        "a GPU would not see the CPU's arrays of this small loan; drop them, or make them later");
+  }
+  CommitDraft();
+  set_fast_path(false);
+  device_writes_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status SlotStorage::DetachArrays() {
+  CommitDraft();
+  return arrays == 0 || block_->packed() ? absl::OkStatus() : stand_ins_.Replace(*block_);
+}
+
+bool SlotStorage::ForgetArrays() {
+  draft_.reset();
+  device_writes_ = false;
+  return stand_ins_.Restore();
+}
+
+absl::Status SlotStorage::PrepareForLayout(const Layout& layout) {
+  if (!unique() || draft_.use_count() > 1) {
     return absl::FailedPreconditionError(
         "a loan's layout cannot change while it has views or mappings; drop them first");
   }
+  CommitDraft();
   return Annotate(block_->CheckFit(layout), "this needs a loan that is acquired with that layout");
 }
 

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "client/src/stream/block.h"
+#include "client/src/stream/loan_arrays.h"
 #include "client/src/stream/open_writes.h"
 #include "client/src/tensor/storage.h"
 
@@ -57,12 +58,23 @@ class SlotStorage : public Storage,
   absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) final;
   absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) final;
   absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) final;
+  absl::Status NoteDeviceWrites() override;
+
+  // For a loan; see loan_arrays.h. The draft that its arrays are to be of, or else null, and then
+  // each must count itself in `arrays` while it lives.
+  std::shared_ptr<const Draft> DraftForArrays();
+  std::atomic<uint32_t> arrays = 0;
 
  protected:
   using Storage::Storage;
 
+  // As a loan is sent. After that, nothing that its arrays write reaches the slot.
+  absl::Status DetachArrays();
+  // At its last reference. False if it must never be lent again.
+  bool ForgetArrays();
+
   // For Loan::SetLayout.
-  absl::Status CheckNewLayout(const Layout& layout) const;
+  absl::Status PrepareForLayout(const Layout& layout);
   static absl::Status LoanNotShareable();
 
   void UseLayout(const Layout& layout) {
@@ -104,7 +116,15 @@ class SlotStorage : public Storage,
   OpenWrites open_writes_;
 
  private:
+  std::byte* FirstByteOf(size_t buffer, std::byte* of_block) const {
+    return draft_ != nullptr ? draft_->buffer(buffer) : of_block + block_->offset(slot_, buffer);
+  }
+  void CommitDraft();
+
   std::atomic<bool> fast_path_ = false;
+  bool device_writes_ = false;
+  std::shared_ptr<const Draft> draft_;
+  StandIns stand_ins_;
   Layout layout_;  // A copy, since a caller's reference must outlast Loan::SetLayout.
 };
 

@@ -1,5 +1,6 @@
 target_sources(tensorbroker_objects PRIVATE
-  copy.cc device_memory.cc dlpack.cc element.cc lazy_storage.cc mapping.cc print.cc
+  array_mapping.cc colour.cc copy.cc device_memory.cc dlpack.cc element.cc lazy_storage.cc
+  mapping.cc print.cc
   process_storage.cc quantize.cc set_views.cc strided.cc tensor.cc tensor_set.cc view.cc
   view_storage.cc)
 

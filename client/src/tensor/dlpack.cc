@@ -35,7 +35,13 @@ enum class TypeCode : uint8_t {
   kComplex = 5,
   kBool = 6,
   kFloat8E4M3 = 10,
+  kFloat8E4M3Fnuz = 11,
   kFloat8E5M2 = 12,
+  kFloat8E5M2Fnuz = 13,
+  kFloat8E8M0 = 14,
+  kFloat6E2M3 = 15,
+  kFloat6E3M2 = 16,
+  kFloat4E2M1 = 17,
 };
 
 // DLTensor, with the fields of its DLDevice and DLDataType in line.
@@ -98,10 +104,25 @@ std::optional<TypeCode> CodeOf(DType dtype) {
       return TypeCode::kFloat8E4M3;
     case DType::kFloat8E5M2:
       return TypeCode::kFloat8E5M2;
+    case DType::kFloat8E4M3Fnuz:
+      return TypeCode::kFloat8E4M3Fnuz;
+    case DType::kFloat8E5M2Fnuz:
+      return TypeCode::kFloat8E5M2Fnuz;
+    case DType::kFloat8E8M0:
+      return TypeCode::kFloat8E8M0;
+    case DType::kFloat6E2M3:
+      return TypeCode::kFloat6E2M3;
+    case DType::kFloat6E3M2:
+      return TypeCode::kFloat6E3M2;
+    case DType::kFloat4E2M1:
+      return TypeCode::kFloat4E2M1;
     default:
       return std::nullopt;
   }
 }
+
+// Of one of DLPack's elements, with all its lanes.
+int64_t ItemBytes(DType dtype) { return BitsOf(dtype) * internal::GroupSize(dtype) / 8; }
 
 // What a `Managed` points into. Its manager_ctx points back here.
 template <typename Managed>
@@ -125,14 +146,22 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& optio
     TB_ASSIGN_OR_RETURN(place, GetCudaPointer(tensor, mode));
     owner->on_gpu = tensor.set();
     owner->stream = options.stream;
-  } else {
+  } else if (tensor.writable() || options.never_written) {
     TB_ASSIGN_OR_RETURN(owner->mapping, tensor.Map(mode));
+    if (options.keep_for_array) TB_RETURN_IF_ERROR(owner->mapping.KeepForArray());
+    place.data = owner->mapping.data();
+  } else {
+    TB_ASSIGN_OR_RETURN(owner->mapping, tensor.MapCopyOnWrite());
     place.data = owner->mapping.data();
   }
-  const int bits = BitsOf(tensor.dtype());
+  const int lanes = internal::GroupSize(tensor.dtype());
   for (size_t axis = 0; axis < tensor.rank(); ++axis) {
     owner->shape[axis] = tensor.shape()[axis];
-    owner->strides[axis] = tensor.strides()[axis] / (bits / 8);
+    owner->strides[axis] = tensor.strides()[axis] / ItemBytes(tensor.dtype());
+  }
+  if (lanes > 1) {
+    owner->shape[tensor.rank() - 1] /= lanes;
+    owner->strides[tensor.rank() - 1] = 1;
   }
   // The offset is in `data`, since some versions of torch ignore byte_offset.
   owner->managed.array = {.data = place.data,
@@ -140,7 +169,8 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor, const DlpackOptions& optio
                           .device_id = place.device,
                           .ndim = static_cast<int32_t>(tensor.rank()),
                           .code = *CodeOf(tensor.dtype()),
-                          .bits = static_cast<uint8_t>(bits),
+                          .bits = static_cast<uint8_t>(BitsOf(tensor.dtype())),
+                          .lanes = static_cast<uint16_t>(lanes),
                           .shape = owner->shape.data(),
                           .strides = owner->strides.data()};
   owner->managed.manager_ctx = owner.get();
@@ -156,9 +186,10 @@ void Delete(Managed* managed) {
 }
 
 absl::StatusOr<DType> TypeOf(const Array& array) {
-  for (int number = 1; number <= static_cast<int>(DType::kUint4); ++number) {
+  for (int number = 1; number <= static_cast<int>(internal::kLastDType); ++number) {
     const auto dtype = static_cast<DType>(number);
-    if (CodeOf(dtype) == array.code && BitsOf(dtype) == array.bits && array.lanes == 1)
+    if (CodeOf(dtype) == array.code && BitsOf(dtype) == array.bits &&
+        array.lanes == internal::GroupSize(dtype))
       return dtype;
   }
   return internal::Invalid("no dtype is DLPack's type %d with %d bits and %d lanes; convert it",
@@ -180,8 +211,13 @@ absl::StatusOr<TensorSpec> SpecOf(const Array& array) {
     if (static_cast<uint64_t>(stride) > kMaxBufferBytes) {
       return internal::Invalid("axis %d has a stride of %d; make it contiguous", axis, stride);
     }
-    spec.strides.push_back(stride * (array.bits / 8));
+    spec.strides.push_back(stride * ItemBytes(spec.dtype));
   }
+  if (array.lanes == 1) return spec;
+  if (spec.shape.empty()) spec.shape = {1};
+  TB_RETURN_IF_ERROR(internal::CheckShape(DType::kUint8, spec.shape));
+  spec.shape.back() *= array.lanes;
+  if (!spec.strides.empty()) spec.strides.back() /= ItemBytes(spec.dtype);
   return spec;
 }
 
@@ -223,8 +259,13 @@ absl::Status CheckDlpack(const Tensor& tensor) {
       return absl::FailedPreconditionError(
           "strides cannot describe a tiled tensor; map it for the bytes");
     }
-    const int item_size = BitsOf(tensor.dtype()) / 8;
-    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+    const int lanes = internal::GroupSize(tensor.dtype());
+    if (lanes > 1 && (tensor.rank() == 0 || tensor.shape().back() % lanes != 0)) {
+      return absl::FailedPreconditionError(
+          "DLPack cannot describe rows that end within a byte; map it for the bytes");
+    }
+    const int64_t item_size = dlpack::ItemBytes(tensor.dtype());
+    for (size_t axis = 0; axis + (lanes > 1 ? 1 : 0) < tensor.rank(); ++axis) {
       const int64_t stride = tensor.strides()[axis];
       if (stride % item_size != 0 && tensor.shape()[axis] > 1) {
         return absl::FailedPreconditionError(absl::StrCat("DLPack cannot step ", stride,
@@ -241,7 +282,8 @@ absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(const Tensor& tensor,
   return internal::Guard(tensor, [&]() -> absl::StatusOr<DLManagedTensorVersioned*> {
     TB_ASSIGN_OR_RETURN(dlpack::Versioned* const managed,
                         dlpack::Export<dlpack::Versioned>(tensor, options));
-    if (!tensor.writable()) managed->flags |= dlpack::kReadOnlyFlag;
+    if (!tensor.writable() && (options.never_written || managed->array.device_type != dlpack::kCpu))
+      managed->flags |= dlpack::kReadOnlyFlag;
     if (options.is_copy) managed->flags |= dlpack::kCopiedFlag;
     return reinterpret_cast<DLManagedTensorVersioned*>(managed);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 namespace tensorbroker::internal {
 namespace {
@@ -35,35 +36,73 @@ struct BoolElement {
   static void Store(std::byte* base, int64_t at, double value) { StoreAs(base + at, value != 0); }
 };
 
+// The code of an element that has kBits. A packed one's position is in bits.
+template <int kBits>
+int LoadCode(const std::byte* base, int64_t position) {
+  if constexpr (kBits >= 8) {
+    return LoadAs<std::conditional_t<kBits == 8, uint8_t, uint16_t>>(base + position);
+  } else {
+    const std::byte* const first = base + position / 8;
+    const int shift = static_cast<int>(position % 8);
+    const int next = shift + kBits > 8 ? std::to_integer<int>(first[1]) : 0;
+    return (std::to_integer<int>(*first) | next << 8) >> shift & ((1 << kBits) - 1);
+  }
+}
+
+template <int kBits>
+void StoreCode(std::byte* base, int64_t position, int code) {
+  if constexpr (kBits >= 8) {
+    StoreAs(base + position, static_cast<std::conditional_t<kBits == 8, uint8_t, uint16_t>>(code));
+  } else {
+    std::byte* const first = base + position / 8;
+    const int shift = static_cast<int>(position % 8);
+    const int changes = ((code ^ LoadCode<kBits>(base, position)) & ((1 << kBits) - 1)) << shift;
+    *first ^= static_cast<std::byte>(changes);
+    if (shift + kBits > 8) first[1] ^= static_cast<std::byte>(changes >> 8);
+  }
+}
+
 template <int kMin>
 struct HalfByteElement {
   static constexpr bool kFloating = false;
 
   static double Load(const std::byte* base, int64_t position) {
-    const int bits = std::to_integer<int>(base[position / 2] >> (position % 2 * 4)) & 15;
+    const int bits = LoadCode<4>(base, position);
     return bits > kMin + 15 ? bits - 16 : bits;
   }
 
   static void Store(std::byte* base, int64_t position, double value) {
-    const int bits = static_cast<int>(std::nearbyint(std::clamp<double>(value, kMin, kMin + 15)));
-    const int64_t shift = position % 2 * 4;
-    std::byte& pair = base[position / 2];
-    pair = (pair & ~(std::byte{15} << shift)) | (static_cast<std::byte>(bits & 15) << shift);
+    StoreCode<4>(base, position,
+                 static_cast<int>(std::nearbyint(std::clamp<double>(value, kMin, kMin + 15))));
   }
 };
 
-// A sign, an exponent and kFraction bits. With no infinity, only the code of all ones is a NaN.
-template <typename Bits, int kFraction, bool kHasInfinity>
+// Which codes of a float are not numbers.
+enum class Specials {
+  kIeee,          // Those whose exponent is all ones.
+  kAllOnes,       // Only that one, which is NaN.
+  kNegativeZero,  // Only that one, which is NaN. The exponent's bias is one more.
+  kNone,          // A NaN is stored as 0.
+};
+
+// A sign, an exponent and kFraction bits.
+template <int kBits, int kFraction, Specials kSpecials>
 struct SmallFloatElement {
   static constexpr bool kFloating = true;
-  static constexpr int kSign = 1 << (8 * sizeof(Bits) - 1);
+  static constexpr bool kHasInfinity = kSpecials == Specials::kIeee;
+  static constexpr bool kOneZero = kSpecials == Specials::kNegativeZero;
+  static constexpr int kSign = 1 << (kBits - 1);
   static constexpr int kOne = 1 << kFraction;
-  static constexpr int kBias = kSign / kOne / 2 - 1;
-  static constexpr int kNan = kSign - 1;
-  static constexpr int kLargest = kHasInfinity ? kSign - kOne - 1 : kNan - 1;
+  static constexpr int kBias = kSign / kOne / 2 - (kOneZero ? 0 : 1);
+  static constexpr int kNan = kOneZero ? kSign : kSpecials == Specials::kNone ? 0 : kSign - 1;
+  static constexpr int kLargest = kSign - 1 -
+                                  (kHasInfinity                      ? kOne
+                                   : kSpecials == Specials::kAllOnes ? 1
+                                                                     : 0);
 
   static double Load(const std::byte* base, int64_t position) {
-    const int bits = LoadAs<Bits>(base + position);
+    const int bits = LoadCode<kBits>(base, position);
+    if (kOneZero && bits == kNan) return std::nan("");
     const int code = bits & ~kSign;
     const int exponent = std::max(code / kOne, 1);
     double value = std::ldexp(code - (exponent - 1) * kOne, exponent - kBias - kFraction);
@@ -72,8 +111,9 @@ struct SmallFloatElement {
   }
 
   static void Store(std::byte* base, int64_t position, double value) {
-    StoreAs(base + position,
-            static_cast<Bits>(CodeOf(std::fabs(value)) | (std::signbit(value) ? kSign : 0)));
+    const int code = CodeOf(std::fabs(value));
+    const bool negative = std::signbit(value) && !(kOneZero && code == 0);
+    StoreCode<kBits>(base, position, code | (negative ? kSign : 0));
   }
 
   static int CodeOf(double magnitude) {
@@ -84,6 +124,26 @@ struct SmallFloatElement {
     // Rounding up to the next power of two carries into the exponent by itself.
     const double steps = std::nearbyint(std::ldexp(magnitude, kFraction + kBias - exponent));
     return std::min((exponent - 1) * kOne + static_cast<int>(steps), kLargest);
+  }
+};
+
+// An exponent alone.
+struct PowerOfTwoElement {
+  static constexpr bool kFloating = true;
+  static constexpr int kBias = 127;
+  static constexpr int kNan = 255;
+
+  static double Load(const std::byte* base, int64_t position) {
+    const int code = LoadCode<8>(base, position);
+    return code == kNan ? std::nan("") : std::ldexp(1, code - kBias);
+  }
+
+  static void Store(std::byte* base, int64_t position, double value) {
+    if (std::isnan(value)) return StoreCode<8>(base, position, kNan);
+    value = std::clamp(value, 0x1p-127, 0x1p127);
+    const int exponent = std::ilogb(value);
+    const bool up = std::ldexp(value, -exponent) >= 1.5;
+    StoreCode<8>(base, position, exponent + (up ? 1 : 0) + kBias);
   }
 };
 
@@ -102,25 +162,31 @@ constexpr const ElementCodec* kCodecs[] = {
     &kCodec<NativeElement<uint32_t>>,
     &kCodec<NativeElement<int64_t>>,
     &kCodec<NativeElement<uint64_t>>,
-    &kCodec<SmallFloatElement<uint16_t, 10, true>>,
-    &kCodec<SmallFloatElement<uint16_t, 7, true>>,
+    &kCodec<SmallFloatElement<16, 10, Specials::kIeee>>,
+    &kCodec<SmallFloatElement<16, 7, Specials::kIeee>>,
     &kCodec<NativeElement<float>>,
     &kCodec<NativeElement<double>>,
     nullptr,
     nullptr,
-    &kCodec<SmallFloatElement<uint8_t, 3, false>>,
-    &kCodec<SmallFloatElement<uint8_t, 2, true>>,
+    &kCodec<SmallFloatElement<8, 3, Specials::kAllOnes>>,
+    &kCodec<SmallFloatElement<8, 2, Specials::kIeee>>,
     &kCodec<HalfByteElement<-8>>,
     &kCodec<HalfByteElement<0>>,
+    &kCodec<SmallFloatElement<8, 3, Specials::kNegativeZero>>,
+    &kCodec<SmallFloatElement<8, 2, Specials::kNegativeZero>>,
+    &kCodec<PowerOfTwoElement>,
+    &kCodec<SmallFloatElement<6, 3, Specials::kNone>>,
+    &kCodec<SmallFloatElement<6, 2, Specials::kNone>>,
+    &kCodec<SmallFloatElement<4, 1, Specials::kNone>>,
 };
-static_assert(std::size(kCodecs) == static_cast<size_t>(DType::kUint4) + 1);
+static_assert(std::size(kCodecs) == static_cast<size_t>(kLastDType) + 1);
 
 }  // namespace
 
 Dims PositionStrides(DType dtype, DimSpan strides) {
   Dims positions(strides.begin(), strides.end());
-  for (size_t axis = 0; IsPacked(dtype) && axis + 1 < positions.size(); ++axis)
-    positions[axis] *= 2;
+  for (size_t axis = 0; IsPacked(dtype) && axis < positions.size(); ++axis)
+    positions[axis] *= axis + 1 < positions.size() ? 8 : BitsOf(dtype);
   return positions;
 }
 

@@ -24,7 +24,7 @@ void StoreAs(std::byte* to, T value) {
   std::memcpy(to, &value, sizeof(T));
 }
 
-// Strides in positions: bytes, but half bytes for a 4-bit type.
+// Strides in positions: bytes, but bits for a packed type.
 Dims PositionStrides(DType dtype, DimSpan strides);
 
 // How one real (not complex) dtype is read and written at a position from `base`.

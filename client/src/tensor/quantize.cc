@@ -128,8 +128,9 @@ void ConvertMapped(const TensorMapping& stored, const TensorMapping& real,
   if (quantization.empty()) quantization = {.scales = {1}, .zero_points = {0}};
   Dims scale_strides(stored.shape().size());
   if (quantization.axis != -1) scale_strides[quantization.axis] = 1;
-  ScaledRows rows(stored.shape(), {internal::PositionStrides(stored.dtype(), stored.strides()),
-                                   real.strides(), scale_strides});
+  ScaledRows rows(stored.shape(),
+                  {internal::PositionStrides(stored.dtype(), stored.strides()),
+                   internal::PositionStrides(real.dtype(), real.strides()), scale_strides});
   const ScaledRows::Loop row = rows.TakeInnermost();
   const Conversion job = {stored, real, quantization, rows, row};
   if (real.dtype() == DType::kFloat32 && FitsFloat(quantization)) {

@@ -81,7 +81,7 @@ class Storage : public StorageBase {
   virtual absl::StatusOr<const DeviceMemory*> Device(size_t /*buffer*/) { return nullptr; }
 
   // A GPU may write it from now on, and so for a moment after this process has died.
-  virtual void NoteDeviceWrites() {}
+  virtual absl::Status NoteDeviceWrites() { return absl::OkStatus(); }
   // The caller has a reference that it drops when a GPU is done, and drops the result after that.
   virtual std::shared_ptr<void> ExpectRelease() { return nullptr; }
 

@@ -23,7 +23,10 @@ Runs RunsOf(DType dtype, DimSpan shape, DimSpan a, DimSpan b) {
     return extended;
   };
   Extended extents = extend(shape, UnitBytes(dtype));
-  if (IsPacked(dtype)) extents[shape.empty() ? 0 : shape.size() - 1] /= 2;
+  if (IsPacked(dtype)) {
+    int64_t& width = extents[shape.empty() ? 0 : shape.size() - 1];
+    width = PackedBytes(dtype, width);
+  }
   const Rows<2> all(extents, {extend(a, 1), extend(b, 1)});
   Rows<2> outer = all;
   const Rows<2>::Loop run = outer.TakeInnermost();

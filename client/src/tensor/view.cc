@@ -15,8 +15,8 @@ namespace {
 
 absl::Status PackedAxisError() {
   return absl::InvalidArgumentError(
-      "a 4-bit type is packed along its last axis, so a view must keep that axis last, start it at "
-      "an even index and step by 1");
+      "a type of under 8 bits is packed along its last axis, so a view must keep that axis last "
+      "and step by 1; a 4-bit one starts at an even index, and a 6-bit one takes whole fours");
 }
 
 }  // namespace
@@ -31,11 +31,13 @@ absl::Status Tensor::Narrow(size_t axis, int64_t start, int64_t count, int64_t s
   if (count == geometry_.extent[axis]) return absl::OkStatus();
   if (count <= 1) step = 1;
   const bool packed = internal::IsPacked(dtype()) && axis + 1 == rank();
-  if (packed && (start % 2 != 0 || step != 1)) return PackedAxisError();
+  const int group = internal::GroupSize(dtype());
+  if (packed && (start % group != 0 || step != 1 || (group == 4 && count % 4 != 0)))
+    return PackedAxisError();
   geometry_.extent[axis] = count;
   // With no element there is no first one, and moving on could leave the buffer.
   if (std::ranges::count(shape(), 0) == 0) {
-    offset_ += (packed ? start / 2 : start) * geometry_.stride[axis];
+    offset_ += (packed ? internal::PackedBytes(dtype(), start) : start) * geometry_.stride[axis];
     geometry_.stride[axis] *= step;
   }
   if (std::cmp_equal(axis, scales_.axis)) {

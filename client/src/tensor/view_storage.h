@@ -66,7 +66,7 @@ class ViewStorage final : public Storage {
   absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override {
     return At(buffer).Device(Index(buffer));
   }
-  void NoteDeviceWrites() override { At(0).NoteDeviceWrites(); }
+  absl::Status NoteDeviceWrites() override { return At(0).NoteDeviceWrites(); }
   std::shared_ptr<void> ExpectRelease() override;
   bool allocated() const override { return At(0).allocated(); }
   absl::Status EnsureAllocated() override { return At(0).EnsureAllocated(); }

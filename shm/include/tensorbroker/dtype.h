@@ -35,6 +35,12 @@ enum class DType {
   kFloat8E5M2,
   kInt4,  // Two to a byte along the last axis, low half first. Each row starts a new byte.
   kUint4,
+  kFloat8E4M3Fnuz,  // With no infinity and no -0, whose code is NaN. Its largest value is 240.
+  kFloat8E5M2Fnuz,  // The same, up to 57,344.
+  kFloat8E8M0,      // A power of two, from 2^-127 to 2^127, or NaN.
+  kFloat6E2M3,  // Four to three bytes along the last axis, low bits first. A row has whole fours.
+  kFloat6E3M2,
+  kFloat4E2M1,  // Packed as kInt4 is. These three have no infinity and no NaN.
 };
 
 // The width of one element, or 0 if `dtype` is not a type.

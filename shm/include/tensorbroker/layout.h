@@ -26,12 +26,12 @@ namespace tensorbroker {
 
 // The limits of one layout.
 inline constexpr size_t kMaxBuffers = 16;
-inline constexpr size_t kMaxTensors = 16384;
+inline constexpr size_t kMaxTensors = 65536;
 inline constexpr size_t kMaxSegments = 16384;
 inline constexpr size_t kMaxParts = 256;
-inline constexpr size_t kMaxNameTable = 3 * kMaxTensors;
+inline constexpr size_t kMaxNameTable = 3 * kMaxSegments;
 inline constexpr size_t kMaxLayoutNameBytes = 255;      // Each name.
-inline constexpr size_t kMaxLayoutTextBytes = 2 << 20;  // All names together.
+inline constexpr size_t kMaxLayoutTextBytes = 8 << 20;  // All names together.
 inline constexpr size_t kMaxLayoutMetadataEntries = 16384;
 inline constexpr size_t kMaxLayoutMetadataBytes = 1 << 20;  // All keys and values together.
 inline constexpr size_t kMaxScales = 131072;                // All tensors together.

@@ -137,7 +137,13 @@ enum {
   TB_DTYPE_FLOAT8_E4M3 = 16,  // With no infinity, and 448 as its largest value.
   TB_DTYPE_FLOAT8_E5M2 = 17,
   TB_DTYPE_INT4 = 18,  // Two to a byte along the last axis, low half first. Rows start a new byte.
-  TB_DTYPE_UINT4 = 19
+  TB_DTYPE_UINT4 = 19,
+  TB_DTYPE_FLOAT8_E4M3_FNUZ = 20,  // With no infinity and no -0, whose code is NaN.
+  TB_DTYPE_FLOAT8_E5M2_FNUZ = 21,
+  TB_DTYPE_FLOAT8_E8M0 = 22,  // A power of two, from 2^-127 to 2^127, or NaN.
+  TB_DTYPE_FLOAT6_E2M3 = 23,  // Four to three bytes along the last axis. A row has whole fours.
+  TB_DTYPE_FLOAT6_E3M2 = 24,
+  TB_DTYPE_FLOAT4_E2M1 = 25  // Packed as TB_DTYPE_INT4 is.
 };
 
 // The name of a type, such as "float32", or "unknown" for any other number. The string is static.
@@ -368,6 +374,17 @@ typedef struct tb_mapping tb_mapping;
 tb_status tb_tensor_map(const tb_tensor* tensor, tb_map_mode mode, tb_mapping** out);
 tb_status tb_tensorset_map(const tb_tensorset* set, size_t buffer, tb_map_mode mode,
                            tb_mapping** out);
+
+// A writable mapping, even through a read-only handle, whose writes nobody else sees. A page of
+// shared memory is copied only when it is first written. A small frame, or a dma-buf, is copied at
+// once.
+tb_status tb_tensor_map_copy_on_write(const tb_tensor* tensor, tb_mapping** out);
+
+// Writes a picture of any format to `pixels`, which has `size` bytes, as rows of
+// TB_PIXEL_FORMAT_RGB or _BGR with no gaps. YUV is taken as limited-range BT.709 if it has over 576
+// rows, else BT.601.
+tb_status tb_tensorset_convert_colour(const tb_tensorset* picture, tb_pixel_format order,
+                                      void* pixels, size_t size);
 
 void* tb_mapping_data(const tb_mapping* mapping);
 size_t tb_mapping_size(const tb_mapping* mapping);

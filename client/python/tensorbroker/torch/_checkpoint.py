@@ -1,0 +1,84 @@
+"""From a set of tensors to the state_dict that a module expects."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import torch
+
+from .._errors import invalid_argument
+from .._native import Tensor, TensorSet
+
+State: TypeAlias = dict[str, torch.Tensor]
+
+
+def tensors_of(module: torch.nn.Module) -> State:
+    """Its parameters and buffers themselves, by their keys in state_dict()."""
+    state = module.state_dict(keep_vars=True)
+    return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+
+def state_for(module: torch.nn.Module, weights: TensorSet) -> State:
+    """The set's tensors, copy-on-write, under the keys that the module has for them."""
+    own = tensors_of(module)
+    stored = _map(weights, own)
+    state = stored | _under_own_keys(stored, own, getattr(module, "base_model_prefix", ""))
+    fits = all(key in state and state[key].shape == own[key].shape for key in _shaped(own))
+    of_transformers = hasattr(module, "from_pretrained") and hasattr(module, "base_model_prefix")
+    return _converted(module, stored) if of_transformers and not fits else state
+
+
+def _shaped(own: State) -> list[str]:
+    return [key for key, value in own.items() if not torch.nn.parameter.is_lazy(value)]
+
+
+def _map(weights: TensorSet, own: State) -> State:
+    usual = next(iter(own.values()), torch.empty(0)).device
+    state: State = {}
+    by_place: dict[object, torch.Tensor] = {}  # So that tied weights are one tensor.
+    for key, tensor in weights.to_dict().items():
+        device = own[key].device if key in own else usual
+        if device.type not in ("cpu", "meta", "cuda"):
+            raise invalid_argument(f"the module's {key!r} is on {device}, and the set is not")
+        spec = tensor.spec
+        place = spec.buffer, spec.offset, spec.shape, spec.strides, spec.dtype, device
+        # A type that torch lacks matters only if the module needs that tensor.
+        with suppress(*() if key in own else (BufferError,)):
+            if place not in by_place:
+                by_place[place] = _as_torch(tensor, device)
+            state[key] = by_place[place]
+    return state
+
+
+def _as_torch(tensor: Tensor, device: torch.device) -> torch.Tensor:
+    if not tensor.memory.startswith("cuda") and device.type != "cuda":
+        return torch.from_dlpack(tensor)
+    with torch.cuda.device(device if device.type == "cuda" else -1):  # Which one registers it.
+        return torch.from_dlpack(tensor.as_cuda())
+
+
+def _under_own_keys(stored: State, own: Mapping[str, torch.Tensor], trunk: str) -> State:
+    """transformers saves some models without their trunk's name, and tied weights only once."""
+    found: State = {}
+    for key in own:
+        spellings = key, key.removeprefix(trunk + "."), f"{trunk}.{key}"
+        found.update([(key, stored[each]) for each in spellings if each in stored][:1])
+    ties = {own[key]: value for key, value in found.items()}
+    return {key: found.get(key, ties[value]) for key, value in own.items() if value in ties}
+
+
+def _converted(module: Any, stored: State) -> State:
+    """As transformers loads them. It keeps the memory of each tensor that it only renames."""
+    dtype = next((each.dtype for each in stored.values() if each.is_floating_point()), None)
+    try:
+        twin, report = type(module).from_pretrained(
+            None,
+            config=module.config,
+            state_dict=dict(stored),
+            dtype=dtype if dtype and dtype.itemsize > 1 else "auto",
+            output_loading_info=True,
+        )
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise invalid_argument(f"transformers cannot load these weights: {error}") from error
+    missing = set(report["missing_keys"])  # It has made those up.
+    return {key: value.detach() for key, value in tensors_of(twin).items() if key not in missing}
