@@ -13,7 +13,7 @@ add_library(tensorbroker_objects OBJECT
   src/service/message.cc src/service/peer.cc src/service/reply_pool.cc src/service/request_pool.cc
   src/service/server_core.cc src/service/service.cc src/service/spare_loan.cc
   src/session/connector.cc src/session/grpc_channel.cc src/session/link.cc src/session/rpc.cc
-  src/session/session.cc
+  src/session/session.cc src/session/spares.cc
   src/stream/attachment.cc src/stream/block.cc src/stream/frame.cc src/stream/frame_storage.cc
   src/stream/imported_slots.cc src/stream/loan_storage.cc src/stream/metadata_codec.cc
   src/stream/open_writes.cc src/stream/pool_upkeep.cc src/stream/publisher.cc

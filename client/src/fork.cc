@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <mutex>
@@ -20,6 +21,7 @@ struct ForkHandlers {
 
   void BeforeFork() {
     mutex.lock();
+    ++forks;
     copies.sort([](const ForkCopy& a, const ForkCopy& b) { return a.begin_ < b.begin_; });
     for (auto next = copies.begin(); next != copies.end();) {
       ForkCopy& first = *next;
@@ -47,6 +49,7 @@ struct ForkHandlers {
   }
 
   std::mutex mutex;
+  std::atomic<uint64_t> forks = 0;
   boost::intrusive::list<ForkCleanup> cleanups;
   boost::intrusive::list<ForkCopy> copies;
 };
@@ -59,6 +62,8 @@ namespace {
                    [] { ForkHandlers::Get().InChild(); });
 
 }  // namespace
+
+uint64_t ForkCount() { return ForkHandlers::Get().forks; }
 
 ForkCleanup::ForkCleanup(int fd) : ForkCleanup([fd] { close(fd); }) {}
 

@@ -14,12 +14,16 @@
 
 #include <boost/intrusive/list_hook.hpp>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 #include "shm/os/pages.h"
 #include "shm/os/per_process.h"
 
 namespace tensorbroker::internal {
+
+// How often this process and its ancestors have begun a fork.
+uint64_t ForkCount();
 
 // While it lives, a forked child cleans up after one resource as it starts. Declare it after the
 // resource, so that it goes first, in an object that a child never destroys.

@@ -39,12 +39,12 @@ constexpr DTypeRow kDTypeRows[] = {
     {8, "float8_e5m2", {"f8e5m2", "fp8_e5m2"}},
     {4, "int4", {"i4", "s4"}},
     {4, "uint4", {"u4"}},
-    {8, "float8_e4m3fnuz"},
-    {8, "float8_e5m2fnuz"},
+    {8, "float8_e4m3fnuz", {"float8_e4m3_fnuz"}},
+    {8, "float8_e5m2fnuz", {"float8_e5m2_fnuz"}},
     {8, "float8_e8m0fnu", {"f8e8m0", "float8_e8m0"}},
-    {6, "float6_e2m3fn"},
-    {6, "float6_e3m2fn"},
-    {4, "float4_e2m1fn", {"f4e2m1", "fp4"}},
+    {6, "float6_e2m3fn", {"float6_e2m3"}},
+    {6, "float6_e3m2fn", {"float6_e3m2"}},
+    {4, "float4_e2m1fn", {"f4e2m1", "float4_e2m1"}},
 };
 static_assert(std::size(kDTypeRows) == static_cast<size_t>(internal::kLastDType) + 1);
 

@@ -1,4 +1,5 @@
-// A real model's weights: loading them beside cat, and a further worker beside safetensors.
+// A real model's weights: loading them beside cat, and a further worker beside safetensors. And
+// the DataLoader beside torch's.
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -83,6 +84,21 @@ void MeasureModel(Run& run) {
   run.AtMost("further_worker_ms", kOurs, "safetensors", 1);
 }
 
+void MeasureLoader(Run& run) {
+  const Daemon daemon;
+  for (const auto& [kind, least] : {std::pair("images", 4), std::pair("tiny", 1)}) {
+    const auto side = [&daemon, kind = kind](const std::string& name) {
+      return Side{name, std::bind_front(
+                            NumbersPrintedBy,
+                            absl::StrFormat("%s %s %s '%s'", Variable("TENSORBROKER_BENCH_LOADER"),
+                                            name, kind, daemon.dir()))};
+    };
+    const std::string key = absl::StrFormat("loader_%s_us", kind);
+    run.Compare(key, run.quick() ? 1 : 3, {side(kOurs), side("torch")});
+    run.AtLeast(key, "torch", kOurs, least);
+  }
+}
+
 void MeasureLargeSets(Run& run) {
   const Daemon daemon;
   const auto side = [&daemon](int count) {
@@ -111,6 +127,7 @@ void MeasureLargeSets(Run& run) {
   run.AtMost("open_set_ms", "10000", "1000", 12);
 }
 
+const Section kLoaderSection("loader", MeasureLoader);
 const Section kModelSection("model", MeasureModel);
 const Section kLargeSetSection("large_set", MeasureLargeSets);
 

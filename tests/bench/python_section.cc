@@ -1,4 +1,5 @@
-// Python: frames and calls beside multiprocessing, and frames in one process beside iceoryx2.
+// Python: frames and calls beside multiprocessing, frames in one process beside iceoryx2, and
+// arrays beside NumPy.
 
 #include "absl/strings/str_format.h"
 #include "tests/bench/child.h"
@@ -51,6 +52,47 @@ void MeasurePythonCalls(Run& run) {
   run.AtLeast("python_call_ns", "pipe_of_bytes", kOurs, 2);
 }
 
+// Cases of python_arrays.py, each on one core.
+std::map<std::string, double> CompareCases(Run& run, const Daemon& daemon, const std::string& key,
+                                           const std::string& size,
+                                           const std::vector<std::string>& cases) {
+  std::vector<Side> sides;
+  for (const std::string& name : cases) {
+    const Child::Body body =
+        Pinned(0, Executing(Command("python_arrays.py", name + " " + size, daemon)));
+    sides.push_back(SideInTurns(name, [body] { return std::vector{body}; }, /*turns=*/50));
+  }
+  return run.Compare(key, run.quick() ? 2 : 50, sides);
+}
+
+void MeasurePythonArrays(Run& run) {
+  const Daemon daemon;
+  const auto p50 =
+      CompareCases(run, daemon, "python_frame_use_us", "large",
+                   {"read", "read_copy_on_write", "fill", "fill_and_keep", "numpy_copy", "clone"});
+  for (const auto& [safe, plain] :
+       {std::pair("read_copy_on_write", "read"), std::pair("fill_and_keep", "fill")}) {
+    const double added = (p50.at(safe) - p50.at(plain)) / p50.at("numpy_copy");
+    run.Target(absl::StrFormat("%s adds at most half a copy to %s", safe, plain),
+               absl::StrFormat("%.2f", added), added <= 0.5);
+  }
+  run.AtMost("python_frame_use_us", "clone", "numpy_copy", 3);
+  CompareCases(run, daemon, "python_detections_us", "small", {"detections", "detections_by_pipe"});
+  run.AtLeast("python_detections_us", "detections_by_pipe", "detections", 3);
+}
+
+// Each call is followed by what a program would do without it.
+void MeasurePythonSurvey(Run& run) {
+  const Daemon daemon;
+  for (const std::string size : {"small", "large"}) {
+    CompareCases(run, daemon, "python_" + size + "_us", size,
+                 {"publish_copy", "clone", "numpy_copy", "put", "save", "open", "load",
+                  "send_handle", "send_array", "slice", "numpy_slice", "to_bgr", "opencv_to_bgr"});
+  }
+}
+
+const Section kPythonArraySection("python_arrays", MeasurePythonArrays);
+const Section kPythonSurveySection("python_survey", MeasurePythonSurvey);
 const Section kPythonCallSection("python_call", MeasurePythonCalls);
 const Section kPythonSection("python", MeasurePythonFrames);
 const Section kPythonHopSection("python_hop", MeasurePythonHops);

@@ -140,9 +140,14 @@ TEST_F(CDlpackTest, TheVersionedStructSaysWhoMayWrite) {
   DLManagedTensorVersioned* exported = nullptr;
   Ok(tb_tensor_export_dlpack(read_only, &exported));
   EXPECT_EQ(Fields(exported).version.major, 1U);
-  EXPECT_EQ(Fields(exported).flags, 1U);
-  EXPECT_EQ(*static_cast<const char*>(Fields(exported).dl_tensor.data), 'a');
+  EXPECT_EQ(Fields(exported).flags, 0U);
+  EXPECT_EQ(std::exchange(*static_cast<char*>(Fields(exported).dl_tensor.data), 'x'), 'a');
+  EXPECT_EQ(ReadText(read_only), "abc");
   Fields(exported).deleter(exported);
+
+  exported = Must(ExportDlpack(Must(Connect().Open("a")), {.never_written = true}));
+  EXPECT_EQ(Fields(exported).flags, 1U);
+  DeleteDlpack(exported);
 
   Ok(tb_tensor_export_dlpack(NewText("abc"), &exported));
   EXPECT_EQ(Fields(exported).flags, 0U);

@@ -1,8 +1,10 @@
 // Connecting, tensors, sets, tickets, names, import and export, through the C API.
 
+#include <array>
 #include <future>
 
 #include "absl/strings/str_join.h"
+#include "tensorbroker/image.h"
 #include "tensorbroker/version.h"
 #include "tests/c/c_test.h"
 #include "tests/support/admin_client.h"
@@ -22,6 +24,34 @@ TEST_F(CTensorTest, ASetCarriesItsLayoutsMetadata) {
   const auto set = NewSet(layout);
   EXPECT_STREQ(tb_tensorset_metadata(set, "version"), "7");
   EXPECT_EQ(tb_tensorset_metadata(set, "author"), nullptr);
+}
+
+TEST_F(CTensorTest, ACopyOnWriteMappingChangesNothingShared) {
+  CTensor read_only;
+  Ok(tb_tensor_bind(NewText("abc"), "a", nullptr, nullptr));
+  Ok(tb_client_open_tensor(client_, "a", nullptr, read_only.out()));
+  tb_mapping* mapping = nullptr;
+  Ok(tb_tensor_map_copy_on_write(read_only, &mapping));
+  char* const text = static_cast<char*>(tb_mapping_data(mapping));
+  text[1] = 'x';
+  EXPECT_EQ(std::string(text, tb_mapping_size(mapping)), "axc");
+  EXPECT_EQ(ReadText(read_only), "abc");
+  tb_mapping_free(mapping);
+}
+
+TEST_F(CTensorTest, APictureConvertsToBgr) {
+  const TensorSet picture = Must(Connect().CreateSet(Rgba(2, 1)));
+  const std::array<uint8_t, 8> rgba = {1, 2, 3, 4, 5, 6, 7, 8};
+  ASSERT_OK(picture.tensor()->CopyFrom(rgba.data(), rgba.size()));
+  Must(picture.Bind("a"));
+  tb_tensorset* opened = nullptr;
+  Ok(tb_client_open_tensorset(client_, "a", nullptr, &opened));
+  std::array<uint8_t, 6> bgr = {};
+  Ok(tb_tensorset_convert_colour(opened, TB_PIXEL_FORMAT_BGR, bgr.data(), bgr.size()));
+  EXPECT_THAT(bgr, ElementsAre(3, 2, 1, 7, 6, 5));
+  EXPECT_C_ERROR(tb_tensorset_convert_colour(opened, TB_PIXEL_FORMAT_BGR, bgr.data(), 5),
+                 kInvalidArgument, "5");
+  tb_tensorset_free(opened);
 }
 
 TEST_F(CTensorTest, ConnectsWhereItIsTold) {

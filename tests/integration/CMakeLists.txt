@@ -1,7 +1,7 @@
 tensorbroker_test(broker_test
   SOURCES access_rules_test.cc admin_test.cc adoption_test.cc batch_test.cc broken_peer_test.cc
           buffers_test.cc calls_test.cc crashes_test.cc delivery_test.cc driver_pool_test.cc
-          fork_test.cc frame_path_test.cc free_memory_test.cc healing_test.cc health_test.cc
+          fork_test.cc private_pages_test.cc frame_path_test.cc free_memory_test.cc healing_test.cc health_test.cc
           huge_pages_test.cc isolation_test.cc lifecycle_test.cc limits_test.cc metadata_test.cc
           pools_test.cc prefix_subscriber_test.cc resets_test.cc resident_test.cc restart_test.cc
           room_test.cc sandbox_test.cc scarcity_test.cc service_crash_test.cc service_memory_test.cc

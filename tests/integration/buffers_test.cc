@@ -69,7 +69,7 @@ TEST_F(BuffersTest, TicketRunsOutAndFreesItsBuffer) {
   EXPECT_ERROR(client.Redeem(ticket), kNotFound, "ran out");
   const Tensor tensor = Must(client.CreateTensor(Bytes(64)));
   EXPECT_OK(tensor.Share(Access::kRead, absl::Hours(24)));
-  EXPECT_ERROR(tensor.Share(Access::kRead, absl::InfiniteDuration()), kInvalidArgument, "24 hours");
+  EXPECT_ERROR(tensor.Share(Access::kRead, absl::Hours(25)), kInvalidArgument, "24 hours");
 }
 
 TEST_F(BuffersTest, RedeemLeavesTheTicketOfASetGood) {

@@ -15,13 +15,8 @@ void RaiseBadArgument(const char* name, const std::string& wanted, nb::handle va
   RaiseObject(ErrorsFunction("bad_argument")(name, wanted, value));
 }
 
-Help Help::Of(const std::string& path) {
-  const nb::object found = nb::module_::import_("tensorbroker._help").attr("describe")(path);
-  return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1])};
-}
-
-Help Help::Of(nb::handle type, const char* member) {
-  return Of(absl::StrCat(nb::str(type.attr("__name__")).c_str(), ".", member));
+void Miscall::operator()(const nb::args& args, const nb::kwargs& kwargs) const {
+  RaiseObject(ErrorsFunction("bad_call")(signature, args, kwargs));
 }
 
 }  // namespace tensorbroker::python

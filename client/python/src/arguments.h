@@ -10,8 +10,10 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/python/src/binding.h"
 
 namespace tensorbroker::python {
@@ -98,25 +100,40 @@ void Def(Type& type, const char* name, Result (*function)(Self, Parameters...),
   type.def(name, Converting(function, names, std::index_sequence_for<Parameters...>()), extra...);
 }
 
-// What help() shows of a class or its member. It is written once, in _native.pyi.
-struct Help {
-  static Help Of(const std::string& path);
-  static Help Of(nb::handle type, const char* member);
+// As in Python's own signatures: "name", "*" or "lifetime=60.0".
+template <typename Annotation>
+std::string SignaturePart(const Annotation& annotation) {
+  if constexpr (!NamesAnArgument<Annotation>) {
+    return "*";
+  } else if constexpr (requires { annotation.value; }) {
+    return absl::StrCat(annotation.name_, "=", nb::repr(annotation.value).c_str());
+  } else {
+    return annotation.name_;
+  }
+}
+
+// Raises a TypeError for arguments that are too many, too few or misnamed.
+struct Miscall {
+  void operator()(const nb::args& args, const nb::kwargs& kwargs) const;
+
+  template <typename... Extra>
+  static Miscall Of(nb::handle type, const char* name, const Extra&... extra) {
+    const std::vector<std::string> parts = {SignaturePart(extra)...};
+    return {absl::StrCat(nb::str(type.attr("__name__")).c_str(), ".", name, "(",
+                         absl::StrJoin(parts, ", "), ")")};
+  }
 
   std::string signature;
-  std::string doc;
 };
 
 // As Def, for a method that programs call themselves.
 template <typename Type, typename Function, typename... Extra>
 void DefPublic(Type& type, const char* name, Function function, const Extra&... extra) {
-  const Help help = Help::Of(type, name);
-  Def(type, name, +function, extra..., nb::sig(help.signature.c_str()), help.doc.c_str());
-}
-
-template <typename Type, typename Getter>
-void DefProperty(Type& type, const char* name, Getter getter) {
-  type.def_prop_ro(name, getter, Help::Of(type, name).doc.c_str());
+  Def(type, name, +function, extra...);
+  type.def(name, [miscall = Miscall::Of(type, name, extra...)](nb::handle, const nb::args& args,
+                                                               const nb::kwargs& kwargs) {
+    miscall(args, kwargs);
+  });
 }
 
 }  // namespace tensorbroker::python

@@ -155,30 +155,30 @@ Permissions ToPermissions(nb::handle permissions) {
 }
 
 void BindLayout(nb::module_& module) {
-  nb::class_<Layout> type(module, "Layout", Help::Of("Layout").doc.c_str(),
-                          nb::is_weak_referenceable());
+  nb::class_<Layout> type(module, "Layout", nb::is_weak_referenceable());
   DefPublic(type, "__init__", &InitLayout, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none());
-  const auto def_static = [&type](const char* name, auto function, const auto&... arguments) {
-    const Help help = Help::Of(type, name);
-    type.def_static(name, function, arguments..., nb::sig(help.signature.c_str()),
-                    help.doc.c_str());
+  const auto def_for_image = [&type](const auto&... arguments) {
+    type.def_static("for_image", &LayoutOfImage, arguments...)
+        .def_static("for_image", Miscall::Of(type, "for_image", arguments...));
   };
-  def_static("for_image", &LayoutOfImage, "format"_a, "width"_a, "height"_a, nb::kw_only(),
-             "row_alignment"_a = 1, "height_alignment"_a = 1, "plane_alignment"_a = 1,
-             "buffer_per_plane"_a = false);
-  def_static("deserialize", &Deserialize, "serialized"_a);
+  def_for_image("format"_a, "width"_a, "height"_a, nb::kw_only(), "row_alignment"_a = 1,
+                "height_alignment"_a = 1, "plane_alignment"_a = 1, "buffer_per_plane"_a = false);
   DefPublic(type, "serialize", &Serialize);
-  DefProperty(type, "tensors", &SpecsOf);
-  DefProperty(type, "metadata", &MetadataOf);
-  DefProperty(type, "image", [](const Layout& layout) { return FromImage(layout.image()); });
-  DefProperty(type, "parts", &PartsOf);
-  DefProperty(type, "drm_fourcc", [](const Layout& layout) {
-    return layout.image() ? std::optional(DrmFourcc(layout.image()->format)) : std::nullopt;
-  });
-  DefProperty(type, "drm_modifier", &DrmModifier);
-  DefProperty(type, "nbytes", &Layout::total_bytes);
+  type.def_static("deserialize", &Deserialize, "serialized"_a)
+      .def_static("deserialize", Miscall::Of(type, "deserialize", "serialized"_a));
   type.def("__reduce__", &Pickle)
       .def("_packed", &Packed)
+      .def_prop_ro("tensors", &SpecsOf)
+      .def_prop_ro("metadata", &MetadataOf)
+      .def_prop_ro("image", [](const Layout& layout) { return FromImage(layout.image()); })
+      .def_prop_ro("parts", &PartsOf)
+      .def_prop_ro("drm_fourcc",
+                   [](const Layout& layout) {
+                     return layout.image() ? std::optional(DrmFourcc(layout.image()->format))
+                                           : std::nullopt;
+                   })
+      .def_prop_ro("drm_modifier", &DrmModifier)
+      .def_prop_ro("nbytes", &Layout::total_bytes)
       .def(
           "__eq__", [](const Layout& a, const Layout& b) { return a == b; }, nb::is_operator())
       .def("__repr__", [](const Layout& layout) { return "<Layout " + layout.ToString() + ">"; })

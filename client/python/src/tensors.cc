@@ -112,8 +112,8 @@ uint64_t Bind(const Self& self, const std::string& name, const Permissions& perm
 
 template <typename Self, typename... Base>
 nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name) {
-  nb::class_<Self, Base...> type(module, name, Help::Of(name).doc.c_str(),
-                                 nb::type_slots(kBufferProtocol), nb::is_weak_referenceable());
+  nb::class_<Self, Base...> type(module, name, nb::type_slots(kBufferProtocol),
+                                 nb::is_weak_referenceable());
   type.def("__init__", [name](nb::handle, const nb::args&, const nb::kwargs&) {
     Raise(PyExc_TypeError, absl::StrCat("a ", name,
                                         " comes from a Client or a stream; for a copy of "
@@ -125,14 +125,14 @@ nb::class_<Self, Base...> HandleClass(nb::module_& module, const char* name) {
 template <typename Self>
 nb::class_<Self> BindHandle(nb::module_& module, const char* name) {
   nb::class_<Self> type = HandleClass<Self>(module, name);
-  DefProperty(type, "layout", [](const Self& self) -> Layout { return self.get().layout(); });
-  DefProperty(type, "readonly", [](const Self& self) { return !self.get().writable(); });
-  DefProperty(type, "generation", [](const Self& self) { return self.get().generation(); });
-  DefProperty(type, "memory", [](const Self& self) { return self.get().memory(); });
-  DefProperty(type, "closed", [](const Self& self) { return !self.value; });
-  DefProperty(type, "shape",
-              [](const nb::object& self) { return ToTuple(ArrayFor(self, "shape").shape()); });
-  DefProperty(type, "dtype", [](const nb::object& self) {
+  type.def_prop_ro("layout", [](const Self& self) -> Layout { return self.get().layout(); });
+  type.def_prop_ro("readonly", [](const Self& self) { return !self.get().writable(); });
+  type.def_prop_ro("generation", [](const Self& self) { return self.get().generation(); });
+  type.def_prop_ro("memory", [](const Self& self) { return self.get().memory(); });
+  type.def_prop_ro("closed", [](const Self& self) { return !self.value; });
+  type.def_prop_ro("shape",
+                   [](const nb::object& self) { return ToTuple(ArrayFor(self, "shape").shape()); });
+  type.def_prop_ro("dtype", [](const nb::object& self) {
     return DataClass("dtype_named")(DTypeName(ArrayFor(self, "dtype").dtype()));
   });
   type.def_prop_ro("_home", [](const Self& self) { return self.home; })
@@ -151,7 +151,7 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name) {
                    "ticket, clone() for a copy, or numpy.asarray() for the values");
            })
       .def("__dlpack_device__", &DlpackDevice);
-  DefPublic(type, "__setitem__", &Assign, "key"_a.none(), "value"_a.none());
+  Def(type, "__setitem__", &Assign, "key"_a.none(), "value"_a.none());
   DefPublic(type, "writable", &ToWritableNumpy);
   DefPublic(type, "clone", &Clone<Self>);
   DefPublic(type, "clear", &Clear<Self>);
@@ -183,11 +183,11 @@ nb::memoryview Raw(const PyTensor& self) {
 
 void BindTensor(nb::module_& module) {
   auto type = BindHandle<PyTensor>(module, "Tensor");
-  DefProperty(type, "strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); });
-  DefProperty(type, "name", [](const PyTensor& self) { return self.get().name(); });
-  DefProperty(type, "nbytes", [](const PyTensor& self) { return self.get().byte_size(); });
-  DefProperty(type, "spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); });
-  DefPublic(type, "__getitem__", &Subscript, "key"_a.none());
+  type.def_prop_ro("strides", [](const PyTensor& self) { return ToTuple(self.get().strides()); });
+  type.def_prop_ro("name", [](const PyTensor& self) { return self.get().name(); });
+  type.def_prop_ro("nbytes", [](const PyTensor& self) { return self.get().byte_size(); });
+  type.def_prop_ro("spec", [](const PyTensor& self) { return FromSpec(self.get().spec()); });
+  Def(type, "__getitem__", &Subscript, "key"_a.none());
   DefPublic(type, "transpose", &Transpose, "order"_a);
   DefPublic(type, "dequantize", &Dequantize);
   DefPublic(type, "raw", &Raw);
@@ -251,12 +251,12 @@ nb::object Converted(const PySet& self) {
 
 void BindSet(nb::module_& module) {
   auto type = BindHandle<PySet>(module, "TensorSet");
-  DefProperty(type, "names", &Names);
-  DefProperty(type, "parts", &Parts);
+  type.def_prop_ro("names", &Names);
+  type.def_prop_ro("parts", &Parts);
   type.def("__len__", [](const PySet& self) { return self.get().size(); })
       .def("__iter__",
            [](const nb::object& self) { return nb::steal<nb::object>(PySeqIter_New(self.ptr())); });
-  DefPublic(type, "__getitem__", &Member, "key"_a.none());
+  Def(type, "__getitem__", &Member, "key"_a.none());
   Def(type, "__contains__", &Contains, "name"_a);
   DefPublic(type, "to_dict", &ToDict);
   DefPublic(type, "keys", &Names);
@@ -296,17 +296,17 @@ void SetLoanMetadata(PyLoan& self, nb::handle metadata) {
 
 void BindStreamSets(nb::module_& module) {
   auto frame = HandleClass<PyFrame, PySet>(module, "Frame");
-  DefProperty(frame, "sequence", [](const PyFrame& self) { return self.id.sequence; });
-  DefProperty(frame, "id", [](const PyFrame& self) { return FromFrameId(self.id); });
-  DefProperty(frame, "source", [](const PyFrame& self) {
+  frame.def_prop_ro("sequence", [](const PyFrame& self) { return self.id.sequence; });
+  frame.def_prop_ro("id", [](const PyFrame& self) { return FromFrameId(self.id); });
+  frame.def_prop_ro("source", [](const PyFrame& self) {
     return FromFrameId(self.sources.empty() ? FrameId() : self.sources.front());
   });
-  DefProperty(frame, "sources", &SourcesOf);
-  DefProperty(frame, "stream_name", [](const PyFrame& self) { return self.stream_name; });
-  DefProperty(frame, "timestamp_ns", [](const PyFrame& self) { return self.timestamp_ns; });
-  DefProperty(frame, "user_data", [](const PyFrame& self) { return self.user_data; });
-  DefProperty(frame, "metadata",
-              [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
+  frame.def_prop_ro("sources", &SourcesOf);
+  frame.def_prop_ro("stream_name", [](const PyFrame& self) { return self.stream_name; });
+  frame.def_prop_ro("timestamp_ns", [](const PyFrame& self) { return self.timestamp_ns; });
+  frame.def_prop_ro("user_data", [](const PyFrame& self) { return self.user_data; });
+  frame.def_prop_ro("metadata",
+                    [](const PyFrame& self) { return FromMetadata(OrRaise(self.metadata)); });
   auto loan = HandleClass<PyLoan, PySet>(module, "Loan");
   DefPublic(loan, "set_layout", &SetLoanLayout, "layout"_a);
   DefPublic(loan, "set_metadata", &SetLoanMetadata, "metadata"_a);

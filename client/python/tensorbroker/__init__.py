@@ -9,7 +9,7 @@ for frame in client.subscribe("camera"):
 ```
 """
 
-from . import _multiprocessing, _native
+from . import _help, _multiprocessing, _native
 from ._caller import Caller, PendingReply
 from ._client import Client, connect
 from ._cuda import CudaView
@@ -95,4 +95,5 @@ __all__ = [
     "wait_any",
 ]
 
+_help.install()
 _multiprocessing.register()

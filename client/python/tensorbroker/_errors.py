@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Mapping, Sequence
 
 
 class Error(Exception):
@@ -99,3 +100,8 @@ def bad_argument(name: str, wanted: str, value: object) -> Exception:
     if hasattr(value, "__index__") and "integer" in wanted:
         return invalid_argument(message)
     return TypeError(message)
+
+
+def bad_call(signature: str, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError:
+    given = [*map(reprlib.repr, args), *(f"{key}={reprlib.repr(kwargs[key])}" for key in kwargs)]
+    return TypeError(f"{signature} cannot take the arguments ({', '.join(given)})")

@@ -33,7 +33,8 @@ class Layout:
         tensors: LayoutLike | Iterable[TensorSpec],
         *,
         metadata: Mapping[str, str] | None = None,
-    ) -> None: ...
+    ) -> None:
+        """From a TensorSpec, several of them, or a Layout. `metadata` is text about the whole."""
     @staticmethod
     def for_image(
         format: str,
@@ -50,8 +51,8 @@ class Layout:
         `format` is a name such as NV12, BGRX, GRAY16 or RGGB8. The error for an unknown name lists
         them all.
         """
-    def _packed(self) -> Layout:
-        """The same tensors, picture and parts, with no gaps and in one buffer."""
+    # The same tensors, picture and parts, with no gaps and in one buffer.
+    def _packed(self) -> Layout: ...
     def serialize(self) -> bytes:
         """Encodes the layout as the message tensorbroker.v1.Layout, which later releases read."""
     @staticmethod
@@ -110,8 +111,7 @@ class _Handle:
         If the handle is read-only, nobody else sees the writes: each page is copied as it is first
         written, and a dma-buf at once. Otherwise it is the same as numpy.asarray().
         """
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        """Assigns to a part of it, as NumPy does."""
+    def __setitem__(self, key: Any, value: Any, /) -> None: ...
     def clear(self) -> None:
         """Fills the memory with zeros."""
     def share(self, *, writable: bool = False, lifetime: float | None = 60.0) -> str:
@@ -142,7 +142,10 @@ class _Handle:
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 class Tensor(_Handle):
-    """One tensor, or a view of one. Views and arrays share its memory, and keep it alive."""
+    """One tensor, or a view of one. Views and arrays share its memory, and keep it alive.
+
+    Indexing gives a view. With None, a step backwards or a list, it gives a NumPy array.
+    """
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -157,8 +160,7 @@ class Tensor(_Handle):
     def spec(self) -> TensorSpec:
         """Its full description, with any quantisation."""
     @overload
-    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor:
-        """A view, which can be shared. With None or a step backwards, it is a NumPy array."""
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor: ...
     @overload
     def __getitem__(self, key: object, /) -> Any: ...
     def transpose(self, order: Sequence[int]) -> Tensor:
@@ -173,15 +175,18 @@ class Tensor(_Handle):
         """Its stored bytes, from the first element to the last, with no copy."""
 
 class TensorSet(_Handle):
-    """Tensors that travel as one: the planes of a picture, or the outputs of a model."""
+    """Tensors that travel as one: the planes of a picture, or the outputs of a model.
+
+    A position or a name picks a tensor. If it has only one, any other index, such as [10:20] or
+    [y, x], goes to that.
+    """
 
     @property
     def names(self) -> list[str]:
         """Its tensors' names, in order."""
     def __len__(self) -> int: ...
     @overload
-    def __getitem__(self, key: SupportsIndex | str, /) -> Tensor:
-        """A tensor by position or name. Any other key, such as [10:20] or [y, x], is NumPy's."""
+    def __getitem__(self, key: SupportsIndex | str, /) -> Tensor: ...
     @overload
     def __getitem__(self, key: object, /) -> Any: ...
     def __iter__(self) -> Iterator[Tensor]: ...
@@ -254,6 +259,8 @@ class Loan(TensorSet):
         """Changes the layout of this frame only. Call it before making any view or array."""
     def set_metadata(self, metadata: FrameMetadata) -> None:
         """Attaches metadata to the frame, in place of any that it had."""
+    def close(self) -> None:
+        """Gives the slot back unpublished, once its views and arrays have gone too."""
 
 # What follows is private. The classes of the same names in the package wrap it.
 

@@ -18,6 +18,7 @@ from ._waiting import Waitable, as_seconds, log, wait_aloud, wait_on
 
 Sources: TypeAlias = Frame | FrameId | Sequence[Frame | FrameId] | None
 Forwardable: TypeAlias = TensorSet | Tensor | Sequence[TensorSet | Tensor]
+_LISTS = (list, tuple)
 _SETTLE_SECONDS = 10
 
 
@@ -196,12 +197,19 @@ class Publisher(Waitable[_native.Publisher]):
         may be empty. NV12 and I420 may be one array, as OpenCV has them. A Frame keeps its
         timestamp, sources, user data and metadata, unless others are given.
         """
-        if isinstance(data, Frame):
+        native, loan = self._native_or_none or self._native, None
+        if isinstance(data, _LISTS):
+            data = self._fitting.convert(data)
+        if type(data) is np.ndarray:
+            known = self._fitting.of_arrays.get((data.shape, data.dtype))
+            loan = None if known is None else native.try_copy(data, known)
+        elif isinstance(data, Frame):
             metadata = data.metadata if metadata is None else metadata
             source = (data.sources or data.id) if source is None else source
             timestamp_ns = data.timestamp_ns if timestamp_ns is None else timestamp_ns
             user_data = data.user_data if user_data is None else user_data
-        loan = self._copy(data, timeout)
+        if loan is None:
+            loan = self._copy(data, timeout)
         try:
             if metadata is not None:
                 loan.set_metadata(metadata)
@@ -217,13 +225,7 @@ class Publisher(Waitable[_native.Publisher]):
             raise
 
     def _copy(self, data: Data, timeout: float | None) -> Loan:
-        fitting, native = self._fitting, self._native_or_none or self._native
-        if isinstance(data, list | tuple):
-            data = fitting.convert(data)
-        if type(data) is np.ndarray and (known := fitting.of_arrays.get((data.shape, data.dtype))):
-            loan = native.try_copy(data, known)
-            if loan is not None:
-                return loan
+        fitting = self._fitting
         arrays = Source(fitting.convert(data))
         layout = fitting.layout_for(arrays)
         loan = self._await_loan(layout, timeout)

@@ -35,6 +35,14 @@ def address(array):
     return array.__array_interface__["data"][0]
 
 
+def file_behind(array):
+    """The inode that an array is a mapping of, or 0."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(each, 16) for each in line.split()[0].split("-"))
+        if start <= address(array) < end:
+            return int(line.split()[4])
+
+
 def python(code):
     prelude = "import numpy as np, tensorbroker as tb\n"
     return [sys.executable, "-c", prelude + textwrap.dedent(code)]

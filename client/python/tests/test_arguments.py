@@ -24,9 +24,9 @@ def ends(client):
 )
 def test_a_number_or_none_is_a_flag(client, flag, meaning):
     tensor = client.create_tensor([1], "uint8")
-    assert client.redeem(tensor.share(writable=flag)).writable is meaning
+    assert client.redeem(tensor.share(writable=flag)).readonly is not meaning
     tensor.bind("t")
-    assert client.open("t", writable=flag).writable is meaning
+    assert client.open("t", writable=flag).readonly is not meaning
 
 
 def test_numpy_scalars_are_numbers(client):

@@ -157,3 +157,58 @@ def test_whatever_png_is_read_can_be_written(client, dtype, channels):
         assert np.array_equal(Image.open("a.png"), pixels)
     tbctl("get", "b", "b.jpg")
     assert Image.open("b.jpg").size == (7, 5)
+
+
+@pytest.mark.parametrize(
+    ("stored", "size", "dtype"),
+    [
+        ("F4", 4, "float4_e2m1fn"),
+        ("F6_E2M3", 6, "float6_e2m3fn"),
+        ("F6_E3M2", 6, "float6_e3m2fn"),
+        ("F8_E8M0", 8, "float8_e8m0fnu"),
+        ("F8_E4M3FNUZ", 8, "float8_e4m3fnuz"),
+        ("F8_E5M2FNUZ", 8, "float8_e5m2fnuz"),
+    ],
+)
+def test_every_small_float_goes_through_a_file_and_dlpack(client, tmp_path, stored, size, dtype):
+    entry = {"dtype": stored, "shape": [2, 4], "data_offsets": [0, size]}
+    header, data = json.dumps({"w": entry}).encode(), bytes(range(1, size + 1))
+    (tmp_path / "in.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data)
+    tbctl("load", "m", "in.safetensors")
+    tensor = tb._native.from_dlpack(client.open("m").__dlpack__(max_version=(1, 1)))
+    assert (tensor.dtype, tensor.shape) == (dtype, (2, 4))
+    client.put("copy", {"w": tensor})
+    tbctl("save", "copy", "out.safetensors")
+    ((_, saved),) = safetensors.deserialize((tmp_path / "out.safetensors").read_bytes())
+    assert (saved["dtype"], saved["shape"], bytes(saved["data"])) == (stored, [2, 4], data)
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.npz", "m.safetensors.index.json"])
+def test_quantisation_survives_a_file(client, name):
+    specs = [
+        tb.TensorSpec([2, 2], "int8", "w", scales=[0.1, 3], zero_points=[3, -1], scale_axis=1),
+        tb.TensorSpec([1], "uint8", "b", scales=[1 / 3], zero_points=[128]),
+        tb.TensorSpec([1], "uint8", "plain"),
+    ]
+    weights = client.create_set(specs)
+    weights.bind("m")
+    tbctl("save", "m", name)
+    tbctl("load", "again", name)
+    assert client.open_set("again").layout == weights.layout
+
+
+def test_a_text_member_is_left_out_and_named(client):
+    np.savez("m.npz", data=np.arange(3.0), format=b"csr", classes=["cat", "dog"])
+    done = subprocess.run([BUILD / "bin/tbctl", "load", "m", "m.npz"], capture_output=True)
+    assert b'"format" is left out' in done.stderr and b'"classes" is left out' in done.stderr
+    assert described(client.open_set("m").to_dict()) == described({"data": np.arange(3.0)})
+
+
+def test_the_largest_set_goes_through_a_file(client):
+    name = "model.language_model.layers.{}.mlp.experts.{}.down_proj.weight_scale_inv"
+    save_file(
+        {name.format(*divmod(n, 512)): np.int32([[n]]) for n in range(65536)}, "m.safetensors"
+    )
+    tbctl("load", "m", "m.safetensors")
+    arrays = {key: np.from_dlpack(each) for key, each in client.open_set("m").to_dict().items()}
+    assert arrays[name.format(127, 511)].item() == len(arrays) - 1 == 65535

@@ -9,10 +9,10 @@ import time
 import numpy as np
 import pytest
 from snippets import snippets
-from support import BUILD, PATIENCE, eventually, python, stat, tbctl
+from support import BUILD, PATIENCE, eventually, python, stat, tbctl, file_behind
 
 import tensorbroker as tb
-from tensorbroker import _time_join
+from tensorbroker import _waiting
 
 RGB = tb.Layout.for_image("RGB", 320, 240)  # Over 64 KiB, so it is not copied.
 NV12 = tb.Layout.for_image("NV12", 320, 240)
@@ -70,15 +70,11 @@ def planes_of(tensors):
     return [np.asarray(each).tolist() for each in tensors]
 
 
-def test_a_frame_arrives_in_the_cameras_own_memory(camera, stage):
-    loan = camera.publisher.acquire()
-    pixels = np.asarray(loan)
-    camera.publisher.publish(loan)
-    original = camera.subscriber.receive(PATIENCE)
-    forwarded = stage.forward(original)
-    pixels[239, 319] = 1, 2, 3
-    assert np.asarray(forwarded)[239, 319].tolist() == [1, 2, 3]
-    assert (forwarded.layout, forwarded.writable) == (RGB, False)
+def test_a_frame_arrives_in_the_cameras_own_memory(frame, stage):
+    original, forwarded = frame, stage.forward(frame)
+    assert file_behind(np.asarray(forwarded)) == file_behind(np.asarray(original))
+    assert np.array_equal(forwarded, original)
+    assert (forwarded.layout, forwarded.readonly) == (RGB, True)
     assert (forwarded.stream_name, forwarded.sequence) == ("stage", 1)
     assert forwarded.sources == [original.id]
 
@@ -281,7 +277,7 @@ def test_the_story_goes_through_a_queue(stage, frame):
 
 
 def test_a_join_logs_why_nothing_matches(client, caplog, monkeypatch):
-    monkeypatch.setattr(_time_join, "_FIRST_WARNING_SECONDS", 0.05)
+    monkeypatch.setattr(_waiting, "FIRST_WARNING_SECONDS", 0.05)
     early, late = Stream(client, "early", NUMBER), Stream(client, "late", NUMBER)
     join = tb.TimeJoin([client.subscribe("early"), client.subscribe("late")], tolerance=0.001)
     early.noise(timestamp_ns=10**9)

@@ -35,18 +35,17 @@ def test_multiprocessing_sends_tickets(client, monkeypatch, method):
 
 
 class Stale:
-    """A tensor as it is after too long in a pipe."""
+    """A tensor whose ticket has gone while it was in a pipe."""
 
     def __init__(self, tensor):
         self.pickled = bytes(ForkingPickler.dumps(tensor))
-        time.sleep(2 * tb._multiprocessing._TICKET_SECONDS)
+        pickle.loads(self.pickled)
 
     def __reduce__(self):
         return pickle.loads, (self.pickled,)
 
 
-def test_an_expired_ticket_fails_its_task_and_not_the_pool(client, monkeypatch):
-    monkeypatch.setattr(tb._multiprocessing, "_TICKET_SECONDS", 0.05)
+def test_a_lost_ticket_fails_its_task_and_not_the_pool(client):
     stale = Stale(client.clone([1]))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         for use in double, len, np.from_dlpack, operator.attrgetter("shape"):

@@ -77,11 +77,11 @@ def test_a_dict_that_is_no_set_says_why(client, data, cause):
         client.put("m", data)
 
 
-def test_a_set_holds_16384_tensors(client):
-    model = {f"model.layers.{index}.mlp.weight": np.int16(index) for index in range(16384)}
+def test_a_set_holds_65536_tensors(client):
+    model = {f"model.layers.{index}.mlp.weight": np.int32(index) for index in range(65536)}
     client.put("m", model)
     assert values(client.open_set("m")) == model
-    with pytest.raises(ValueError, match="limit is 16384"):
+    with pytest.raises(ValueError, match="limit is 65536"):
         client.put("m", model | {"more": 1})
 
 

@@ -81,8 +81,6 @@ def test_bad_indices(client):
     for key in 2, -3, (0, 0, 0, 0):
         with pytest.raises(IndexError):
             tensor[key]
-    with pytest.raises(ValueError, match="backwards"):
-        tensor[::-1]
     assert tensor[2:1].shape == (0, 3, 4)
 
 
@@ -96,7 +94,7 @@ def test_a_consumer_that_ignores_strides_is_refused(client):
 def test_read_only_cannot_be_written(client):
     client.put("a", GRID)
     tensor = client.open("a")
-    for array in np.asarray(tensor), np.from_dlpack(tensor), np.asarray(tensor[0]):
+    for array in np.asarray(tensor), np.asarray(tensor[0]):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1
         with pytest.raises(ValueError, match="WRITEABLE"):
@@ -179,7 +177,7 @@ def test_names(client):
 def test_a_ticket_outlives_its_sender_and_works_once(client):
     ticket = run(python("print(tb.connect().clone([1, 2, 3])[1:].share())"))
     tensor = client.redeem(ticket)
-    assert (np.asarray(tensor).tolist(), tensor.writable) == ([2, 3], False)
+    assert (np.asarray(tensor).tolist(), tensor.readonly) == ([2, 3], True)
     with pytest.raises(tb.NotFoundError):
         client.redeem(ticket)
 

@@ -1,10 +1,12 @@
+import copy
 import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from snippets import snippets
-from support import EXAMPLES, PATIENCE, address, eventually, run, stat
+from support import EXAMPLES, PATIENCE, address, eventually, file_behind, run, stat, tbctl
 
 import tensorbroker as tb
 
@@ -75,9 +77,9 @@ def test_any_torch_tensor_goes_in(client, torch, name):
     publisher = client.create_stream("s", tb.TensorSpec([9, 2], original.dtype))
     subscriber = client.subscribe("s")
     publisher.publish_copy(original)
-    for copy in client.clone(original), subscriber.receive(0):
-        assert torch.from_dlpack(copy).dtype == original.dtype
-        assert torch.from_dlpack(copy).tolist() == original.tolist()
+    for each in client.clone(original), subscriber.receive(0):
+        assert torch.from_dlpack(each).dtype == original.dtype
+        assert torch.from_dlpack(each).tolist() == original.tolist()
 
 
 def tied_model(torch, width=4):
@@ -153,13 +155,143 @@ def test_a_swap_waits_for_pinned_blocks_and_frees_the_old_weights(client, torch,
         eventually(lambda: "keeping the weights" in caplog.text)
         with follower.pinned() as generation:
             second = client.put("m", newer.state_dict())
-            eventually(lambda: follower._following().swapping)
+            eventually(lambda: follower._gate().closing)
             with follower.pinned() as nested:
                 assert generation == nested == first
         with follower.pinned() as generation:
             assert generation == second
             assert torch.equal(model[2].weight, newer[2].weight)
         eventually(lambda: stat("buffers") == 1)
+
+
+def test_torch_writes_a_frame_and_shared_weights_and_nobody_sees_it(client, torch):
+    from tensorbroker.torch import load_weights
+
+    def net():
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.BatchNorm2d(4))
+
+    client.put("net", (original := net()).state_dict())
+    load_weights(model := net(), client, "net")
+    publisher = client.create_stream("s", tb.TensorSpec((2, 3, 200, 200), "float32"))
+    subscriber = client.subscribe("s")
+    publisher.publish_copy(torch.full((2, 3, 200, 200), 255.0))
+    x = torch.from_dlpack(frame := subscriber.receive(0))
+    x /= 255
+    model.train()(x)
+    assert (x.max(), np.min(frame), model[1].num_batches_tracked) == (1, 255, 1)
+    model.load_state_dict(net().state_dict())
+    load_weights(model, client, "net")
+    assert torch.equal(model[0].weight, original[0].weight) and model[1].num_batches_tracked == 0
+
+
+def test_frombuffer_outlives_close(client, torch):
+    with client.clone(np.arange(1 << 20, dtype=np.int32)) as tensor:
+        view = torch.frombuffer(tensor, dtype=torch.int32)
+    assert view[-1] == (1 << 20) - 1
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
+def test_torch_agrees_on_every_code(client, torch, name):
+    codes = torch.arange(256, dtype=torch.uint8).view(getattr(torch, name))
+    shared = client.clone(codes)
+    assert np.array_equal(shared.dequantize(), codes.float(), equal_nan=True)
+    assert torch.from_dlpack(shared).dtype == codes.dtype
+
+
+def test_torchs_pairs_of_float4_go_both_ways(client, torch):
+    pairs = torch.tensor([[0x21, 0xF7]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    shared = client.clone({"w": pairs})["w"]
+    assert np.asarray(shared.dequantize()).tolist() == [[0.5, 1, 6, -6]]
+    back = torch.from_dlpack(shared)
+    assert (back.dtype, back.view(torch.uint8).tolist()) == (pairs.dtype, [[0x21, 0xF7]])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_what_load_state_dict_takes_is_taken(client, torch):
+    from tensorbroker.torch import load_weights
+
+    nn, x = torch.nn, torch.randn(1, 2, 4)
+    no_count = {k: v for k, v in nn.BatchNorm1d(2).state_dict().items() if "num_batches" not in k}
+    older = nn.utils.weight_norm(nn.Conv1d(2, 2, 1)).state_dict()
+    for make, state in [
+        (lambda: nn.BatchNorm1d(2), no_count),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 2, 1)), older),
+        (lambda: nn.LazyLinear(3), nn.Linear(4, 3).state_dict()),
+        (lambda: nn.Linear(4, 1, bias=False), {"weight": torch.tensor([[1, 2, 3, 4]])}),
+    ]:
+        (reference := make().eval()).load_state_dict(state)
+        client.put("m", state)
+        load_weights(module := make(), client, "m")
+        assert torch.equal(module(x), reference(x))
+
+
+def test_a_checkpoint_whose_keys_transformers_renames(client, torch, tmp_path):
+    import transformers
+
+    from tensorbroker.torch import load_weights
+
+    kind, pixels = transformers.ViTForImageClassification, torch.randn(1, 3, 32, 32)
+    config = transformers.ViTConfig(
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=8,
+        image_size=32,
+    )
+    kind(config).save_pretrained(tmp_path)
+    tbctl("load", "vit", tmp_path)
+    with torch.device("meta"):
+        model = kind(config)
+    assert set(model.state_dict()) != set((stored := client.open_set("vit")).names)
+    load_weights(model, client, "vit")
+    assert torch.equal(model(pixels).logits, kind.from_pretrained(tmp_path)(pixels).logits)
+    files = {file_behind(each.numpy()) for each in model.parameters()}
+    assert files == {file_behind(np.asarray(stored[0]))}
+
+    client.put("part", {k: v for k, v in stored.to_dict().items() if "classifier" not in k})
+    with pytest.raises(ValueError, match="lacks 2 of the module's tensors"):
+        load_weights(model, client, "part")
+
+
+@pytest.mark.parametrize("call", ["__call__", "forward", "predict"])
+def test_no_call_mixes_two_generations_and_a_swap_keeps_the_type(client, torch, call):
+    from tensorbroker.torch import follow_weights
+
+    class Two(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = (torch.nn.Parameter(torch.zeros(1)) for _ in range(2))
+
+        def forward(self, meanwhile):
+            return self.first.item(), meanwhile(), self.second.item()
+
+        def predict(self, meanwhile):
+            return self.first.item(), meanwhile(), self.second.item()
+
+    def swap():
+        client.put("m", {"first": torch.ones(1), "second": torch.ones(1)})
+        eventually(lambda: follower._gate().closing)
+
+    client.put("m", (model := Two()).state_dict())
+    with follow_weights(model, client, "m") as follower:
+        twin, first = copy.deepcopy(model.half()), follower.generation
+        assert getattr(model, call)(swap) == (0, None, 0)
+        eventually(lambda: follower.generation != first)
+        assert (model(int), twin(int), model.first.dtype) == ((1, 0, 1), (0, 0, 0), torch.half)
+    assert vars(model).keys() == vars(Two()).keys()
+
+
+def test_a_pinned_block_may_wait_for_threads_that_call_the_module(client, torch):
+    from tensorbroker.torch import follow_weights
+
+    client.put("m", (model := torch.nn.Linear(1, 1)).state_dict())
+    with follow_weights(model, client, "m") as follower, ThreadPoolExecutor() as threads:
+        with follower.pinned() as first:
+            before = model(torch.ones(1))
+            client.put("m", torch.nn.Linear(1, 1).state_dict())
+            eventually(lambda: follower._gate().closing)
+            assert threads.submit(model, torch.ones(1)).result(PATIENCE) == before
+        eventually(lambda: follower.generation != first)
 
 
 def test_the_models_page_works_as_written(client):

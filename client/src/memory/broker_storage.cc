@@ -1,9 +1,11 @@
 #include "client/src/memory/broker_storage.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "client/src/convert.h"
+#include "client/src/fork.h"
 #include "client/src/memory/mapped_buffer.h"
 #include "client/src/session/connector.h"
 #include "client/src/tensor/view_storage.h"
@@ -50,21 +52,42 @@ class BrokerStorage final : public Storage {
 
   absl::StatusOr<std::string> Share(const Selection& selection, Access access,
                                     absl::Duration lifetime) override {
+    NoteExported();
     return ShareHolds({&hold_, 1}, selection, access, lifetime);
   }
   absl::StatusOr<uint64_t> Bind(const Selection& selection, std::string_view name,
                                 const Permissions& permissions) override {
+    NoteExported();
     return BindHolds({&hold_, 1}, selection, name, permissions);
   }
 
+  void NoteExported() override { reusable_ = false; }
+
+  // From now on, it becomes one of the Spares when it is dropped, unless it has been passed on.
+  void AllowReuse() {
+    forks_ = ForkCount();
+    reusable_ = true;
+  }
+
+  uint64_t hold() const { return hold_.id(); }
+
  private:
   Session& session() const { return hold_.session(); }
+
+  void OnLastRef() noexcept override {
+    if (!reusable_.exchange(false) || forks_ != ForkCount()) return delete this;
+    references_ = 1;
+    const std::shared_ptr<Session> kept = hold_.ref().session;  // This may go at once.
+    kept->spares()->Keep(StorageRef(this), hold());
+  }
 
   Hold hold_;  // First, so that it is released after the buffers are unmapped.
   Layout layout_;
   std::vector<MappedBuffer> buffers_;
   bool writable_;
   uint64_t generation_;
+  std::atomic<bool> reusable_ = false;
+  uint64_t forks_ = 0;
 };
 
 absl::StatusOr<v1::Selection> Select(absl::Span<const Hold> holds, const Selection& selection) {
@@ -130,6 +153,19 @@ absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, c
   *request.mutable_layout() = ToProto(layout);
   SetMemory(memory, request);
   return MapGrant(session.Acquire(request, times));
+}
+
+absl::StatusOr<StorageRef> AllocateForCloneOfFrame(Connector& connector, const Layout& layout) {
+  return connector.Run(
+      absl::ZeroDuration(), [&](Session& session, CallTimes times) -> absl::StatusOr<StorageRef> {
+        StorageRef storage = session.spares()->Take(layout);
+        if (!storage) {
+          TB_ASSIGN_OR_RETURN(storage, AllocateInBroker(session, times, layout, {}));
+          session.Watch(storage.get<BrokerStorage>()->hold(), session.spares());
+        }
+        storage.get<BrokerStorage>()->AllowReuse();
+        return storage;
+      });
 }
 
 absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, const Layout& layout,

@@ -23,6 +23,9 @@ absl::StatusOr<StorageRef> MapGrant(absl::StatusOr<Held<v1::Grant>> granted);
 absl::StatusOr<StorageRef> AllocateInBroker(Session& session, CallTimes times, const Layout& layout,
                                             const std::vector<std::string>& memory);
 
+// It may be one of the Spares, with an earlier clone in it.
+absl::StatusOr<StorageRef> AllocateForCloneOfFrame(Connector& connector, const Layout& layout);
+
 absl::StatusOr<StorageRef> ImportIntoBroker(Session& session, CallTimes times, const Layout& layout,
                                             absl::Span<const int> fds);
 

@@ -35,6 +35,7 @@ absl::StatusOr<SharedBuffer> TensorSet::shared_buffer(size_t buffer) const {
               "Export, give the stream `slots`, or Clone "
               "it");
         }
+        storage_->NoteExported();
         return SharedBuffer(storage_, *storage_->mapped(buffer));
       });
 }

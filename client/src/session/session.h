@@ -19,6 +19,7 @@
 #include "client/src/fork.h"
 #include "client/src/session/link.h"
 #include "client/src/session/rpc.h"
+#include "client/src/session/spares.h"
 #include "client/src/session/watcher.h"
 #include "shm/os/event_count.h"
 #include "shm/os/interruptible_mutex.h"
@@ -99,8 +100,10 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
     // dropped already. It is then sent once more, after those releases.
     const uint64_t unsent = UnsentReleases();
     absl::StatusOr<ResponseTo<Request>> response = rpc_.Call(request, times);
-    if (unsent == 0 || !absl::IsResourceExhausted(response.status()) || OnWorker()) return response;
-    TB_RETURN_IF_ERROR(AwaitReleases(unsent, times.answer));
+    if (!absl::IsResourceExhausted(response.status()) || OnWorker()) return response;
+    const bool had_spares = spares_->Clear();
+    if (unsent == 0 && !had_spares) return response;
+    TB_RETURN_IF_ERROR(AwaitReleases(had_spares ? UnsentReleases() : unsent, times.answer));
     return rpc_.Call(request, times);
   }
 
@@ -164,6 +167,8 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
     return link_.Fetch(hold, objects, UsualTimes().answer);
   }
 
+  const std::shared_ptr<Spares>& spares() const { return spares_; }
+
   // An id that no call has used yet.
   absl::StatusOr<Hold> NewHold();
 
@@ -208,6 +213,7 @@ class Session : public Uninheritable, public std::enable_shared_from_this<Sessio
   void SyncWatchers(Lock& lock);
   void TellOrphans(Lock& lock);
 
+  const std::shared_ptr<Spares> spares_ = std::make_shared<Spares>(*this);
   const Endpoint endpoint_;
   const std::weak_ptr<Connector> owner_;
   const std::shared_ptr<Connector> fallback_connector_;

@@ -137,9 +137,7 @@ FrameCopy::FrameCopy(const FrameFacts& facts, Layout layout,
 }
 
 absl::StatusOr<StorageRef> FrameCopy::AllocateSibling(const Layout& layout) {
-  return connector_->Run(absl::ZeroDuration(), [&layout](Session& session, CallTimes times) {
-    return AllocateInBroker(session, times, layout, {});
-  });
+  return AllocateForCloneOfFrame(*connector_, layout);
 }
 
 absl::StatusOr<std::string> FrameCopy::Share(const Selection& selection, Access access,

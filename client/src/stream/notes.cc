@@ -1,6 +1,7 @@
 #include "client/src/stream/notes.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "proto/layout_codec.h"
@@ -39,19 +40,37 @@ std::optional<Notes> SplitNotes(std::string_view bytes, stream::NoteSizes sizes,
   return fits ? std::optional(notes) : std::nullopt;
 }
 
+constexpr size_t kShortLayoutBytes = 256;
+
+LayoutCache::Entry* LayoutCache::EarlierAt(size_t hash) {
+  constexpr size_t kPlaces = 67;  // A prime, since sizes come in steps.
+  if (last_.second.empty()) return nullptr;
+  earlier_.resize(kPlaces);
+  return &earlier_[hash % kPlaces];
+}
+
 const std::string& LayoutCache::Encode(const Layout& layout) {
-  if (layout != layout_) encoded_ = ToProto(layout).SerializeAsString();
-  layout_ = layout;
-  return encoded_;
+  if (layout == last_.first) return last_.second;
+  Entry* const earlier = EarlierAt(layout.total_bytes());
+  const bool known = earlier != nullptr && earlier->first == layout;
+  last_ = known ? Entry(*earlier) : Entry(layout, ToProto(layout).SerializeAsString());
+  if (earlier != nullptr && !known && last_.second.size() <= kShortLayoutBytes)
+    *earlier = Entry(last_);
+  return last_.second;
 }
 
 absl::StatusOr<const Layout*> LayoutCache::Decode(std::string_view encoded) {
-  if (encoded != encoded_) {
-    std::string own(encoded);
-    TB_ASSIGN_OR_RETURN(layout_, ParseLayout(own));
-    encoded_ = std::move(own);
+  if (encoded == last_.second) return &last_.first;
+  std::string own(encoded);  // Its sender may be changing it.
+  Entry* const earlier = EarlierAt(std::hash<std::string>()(own));
+  if (earlier != nullptr && !own.empty() && earlier->second == own) {
+    last_ = {earlier->first, std::move(own)};
+    return &last_.first;
   }
-  return &layout_;
+  TB_ASSIGN_OR_RETURN(Layout layout, ParseLayout(own));
+  last_ = {std::move(layout), std::move(own)};
+  if (earlier != nullptr && last_.second.size() <= kShortLayoutBytes) *earlier = Entry(last_);
+  return &last_.first;
 }
 
 }  // namespace tensorbroker::internal

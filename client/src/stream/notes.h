@@ -6,6 +6,8 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -68,8 +70,13 @@ class LayoutCache {
   absl::StatusOr<const Layout*> Decode(std::string_view encoded);
 
  private:
-  Layout layout_;
-  std::string encoded_;
+  using Entry = std::pair<Layout, std::string>;
+
+  // Where a layout with that hash may be, once there has been a second one. Else null.
+  Entry* EarlierAt(size_t hash);
+
+  Entry last_;
+  std::vector<Entry> earlier_;  // Short ones, such as those of lists of each length.
 };
 
 // Arrays in notes, which need not be aligned.

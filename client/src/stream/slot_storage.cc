@@ -81,10 +81,7 @@ absl::Status SlotStorage::LoanNotShareable() {
 }
 
 absl::StatusOr<StorageRef> SlotStorage::AllocateSibling(const Layout& layout) {
-  const auto allocate = [&layout](Session& session, CallTimes times) {
-    return AllocateInBroker(session, times, layout, {});
-  };
-  return attachment().session->connector()->Run(absl::ZeroDuration(), allocate);
+  return AllocateForCloneOfFrame(*attachment().session->connector(), layout);
 }
 
 }  // namespace tensorbroker::internal

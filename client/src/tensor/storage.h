@@ -80,6 +80,9 @@ class Storage : public StorageBase {
   // Null unless the CPU cannot map the buffer, and must have a device copy it.
   virtual absl::StatusOr<const DeviceMemory*> Device(size_t /*buffer*/) { return nullptr; }
 
+  // A descriptor of it may reach a device or another process from now on.
+  virtual void NoteExported() {}
+
   // A GPU may write it from now on, and so for a moment after this process has died.
   virtual absl::Status NoteDeviceWrites() { return absl::OkStatus(); }
   // The caller has a reference that it drops when a GPU is done, and drops the result after that.
@@ -100,7 +103,7 @@ class Storage : public StorageBase {
   virtual absl::StatusOr<std::byte*> BeginAccess(size_t buffer, MapMode mode) = 0;
   virtual absl::Status EndAccessAt(std::byte* start, size_t buffer, MapMode mode) = 0;
 
-  // New, zeroed memory for a copy: the daemon's if this is, else this process's.
+  // Memory for a copy: the daemon's if this is, else this process's.
   virtual absl::StatusOr<StorageRef> AllocateSibling(const Layout& layout) = 0;
 
   virtual absl::StatusOr<std::string> Share(const Selection& selection, Access access,

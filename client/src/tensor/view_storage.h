@@ -66,6 +66,7 @@ class ViewStorage final : public Storage {
   absl::StatusOr<const DeviceMemory*> Device(size_t buffer) override {
     return At(buffer).Device(Index(buffer));
   }
+  void NoteExported() override { At(0).NoteExported(); }
   absl::Status NoteDeviceWrites() override { return At(0).NoteDeviceWrites(); }
   std::shared_ptr<void> ExpectRelease() override;
   bool allocated() const override { return At(0).allocated(); }

@@ -54,6 +54,32 @@ TEST(LedgerTest, TicketsRunOutOnTimeAsUptimePassesTwoToThe31And32Milliseconds) {
   }
 }
 
+TEST(LedgerTest, AKeptTicketStartsToRunOutWhenItsProcessHasNoConnectionLeft) {
+  int64_t now = 0;
+  Ledger ledger({}, 10, [&now] { return now; });
+  v1::ChangeSet saved;
+  for (const ClientId id : {1, 2, 3}) {
+    v1::ClientRecord& client = *saved.add_changes()->mutable_client();
+    client.set_id(id);
+    client.mutable_process()->set_pid(id == 3 ? 300 : 100);
+  }
+  v1::TicketRecord& ticket = *saved.add_changes()->mutable_ticket();
+  ticket.set_expires(INT64_MAX);
+  ticket.set_keeper(1);
+  ticket.set_grace(60);
+  ledger.Replay(saved);
+  const auto lasts_until = [&](int64_t time) {
+    now = time;
+    ledger.ExpireTickets();
+    return !ledger.tables().tickets.empty();
+  };
+  ledger.Disconnect(1);
+  EXPECT_TRUE(lasts_until(1000));
+  ledger.Disconnect(2);
+  EXPECT_TRUE(lasts_until(1059));
+  EXPECT_FALSE(lasts_until(1060));
+}
+
 TEST(LedgerTest, RepairLeavesASoundLedgerWhateverIsLost) {
   for (uint32_t seed = 0; seed < 100; ++seed) {
     LedgerDriver driver(seed);

@@ -72,7 +72,7 @@ TEST(LayoutTest, NamesTheBadFieldOfALayout) {
       {{}, "the layout is empty"},
       {{.tensors = {named, named}}, "tensors[1].name \"a\" is repeated"},
       {{.tensors = {slotted, slotted}}, "tensors[1].output_slot 1 is repeated"},
-      {{.tensors = std::vector<TensorSpec>(kMaxTensors + 1)}, "tensors has 16385"},
+      {{.tensors = std::vector<TensorSpec>(kMaxTensors + 1)}, "tensors has 65537"},
       {{.buffers = {{}}, .metadata = {{"a", "\xff"}}}, "metadata[\"a\"] must be UTF-8"},
       {{.buffers = {{}}, .metadata = {{"a", std::string(kMaxLayoutMetadataBytes, '.')}}},
        "metadata has 1048577 bytes"},
@@ -100,7 +100,7 @@ TEST(LayoutTest, RefusesATensorOneByteLargerThanItsBuffer) {
 }
 
 TEST(DTypeTest, ParsesNamesAndTokensInAnyCase) {
-  for (int i = 1; i <= static_cast<int>(DType::kUint4); ++i) {
+  for (int i = 1; i <= v1::DType_MAX; ++i) {
     const auto dtype = static_cast<DType>(i);
     EXPECT_EQ(Must(ParseDType(DTypeName(dtype))), dtype);
     const std::string wire = v1::DType_Name(static_cast<v1::DType>(i));

@@ -108,6 +108,34 @@ TEST(QuantizeTest, EverySmallFloatSurvivesARoundTrip) {
   ExpectEveryCodeSurvives<uint16_t>(DType::kBfloat16, 254);
   ExpectEveryCodeSurvives<uint8_t>(DType::kFloat8E4M3, 2);
   ExpectEveryCodeSurvives<uint8_t>(DType::kFloat8E5M2, 6);
+  ExpectEveryCodeSurvives<uint8_t>(DType::kFloat8E4M3Fnuz, 1);
+  ExpectEveryCodeSurvives<uint8_t>(DType::kFloat8E5M2Fnuz, 1);
+  ExpectEveryCodeSurvives<uint8_t>(DType::kFloat8E8M0, 1);
+}
+
+TEST(QuantizeTest, KnowsTheFloatsWithOneZeroAndThePowersOfTwo) {
+  EXPECT_THAT(Quantized<uint8_t>({DType::kFloat8E4M3Fnuz}, {1, -240, INFINITY, NAN, -0.0, 0x1p-10}),
+              ElementsAre(0x40, 0xff, 0x7f, 0x80, 0, 1));
+  EXPECT_THAT(Quantized<uint8_t>({DType::kFloat8E5M2Fnuz}, {1, 57344}), ElementsAre(0x40, 0x7f));
+  EXPECT_THAT(Quantized<uint8_t>({DType::kFloat8E8M0}, {1, 0.25, 7, 0, NAN}),
+              ElementsAre(127, 125, 130, 0, 255));
+}
+
+TEST(QuantizeTest, ReadsAndWritesPackedFloatsLowBitsFirst) {
+  EXPECT_THAT(RealsOf(TensorWith<uint8_t>({DType::kFloat4E2M1, {6}}, {0x21, 0x75, 0xf0})),
+              ElementsAre(0.5, 1, 3, 6, 0, -6));
+  // The codes 1, 8, 31 and 63, and then 8 four times.
+  const std::vector<uint8_t> bytes = {0x01, 0xf2, 0xfd, 0x08, 0x82, 0x20};
+  const Tensor sixes = TensorWith({DType::kFloat6E2M3, {8}}, bytes);
+  EXPECT_THAT(RealsOf(sixes), ElementsAre(0.125, 1, 7.5, -7.5, 1, 1, 1, 1));
+  EXPECT_THAT(RealsOf(TensorWith({DType::kFloat6E3M2, {2, 4}}, bytes)),
+              ElementsAre(0.0625, 0.5, 28, -28, 0.5, 0.5, 0.5, 0.5));
+
+  const Tensor tail = Must(sixes.Slice(0, 4, 8));
+  ASSERT_OK(tail.QuantizeFrom(TensorWith<float>({DType::kFloat32, {4}}, {-2, 100, 0.3, 0})));
+  EXPECT_THAT(RealsOf(Must(sixes.Clone())), ElementsAre(0.125, 1, 7.5, -7.5, -2, 7.5, 0.25, 0));
+  EXPECT_ERROR(sixes.Slice(0, 2, 6), kInvalidArgument, "whole fours");
+  EXPECT_ERROR(Tensor::CreateLocal({DType::kFloat6E2M3, {6}}), kInvalidArgument, "multiple of 4");
 }
 
 TEST(QuantizeTest, RefusesAWrongPartner) {

@@ -426,14 +426,14 @@ uint64_t tb_export_buffer_id(const tb_export* exported);
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
-// Exports a CPU or CUDA tensor through DLPack 1.1, with no copy. The result is flagged read-only
-// unless `tensor` is writable, and holds the memory until you or its consumer call its deleter:
-// once, on any thread. This blocks as tb_tensor_map does. TB_FAILED_PRECONDITION for a 4-bit type,
-// a tiled tensor, or a stride that is not a whole number of elements.
+// Exports a CPU or CUDA tensor through DLPack 1.1. The CPU gets a read-only tensor as
+// tb_tensor_map_copy_on_write gives it, and a GPU gets it flagged read-only. The result holds the
+// memory until you or its consumer call its deleter: once, on any thread. This blocks as
+// tb_tensor_map does. TB_FAILED_PRECONDITION for a 4-bit integer, a tiled tensor, or a stride that
+// is not a whole number of elements.
 tb_status tb_tensor_export_dlpack(const tb_tensor* tensor, struct DLManagedTensorVersioned** out);
 
-// Like tb_tensor_export_dlpack, for a consumer from before DLPack 1.0. That format has no read-only
-// flag, and a write to a read-only tensor may fault.
+// Like tb_tensor_export_dlpack, for a consumer from before DLPack 1.0.
 tb_status tb_tensor_export_legacy_dlpack(const tb_tensor* tensor, struct DLManagedTensor** out);
 
 // Wrap another library's CPU or CUDA tensor, with no copy. To share it, copy it with
