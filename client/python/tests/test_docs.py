@@ -35,7 +35,7 @@ def test_the_python_page_works_as_written(client, start):
     code = {
         name: each for name, each in code.items() if not name.startswith(("recipes", "tutorial"))
     }
-    del code["models.in_torch.1"]  # test_torch.py runs it.
+    del code["models.in_torch.1"], code["models.dataloader.1"]  # test_torch.py runs them.
     del code["python.forwarding.1"]  # And test_forward.py this.
     del code["recording.the_format.1"]  # And test_recordings.py this.
     del code["cuda.python.1"]  # And tests/cuda/python_checks.py has the same calls, for a GPU.

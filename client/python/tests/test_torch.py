@@ -115,7 +115,7 @@ def test_weights_that_do_not_fit_change_nothing(client, torch):
     client.put("part", {"0.weight": model[0].weight})
     with pytest.raises(ValueError, match=r"shape \[9, 5\], and the module's is \[9, 4\]"):
         load_weights(model, client, "wide")
-    with pytest.raises(ValueError, match="lacks 6 of the module's tensors"):
+    with pytest.raises(ValueError, match="lacks 5 of the module's tensors"):
         load_weights(model, client, "part")
     assert (model[0].weight.data_ptr(), model.training) == (before, True)
 
@@ -295,9 +295,11 @@ def test_a_pinned_block_may_wait_for_threads_that_call_the_module(client, torch)
 
 
 def test_the_models_page_works_as_written(client):
-    assert run([sys.executable, "-c", snippets("python")["models.in_torch.1"].code]) == (
-        "torch.Size([2])"
-    )
+    def printed_by(name):
+        return run([sys.executable, "-c", snippets("python")[name].code]).splitlines()
+
+    assert printed_by("models.in_torch.1") == ["torch.Size([2])"]
+    assert printed_by("models.dataloader.1") == ["torch.Size([32, 3, 96, 96])"] * 2
 
 
 def test_gpt2_in_three_workers_through_a_swap_a_kill_and_a_restart():

@@ -20,7 +20,7 @@ from .zenoh_link import Kind, Link, key_of, root_of
 
 # A frame can take long on a slow link. A dead link ends its queries sooner, by Zenoh's lease.
 _QUERY_SECONDS = 120
-_MAX_HEADER_BYTES = 4 << 20
+_MAX_HEADER_BYTES = 12 << 20
 
 
 class Peer:

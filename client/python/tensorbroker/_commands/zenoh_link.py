@@ -70,7 +70,7 @@ def config_of(flags: Namespace) -> zenoh.Config:
     for key, value in [
         ("connect/exit_on_failure", False),
         ("connect/timeout_ms", -1),
-        ("transport/link/rx/max_message_size", MAX_FRAME_BYTES + (4 << 20)),
+        ("transport/link/rx/max_message_size", MAX_FRAME_BYTES + (12 << 20)),
     ]:
         if untouched(key):
             put(key, value)

@@ -95,7 +95,7 @@ class WeightFollower(Closing[torch.nn.Module]):
                 continue
             except Exception as error:  # The module's own hooks may raise anything.
                 if said != str(error) and not self._client.closed:
-                    log.warning("keeping the weights that the module has: %s", error)
+                    log.warning("keeping the weights that the module has: %s", str(error))
                 said = str(error)
                 time.sleep(_PAUSE_SECONDS)
 
