@@ -18,7 +18,7 @@ using Wire = pb::internal::WireFormatLite;
 constexpr size_t kHarmlessBytes = 4096;
 // More than the longest valid one has. It frees memory, so it must never be refused for lack of it.
 constexpr size_t kHarmlessReleaseBytes = 256 << 10;
-constexpr uint64_t kMaxParsedBytes = 256 << 20;  // The largest valid layout has about half of this.
+constexpr uint64_t kMaxParsedBytes = 128 << 20;  // 65,536 usual tensors have under half of this.
 // While it is served, a layout is also decoded, encoded again and answered.
 constexpr uint64_t kCopiesOfARequest = 4;
 

@@ -114,7 +114,7 @@ TEST_F(CArgumentTest, TensorsAndSetsNameTheBadArgument) {
   EXPECT_NEEDS(tb_client_list_streams, client, Needed{"prefix", ""}, Out<tb_list>());
   EXPECT_BAD(tb_mapping_unmap(nullptr), "`mapping` is NULL");
 
-  for (const tb_dtype dtype : {-1, 0, TB_DTYPE_UINT4 + 1}) {
+  for (const tb_dtype dtype : {-1, 0, TB_DTYPE_FLOAT4_E2M1 + 1}) {
     EXPECT_BAD(tb_layout_add_tensor(layout_, nullptr, dtype, nullptr, 0), "`dtype` is");
     EXPECT_BAD(tb_client_create_tensor(client_, dtype, nullptr, 0, nullptr, out_tensor.value),
                "`dtype` is");

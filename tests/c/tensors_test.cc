@@ -86,8 +86,8 @@ TEST_F(CTensorTest, ANewTensorIsDenseAndZeroed) {
 
 TEST_F(CTensorTest, EveryDTypeIsTheOneThatCppSees) {
   const Client cpp = Connect();
-  for (tb_dtype dtype = TB_DTYPE_BOOL; dtype <= TB_DTYPE_UINT4; ++dtype) {
-    const CTensor tensor = NewTensor(dtype, {2});
+  for (tb_dtype dtype = TB_DTYPE_BOOL; dtype <= TB_DTYPE_FLOAT4_E2M1; ++dtype) {
+    const CTensor tensor = NewTensor(dtype, {4});
     Ok(tb_tensor_bind(tensor, "t", nullptr, nullptr));
     const DType seen = Must(cpp.Open("t")).dtype();
     EXPECT_EQ(tb_tensor_dtype(tensor), dtype);

@@ -70,9 +70,9 @@ def planes_of(tensors):
     return [np.asarray(each).tolist() for each in tensors]
 
 
-def test_a_frame_arrives_in_the_cameras_own_memory(frame, stage):
-    original, forwarded = frame, stage.forward(frame)
-    assert file_behind(np.asarray(forwarded)) == file_behind(np.asarray(original))
+def test_a_frame_arrives_in_the_cameras_own_memory(camera, stage):
+    forwarded = stage.forward(original := camera.noise())
+    assert file_behind(np.asarray(forwarded)) == file_behind(np.asarray(original)) != 0
     assert np.array_equal(forwarded, original)
     assert (forwarded.layout, forwarded.readonly) == (RGB, True)
     assert (forwarded.stream_name, forwarded.sequence) == ("stage", 1)

@@ -65,7 +65,8 @@ TEST_F(ModelFileTest, NamesWhatIsWrongWithAHeader) {
       {a + "," + Entry("\\u001b", 2) + "}", "no control character"},
       {a + R"(,"__metadata__":{"k":1}})", "object of strings"},
       {R"({"a":)" + std::string(200, '['), "nested over 16"},
-      {lone(R"("dtype":"F4","shape":[8],"data_offsets":[0,4])"), "dtype \"F4\""},
+      {lone(R"("dtype":"F2","shape":[16],"data_offsets":[0,4])"), "dtype \"F2\""},
+      {lone(R"("dtype":"F4","shape":[8,1],"data_offsets":[0,4])"), "end within a byte"},
       {lone(R"("dtype":"U8","shape":[-4],"data_offsets":[0,4])"), "whole numbers"},
       {lone(R"("dtype":"U8","shape":[5],"data_offsets":[0,4])"), "takes 5 bytes"},
       {lone(R"("dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0])"), "shape"},
@@ -75,7 +76,7 @@ TEST_F(ModelFileTest, NamesWhatIsWrongWithAHeader) {
   for (const auto& [header, cause] : cases)
     EXPECT_ERROR(LoadBytes(Safetensors(header, "wxyz")), kInvalidArgument, cause) << header;
   EXPECT_ERROR(LoadBytes(Safetensors("{}", "")), kInvalidArgument, "no tensor");
-  EXPECT_ERROR(LoadBytes(std::string(8, '\x7f') + "{}"), kInvalidArgument, "limit is 16777216");
+  EXPECT_ERROR(LoadBytes(std::string(8, '\x7f') + "{}"), kInvalidArgument, "limit is 33554432");
 }
 
 TEST_F(ModelFileTest, RefusesAFileCutAnywhere) {

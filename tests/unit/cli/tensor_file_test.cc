@@ -73,7 +73,7 @@ TEST_F(TensorFileTest, SaysWhyAnArrayIsNotATensor) {
   EXPECT_ERROR(LoadSample("objects.npy"), kInvalidArgument, "pickled");
   EXPECT_ERROR(LoadSample("pickle.npy"), kInvalidArgument, "pickled");
   EXPECT_ERROR(LoadSample("structured.npy"), kInvalidArgument, "structured array");
-  EXPECT_ERROR(LoadSample("text.npy"), kInvalidArgument, "dtype \"<U1\"");
+  EXPECT_ERROR(LoadSample("text.npy"), kUnimplemented, "dtype \"<U1\"");
   EXPECT_ERROR(LoadSample("zip.npy"), kInvalidArgument, ".npz");
   EXPECT_ERROR(LoadSample("rank9.npy"), kInvalidArgument, "more than 8 axes");
   EXPECT_ERROR(Load("two.npy", Sample("plain.npy") + Sample("plain.npy")), kInvalidArgument,

@@ -180,13 +180,13 @@ TEST(LayoutCodecTest, TheMostTensorsWithTheMostNamesCanGoToTheDaemon) {
   for (size_t i = 0; i < kMaxTensors; ++i) {
     std::string name = std::to_string(i);
     name.resize(kMaxLayoutTextBytes / kMaxTensors, '.');
-    spec.tensors.push_back({.dtype = DType::kBfloat16, .shape = {1024, 1024, 3, 3}, .name = name});
+    spec.tensors.push_back({.dtype = DType::kBfloat16, .shape = {512, 512, 3, 3}, .name = name});
   }
   const Layout layout = Must(Layout::Create(spec));
   Must(CheckEncodedSize(ToProto(layout).ByteSizeLong()));
   EXPECT_EQ(layout.Find(spec.tensors.back().name), kMaxTensors - 1);
   spec.tensors.back().name += '.';
-  EXPECT_ERROR(Layout::Create(spec), kInvalidArgument, "2097153 bytes");
+  EXPECT_ERROR(Layout::Create(spec), kInvalidArgument, "8388609 bytes");
 }
 
 TEST(LayoutCodecTest, RefusesOneScaleTooMany) {

@@ -11,7 +11,7 @@ from .console import CommandError
 from .schema import Message, Sample
 
 _NO_METADATA = FrameMetadata()
-_MAX_LAYOUT_BYTES = 3 << 20
+_MAX_LAYOUT_BYTES = 11 << 20
 _MORE_SOURCES = 63
 _LONG_COPY_BYTES = 256 << 10  # NumPy lets other threads run meanwhile.
 _BUFFERS_TAG = Sample(buffers=[b""]).SerializeToString()[:-1]
