@@ -33,8 +33,8 @@ tb_status tb_tensorset_convert_colour(const tb_tensorset* picture, tb_pixel_form
                                       void* pixels, size_t size) {
   TB_REQUIRE(picture);
   TB_REQUIRE(pixels);
-  TB_REQUIRE_THAT(order == TB_PIXEL_FORMAT_RGB || order == TB_PIXEL_FORMAT_BGR, order,
-                  "TB_PIXEL_FORMAT_RGB or _BGR");
+  const bool known = order == TB_PIXEL_FORMAT_RGB || order == TB_PIXEL_FORMAT_BGR;
+  TB_REQUIRE_THAT(known, order, "TB_PIXEL_FORMAT_RGB or _BGR");
   return c::Run([&]() -> absl::Status {
     const auto image = picture->get().layout().image().value_or(tensorbroker::ImageTag());
     TB_ASSIGN_OR_RETURN(

@@ -17,9 +17,9 @@
 namespace tensorbroker::internal {
 
 struct ForkHandlers {
-  static ForkHandlers& Get() { return Singleton<ForkHandlers>(); }
+  static ForkHandlers& Get() noexcept { return Singleton<ForkHandlers>(); }
 
-  void BeforeFork() {
+  void BeforeFork() noexcept {
     mutex.lock();
     ++forks;
     copies.sort([](const ForkCopy& a, const ForkCopy& b) { return a.begin_ < b.begin_; });
@@ -33,12 +33,12 @@ struct ForkHandlers {
     }
   }
 
-  void InParent() {
+  void InParent() noexcept {
     for (ForkCopy& each : copies) each.copy_ = Pages();
     mutex.unlock();
   }
 
-  void InChild() {
+  void InChild() noexcept {
     for (const ForkCleanup& cleanup : cleanups) cleanup.Run();
     for (ForkCopy& each : copies) {
       if (each.copy_.data() != nullptr) each.copy_.MoveTo(each.begin_).IgnoreError();

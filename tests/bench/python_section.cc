@@ -58,8 +58,8 @@ std::map<std::string, double> CompareCases(Run& run, const Daemon& daemon, const
                                            const std::vector<std::string>& cases) {
   std::vector<Side> sides;
   for (const std::string& name : cases) {
-    const Child::Body body =
-        Pinned(0, Executing(Command("python_arrays.py", name + " " + size, daemon)));
+    const Child::Body body = Pinned(
+        0, Executing(Command("python_arrays.py", absl::StrFormat("%s %s", name, size), daemon)));
     sides.push_back(SideInTurns(name, [body] { return std::vector{body}; }, /*turns=*/50));
   }
   return run.Compare(key, run.quick() ? 2 : 50, sides);

@@ -73,7 +73,7 @@ TEST_F(CallsTest, ALayoutTooLargeToSendIsRefusedByName) {
   LayoutSpec spec = {.metadata = {{"notes", std::string(kMaxLayoutMetadataBytes - 5, '.')}}};
   for (size_t i = 0; i < kMaxTensors; ++i)
     spec.tensors.push_back({.dtype = DType::kInt8,
-                            .shape = {1, 1, 1, 1, 1, 1, 200, 200},
+                            .shape = {1, 1, 1, 1, 200, 200},
                             .name = std::to_string(i) + std::string(120, '.')});
   EXPECT_ERROR(Connect().CreateSet(spec), kInvalidArgument, "shorten its names or metadata");
   EXPECT_ERROR(RawClient().Allocate(1, ToProto(Must(Layout::Create(spec)))), kInvalidArgument,

@@ -94,8 +94,8 @@ struct Handle {
 
   T value;
   nb::object home;
-  nb::object kept =
-      {};  // A mapping for an array that refers only to this object. It outlasts close.
+  // Mappings for arrays that refer only to this object, by address. They outlast close().
+  nb::object kept = {};
 };
 
 using PyTensor = Handle<Tensor>;
@@ -268,8 +268,10 @@ auto Mapped(const T& handle, const Call& call) {
   return handle.memory() == "shm" ? OrRaise(call()) : Blocking(call);
 }
 
-// NumPy's indexing, of a Tensor or a set of one. It gives a Tensor if that can be such a view.
-nb::object Subscript(const nb::object& self, const nb::object& key);
+// NumPy's indexing. It gives a Tensor if that can be such a view.
+nb::object Subscript(const PyTensor& self, const nb::object& key);
+// Whether it is one whole number, and neither a bool nor an array.
+bool IsPosition(nb::handle key);
 // Counts from the end if it is negative.
 int64_t ToIndex(nb::handle key, int64_t extent);
 
@@ -295,6 +297,7 @@ FrameMetadata ToMetadata(nb::handle metadata);
 nb::object FromMetadata(const FrameMetadata& metadata);
 nb::object DataClass(const char* name);
 
+void BindBuffer(nb::module_& module);
 void BindLayout(nb::module_& module);
 void BindTensors(nb::module_& module);
 void BindCuda(nb::module_& module);

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <memory>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "client/python/src/binding.h"
@@ -36,8 +38,11 @@ const char* StructFormat(DType dtype) {
                                       "; use dequantize() for the values, or raw() for the bytes"));
 }
 
+// What a buffer refers to. It is not the handle, which can be closed: torch.frombuffer releases the
+// buffer, and keeps only this.
 struct BufferExport {
   TensorMapping mapping;
+  const char* format = nullptr;
   std::array<Py_ssize_t, kMaxRank> shape = {};
   std::array<Py_ssize_t, kMaxRank> strides = {};
 };
@@ -51,52 +56,44 @@ std::optional<char> AssumedOrder(int flags) {
   return std::nullopt;
 }
 
-void RequireStrides(const Tensor& tensor) {
-  if (tensor.is_tiled())
-    Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
-}
-
-// An object with the buffer protocol, which owns `mapping`.
-nb::object Exporter(Mapping mapping, TensorSpec spec) {
-  static std::byte nothing;  // An empty mapping may have no address.
-  ExternalMemory memory = {.data = mapping.size() != 0 ? mapping.data() : &nothing,
-                           .size = mapping.size(),
-                           .read_only = mapping.mode() == MapMode::kRead};
-  memory.holder = std::make_shared<Mapping>(std::move(mapping));
-  return nb::cast(PyTensor{OrRaise(Tensor::Wrap(std::move(spec), std::move(memory))), nb::none()});
-}
-
 // np.ndarray(buffer=...) asks in this way. It releases the buffer at once, and keeps only the
 // object that it was given.
-void KeepForNdarray(nb::handle self, int flags, const nb::object& owner) {
+void KeepForNdarray(nb::handle self, int flags, const Py_buffer& view) {
   if ((flags & ~PyBUF_WRITABLE) != PyBUF_ANY_CONTIGUOUS) return;
   nb::object& kept =
       nb::isinstance<PyTensor>(self) ? nb::cast<PyTensor&>(self).kept : nb::cast<PySet&>(self).kept;
-  if (!kept.is_valid()) kept = owner;
+  if (!kept.is_valid()) kept = nb::dict();
+  kept.attr("setdefault")(reinterpret_cast<uintptr_t>(view.buf), nb::handle(view.obj));
 }
 
-void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
-  const Tensor tensor = ArraySource(self);
-  if ((flags & PyBUF_WRITABLE) != 0 && !tensor.writable()) {
+// torch.frombuffer and torch.asarray ask for writable bytes. If those are refused, they at once ask
+// for any bytes, and let the program write them.
+bool InsistsOnWriting(PyObject* self, int flags) {
+  static PyObject* refused = nullptr;  // The GIL guards it.
+  const bool again = refused == self && flags == PyBUF_SIMPLE;
+  refused = flags == PyBUF_WRITABLE ? self : nullptr;
+  return again;
+}
+
+void Describe(PyObject* owner, Py_buffer& view, int flags) {
+  BufferExport& exported = *nb::inst_ptr<BufferExport>(owner);
+  const TensorMapping& mapping = exported.mapping;
+  const bool read_only = mapping.mode() == MapMode::kRead;
+  if ((flags & PyBUF_WRITABLE) != 0 && read_only) {
     Raise(PyExc_BufferError,
           "the tensor is read-only; write to its writable(), or open it as writable");
   }
-  const char* const format = StructFormat(tensor.dtype());
-  RequireStrides(tensor);
-  auto exported = std::make_unique<BufferExport>(
-      BufferExport{Mapped(tensor, [&] { return tensor.Map(ModeOf(tensor)); })});
-  OrRaise(exported->mapping.KeepForArray());
-  std::ranges::copy(tensor.shape(), exported->shape.begin());
-  std::ranges::copy(tensor.strides(), exported->strides.begin());
-  view = {.buf = exported->mapping.data(),
+  const Py_ssize_t item_size = BitsOf(mapping.dtype()) / 8;
+  view = {.buf = mapping.data(),
           .obj = nullptr,
-          .len = static_cast<Py_ssize_t>(tensor.byte_size()),
-          .itemsize = BitsOf(tensor.dtype()) / 8,
-          .readonly = !tensor.writable(),
-          .ndim = static_cast<int>(tensor.rank()),
-          .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format) : nullptr,
-          .shape = exported->shape.data(),
-          .strides = exported->strides.data(),
+          .len = std::accumulate(mapping.shape().begin(), mapping.shape().end(), item_size,
+                                 std::multiplies<>()),
+          .itemsize = item_size,
+          .readonly = read_only,
+          .ndim = static_cast<int>(mapping.shape().size()),
+          .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(exported.format) : nullptr,
+          .shape = exported.shape.data(),
+          .strides = exported.strides.data(),
           .suboffsets = nullptr,
           .internal = nullptr};
   const std::optional<char> order = AssumedOrder(flags);
@@ -108,23 +105,42 @@ void FillBuffer(PyObject* self, Py_buffer& view, int flags) {
     view.ndim = 1;
     view.shape = nullptr;
   }
-  // Not `self`, which can be closed: torch.frombuffer releases the buffer, and keeps only this.
-  nb::capsule owner(exported.release(),
-                    [](void* each) noexcept { delete static_cast<BufferExport*>(each); });
-  KeepForNdarray(self, flags, owner);
-  view.obj = owner.release().ptr();
+  view.obj = nb::handle(owner).inc_ref().ptr();
 }
 
+nb::object Export(const Tensor& tensor, bool copy_on_write) {
+  const char* const format = StructFormat(tensor.dtype());
+  if (tensor.is_tiled())
+    Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
+  BufferExport exported = {copy_on_write
+                               ? Blocking([&] { return tensor.MapCopyOnWrite(); })
+                               : Mapped(tensor, [&] { return tensor.Map(ModeOf(tensor)); }),
+                           format};
+  if (!copy_on_write) OrRaise(exported.mapping.KeepForArray());
+  std::ranges::copy(tensor.shape(), exported.shape.begin());
+  std::ranges::copy(tensor.strides(), exported.strides.begin());
+  return nb::cast(std::move(exported));
+}
+
+void DescribeHandle(PyObject* self, Py_buffer& view, int flags) {
+  const Tensor tensor = ArraySource(self);
+  const nb::object owner = Export(tensor, !tensor.writable() && InsistsOnWriting(self, flags));
+  Describe(owner.ptr(), view, flags);
+  KeepForNdarray(self, flags, view);
+}
+
+template <void (*kDescribe)(PyObject*, Py_buffer&, int)>
 int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   try {
-    FillBuffer(self, *view, flags);
+    kDescribe(self, *view, flags);
     return 0;
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_BufferError, error.what());
   }
+  Py_CLEAR(view->obj);
   return -1;
 }
 
@@ -171,24 +187,29 @@ Tensor ArraySource(nb::handle self) {
                      set.layout().image() ? ", or call to_rgb() or to_bgr()" : ""));
 }
 
-const PyType_Slot kBufferProtocol[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)}, {}};
+const PyType_Slot kBufferProtocol[] = {
+    {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer<DescribeHandle>)}, {}};
+
+void BindBuffer(nb::module_& module) {
+  const PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer<Describe>)}, {}};
+  const nb::class_<BufferExport> type(module, "_Export", nb::type_slots(slots));
+}
 
 nb::memoryview ToMemoryView(Mapping mapping) {
+  static std::byte nothing;  // An empty mapping may have no address.
   OrRaise(mapping.KeepForArray());
-  const TensorSpec bytes = {DType::kUint8, {static_cast<int64_t>(mapping.size())}};
-  return nb::memoryview(nb::handle(Exporter(std::move(mapping), bytes)));
+  ExternalMemory memory = {.data = mapping.size() != 0 ? mapping.data() : &nothing,
+                           .size = mapping.size(),
+                           .read_only = mapping.mode() == MapMode::kRead};
+  memory.holder = std::make_shared<Mapping>(std::move(mapping));
+  const Tensor bytes =
+      OrRaise(Tensor::Wrap({DType::kUint8, {static_cast<int64_t>(memory.size)}}, memory));
+  return nb::memoryview(nb::handle(Export(bytes, /*copy_on_write=*/false)));
 }
 
 nb::object ToWritableNumpy(const nb::object& self) {
   const Tensor tensor = ArraySource(self);
-  if (tensor.writable()) return ToNumpy(self, nb::none(), nb::none());
-  RequireStrides(tensor);
-  const TensorSpec spec = {.dtype = tensor.dtype(),
-                           .shape = {tensor.shape().begin(), tensor.shape().end()},
-                           .strides = {tensor.strides().begin(), tensor.strides().end()},
-                           .view = true};
-  return ToNumpy(Exporter(Blocking([&] { return tensor.MapCopyOnWrite(); }), spec), nb::none(),
-                 nb::none());
+  return ToNumpy(Export(tensor, !tensor.writable()), nb::none(), nb::none());
 }
 
 // NumPy hides why a buffer was refused and calls __array__ next, which lets the reason through.

@@ -12,8 +12,7 @@ namespace {
 bool KeepsATensor(nb::handle part) {
   if (part.is(nb::ellipsis())) return true;
   if (nb::isinstance<nb::slice>(part)) return nb::borrow<nb::slice>(part).compute(0).get<2>() > 0;
-  return PyIndex_Check(part.ptr()) != 0 && !nb::isinstance<nb::bool_>(part) &&
-         PySequence_Check(part.ptr()) == 0;
+  return IsPosition(part);
 }
 
 Tensor SliceAxis(const Tensor& tensor, size_t axis, const nb::slice& slice) {
@@ -37,6 +36,11 @@ Tensor ViewOf(Tensor view, const nb::tuple& parts, size_t skipped) {
 
 }  // namespace
 
+bool IsPosition(nb::handle key) {
+  return PyIndex_Check(key.ptr()) != 0 && !nb::isinstance<nb::bool_>(key) &&
+         PySequence_Check(key.ptr()) == 0;
+}
+
 int64_t ToIndex(nb::handle key, int64_t extent) {
   const Py_ssize_t index = PyNumber_AsSsize_t(key.ptr(), PyExc_IndexError);
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -46,27 +50,21 @@ int64_t ToIndex(nb::handle key, int64_t extent) {
   return index < 0 ? index + extent : index;
 }
 
-nb::object Subscript(const nb::object& self, const nb::object& key) {
+nb::object Subscript(const PyTensor& self, const nb::object& key) {
   const nb::tuple parts =
       nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-  const Tensor whole = ArraySource(self);
-  size_t ellipses = 0, slices = 0;
+  const PyTensor whole = {self.get(), self.home};  // __index__ may close `self`.
+  size_t ellipses = 0;
   bool is_view = true;
   for (const nb::handle part : parts) {
     is_view &= KeepsATensor(part);
     ellipses += part.is(nb::ellipsis()) ? 1 : 0;
-    slices += nb::isinstance<nb::slice>(part) ? 1 : 0;
   }
-  const size_t indices = parts.size() - ellipses;
-  // One element of a frame is a number. That of a Tensor is a view, which can be shared.
-  const bool is_number =
-      indices == whole.rank() && ellipses + slices == 0 && !nb::isinstance<PyTensor>(self);
-  if (!is_view || is_number || ellipses > 1) return ToNumpy(self, nb::none(), nb::none())[key];
-  if (indices > whole.rank())
-    Raise(PyExc_IndexError, absl::StrCat(indices, " indices for a rank of ", whole.rank()));
-  return ToPython(ViewOf(whole, parts, whole.rank() - indices),
-                  nb::isinstance<PyTensor>(self) ? nb::cast<const PyTensor&>(self).home
-                                                 : nb::cast<const PySet&>(self).home);
+  if (!is_view || ellipses > 1) return ToNumpy(nb::cast(whole), nb::none(), nb::none())[key];
+  const size_t indices = parts.size() - ellipses, rank = whole.value.rank();
+  if (indices > rank)
+    Raise(PyExc_IndexError, absl::StrCat(indices, " indices for a rank of ", rank));
+  return ToPython(ViewOf(whole.value, parts, rank - indices), whole.home);
 }
 
 }  // namespace tensorbroker::python

@@ -67,6 +67,7 @@ NB_MODULE(_native, module) {
       .def(nb::init<>())
       .def("interrupt", &Interrupter::Interrupt)
       .def("interrupted", &Interrupter::interrupted);
+  BindBuffer(module);
   BindLayout(module);
   BindTensors(module);
   BindClient(module);

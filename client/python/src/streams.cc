@@ -38,13 +38,14 @@ Delivery ToDelivery(const std::string& name) {
 }
 
 PySubscriber Subscribe(const PyClient& self, const std::string& name, const std::string& delivery,
-                       uint32_t max_held, uint32_t backlog, uint32_t history, double wait) {
+                       uint32_t max_held, uint32_t backlog, uint32_t history, double wait,
+                       const Interrupter& interrupter) {
   const SubscribeOptions options = {.delivery = ToDelivery(delivery),
                                     .max_held = max_held,
                                     .wait = absl::Seconds(wait),
                                     .history = history,
                                     .backlog = backlog};
-  return {Blocking([&] { return self.value.Subscribe(name, options); }), self.home};
+  return {Blocking([&] { return self.value.Subscribe(name, options); }, &interrupter), self.home};
 }
 
 PyPrefixSubscriber SubscribeAll(const PyClient& self, const std::string& prefix,
@@ -356,7 +357,7 @@ void BindStreams(nb::module_& module, nb::class_<PyClient>& client) {
   Def(client, "create_stream", &CreateStream, "name"_a, "layout"_a, "depth"_a, "loans"_a, "slots"_a,
       "allow_lossless"_a, "permissions"_a, "metadata_bytes"_a, "memory"_a, "wait"_a);
   Def(client, "subscribe", &Subscribe, "name"_a, "delivery"_a, "max_held"_a, "backlog"_a,
-      "history"_a, "wait"_a);
+      "history"_a, "wait"_a, "interrupter"_a);
   Def(client, "subscribe_all", &SubscribeAll, "prefix"_a, "delivery"_a, "max_held"_a, "backlog"_a,
       "history"_a);
 }

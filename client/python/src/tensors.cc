@@ -14,13 +14,10 @@ nb::tuple ToTuple(absl::Span<const int64_t> numbers) {
 }
 
 // A name or a position picks a tensor of a set. Any other key is an index into its only array.
-bool PicksATensor(nb::handle key) {
-  return nb::isinstance<nb::str>(key) ||
-         (PyIndex_Check(key.ptr()) != 0 && PySequence_Check(key.ptr()) == 0);
-}
+bool PicksATensor(nb::handle key) { return nb::isinstance<nb::str>(key) || IsPosition(key); }
 
 nb::object Member(const nb::object& self, const nb::object& key) {
-  if (!PicksATensor(key)) return Subscript(self, key);
+  if (!PicksATensor(key)) return ToNumpy(self, nb::none(), nb::none())[key];
   const PySet& handle = nb::cast<const PySet&>(self);
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): __index__ may close `self`.
   const TensorSet set = handle.get();
@@ -31,9 +28,25 @@ nb::object Member(const nb::object& self, const nb::object& key) {
 }
 
 void Assign(const nb::object& self, const nb::object& key, const nb::object& value) {
-  if (nb::isinstance<PySet>(self) && PicksATensor(key))
-    return Assign(Member(self, key), nb::ellipsis(), value);
-  ToNumpy(self, nb::none(), nb::none())[key] = value;
+  if (!nb::isinstance<PySet>(self) || !PicksATensor(key)) {
+    ToNumpy(self, nb::none(), nb::none())[key] = value;
+  } else if (IsPosition(key) && IsOneArray(nb::cast<const PySet&>(self).get())) {
+    Raise(PyExc_TypeError,
+          "a lone number picks a tensor; use [n, ...] for a row, or [...] for all");
+  } else {
+    Assign(Member(self, key), nb::ellipsis(), value);
+  }
+}
+
+// With a number, each element is compared, as in NumPy. Handles are equal only to themselves.
+template <int kComparison>
+nb::object Compare(const nb::object& self, const nb::object& other) {
+  if (!nb::isinstance(other, nb::module_::import_("numbers").attr("Number")))
+    return nb::not_implemented();
+  const nb::object array = ToNumpy(self, nb::none(), nb::none());
+  PyObject* const result = PyObject_RichCompare(array.ptr(), other.ptr(), kComparison);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 // As ArraySource, for a property, which hasattr may be asking about.
@@ -132,6 +145,7 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name) {
   type.def_prop_ro("closed", [](const Self& self) { return !self.value; });
   type.def_prop_ro("shape",
                    [](const nb::object& self) { return ToTuple(ArrayFor(self, "shape").shape()); });
+  type.def_prop_ro("ndim", [](const nb::object& self) { return ArrayFor(self, "rank").rank(); });
   type.def_prop_ro("dtype", [](const nb::object& self) {
     return DataClass("dtype_named")(DTypeName(ArrayFor(self, "dtype").dtype()));
   });
@@ -150,6 +164,8 @@ nb::class_<Self> BindHandle(nb::module_& module, const char* name) {
                    "a handle can be pickled only by multiprocessing; use share() for a "
                    "ticket, clone() for a copy, or numpy.asarray() for the values");
            })
+      .def("__eq__", &Compare<Py_EQ>, "other"_a.none())
+      .def("__ne__", &Compare<Py_NE>, "other"_a.none())
       .def("__dlpack_device__", &DlpackDevice);
   Def(type, "__setitem__", &Assign, "key"_a.none(), "value"_a.none());
   DefPublic(type, "writable", &ToWritableNumpy);

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._caller import Caller
-from ._closing import Closing
 from ._errors import invalid_argument
 from ._layouts import LayoutLike
 from ._native import Layout, Tensor, TensorSet
@@ -19,7 +18,7 @@ from ._server import Server
 from ._sources import Data, Source
 from ._subscriber import Subscriber
 from ._types import Permissions, StreamDescription, TensorSpec
-from ._waiting import as_seconds, reminding
+from ._waiting import Waitable, as_seconds, reminding, wait_on
 
 MemoryKinds: TypeAlias = str | Sequence[str]
 
@@ -56,7 +55,7 @@ def _kinds(memory: MemoryKinds) -> list[str]:
     )
 
 
-class Client(Closing[_native.Client]):
+class Client(Waitable[_native.Client]):
     """A connection to the daemon, made by connect().
 
     Threads may share it, and in a forked child it connects again by itself.
@@ -203,7 +202,10 @@ class Client(Closing[_native.Client]):
         counts = _count(max_held, "max_held"), _count(backlog, "backlog"), history
         seconds = as_seconds(wait, "wait")
         with reminding(f"a publisher of stream {name!r}", seconds):
-            return Subscriber(self._native.subscribe(name, delivery, *counts, seconds))
+            options = name, delivery, *counts
+            return Subscriber(
+                wait_on([self], lambda *wait: self._native.subscribe(*options, *wait), seconds)
+            )
 
     def subscribe_all(
         self,

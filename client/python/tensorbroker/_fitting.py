@@ -18,6 +18,9 @@ _Types: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 _STACKED_FORMATS = ("NV12", "NV21", "I420", "YV12")
 _MOST_KINDS_OF_ARRAY = 1024
 
+UNTYPED = (list, tuple, int, float)
+"""What has no type of its own for its elements."""
+
 
 class Fitting:
     """For a stream with this layout, or with none."""
@@ -32,10 +35,10 @@ class Fitting:
 
     def convert(self, data: Any) -> Any:
         """Gives lists the types that the stream has, and takes OpenCV's planes apart."""
-        if isinstance(data, list | tuple):
+        if isinstance(data, UNTYPED):
             if self._only:
                 return _typed(data, self._only)
-            if not data and self._specs:
+            if isinstance(data, list | tuple) and not data and self._specs:
                 return {name: _typed(data, spec) for name, spec in self._specs.items()}
         elif isinstance(data, Mapping):
             return {name: _typed(each, self._specs.get(name)) for name, each in data.items()}
@@ -90,16 +93,18 @@ class Fitting:
 
 def _typed(values: Any, spec: TensorSpec | None) -> Any:
     """A list as an array of that type, unless that would change more than a float's last digits."""
-    if spec is None or not isinstance(values, list | tuple) or spec.dtype not in np.sctypeDict:
+    if spec is None or type(values) not in UNTYPED or spec.dtype not in np.sctypeDict:
         return values
-    if not values:
-        return np.empty((0, *spec.shape[1:]), spec.dtype)
     array = np.asarray(values)
+    if array.shape == (0,):
+        return np.empty((0, *spec.shape[1:]), spec.dtype)
     if array.dtype.kind not in "biuf":
         return array
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         typed = array.astype(spec.dtype)
-    return typed if typed.dtype.kind in "fc" or np.array_equal(typed, array) else array
+    rounds = typed.dtype.kind in "fc"
+    same = np.isinf(typed) == np.isinf(array) if rounds else typed == array
+    return typed if same.all() else array
 
 
 def _any_length(types: _Types) -> dict[str, object]:

@@ -92,6 +92,9 @@ class _Handle:
     def shape(self) -> tuple[int, ...]:
         """The length of each axis. A set has one only if it is one tensor, or one plane."""
     @property
+    def ndim(self) -> int:
+        """How many axes it has."""
+    @property
     def dtype(self) -> str:
         """The name of its type, such as "uint8", which also equals numpy.uint8."""
     @property
@@ -178,7 +181,7 @@ class TensorSet(_Handle):
     """Tensors that travel as one: the planes of a picture, or the outputs of a model.
 
     A position or a name picks a tensor. If it has only one, any other index, such as [10:20] or
-    [y, x], goes to that.
+    [y, x], is that of its NumPy array. len() and `for` go by tensors.
     """
 
     @property
@@ -209,7 +212,10 @@ class TensorSet(_Handle):
     def parts(self) -> list[Self]:
         """The frames that Publisher.forward() was given as a list, with no copy."""
     def to_rgb(self) -> NDArray[Any]:
-        """A picture of any pixel format as a new uint8 array of [height, width, 3]."""
+        """A picture of any pixel format as a new uint8 array of [height, width, 3].
+
+        YUV is taken as cameras and GStreamer give it: BT.709 if it has over 576 rows, else BT.601.
+        """
     def to_bgr(self) -> NDArray[Any]:
         """As to_rgb(), with blue first, as OpenCV has it."""
     def output(self, slot: int) -> Tensor:
@@ -443,7 +449,15 @@ class Client:
         /,
     ) -> Publisher: ...
     def subscribe(
-        self, name: str, delivery: str, max_held: int, backlog: int, history: int, wait: float, /
+        self,
+        name: str,
+        delivery: str,
+        max_held: int,
+        backlog: int,
+        history: int,
+        wait: float,
+        interrupter: Interrupter,
+        /,
     ) -> Subscriber: ...
     def subscribe_all(
         self, prefix: str, delivery: str, max_held: int, backlog: int, history: int, /

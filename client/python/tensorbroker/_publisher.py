@@ -9,16 +9,15 @@ import numpy as np
 
 from . import _native
 from ._errors import Error
-from ._fitting import Fitting
+from ._fitting import UNTYPED, Fitting
 from ._layouts import LayoutLike
 from ._native import Frame, Layout, Loan, Tensor, TensorSet
 from ._sources import Data, Source
 from ._types import FrameId, FrameMetadata
-from ._waiting import Waitable, as_seconds, log, wait_aloud, wait_on
+from ._waiting import Waitable, as_seconds, log, wait_aloud
 
 Sources: TypeAlias = Frame | FrameId | Sequence[Frame | FrameId] | None
 Forwardable: TypeAlias = TensorSet | Tensor | Sequence[TensorSet | Tensor]
-_LISTS = (list, tuple)
 _SETTLE_SECONDS = 10
 
 
@@ -198,7 +197,7 @@ class Publisher(Waitable[_native.Publisher]):
         timestamp, sources, user data and metadata, unless others are given.
         """
         native, loan = self._native_or_none or self._native, None
-        if isinstance(data, _LISTS):
+        if isinstance(data, UNTYPED):
             data = self._fitting.convert(data)
         if type(data) is np.ndarray:
             known = self._fitting.of_arrays.get((data.shape, data.dtype))
@@ -245,7 +244,7 @@ class Publisher(Waitable[_native.Publisher]):
 
     def wait_for_subscribers(self, count: int = 1, timeout: float | None = None) -> None:
         """Waits until it has `count` subscribers, so that they get the first frame."""
-        wait_on([self], lambda *wait: self._native.wait_for_subscribers(count, *wait), timeout)
+        wait_aloud(self, lambda *wait: self._native.wait_for_subscribers(count, *wait), timeout)
 
     def end(self) -> None:
         """Tells subscribers that no frame follows."""

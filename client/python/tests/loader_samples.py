@@ -43,3 +43,22 @@ def padded(samples):
 
 def broken(samples):
     raise KeyError("no such label")
+
+
+class Windows(torch.utils.data.Dataset):
+    """Writes through one view of a tensor, and gives others, and a read-only array."""
+
+    def __init__(self):
+        self.whole = torch.zeros(2, 50_000)
+        self.row = self.whole[0]
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        self.row += 5
+        return self.whole[:, :-1], self.whole[:, 1:], np.frombuffer(b"ab", np.uint8)
+
+
+def as_it_is(sample):
+    return sample

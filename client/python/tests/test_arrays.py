@@ -44,8 +44,9 @@ def test_a_write_to_a_frame_is_seen_by_nobody_else(client, size, way):
         assert (values(own), values(frame), values(way(frame))) == ({mark + 100}, {mark}, {mark})
 
 
-def test_copy_on_write_copies_nothing_at_first_and_needs_no_daemon(client, daemon):
-    client.put("a", np.zeros(1 << 20, np.uint8))
+@SIZES
+def test_copy_on_write_copies_nothing_at_first_and_needs_no_daemon(client, daemon, size):
+    client.put("a", np.zeros(size, np.uint8))
     tensor = client.open("a")
     if tuple(map(int, os.uname().release.split(".")[:2])) >= (5, 13):
         daemon.send_signal(signal.SIGSTOP)
@@ -254,7 +255,15 @@ def test_a_frame_of_one_tensor_has_its_shape_and_type(client):
     assert frame.dtype == "uint8" and frame.dtype == np.uint8 and frame.dtype == GRID.dtype
     assert frame.dtype != np.int8 and pickle.loads(pickle.dumps(frame.dtype)) == "uint8"
     assert np.empty(frame.shape, frame.dtype).dtype == np.uint8
-    assert client.create_stream("part").forward(frame[:, 1:]) == 1
+    assert (
+        frame[frame[..., 0] == 4].tolist()
+        == frame[frame[0][..., 0] == 4].tolist()
+        == [[4, 5, 6, 7]]
+    )
+    assert (frame.ndim, frame[False].shape, len({frame, frame[0]})) == (3, (0, 2, 3, 4), 2)
+    assert bytes(pickle.PickleBuffer(frame)) == GRID.tobytes()
+    with pytest.raises(TypeError, match="for a row"):
+        publisher.acquire()[0] = 1
     with pytest.raises(ValueError, match="read-only"):
         frame[:] = 0
     assert not hasattr(client.clone({"a": 1, "b": 2}), "shape")

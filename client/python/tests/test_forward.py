@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from snippets import snippets
-from support import BUILD, PATIENCE, eventually, python, stat, tbctl, file_behind
+from support import BUILD, PATIENCE, eventually, file_behind, python, stat, tbctl
 
 import tensorbroker as tb
 from tensorbroker import _waiting

@@ -84,6 +84,13 @@ def test_a_worker_may_keep_what_it_has_collated(torch, samples, ours):
     assert [each.unique().item() for each in loader] == list(range(6))
 
 
+def test_views_stay_views_and_arrays_arrive_writable(samples, ours):
+    options = {"collate_fn": samples.as_it_is, "multiprocessing_context": "spawn"}
+    ((early, late, array),) = ours(samples.Windows(), batch_size=None, num_workers=1, **options)
+    early[0, 1] += 1
+    assert (late[0, :2].tolist(), array.flags.writeable) == ([6, 5], True)
+
+
 def test_a_batch_that_a_forked_child_has_stays_as_it_is(torch, ours):
     batches = iter(ours([torch.full((50_000,), n) for n in range(40)], num_workers=1))
     first, (near, far) = [next(batches).numpy()], multiprocessing.Pipe()

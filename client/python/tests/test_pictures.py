@@ -86,9 +86,9 @@ def test_an_empty_list_fits_several_tensors_and_no_list_is_rounded(client):
     for nothing in [], {"boxes": [], "ids": []}:
         publisher.publish_copy(nothing)
         assert [each.shape for each in subscriber.receive(0)] == [(0, 4), (0,)]
-    for ids in [1.5], [256]:
-        with pytest.raises(ValueError, match="'ids' as uint8"):
-            publisher.publish_copy({"boxes": [[0, 0, 1, 1]], "ids": ids})
+    for side, id in (1, 1.5), (1, 256), (1e300, 1):
+        with pytest.raises(ValueError, match="the stream carries"):
+            publisher.publish_copy({"boxes": [[0, 0, side, side]], "ids": [id]})
 
 
 def test_an_array_that_has_been_seen_before_still_follows_its_strides_and_the_layout(client):

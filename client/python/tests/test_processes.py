@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import subprocess
-import time
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 

@@ -190,6 +190,69 @@ def test_frombuffer_outlives_close(client, torch):
     assert view[-1] == (1 << 20) - 1
 
 
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+def test_frombuffer_and_asarray_of_read_only_memory_can_be_written(client, torch):
+    client.put("a", np.ones(100_000, np.float32))
+    tensor = client.open("a")
+    for view in torch.frombuffer(tensor, dtype=torch.float32), torch.asarray(tensor):
+        assert (view.mul_(2).min(), np.max(tensor)) == (2, 1)
+
+
+def test_weights_that_only_the_set_ties_stay_apart(client, torch):
+    from tensorbroker.torch import load_weights
+
+    model, ones = (
+        torch.nn.Sequential(*(torch.nn.Linear(1, 1, False) for _ in "ab")),
+        torch.ones(1, 1),
+    )
+    client.put("m", {"0.weight": ones, "1.weight": ones})
+    load_weights(model, client, "m")
+    model[0].weight.zero_()
+    assert model[1].weight == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("Mixtral", "bfloat16"), ("Llama", "bfloat16"), ("T5", "float16")]
+)
+def test_a_checkpoint_gets_the_types_of_from_pretrained(client, torch, tmp_path, kind, dtype):
+    import transformers
+
+    from tensorbroker.torch import follow_weights
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
+    more = {} if kind == "T5" else {"intermediate_size": 8, "num_key_value_heads": 1}
+    config = getattr(transformers, kind + "Config")(**sizes, **more)
+    make = getattr(transformers, kind + ("ForCausalLM" if more else "ForConditionalGeneration"))
+
+    def load():
+        model = make(config).to(getattr(torch, dtype))
+        if kind == "Llama":
+            model.model.norm.float()
+        model.save_pretrained(tmp_path)
+        generation = int(tbctl("load", "m", tmp_path).split()[-1])
+        return generation, make.from_pretrained(tmp_path, dtype=dtype).state_dict()
+
+    def assert_has(state):
+        for key, own in model.state_dict().items():
+            assert own.dtype == state[key].dtype and torch.equal(own, state[key]), key
+
+    model, (_, first) = make(config), load()
+    with follow_weights(model, client, "m") as follower:
+        assert_has(first)
+        generation, second = load()
+        eventually(lambda: follower.generation == generation)
+        assert_has(second)
+
+
+def test_a_followed_module_can_be_exported(client, torch):
+    from tensorbroker.torch import follow_weights
+
+    model, x = torch.nn.Sequential(torch.nn.Linear(2, 2)), torch.ones(2)
+    client.put("m", model.state_dict())
+    with follow_weights(model, client, "m"):
+        assert torch.equal(torch.export.export(model, (x,)).module()(x), model(x))
+
+
 @pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
 def test_torch_agrees_on_every_code(client, torch, name):
     codes = torch.arange(256, dtype=torch.uint8).view(getattr(torch, name))
@@ -242,7 +305,8 @@ def test_a_checkpoint_whose_keys_transformers_renames(client, torch, tmp_path):
     tbctl("load", "vit", tmp_path)
     with torch.device("meta"):
         model = kind(config)
-    assert set(model.state_dict()) != set((stored := client.open_set("vit")).names)
+    stored = client.open_set("vit")
+    assert set(model.state_dict()) != set(stored.names)
     load_weights(model, client, "vit")
     assert torch.equal(model(pixels).logits, kind.from_pretrained(tmp_path)(pixels).logits)
     files = {file_behind(each.numpy()) for each in model.parameters()}

@@ -26,6 +26,15 @@ def test_a_subscriber_waits_for_its_publisher_and_says_so(client, caplog):
         assert subscribing.result(PATIENCE).receive(PATIENCE)[()] == 7
 
 
+def test_closing_the_client_ends_that_wait(client, caplog):
+    with ThreadPoolExecutor() as threads:
+        subscribing = threads.submit(client.subscribe, "never")
+        eventually(lambda: "never" in caplog.text)
+        client.close()
+        with pytest.raises(ValueError, match="closed"):
+            subscribing.result(PATIENCE)
+
+
 def test_a_lossless_publisher_waits_for_its_subscriber_and_names_it(client, caplog):
     publisher = client.create_stream("s", NUMBER, allow_lossless=True)
     subscriber = tb.connect(name="warming-up").subscribe("s", delivery="lossless")

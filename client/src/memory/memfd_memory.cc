@@ -7,17 +7,14 @@
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/host_mapping.h"
 #include "client/src/memory/kept_fd.h"
-#include "shm/stream/geometry.h"
 
 namespace tensorbroker::internal {
 namespace {
 
 // With a seed, copy-on-write needs no daemon, and works in a forked child. It takes one of the
-// process's mappings, so a buffer that is cheap to copy, or that needs no such mapping, has none.
+// process's mappings, so a buffer that its holder can simply write has none, unless it is lent.
 std::shared_ptr<Pages> SeedToKeep(const BufferGrant& grant, int fd) {
-  if (!grant.in_pool &&
-      (grant.options.writable || grant.message.size() <= stream::kSmallFrameBytes))
-    return nullptr;
+  if (grant.options.writable && !grant.in_pool) return nullptr;
   absl::StatusOr<Pages> seed = Pages::SeedOf(fd, grant.options.dont_fork);
   if (!seed.ok()) return nullptr;
   return grant.options.dont_fork ? MakeUninheritable<Pages>(*std::move(seed))

@@ -112,7 +112,7 @@ struct SmallFloatElement {
 
   static void Store(std::byte* base, int64_t position, double value) {
     const int code = CodeOf(std::fabs(value));
-    const bool negative = std::signbit(value) && !(kOneZero && code == 0);
+    const bool negative = std::signbit(value) && (!kOneZero || code != 0);
     StoreCode<kBits>(base, position, code | (negative ? kSign : 0));
   }
 

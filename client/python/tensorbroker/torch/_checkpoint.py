@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 
 from .._errors import invalid_argument
 from .._native import Tensor, TensorSet
+from . import _transformers
 
 State: TypeAlias = dict[str, torch.Tensor]
 
@@ -18,14 +19,14 @@ def tensors_of(module: torch.nn.Module) -> State:
     return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
 
 
-def state_for(module: torch.nn.Module, weights: TensorSet) -> State:
+def state_for(module: torch.nn.Module, weights: TensorSet, keep_types: bool) -> State:
     """The set's tensors, copy-on-write, under the keys that the module has for them."""
-    own = tensors_of(module)
+    own, trunk = tensors_of(module), getattr(module, "base_model_prefix", "")
     stored = _map(weights, own)
-    state = stored | _under_own_keys(stored, own, getattr(module, "base_model_prefix", ""))
+    state = stored | _under_own_keys(stored, own, trunk)
     fits = all(key in state and state[key].shape == own[key].shape for key in _shaped(own))
-    of_transformers = hasattr(module, "from_pretrained") and hasattr(module, "base_model_prefix")
-    return _converted(module, stored) if of_transformers and not fits else state
+    converted = _transformers.convert(module, stored, fits, keep_types)
+    return state | converted | _under_own_keys(converted, own, trunk)
 
 
 def _shaped(own: State) -> list[str]:
@@ -35,13 +36,13 @@ def _shaped(own: State) -> list[str]:
 def _map(weights: TensorSet, own: State) -> State:
     usual = next(iter(own.values()), torch.empty(0)).device
     state: State = {}
-    by_place: dict[object, torch.Tensor] = {}  # So that tied weights are one tensor.
+    by_place: dict[object, torch.Tensor] = {}  # Weights that both sides tie are one tensor.
     for key, tensor in weights.to_dict().items():
         device = own[key].device if key in own else usual
         if device.type not in ("cpu", "meta", "cuda"):
             raise invalid_argument(f"the module's {key!r} is on {device}, and the set is not")
         spec = tensor.spec
-        place = spec.buffer, spec.offset, spec.shape, spec.strides, spec.dtype, device
+        place = spec.buffer, spec.offset, spec.shape, spec.strides, spec.dtype, id(own.get(key))
         # A type that torch lacks matters only if the module needs that tensor.
         with suppress(*() if key in own else (BufferError,)):
             if place not in by_place:
@@ -65,20 +66,3 @@ def _under_own_keys(stored: State, own: Mapping[str, torch.Tensor], trunk: str) 
         found.update([(key, stored[each]) for each in spellings if each in stored][:1])
     ties = {own[key]: value for key, value in found.items()}
     return {key: found.get(key, ties[value]) for key, value in own.items() if value in ties}
-
-
-def _converted(module: Any, stored: State) -> State:
-    """As transformers loads them. It keeps the memory of each tensor that it only renames."""
-    dtype = next((each.dtype for each in stored.values() if each.is_floating_point()), None)
-    try:
-        twin, report = type(module).from_pretrained(
-            None,
-            config=module.config,
-            state_dict=dict(stored),
-            dtype=dtype if dtype and dtype.itemsize > 1 else "auto",
-            output_loading_info=True,
-        )
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise invalid_argument(f"transformers cannot load these weights: {error}") from error
-    missing = set(report["missing_keys"])  # It has made those up.
-    return {key: value.detach() for key, value in tensors_of(twin).items() if key not in missing}

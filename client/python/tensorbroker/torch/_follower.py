@@ -35,9 +35,9 @@ class WeightFollower(Closing[torch.nn.Module]):
     """Made by follow_weights(). A thread waits for new weights, and swaps all of them at once.
 
     It never does so during a call of the module, of one of its methods or of one of its children,
-    nor during a pinned() block. The module keeps its types. If the weights do not fit, or the daemon
-    is away, it keeps those that it has. A forked child catches up at its first call. The follower
-    runs until it or the client is closed.
+    nor during a pinned() block. The module keeps its types. If the weights do not fit, or the
+    daemon is away, it keeps those that it has. A forked child catches up at its first call. The
+    follower runs until it or the client is closed.
     """
 
     def __init__(self, module: torch.nn.Module, client: Client, name: str, generation: int) -> None:
@@ -184,6 +184,11 @@ class _PinnedCall:
             return self._method(*args, **kwargs)
         with self._follower._gate():
             return self._method(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__code__", "__defaults__", "__kwdefaults__"):  # For torch.export.
+            raise AttributeError(name)
+        return getattr(self._method, name)
 
     def remove(self) -> None:
         if vars(self._owner).get(self._name) is self:

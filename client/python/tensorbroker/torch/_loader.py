@@ -33,10 +33,12 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     and kept. It needs no /dev/shm. It uses the daemon in $TENSORBROKER_DIR, or else one of its own.
     """
 
+    multiprocessing_context: Any
+
     def __iter__(self) -> Any:
         if self.num_workers == 0:
             return super().__iter__()
-        chosen: Any = self.multiprocessing_context
+        chosen = self.multiprocessing_context
         home = os.environ.get("TENSORBROKER_DIR") or _private_daemon(os.getpid()).runtime_dir
         self.multiprocessing_context = _Context(chosen or multiprocessing.get_context(), home)
         try:
@@ -100,7 +102,7 @@ class _Job:
         self._call()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data, large = dumps(self._call)
+        data, large = dumps(self._call, is_batch=False)
         return _load_job, (data, [self._context.share(each) for each in large])
 
 
@@ -140,7 +142,7 @@ class _BatchQueue(Queue):  # type: ignore[type-arg]
         self._slabs = MainSlabs(context.client)  # A worker's copy has none, and needs none.
 
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
-        data, large = dumps(obj)
+        data, large = dumps(obj, is_batch=True)
         parcel = _worker_slabs.pack(large) if _worker_slabs and large else None
         super().put((data, parcel, [] if parcel else list(map(bytearray, large))), block, timeout)
 

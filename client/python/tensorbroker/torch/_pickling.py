@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -13,7 +14,7 @@ from ._slabs import Bytes
 SMALL_BYTES = 64 << 10  # An array of up to this size stays in the pickle.
 
 
-def dumps(value: object) -> tuple[bytes, list[Bytes]]:
+def dumps(value: object, *, is_batch: bool) -> tuple[bytes, list[Bytes]]:
     """The pickle, and the `buffers` that pickle.loads() needs for it."""
     large: list[Bytes] = []
 
@@ -24,7 +25,7 @@ def dumps(value: object) -> tuple[bytes, list[Bytes]]:
         return len(raw) <= SMALL_BYTES
 
     file = io.BytesIO()
-    _Pickler(file, 5, True, stays_inside).dump(value)  # type: ignore[call-arg]
+    _Pickler(file, stays_inside, is_batch).dump(value)
     return file.getvalue(), large
 
 
@@ -35,30 +36,58 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 class _Pickler(ForkingPickler):
+    def __init__(
+        self, file: io.BytesIO, stays_inside: Callable[[pickle.PickleBuffer], bool], is_batch: bool
+    ) -> None:
+        super().__init__(file, 5, True, stays_inside)
+        self._is_batch = is_batch
+        self._storages: dict[tuple[int, int], _Storage] = {}  # So that views stay views.
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.is_cpu:
             plain = is_plain(value)
             if plain and value.is_shared():  # The program has asked for that.
                 return NotImplemented
             if plain and type(value) is torch.Tensor and value.numel() and value.is_leaf:
-                return _reduce(value)
+                return self._reduce(value)
             return value.__reduce_ex__(5)
         if isinstance(value, torch.TypedStorage) and value._untyped_storage.device.type == "cpu":
             return NotImplemented if value._untyped_storage.is_shared() else value.__reduce__()
+        if type(value) is np.ndarray and self._is_batch and not value.flags.writeable:
+            return value.copy("K").__reduce_ex__(5)
         return NotImplemented
 
+    def _reduce(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+        view = tensor.detach().resolve_conj().resolve_neg()
+        storage = view.untyped_storage()
+        # A batch does not bring along all of the dataset that it is a small part of.
+        is_small_part = 2 * view.nbytes < storage.nbytes()
+        if self._is_batch and is_small_part and _key_of(storage) not in self._storages:
+            view = view.clone()
+            storage = view.untyped_storage()
+        shared = self._storages.setdefault(_key_of(storage), _Storage(storage))
+        form = view.storage_offset(), tuple(view.shape), view.stride()
+        return _view_of, (shared, view.dtype, form, tensor.requires_grad)
 
-def _reduce(tensor: torch.Tensor) -> tuple[Any, ...]:
-    dense = tensor.detach().resolve_conj().resolve_neg()
-    if not dense.is_contiguous():
-        dense = dense.clone()  # It has no gaps, and keeps the order of its axes in memory.
-    raw = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
-    form = dense.dtype, tuple(dense.shape), dense.stride(), tensor.requires_grad
-    return _rebuild, (pickle.PickleBuffer(raw), *form)
+
+def _key_of(storage: torch.UntypedStorage) -> tuple[int, int]:
+    return storage.data_ptr(), storage.nbytes()
 
 
-def _rebuild(
-    raw: Any, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...], learns: bool
+class _Storage:
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self._storage = storage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raw = torch.empty(0, dtype=torch.uint8).set_(self._storage).numpy()
+        return _storage_of, (pickle.PickleBuffer(raw),)
+
+
+def _storage_of(raw: Any) -> torch.UntypedStorage:
+    return torch.frombuffer(raw, dtype=torch.uint8).untyped_storage()
+
+
+def _view_of(
+    storage: torch.UntypedStorage, dtype: torch.dtype, form: tuple[Any, ...], learns: bool
 ) -> torch.Tensor:
-    tensor = torch.frombuffer(raw, dtype=dtype)
-    return tensor.as_strided_(shape, strides).requires_grad_(learns)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, *form).requires_grad_(learns)

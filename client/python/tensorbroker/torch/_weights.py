@@ -37,7 +37,7 @@ def load_weights(
 
 
 def install(module: torch.nn.Module, weights: TensorSet, name: str, keep_types: bool) -> None:
-    plan = _plan(module, state_for(module, weights), name)
+    plan = _plan(module, state_for(module, weights, keep_types), name)
     for own, shared in plan.items():
         if keep_types or own.is_floating_point() != shared.is_floating_point():
             plan[own] = shared.to(own.dtype)
