@@ -22,6 +22,10 @@ struct ForkHandlers {
   void BeforeFork() noexcept {
     mutex.lock();
     ++forks;
+    for (ForkCopy& each : copies) {
+      each.begin_ -= reinterpret_cast<uintptr_t>(each.begin_) % RoundToPages(1);
+      each.end_ = each.begin_ + RoundToPages(each.end_ - each.begin_);
+    }
     copies.sort([](const ForkCopy& a, const ForkCopy& b) { return a.begin_ < b.begin_; });
     for (auto next = copies.begin(); next != copies.end();) {
       ForkCopy& first = *next;
@@ -87,9 +91,7 @@ ForkCleanup::~ForkCleanup() {
   handlers.cleanups.erase(handlers.cleanups.iterator_to(*this));
 }
 
-ForkCopy::ForkCopy(std::byte* start, size_t size)
-    : begin_(start - reinterpret_cast<uintptr_t>(start) % RoundToPages(1)),
-      end_(begin_ + RoundToPages(start + size - begin_)) {
+ForkCopy::ForkCopy(std::byte* start, size_t size) : begin_(start), end_(start + size) {
   ForkHandlers& handlers = ForkHandlers::Get();
   const std::lock_guard lock(handlers.mutex);
   handlers.copies.push_back(*this);

@@ -64,8 +64,8 @@ class ForkCopy : public boost::intrusive::list_base_hook<
   friend struct ForkHandlers;
 
   const Creator creator_;
-  std::byte* const begin_;  // Of its first page.
-  std::byte* const end_;
+  std::byte* begin_;  // A fork widens the range to whole pages.
+  std::byte* end_;
   Pages copy_;  // During a fork. It includes the later ranges that overlap this one.
 };
 

@@ -65,6 +65,9 @@ decltype(auto) Argument(const Any& given, const char* name) {
     return *nb::inst_ptr<T>(value);
   } else {
     T converted{};
+    if constexpr (requires { converted.has_value(); }) {
+      if (value.is_none()) return converted;
+    }
     if (!nb::try_cast(value, converted)) RaiseBadArgument(name, Wanted<T>(), value);
     return converted;
   }

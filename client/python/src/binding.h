@@ -193,7 +193,7 @@ auto ReceiveOrNone(const Receive& receive, const Interrupter* interrupter) {
 
 // Whether a set has only one tensor or plane, and so can be an array.
 bool IsOneArray(const TensorSet& set);
-// The tensor that an array is made of: a Tensor, or that one of a TensorSet.
+// The tensor that an array is made of: `self`, or that one of it if it is a TensorSet.
 Tensor ArraySource(nb::handle self);
 
 // The bytes of a NumPy array, borrowed, if they can be copied into a tensor as they are. This saves
@@ -297,7 +297,7 @@ FrameMetadata ToMetadata(nb::handle metadata);
 nb::object FromMetadata(const FrameMetadata& metadata);
 nb::object DataClass(const char* name);
 
-void BindBuffer(nb::module_& module);
+void PrepareBuffers();
 void BindLayout(nb::module_& module);
 void BindTensors(nb::module_& module);
 void BindCuda(nb::module_& module);

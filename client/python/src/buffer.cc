@@ -39,12 +39,23 @@ const char* StructFormat(DType dtype) {
 }
 
 // What a buffer refers to. It is not the handle, which can be closed: torch.frombuffer releases the
-// buffer, and keeps only this.
+// buffer, and keeps only this. Every array makes one, so it is spared nanobind's bookkeeping.
 struct BufferExport {
+  static BufferExport& Of(PyObject* self) { return *reinterpret_cast<BufferExport*>(self); }
+
+  static void Deallocate(PyObject* self) {
+    const nb::object its_type = nb::steal(reinterpret_cast<PyObject*>(Py_TYPE(self)));
+    std::destroy_at(&Of(self).mapping);
+    PyObject_Free(self);
+  }
+
+  static inline PyTypeObject* type = nullptr;
+
+  PyObject head;
   TensorMapping mapping;
-  const char* format = nullptr;
-  std::array<Py_ssize_t, kMaxRank> shape = {};
-  std::array<Py_ssize_t, kMaxRank> strides = {};
+  const char* format;
+  std::array<Py_ssize_t, kMaxRank> shape;
+  std::array<Py_ssize_t, kMaxRank> strides;
 };
 
 // The order of elements that a consumer takes for granted, as PyBuffer_IsContiguous names it.
@@ -76,7 +87,7 @@ bool InsistsOnWriting(PyObject* self, int flags) {
 }
 
 void Describe(PyObject* owner, Py_buffer& view, int flags) {
-  BufferExport& exported = *nb::inst_ptr<BufferExport>(owner);
+  BufferExport& exported = BufferExport::Of(owner);
   const TensorMapping& mapping = exported.mapping;
   const bool read_only = mapping.mode() == MapMode::kRead;
   if ((flags & PyBUF_WRITABLE) != 0 && read_only) {
@@ -112,19 +123,22 @@ nb::object Export(const Tensor& tensor, bool copy_on_write) {
   const char* const format = StructFormat(tensor.dtype());
   if (tensor.is_tiled())
     Raise(PyExc_BufferError, "strides cannot describe a tiled tensor; use raw() for its bytes");
-  BufferExport exported = {copy_on_write
-                               ? Blocking([&] { return tensor.MapCopyOnWrite(); })
-                               : Mapped(tensor, [&] { return tensor.Map(ModeOf(tensor)); }),
-                           format};
-  if (!copy_on_write) OrRaise(exported.mapping.KeepForArray());
-  std::ranges::copy(tensor.shape(), exported.shape.begin());
-  std::ranges::copy(tensor.strides(), exported.strides.begin());
-  return nb::cast(std::move(exported));
+  TensorMapping mapping = copy_on_write
+                              ? Blocking([&] { return tensor.MapCopyOnWrite(); })
+                              : Mapped(tensor, [&] { return tensor.Map(ModeOf(tensor)); });
+  if (!copy_on_write) OrRaise(mapping.KeepForArray());
+  BufferExport* const exported = PyObject_New(BufferExport, BufferExport::type);
+  if (exported == nullptr) throw nb::python_error();
+  std::construct_at(&exported->mapping, std::move(mapping));
+  exported->format = format;
+  std::ranges::copy(tensor.shape(), exported->shape.begin());
+  std::ranges::copy(tensor.strides(), exported->strides.begin());
+  return nb::steal(&exported->head);
 }
 
 void DescribeHandle(PyObject* self, Py_buffer& view, int flags) {
   const Tensor tensor = ArraySource(self);
-  const nb::object owner = Export(tensor, !tensor.writable() && InsistsOnWriting(self, flags));
+  const nb::object owner = Export(tensor, InsistsOnWriting(self, flags) && !tensor.writable());
   Describe(owner.ptr(), view, flags);
   KeepForNdarray(self, flags, view);
 }
@@ -178,8 +192,9 @@ bool IsOneArray(const TensorSet& set) {
 }
 
 Tensor ArraySource(nb::handle self) {
-  if (nb::isinstance<PyTensor>(self)) return nb::cast<const PyTensor&>(self).get();
-  const TensorSet& set = nb::cast<const PySet&>(self).get();
+  static const nb::handle tensor_type = nb::type<PyTensor>();
+  if (self.type().is(tensor_type)) return nb::inst_ptr<PyTensor>(self)->get();
+  const TensorSet& set = nb::inst_ptr<PySet>(self)->get();
   if (IsOneArray(set)) return OrRaise(set.tensor());
   Raise(PyExc_TypeError,
         absl::StrCat("this is ", set.size(), " tensors, not one array; pick one by position or by ",
@@ -190,9 +205,14 @@ Tensor ArraySource(nb::handle self) {
 const PyType_Slot kBufferProtocol[] = {
     {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer<DescribeHandle>)}, {}};
 
-void BindBuffer(nb::module_& module) {
-  const PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer<Describe>)}, {}};
-  const nb::class_<BufferExport> type(module, "_Export", nb::type_slots(slots));
+void PrepareBuffers() {
+  PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer<Describe>)},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(BufferExport::Deallocate)},
+                         {}};
+  PyType_Spec spec = {"tensorbroker._native._Export", sizeof(BufferExport), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  BufferExport::type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
+  if (BufferExport::type == nullptr) throw nb::python_error();
 }
 
 nb::memoryview ToMemoryView(Mapping mapping) {

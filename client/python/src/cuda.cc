@@ -20,8 +20,8 @@ CudaStream ToStream(nb::handle stream) {
 }
 
 void BindCuda(nb::module_& module) {
-  module.def("cuda_pointer", [](const nb::object& handle) {
-    const CudaPointer pointer = PointerOf(ArraySource(handle));
+  module.def("cuda_pointer", [](const PyTensor& tensor) {
+    const CudaPointer pointer = PointerOf(tensor.get());
     return std::pair(reinterpret_cast<uintptr_t>(pointer.data), pointer.device);
   });
   // None for a tensor that the CPU can map.

@@ -67,7 +67,7 @@ NB_MODULE(_native, module) {
       .def(nb::init<>())
       .def("interrupt", &Interrupter::Interrupt)
       .def("interrupted", &Interrupter::interrupted);
-  BindBuffer(module);
+  PrepareBuffers();
   BindLayout(module);
   BindTensors(module);
   BindClient(module);

@@ -95,7 +95,7 @@ class Publisher(Waitable[_native.Publisher]):
         native = self._native_or_none or self._native
         if self._settle is not None:
             self.await_published()
-        if timeout == timeout and (
+        if (timeout is None or timeout == timeout) and (
             sequence := native.try_publish(loan, timestamp_ns, source, user_data)
         ):
             return sequence

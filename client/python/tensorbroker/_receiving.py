@@ -161,14 +161,17 @@ class Receiving(Waitable[Native], Generic[Native, Item], ABC):
         try:
             item = receive(timeout, interrupter)
         except Error as error:
-            self._has_been_full |= isinstance(error, ResourceExhaustedError)
-            if isinstance(error, _TROUBLE + self._PASSING) and type(error) is not self._trouble:
-                self._trouble = type(error)
-                self._troubles += 1
-                self._wake()
+            self._note(error)
             raise
         self._trouble = None
         return item
+
+    def _note(self, error: Error) -> None:
+        self._has_been_full |= isinstance(error, ResourceExhaustedError)
+        if isinstance(error, _TROUBLE + self._PASSING) and type(error) is not self._trouble:
+            self._trouble = type(error)
+            self._troubles += 1
+            self._wake()
 
     def _step(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from . import _native
+from ._errors import Error
 from ._native import Frame, Interrupter, Layout
 from ._receiving import Receiving, Selectable
 from ._types import FrameId, SubscriberStats, Window
@@ -38,6 +39,19 @@ class Subscriber(Selectable[_native.Subscriber, Frame]):
     def orphaned(self) -> bool:
         """Whether the daemon has gone and lost its state, and no new one has the stream yet."""
         return self._native.orphaned()
+
+    def receive(self, timeout: float | None = None) -> Frame:
+        """Waits for the next frame, or raises DeadlineExceededError."""
+        # The poll that _receive() starts with, without the three calls that lead to it.
+        native, is_number = self._native_or_none, timeout is None or timeout == timeout
+        if native is not None and is_number and self._trouble is None and not self._has_been_full:
+            try:
+                if (frame := native.receive(0.0, None)) is not None:
+                    return frame
+            except Error as error:
+                self._note(error)
+                raise
+        return self._receive(self._next_item, timeout)
 
     def receive_batch(
         self, most: int, wait: float = 0.0, timeout: float | None = None

@@ -40,7 +40,8 @@ bool IsWithheldFromChild(const internal::Storage& storage, size_t buffer) {
 // Null unless it is a loan that has yet to be sent, or a view of one.
 internal::SlotStorage* OpenLoanBehind(const internal::StorageRef& storage) {
   if (!storage->writable()) return nullptr;
-  internal::Storage* const base = internal::Underlying(storage, 0).storage.get();
+  const auto* const view = internal::StorageAs<internal::ViewStorage>(storage);
+  internal::Storage* const base = (view != nullptr ? view->buffers()[0].storage : storage).get();
   const bool loan = base->role() == internal::Storage::Role::kLoan ||
                     base->role() == internal::Storage::Role::kMessageLoan;
   return loan ? static_cast<internal::SlotStorage*>(base) : nullptr;
