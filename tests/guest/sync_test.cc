@@ -55,6 +55,23 @@ class DmaBufSyncTest : public DeviceTest {
   }
 };
 
+TEST_F(DmaBufSyncTest, CopyOnWriteIsACopyAndALoanWithAnArrayIsNotPublished) {
+  Publisher publisher = Create();
+  Subscriber subscriber = Join();
+  Loan loan = Must(publisher.Acquire());
+  Stamp(loan, 7);
+  Mapping array = Must(loan.Map(MapMode::kReadWrite));
+  ASSERT_OK(array.KeepForArray());
+  EXPECT_ERROR(publisher.Publish(std::move(loan)), kFailedPrecondition, "drop its arrays");
+  array = {};
+  ASSERT_OK(publisher.Publish(std::move(loan)));  // NOLINT(bugprone-use-after-move)
+
+  const Frame frame = Must(subscriber.Receive(kPatience));
+  const TensorMapping own = Must(Must(frame.tensor()).MapCopyOnWrite());
+  EXPECT_EQ(std::exchange(own.bytes().front(), std::byte{1}), std::byte{7});
+  EXPECT_EQ(StampOf(frame), 7);
+}
+
 TEST_F(DmaBufSyncTest, EachAccessHasOneStartAndOneEnd) {
   const Tensor tensor = Must(client_.CreateTensor(Bytes(4096), {.memory = {"heap:system"}}));
   const Tensor other = Must(client_.CreateTensor(Bytes(4096), {.memory = {"udmabuf"}}));
