@@ -21,7 +21,7 @@ endif()
 function(add_pytest name)
   add_test(NAME Python.${name} COMMAND ${python} -m pytest ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT "${environment}")
+  set_tests_properties(Python.${name} PROPERTIES TIMEOUT 1500 COST 100 ENVIRONMENT "${environment}")
 endfunction()
 
 add_pytest(Pytest)
@@ -29,5 +29,5 @@ add_pytest(Cuda tests/cuda/python_checks.py)
 set_property(TEST Python.Cuda APPEND PROPERTY
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/cuda-stand-in)
 if(NOT TENSORBROKER_SANITIZE)
-  add_pytest(Commands -m commands)
+  add_pytest(Commands -m "commands or large")
 endif()

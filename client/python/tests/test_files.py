@@ -204,6 +204,7 @@ def test_a_text_member_is_left_out_and_named(client):
     assert described(client.open_set("m").to_dict()) == described({"data": np.arange(3.0)})
 
 
+@pytest.mark.large
 def test_the_largest_set_goes_through_a_file(client):
     name = "model.language_model.layers.{}.mlp.experts.{}.down_proj.weight_scale_inv"
     save_file(

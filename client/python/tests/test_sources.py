@@ -77,6 +77,7 @@ def test_a_dict_that_is_no_set_says_why(client, data, cause):
         client.put("m", data)
 
 
+@pytest.mark.large
 def test_a_set_holds_65536_tensors(client):
     model = {f"model.layers.{index}.mlp.weight": np.int32(index) for index in range(65536)}
     client.put("m", model)
