@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shm/os/unique_fd.h"
+#include "tensorbroker/dlpack.h"
 #include "tests/support/stamp.h"
 #include "tests/support/test_daemon.h"
 
@@ -67,6 +68,7 @@ int64_t LockedKibibytes() {
 }
 
 TB_ROLE(WritePrivatelyWithLockedMemory) {
+  ExpectCopyOnWrite();
   Ends ends(Connect(), 1 << 20);
   ends.ExpectWritesStayPrivate(12);
   if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0) return;  // Only root may lock that much.

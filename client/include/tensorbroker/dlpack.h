@@ -49,6 +49,11 @@ TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensorVersioned*> ExportDlpack(
 TENSORBROKER_EXPORT absl::StatusOr<DLManagedTensor*> ExportLegacyDlpack(
     const Tensor& tensor, const DlpackOptions& options = {});
 
+// For a program that will map much memory copy-on-write, as the Python package does. Each buffer
+// that is opened from now on takes a second mapping, and MapCopyOnWrite then needs no daemon for it
+// on Linux 5.13 and later.
+TENSORBROKER_EXPORT void ExpectCopyOnWrite();
+
 // These call the deleter, for an export that no consumer took.
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensorVersioned* exported);
 TENSORBROKER_EXPORT void DeleteDlpack(DLManagedTensor* exported);

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "client/python/src/binding.h"
+#include "tensorbroker/dlpack.h"
 #include "tensorbroker/version.h"
 
 namespace tensorbroker::python {
@@ -67,6 +68,7 @@ NB_MODULE(_native, module) {
       .def(nb::init<>())
       .def("interrupt", &Interrupter::Interrupt)
       .def("interrupted", &Interrupter::interrupted);
+  ExpectCopyOnWrite();
   PrepareBuffers();
   BindLayout(module);
   BindTensors(module);

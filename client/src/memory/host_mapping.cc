@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "shm/stream/geometry.h"
+
 namespace tensorbroker::internal {
 namespace {
 
@@ -23,6 +25,10 @@ size_t HostBytes(const BufferGrant& grant) {
 
 size_t HostAlignment(const BufferGrant& grant) {
   return std::max<size_t>(grant.options.alignment, grant.message.backing().huge_page_size());
+}
+
+bool IsSmallSlot(const BufferGrant& grant) {
+  return grant.in_pool && grant.message.size() <= stream::kSmallFrameBytes;
 }
 
 absl::StatusOr<std::shared_ptr<std::byte>> MapOnHost(const BufferGrant& grant, int fd) {

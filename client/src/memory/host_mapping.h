@@ -16,6 +16,9 @@ absl::StatusOr<std::shared_ptr<std::byte>> MapOnHost(const BufferGrant& grant, i
 size_t HostBytes(const BufferGrant& grant);
 size_t HostAlignment(const BufferGrant& grant);
 
+// Whether it is of a frame that is copied sooner than it is mapped copy-on-write.
+bool IsSmallSlot(const BufferGrant& grant);
+
 }  // namespace tensorbroker::internal
 
 #endif  // TENSORBROKER_CLIENT_SRC_MEMORY_HOST_MAPPING_H_

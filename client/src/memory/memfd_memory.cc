@@ -1,20 +1,26 @@
 // Shared memory. It is mapped at once and keeps no descriptor unless one is asked for, so
 // RLIMIT_NOFILE does not limit how many buffers a process can have.
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
 #include "client/src/memory/first_use.h"
 #include "client/src/memory/host_mapping.h"
 #include "client/src/memory/kept_fd.h"
+#include "client/src/memory/private_view.h"
 
 namespace tensorbroker::internal {
 namespace {
 
+std::atomic<bool> keeps_seeds = false;
+
 // With a seed, copy-on-write needs no daemon, and works in a forked child. It takes one of the
-// process's mappings, so a buffer that its holder can simply write has none, unless it is lent.
+// process's mappings, so a buffer has one only if it is lent, or is read-only and not simply
+// copied.
 std::shared_ptr<Pages> SeedToKeep(const BufferGrant& grant, int fd) {
-  if (grant.options.writable && !grant.in_pool) return nullptr;
+  if (!keeps_seeds || (grant.options.writable ? !grant.in_pool : IsSmallSlot(grant)))
+    return nullptr;
   absl::StatusOr<Pages> seed = Pages::SeedOf(fd, grant.options.dont_fork);
   if (!seed.ok()) return nullptr;
   return grant.options.dont_fork ? MakeUninheritable<Pages>(*std::move(seed))
@@ -73,6 +79,8 @@ class MemfdMemory final : public Memory {
 };
 
 }  // namespace
+
+void KeepSeeds() { keeps_seeds = true; }
 
 OpenedMemory OpenMemfdMemory(const BufferGrant& grant, UniqueFd fd) {
   TB_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> mapping, MapOnHost(grant, fd.get()));

@@ -17,6 +17,9 @@ namespace tensorbroker::internal {
 absl::StatusOr<std::shared_ptr<std::byte>> MapPrivately(const MappedBuffer& buffer, uint64_t offset,
                                                         uint64_t size);
 
+// See ExpectCopyOnWrite.
+void KeepSeeds();
+
 }  // namespace tensorbroker::internal
 
 #endif  // TENSORBROKER_CLIENT_SRC_MEMORY_PRIVATE_VIEW_H_

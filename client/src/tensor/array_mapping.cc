@@ -8,10 +8,12 @@
 
 #include "client/src/fork.h"
 #include "client/src/guard.h"
+#include "client/src/memory/host_mapping.h"
 #include "client/src/memory/private_view.h"
 #include "client/src/stream/slot_storage.h"
 #include "client/src/tensor/view_storage.h"
 #include "shm/status_macros.h"
+#include "tensorbroker/dlpack.h"
 #include "tensorbroker/tensor.h"
 
 namespace tensorbroker {
@@ -59,6 +61,8 @@ std::shared_ptr<std::byte> CopyOfBytes(absl::Span<const std::byte> bytes) {
 
 }  // namespace
 
+void ExpectCopyOnWrite() { internal::KeepSeeds(); }
+
 absl::Status Mapping::KeepForArray() {
   return internal::Guard([&] {
     bool withheld = false;
@@ -91,7 +95,7 @@ absl::StatusOr<TensorMapping> Tensor::MapCopyOnWrite() const {
     internal::StorageRef owned(owner);
     std::shared_ptr<std::byte> start;
     if (const internal::MappedBuffer* const buffer = storage_->mapped(origin_->buffer);
-        buffer != nullptr && size != 0)
+        buffer != nullptr && size != 0 && !internal::IsSmallSlot(buffer->grant()))
       start = internal::MapPrivately(*buffer, offset_, size).value_or(nullptr);
     if (start == nullptr) {
       start = CopyOfBytes(mapping.bytes());
