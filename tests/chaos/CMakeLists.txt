@@ -16,3 +16,8 @@ add_test(NAME Chaos.NothingIsTornLostOrLeaked COMMAND tensorbroker_chaos ${flags
 add_test(NAME Chaos.StreamsHealWithNoStore COMMAND tensorbroker_chaos ${flags} --nostore)
 set_tests_properties(Chaos.NothingIsTornLostOrLeaked Chaos.StreamsHealWithNoStore
                      PROPERTIES TIMEOUT 600 COST 50)
+# Beside another, a sanitized one on two cores answers so few requests that some pass their 30 s.
+if(TENSORBROKER_SANITIZE)
+  set_tests_properties(Chaos.NothingIsTornLostOrLeaked Chaos.StreamsHealWithNoStore
+                       PROPERTIES RUN_SERIAL ON)
+endif()
