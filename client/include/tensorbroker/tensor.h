@@ -117,7 +117,7 @@ class TENSORBROKER_EXPORT Tensor {
 
   // A writable mapping, even of read-only memory, whose writes nobody else sees. A page of shared
   // memory is copied only when it is first written. A small frame, and any other memory that the
-  // CPU can map, is copied at once. Before Linux 5.13, or if it is writable, it may ask the daemon.
+  // CPU can map, is copied at once. It may ask the daemon; see ExpectCopyOnWrite, in dlpack.h.
   absl::StatusOr<TensorMapping> MapCopyOnWrite() const;
 
   // For a device or its SDK; only the daemon's memory. Export waits for fences as Map does, but
